@@ -1,0 +1,65 @@
+"""The disk cache for SPIR-V and pipelines.
+
+An entry can always be rebuilt, so one that is damaged, foreign or unwritable counts as a miss.
+A file is `_MAGIC`, the SHA-256 of the payload, and the payload.
+"""
+
+from __future__ import annotations
+
+import contextlib
+import hashlib
+import os
+import sys
+import threading
+from contextvars import ContextVar
+from pathlib import Path
+
+_MAGIC = b"gpuq-cache-1\n"
+
+
+class Location:
+    """Where kernels are cached. They belong to no scheduler, but follow the current one's folder."""
+
+    configured: Path | None = None
+    entered: ContextVar[Path] = ContextVar("gpuq.cache_dir")
+
+    @classmethod
+    def current(cls) -> Path:
+        return cls.entered.get(None) or cls.configured or default_directory()
+
+
+def default_directory() -> Path:
+    """`GPUQ_CACHE_DIR`, else the platform's cache folder for this user."""
+    if chosen := os.environ.get("GPUQ_CACHE_DIR"):
+        return Path(os.path.expanduser(chosen))
+    variable, fallback = {
+        "win32": ("LOCALAPPDATA", "~/AppData/Local"),
+        "darwin": ("XDG_CACHE_HOME", "~/Library/Caches"),
+    }.get(sys.platform, ("XDG_CACHE_HOME", "~/.cache"))
+    return Path(os.environ.get(variable) or os.path.expanduser(fallback), "gpuq")
+
+
+def read(path: Path) -> bytes | None:
+    """The payload stored at `path`, if it is there and whole."""
+    try:
+        stored = path.read_bytes()
+    except OSError:
+        return None
+    payload = stored[len(_MAGIC) + hashlib.sha256().digest_size :]
+    return payload if stored.startswith(_header(payload)) else None
+
+
+def write(path: Path, payload: bytes) -> None:
+    """Store `payload` at `path`. A reader sees the old entry or the new one, never a part."""
+    draft = path.with_name(f"{path.name}.{os.getpid()}-{threading.get_ident()}.tmp")
+    try:
+        path.parent.mkdir(parents=True, exist_ok=True)
+        draft.write_bytes(_header(payload) + payload)
+        draft.replace(path)
+    except OSError:
+        with contextlib.suppress(OSError):
+            draft.unlink()
+
+
+def _header(payload: bytes) -> bytes:
+    return _MAGIC + hashlib.sha256(payload).digest()
