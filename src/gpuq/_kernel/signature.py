@@ -1,0 +1,132 @@
+"""All that a dispatch needs to know about a kernel, and the checks on its arguments."""
+
+from __future__ import annotations
+
+import math
+import struct
+from collections.abc import Sequence
+from dataclasses import dataclass, field
+from typing import Any, Literal
+
+import numpy as np
+
+from gpuq._errors import ArgumentError
+from gpuq._kernel.layout import Layout, round_up
+from gpuq._kernel.matching import objection
+from gpuq._kernel.packing import Misfit, pack_into
+
+Access = Literal["none", "read", "write", "read_write"]
+
+
+@dataclass(frozen=True, slots=True)
+class Binding:
+    """One (set, binding) of a kernel, with all the variables declared on it merged."""
+
+    set: int
+    binding: int
+    name: str
+    kind: str
+    """Such as "storage_buffer", "uniform_buffer", "storage_image" or "sampler"; or "unknown"."""
+    count: int
+    """The length of a descriptor array, 0 if it is unsized; otherwise 1."""
+    dtype: np.dtype[Any] | None
+    """One element of the block's array, or else the whole block, as the shader lays it out."""
+    access: Access
+    """What the code does, whatever the declaration allows."""
+    _blocks: tuple[Layout, ...] = field(default=(), repr=False, compare=False)
+
+
+@dataclass(frozen=True, slots=True)
+class PushConstant:
+    """One member of a kernel's push constant block."""
+
+    name: str
+    offset: int
+    size: int
+    dtype: np.dtype[Any] | None
+    _layout: Layout = field(repr=False, compare=False)
+
+
+@dataclass(frozen=True, slots=True)
+class Constant:
+    """A specialization constant. `name` is empty if the module gives none."""
+
+    name: str
+    id: int
+    dtype: np.dtype[Any]
+    default: bool | int | float
+    value: bool | int | float
+
+
+@dataclass(frozen=True, slots=True, eq=False, repr=False)
+class Signature:
+    """A specialized entry point. A position counts the bindings, then the push constants."""
+
+    name: str
+    spirv: bytes
+    entry: str
+    key: bytes
+    """A digest of everything that shapes the pipeline."""
+    version: tuple[int, int]
+    capabilities: frozenset[int]
+    extensions: frozenset[str]
+    constants: tuple[Constant, ...]
+    specialization: tuple[tuple[int, bytes], ...]
+    local_size: tuple[int, int, int]
+    shared_bytes: int
+    bindings: tuple[Binding, ...]
+    push_constants: tuple[PushConstant, ...]
+    push_size: int
+    names: dict[str, int]
+    """The position for each keyword; -1 if several arguments have that name."""
+    labels: tuple[str, ...]
+    scalars: struct.Struct | None
+    """A shortcut for `pack`, for Python ints and floats. If it raises, `pack` has the last word."""
+
+    def pack(self, values: Sequence[object]) -> bytes:
+        """The push block, from one value for each member or from one `bytes`."""
+        members = self.push_constants
+        if len(values) == 1 and isinstance(values[0], bytes | bytearray):
+            raw = bytes(values[0])
+            end = max((member.offset + member.size for member in members), default=0)
+            if not end <= len(raw) <= self.push_size:
+                raise ArgumentError(
+                    f"{self.name}: the raw push block has {len(raw)} bytes, "
+                    f"but the shader's has {self.push_size}."
+                )
+            return raw.ljust(self.push_size, b"\0")
+        labels = self.labels[len(self.bindings) :]
+        if len(values) != len(members):
+            raise ArgumentError(
+                f"{self.name}: got {len(values)} push constants, "
+                f"but the shader takes {len(members)}: {', '.join(labels) or 'none'}."
+            )
+        block = bytearray(self.push_size)
+        for label, member, value in zip(labels, members, values, strict=True):
+            try:
+                pack_into(block, member.offset, member._layout, value)
+            except Misfit as misfit:
+                path, _, rest = str(misfit).partition(" ")
+                raise ArgumentError(f"{self.name}: '{label}{path}' {rest}") from None
+        return bytes(block)
+
+    def check(self, position: int, dtype: np.dtype[Any], shape: tuple[int, ...]) -> int:
+        """Refuse an array that may not be bound at `position`, or return the bytes to bind.
+
+        Raw bytes given for 32-bit words are rounded up to a whole word, which the caller pads with
+        zeros. The shader could not see the last few otherwise.
+        """
+        binding, label = self.bindings[position], self.labels[position]
+        where = f"binding {binding.binding}" + (f" of set {binding.set}" if binding.set else "")
+        if not binding._blocks:
+            kind = binding.kind.replace("_", " ")
+            raise ArgumentError(
+                f"{self.name}: '{label}' is an array or buffer, but {where} is of the kind '{kind}'."
+            )
+        variable = label if label.isidentifier() else "array"
+        objections = [objection(block, dtype, shape, variable, where) for block in binding._blocks]
+        if all(objections):
+            raise ArgumentError(f"{self.name}: '{label}' {objections[0]}")
+        nbytes = dtype.itemsize * math.prod(shape)
+        words = all(s.itemsize >= 4 for block in binding._blocks for s in block.scalars)
+        return round_up(nbytes, 4) if words and dtype == np.uint8 else nbytes
