@@ -1,0 +1,161 @@
+"""The packed batch: commands as byte strings, joined with no padding, in native byte order.
+
+    dispatch   pipeline.header + groups(x, y, z) + a descriptor(...) per used binding + push bytes
+    copy       copy(src, src_offset, dst, dst_offset, nbytes)
+    fill       fill(buffer, offset, nbytes, word), with offset and nbytes multiples of 4
+    barrier    BARRIER_COMPUTE, BARRIER_ALL or BARRIER_END
+    timestamp  MARK
+
+Each starts with a 32-bit opcode. _encoder.c reads the same layouts.
+"""
+
+from __future__ import annotations
+
+import functools
+from collections.abc import Callable, Iterator, Sequence
+from struct import Struct
+from typing import NamedTuple
+
+# The room that the encoder has for one dispatch. Devices commonly allow 32 and 256.
+MAX_DESCRIPTORS = 64
+MAX_PUSH_BYTES = 4096
+
+_OP_DISPATCH, _OP_COPY, _OP_FILL, _OP_BARRIER, _OP_MARK = range(1, 6)
+
+_OPCODE = Struct("=I")
+_HEADER = Struct("=I2Q3I")  # pipeline, layout, set, descriptor count, push size; then the slots
+_SLOT = Struct("=2I")  # binding, VkDescriptorType
+_GROUPS = Struct("=3I")
+_DESCRIPTOR = Struct("=3Q")  # as VkDescriptorBufferInfo
+_COPY = Struct("=I5Q")
+_FILL = Struct("=I3QI")
+_BARRIER = Struct("=5I")
+
+# VkPipelineStageFlagBits, and the VkAccessFlagBits of each stage.
+STAGE_COMPUTE, STAGE_TRANSFER, STAGE_HOST = 0x800, 0x1000, 0x4000
+_UNIFORM_READ, _SHADER_READ, _SHADER_WRITE = 0x8, 0x20, 0x40
+_TRANSFER_READ, _TRANSFER_WRITE, _HOST_READ, _HOST_WRITE = 0x800, 0x1000, 0x2000, 0x4000
+ACCESS_COMPUTE = _UNIFORM_READ | _SHADER_READ | _SHADER_WRITE
+_ACCESS_DEVICE = ACCESS_COMPUTE | _TRANSFER_READ | _TRANSFER_WRITE
+_STAGES_DEVICE = STAGE_COMPUTE | STAGE_TRANSFER
+_WRITES_DEVICE = _SHADER_WRITE | _TRANSFER_WRITE
+
+groups: Callable[[int, int, int], bytes] = _GROUPS.pack
+descriptor: Callable[[int, int, int], bytes] = _DESCRIPTOR.pack
+copy: Callable[[int, int, int, int, int], bytes] = functools.partial(_COPY.pack, _OP_COPY)
+fill: Callable[[int, int, int, int], bytes] = functools.partial(_FILL.pack, _OP_FILL)
+
+# A barrier orders all that came before it on the queue, in earlier batches too.
+BARRIER_COMPUTE = _BARRIER.pack(
+    _OP_BARRIER, STAGE_COMPUTE, STAGE_COMPUTE, _SHADER_WRITE, ACCESS_COMPUTE
+)
+BARRIER_ALL = _BARRIER.pack(
+    _OP_BARRIER, _STAGES_DEVICE, _STAGES_DEVICE, _WRITES_DEVICE, _ACCESS_DEVICE
+)
+# Waiting for a batch does not make its writes visible to the host. Ending it with this does.
+BARRIER_END = _BARRIER.pack(
+    _OP_BARRIER,
+    _STAGES_DEVICE,
+    _STAGES_DEVICE | STAGE_HOST,
+    _WRITES_DEVICE,
+    _ACCESS_DEVICE | _HOST_READ | _HOST_WRITE,
+)
+# The time at which all earlier commands had finished.
+MARK = _OPCODE.pack(_OP_MARK)
+
+
+def header(
+    pipeline: int, layout: int, set_number: int, slots: Sequence[tuple[int, int]], push_size: int
+) -> bytes:
+    """The part that all dispatches of a pipeline share. A slot is (binding, VkDescriptorType)."""
+    fixed = _HEADER.pack(_OP_DISPATCH, pipeline, layout, set_number, len(slots), push_size)
+    return fixed + b"".join(_SLOT.pack(*slot) for slot in slots)
+
+
+class Descriptor(NamedTuple):
+    binding: int
+    type: int
+    buffer: int
+    offset: int
+    nbytes: int
+
+
+class Dispatch(NamedTuple):
+    pipeline: int
+    layout: int
+    set: int
+    groups: tuple[int, ...]
+    descriptors: tuple[Descriptor, ...]
+    push: bytes
+
+
+class Copy(NamedTuple):
+    src: int
+    src_offset: int
+    dst: int
+    dst_offset: int
+    nbytes: int
+
+
+class Fill(NamedTuple):
+    buffer: int
+    offset: int
+    nbytes: int
+    word: int
+
+
+class Barrier(NamedTuple):
+    src_stages: int
+    dst_stages: int
+    src_access: int
+    dst_access: int
+
+
+class Mark(NamedTuple):
+    number: int  # counted from 0 in each batch
+
+
+Command = Dispatch | Copy | Fill | Barrier | Mark
+
+
+def decode(batch: bytes) -> Iterator[Command]:
+    """The commands of `batch`. Raises ValueError at the first that is unknown or cut short."""
+    start = at = marks = 0
+
+    def malformed() -> ValueError:
+        return ValueError(f"The batch is malformed at byte {start}.")
+
+    def take(size: int) -> bytes:
+        nonlocal at
+        at += size
+        if at > len(batch):
+            raise malformed()
+        return batch[at - size : at]
+
+    def read(layout: Struct) -> tuple[int, ...]:
+        return layout.unpack(take(layout.size))
+
+    while at < len(batch):
+        start = at
+        (opcode,) = read(_OPCODE)
+        at = start
+        if opcode == _OP_DISPATCH:
+            _, pipeline, layout, set_number, count, push_size = read(_HEADER)
+            if count > MAX_DESCRIPTORS or push_size > MAX_PUSH_BYTES:
+                raise malformed()
+            slots = [read(_SLOT) for _ in range(count)]
+            counts = read(_GROUPS)
+            descriptors = tuple(Descriptor(*slot, *read(_DESCRIPTOR)) for slot in slots)
+            yield Dispatch(pipeline, layout, set_number, counts, descriptors, take(push_size))
+        elif opcode == _OP_COPY:
+            yield Copy(*read(_COPY)[1:])
+        elif opcode == _OP_FILL:
+            yield Fill(*read(_FILL)[1:])
+        elif opcode == _OP_BARRIER:
+            yield Barrier(*read(_BARRIER)[1:])
+        elif opcode == _OP_MARK:
+            read(_OPCODE)
+            yield Mark(marks)
+            marks += 1
+        else:
+            raise malformed()

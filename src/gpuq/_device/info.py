@@ -1,0 +1,120 @@
+"""What a device is and what it can do, as plain data."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass, field
+from typing import Literal
+
+Kind = Literal["discrete", "integrated", "virtual", "software", "other"]
+
+# Best first.
+KINDS: tuple[Kind, ...] = ("discrete", "integrated", "virtual", "software", "other")
+
+
+@dataclass(frozen=True)
+class Limits:
+    """Sizes and alignments are in bytes."""
+
+    max_groups: tuple[int, int, int]
+    max_local_size: tuple[int, int, int]
+    max_local_threads: int
+    max_storage_range: int
+    max_uniform_range: int
+    storage_alignment: int
+    uniform_alignment: int
+    max_push_bytes: int
+    max_shared_bytes: int
+    max_sets: int
+    max_storage_buffers: int
+    max_uniform_buffers: int
+    max_push_descriptors: int  # 0 without VK_KHR_push_descriptor
+    max_allocation: int
+    max_allocations: int
+    import_alignment: int  # 0 without VK_EXT_external_memory_host
+    timestamp_period: float  # nanoseconds per count
+
+
+@dataclass(frozen=True)
+class QueueFamily:
+    index: int
+    count: int
+    uses: tuple[str, ...]  # of "graphics", "compute", "transfer", "video" and "optical_flow"
+    timestamp_bits: int  # 0 without timestamps
+
+
+@dataclass(frozen=True)
+class MemoryType:
+    index: int
+    device_local: bool
+    mappable: bool  # and coherent: no other memory is ever mapped, so nothing needs a flush
+    cached: bool
+
+
+@dataclass(frozen=True)
+class Heap:
+    index: int
+    size: int
+    device_local: bool
+    types: tuple[MemoryType, ...]
+
+
+@dataclass(frozen=True)
+class Subgroups:
+    size: int
+    operations: tuple[str, ...]  # those that kernels may use, such as "ballot"
+
+
+@dataclass(frozen=True)
+class CooperativeMatrix:
+    """One supported form of `result = a @ b + c`, where `a` is m by k and `b` is k by n."""
+
+    m: int
+    n: int
+    k: int
+    a: str
+    b: str
+    c: str
+    result: str
+    scope: str
+    saturating: bool
+
+
+@dataclass(frozen=True)
+class DeviceInfo:
+    """A physical device. Opening one obeys this record, so a narrowed copy acts as a lesser one."""
+
+    index: int
+    name: str
+    kind: Kind
+    uuid: str
+    vendor_id: int = field(repr=False)
+    device_id: int = field(repr=False)
+    api_version: tuple[int, int, int] = field(repr=False)
+    driver_name: str
+    driver_version: str
+    memory: int  # bytes of the heap that device memory comes from
+    unified_memory: bool = field(repr=False)  # device memory is the host's, and is mapped
+    limits: Limits = field(repr=False)
+    queue_families: tuple[QueueFamily, ...] = field(repr=False)
+    heaps: tuple[Heap, ...] = field(repr=False)
+    subgroups: Subgroups = field(repr=False)
+    types: tuple[str, ...] = field(repr=False)  # that kernels can compute in, such as "float16"
+    cooperative_matrices: tuple[CooperativeMatrix, ...] = field(repr=False)
+    extensions: tuple[str, ...] = field(repr=False)  # all that the driver offers
+    features: tuple[str, ...] = field(repr=False)  # those that gpuq enables, by Vulkan's names
+    pipeline_cache_uuid: str = field(repr=False)
+
+
+def rank_memory(
+    heaps: tuple[Heap, ...], *, host: bool, unified: bool
+) -> list[tuple[Heap, MemoryType]]:
+    """The types that can serve as host memory or as device memory, best first."""
+    pairs = [(heap, kind) for heap in heaps for kind in heap.types]
+    if host:
+        pairs = [(heap, kind) for heap, kind in pairs if kind.mappable]
+        return sorted(pairs, key=lambda p: (not p[1].cached, p[1].device_local, p[1].index))
+    pairs = [(heap, kind) for heap, kind in pairs if kind.device_local]
+    if unified:
+        pairs = [(heap, kind) for heap, kind in pairs if kind.mappable and kind.cached]
+    # The mappable part of a discrete GPU's memory is often a heap of only 256 MiB.
+    return sorted(pairs, key=lambda p: (-p[0].size, p[1].mappable, p[1].index))

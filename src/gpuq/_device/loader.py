@@ -1,0 +1,96 @@
+"""Finding the Vulkan loader, and showing it the drivers and layers of a conda environment."""
+
+from __future__ import annotations
+
+import contextlib
+import functools
+import os
+import sys
+import threading
+from collections.abc import Iterator
+from pathlib import Path
+
+from gpuq._device.api import CData, ffi
+from gpuq._errors import NoDeviceError
+
+StrPath = str | os.PathLike[str]
+
+INSTALL_DRIVER = (
+    "Install your GPU's Vulkan driver: NVIDIA's comes with its graphics driver (in a container, "
+    "set NVIDIA_DRIVER_CAPABILITIES=all), and AMD's and Intel's are in mesa-vulkan-drivers."
+)
+INSTALL_SOFTWARE = (
+    "To run with no GPU: `conda install -c conda-forge mesa-lavapipe` or "
+    "`apt install mesa-vulkan-drivers`."
+)
+
+_NAME = {"win32": "vulkan-1.dll", "darwin": "libvulkan.1.dylib"}.get(sys.platform, "libvulkan.so.1")
+_environment_lock = threading.Lock()
+
+
+class Loader:
+    """The loader at `path`, else the one under `sys.prefix`, else the system's."""
+
+    def __init__(self, path: StrPath | None, driver: StrPath | None) -> None:
+        if driver is not None and not os.path.exists(driver):
+            raise NoDeviceError(
+                f"The driver manifest {os.fspath(driver)!r} does not exist. Give the path of a "
+                "JSON file such as /usr/share/vulkan/icd.d/nvidia_icd.json."
+            )
+        windows = sys.platform == "win32"
+        self._prefix = Path(sys.prefix, "Library" if windows else "")
+        own = self._prefix / ("bin" if windows else "lib") / _NAME
+        if path is None:
+            path = own if own.exists() else _NAME
+        self._is_own = Path(path) == own
+        self._driver = driver
+        self.get_address = _open(os.fspath(path))[1]
+
+    @contextlib.contextmanager
+    def searching(self) -> Iterator[None]:
+        """Set the loader's search paths for a while. It takes them only from the environment."""
+        with _environment_lock:
+            wanted = self._variables()
+            before = {name: os.environ.get(name) for name in wanted}
+            try:
+                os.environ.update(wanted)
+                yield
+            finally:
+                for name, value in before.items():
+                    if value is None:
+                        os.environ.pop(name, None)
+                    else:
+                        os.environ[name] = value
+
+    def _variables(self) -> dict[str, str]:
+        if self._driver is not None:
+            # The second name is the one that loaders before 1.3.207 know.
+            names = ["VK_DRIVER_FILES", "VK_ICD_FILENAMES"]
+            variables = dict.fromkeys(names, os.path.abspath(self._driver))
+            added = {}
+        else:
+            variables, added = {}, {"VK_ADD_DRIVER_FILES": "icd.d"}
+        # A layer's manifest names its library with no folder, so only the loader beside it finds it.
+        if self._is_own:
+            added["VK_ADD_LAYER_PATH"] = "explicit_layer.d"
+        for name, leaf in added.items():
+            folder = self._prefix / "share" / "vulkan" / leaf
+            paths = [path for path in os.environ.get(name, "").split(os.pathsep) if path]
+            # The loader searches /usr unasked, and a driver found twice is listed twice.
+            listed = any(folder in (Path(path), Path(path).parent) for path in paths)
+            if folder.is_dir() and not listed and sys.prefix not in ("/usr", "/usr/local"):
+                variables[name] = os.pathsep.join([*paths, str(folder)])
+        return variables
+
+
+@functools.cache  # for good: cffi unloads a library that is no longer referred to
+def _open(path: str) -> tuple[CData, CData]:
+    try:
+        library = ffi.dlopen(path)
+        return library, library.vkGetInstanceProcAddr
+    except (OSError, AttributeError) as error:
+        raise NoDeviceError(
+            f"The Vulkan loader {path!r} cannot be loaded. Install it with `apt install "
+            "libvulkan1`, `dnf install vulkan-loader` or `conda install -c conda-forge "
+            f"libvulkan-loader`, or set GPUQ_LOADER to its path. {INSTALL_SOFTWARE}"
+        ) from error

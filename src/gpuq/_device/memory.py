@@ -1,0 +1,260 @@
+"""Raw memory: one allocation with one buffer over it. Pooling is the caller's job."""
+
+from __future__ import annotations
+
+import contextlib
+import threading
+
+from gpuq._device.api import VK, Api, Arena, CData, as_int, ffi
+from gpuq._device.context import Context, Handle
+from gpuq._device.features import IMPORT_HOST, MEMORY_BUDGET, enabled_features
+from gpuq._device.info import DeviceInfo, Heap, MemoryType, rank_memory
+from gpuq._errors import (
+    ArgumentError,
+    DeviceLostError,
+    GpuqError,
+    OutOfMemoryError,
+    UnsupportedError,
+)
+
+# The largest binding alignment that Vulkan lets a device demand.
+_MIN_ALIGNMENT = 256
+# A driver that reports no budget still needs part of the heap, as do other processes.
+_HEAP_SHARE = 0.8
+
+
+class Memory:
+    """`buffer` is a VkBuffer over all `nbytes`, and `address` is where they are mapped, or 0.
+
+    Thread-safe. Free it, or close a window, only once no submitted batch uses it.
+    """
+
+    def __init__(
+        self, allocator: Allocator, memory: Handle, buffer: Handle, nbytes: int, imported: bool
+    ) -> None:
+        self.nbytes = nbytes
+        self.buffer = buffer.value
+        self.address = 0
+        self._allocator = allocator
+        self._memory = memory
+        self._buffer = buffer
+        self._imported = imported
+        self._windows: dict[int, Handle] = {}
+
+    def window(self, offset: int, nbytes: int) -> tuple[int, int]:
+        """The buffer and offset by which to reach a part, so that no overrun can leave that part.
+
+        Plain robust access confines a kernel only to the VkBuffer, so there the part gets its own.
+        """
+        allocator = self._allocator
+        if offset % allocator.alignment or not 0 <= offset < offset + nbytes <= self.nbytes:
+            raise ArgumentError(
+                f"A window of {nbytes} bytes at {offset} must start at a multiple of "
+                f"{allocator.alignment}, and lie within {self.nbytes} bytes."
+            )
+        if allocator.confines_to_range:
+            return self.buffer, offset
+        context = allocator.context
+        with context.gate, contextlib.ExitStack() as undo:
+            buffer = allocator.create_buffer(nbytes, self._imported)
+            undo.callback(context.destroy, buffer)
+            context.call("vkBindBufferMemory", buffer.pointer, self._memory.pointer, offset)
+            undo.pop_all()
+        self._windows[buffer.value] = buffer
+        return buffer.value, 0
+
+    def close_window(self, buffer: int) -> None:
+        if window := self._windows.pop(buffer, None):
+            self._allocator.context.discard(window)
+
+    def free(self) -> None:
+        """Closes its windows too. Idempotent."""
+        windows, self._windows = self._windows, {}
+        self._allocator.context.discard(*windows.values(), self._buffer, self._memory)
+        self._allocator.forget(self._memory)
+
+
+class Allocator:
+    """Makes a device's memory, and counts it. Callers are inside the context's gate."""
+
+    def __init__(
+        self,
+        context: Context,
+        instance: Api,
+        physical: CData,
+        info: DeviceInfo,
+        families: list[int],
+    ) -> None:
+        self.context = context
+        self.confines_to_range = "robustBufferAccess2" in enabled_features(info)
+        self._instance = instance
+        self._physical = physical
+        self._info = info
+        self._families = families
+        self._usage = (
+            VK.BUFFER_USAGE_STORAGE_BUFFER_BIT
+            | VK.BUFFER_USAGE_UNIFORM_BUFFER_BIT
+            | VK.BUFFER_USAGE_TRANSFER_SRC_BIT
+            | VK.BUFFER_USAGE_TRANSFER_DST_BIT
+            | VK.BUFFER_USAGE_INDIRECT_BUFFER_BIT
+        )
+        self._lock = threading.Lock()
+        self._held: dict[Handle, int] = {}  # each allocation's bytes in the device heap
+        self._can_import = self._is_importable()
+
+        # Buffers of one usage all have the same alignment and memory types, so one speaks for all.
+        sample = self.create_buffer(_MIN_ALIGNMENT, imported=False)
+        needs = self._requirements(sample)
+        context.destroy(sample)
+        limits = info.limits
+        self.alignment: int = max(
+            _MIN_ALIGNMENT, needs.alignment, limits.storage_alignment, limits.uniform_alignment
+        )
+        self._device_place = self._place(needs.memoryTypeBits, host=False)
+        self._host_place = self._place(needs.memoryTypeBits, host=True)
+
+    def allocate(self, nbytes: int, host: bool) -> Memory:
+        heap, kind = self._host_place if host else self._device_place
+        self._check(nbytes, min(self._info.limits.max_allocation, heap.size))
+        context = self.context
+        with contextlib.ExitStack() as undo:
+            buffer = self.create_buffer(nbytes, imported=False)
+            undo.callback(context.destroy, buffer)
+            size = self._requirements(buffer).size
+            handle = self._back(buffer, size, kind, ffi.NULL, undo)
+            memory = Memory(self, handle, buffer, nbytes, imported=False)
+            if host or self._info.unified_memory:
+                pointer = context.get("vkMapMemory", "void*", handle.pointer, 0, size, 0)
+                memory.address = as_int(pointer)
+            undo.pop_all()
+        with self._lock:
+            self._held[handle] = size if heap == self._device_place[0] else 0
+        return memory
+
+    def import_host(self, address: int, nbytes: int) -> Memory | None:
+        if not self._can_import:
+            return None
+        alignment = self._info.limits.import_alignment
+        if address <= 0 or nbytes <= 0 or address % alignment or nbytes % alignment:
+            raise ArgumentError(
+                f"Cannot import {nbytes} bytes at {address:#x}: "
+                f"both must be positive multiples of {alignment}."
+            )
+        try:
+            return self._import(address, nbytes)
+        except DeviceLostError:
+            raise
+        except GpuqError:
+            # Drivers differ in the error that they give for pages that they cannot pin.
+            return None
+
+    def budget(self) -> int:
+        if MEMORY_BUDGET not in self._info.extensions:
+            return int(self._info.memory * _HEAP_SHARE)
+        arena = Arena()
+        report = arena.struct("VkPhysicalDeviceMemoryBudgetPropertiesEXT")
+        head = arena.struct("VkPhysicalDeviceMemoryProperties2", pNext=report)
+        self._instance.call("vkGetPhysicalDeviceMemoryProperties2", self._physical, head)
+        heap = self._device_place[0].index
+        with self._lock:
+            held = sum(self._held.values())
+        # The driver's figures are for the whole process, which may have other logical devices.
+        spare: int = report.heapBudget[heap] - report.heapUsage[heap]
+        return max(0, min(held + spare, self._info.memory))
+
+    def forget(self, memory: Handle) -> None:
+        with self._lock:
+            self._held.pop(memory, None)
+
+    def create_buffer(self, nbytes: int, imported: bool) -> Handle:
+        arena = Arena()
+        create = arena.struct("VkBufferCreateInfo", size=nbytes, usage=self._usage)
+        if len(self._families) > 1:
+            create.sharingMode = VK.SHARING_MODE_CONCURRENT
+            create.queueFamilyIndexCount = len(self._families)
+            create.pQueueFamilyIndices = arena.array("uint32_t", self._families)
+        if imported:
+            create.pNext = arena.struct(
+                "VkExternalMemoryBufferCreateInfo",
+                handleTypes=VK.EXTERNAL_MEMORY_HANDLE_TYPE_HOST_ALLOCATION_BIT_EXT,
+            )
+        return self.context.create("Buffer", create)
+
+    def _import(self, address: int, nbytes: int) -> Memory | None:
+        self._check(nbytes, self._info.limits.max_allocation)
+        context, arena = self.context, Arena()
+        handle_type = VK.EXTERNAL_MEMORY_HANDLE_TYPE_HOST_ALLOCATION_BIT_EXT
+        pointer = ffi.cast("void*", address)
+        pages = arena.struct("VkMemoryHostPointerPropertiesEXT")
+        context.call("vkGetMemoryHostPointerPropertiesEXT", handle_type, pointer, pages)
+        source = arena.struct(
+            "VkImportMemoryHostPointerInfoEXT", handleType=handle_type, pHostPointer=pointer
+        )
+        with contextlib.ExitStack() as undo:
+            buffer = self.create_buffer(nbytes, imported=True)
+            undo.callback(context.destroy, buffer)
+            needs = self._requirements(buffer)
+            heap, kind = self._place(needs.memoryTypeBits & pages.memoryTypeBits, host=True)
+            if not needs.size <= nbytes <= heap.size or needs.alignment > self.alignment:
+                return None
+            handle = self._back(buffer, nbytes, kind, source, undo)
+            undo.pop_all()
+        with self._lock:
+            self._held[handle] = 0
+        memory = Memory(self, handle, buffer, nbytes, imported=True)
+        memory.address = address
+        return memory
+
+    def _back(
+        self, buffer: Handle, size: int, kind: MemoryType, source: CData, undo: contextlib.ExitStack
+    ) -> Handle:
+        """Allocate memory, and bind `buffer` to it."""
+        request = Arena().struct(
+            "VkMemoryAllocateInfo", pNext=source, allocationSize=size, memoryTypeIndex=kind.index
+        )
+        handle = self.context.create("DeviceMemory", request, function="vkAllocateMemory")
+        undo.callback(self.context.destroy, handle)
+        self.context.call("vkBindBufferMemory", buffer.pointer, handle.pointer, 0)
+        return handle
+
+    def _check(self, nbytes: int, largest: int) -> None:
+        name, most = self._info.name, self._info.limits.max_allocations
+        if nbytes <= 0:
+            raise ArgumentError(f"An allocation needs at least 1 byte, not {nbytes}.")
+        if nbytes > largest:
+            raise OutOfMemoryError(
+                f"{nbytes:,} bytes are more than the largest allocation of {name}, {largest:,}. "
+                "Split the data into smaller buffers."
+            )
+        if len(self._held) >= most:
+            raise OutOfMemoryError(
+                f"{name} allows {most:,} allocations, and all are in use. Free some buffers."
+            )
+
+    def _place(self, allowed: int, *, host: bool) -> tuple[Heap, MemoryType]:
+        info = self._info
+        for heap, kind in rank_memory(info.heaps, host=host, unified=info.unified_memory):
+            if allowed >> kind.index & 1:
+                return heap, kind
+        raise UnsupportedError(f"{info.name} has no {'host' if host else 'device'} memory to use.")
+
+    def _requirements(self, buffer: Handle) -> CData:
+        return self.context.get(
+            "vkGetBufferMemoryRequirements", "VkMemoryRequirements", buffer.pointer
+        )
+
+    def _is_importable(self) -> bool:
+        if IMPORT_HOST not in self._info.extensions or not self._info.limits.import_alignment:
+            return False
+        arena = Arena()
+        question = arena.struct(
+            "VkPhysicalDeviceExternalBufferInfo",
+            usage=self._usage,
+            handleType=VK.EXTERNAL_MEMORY_HANDLE_TYPE_HOST_ALLOCATION_BIT_EXT,
+        )
+        answer = arena.struct("VkExternalBufferProperties")
+        self._instance.call(
+            "vkGetPhysicalDeviceExternalBufferProperties", self._physical, question, answer
+        )
+        abilities = answer.externalMemoryProperties.externalMemoryFeatures
+        return bool(abilities & VK.EXTERNAL_MEMORY_FEATURE_IMPORTABLE_BIT)

@@ -1,0 +1,165 @@
+"""Compute pipelines, and their cache on disk."""
+
+from __future__ import annotations
+
+import contextlib
+import hashlib
+import struct
+from pathlib import Path
+
+from gpuq import _cache
+from gpuq._device import commands
+from gpuq._device.api import VK, Arena, CData, ffi
+from gpuq._device.context import Context, Handle
+from gpuq._device.features import enabled_features
+from gpuq._device.info import DeviceInfo
+from gpuq._device.support import Shader, used_bindings
+from gpuq._errors import DeviceLostError, GpuqError, OutOfMemoryError, ShaderError
+
+# VkPipelineCacheHeaderVersionOne: its size, its version, vendor, device and cache UUID.
+_CACHE_HEADER = struct.Struct("<4I16s")
+
+
+class Pipeline:
+    """A kernel built for one device. `header` starts each of its dispatches in a batch."""
+
+    def __init__(self, context: Context, handles: list[Handle], header: bytes) -> None:
+        self.header = header
+        self._context = context
+        self._handles = handles
+
+    def destroy(self) -> None:
+        """Call it only once no submitted batch uses the pipeline. Idempotent."""
+        self._context.discard(*reversed(self._handles))
+
+
+def build_pipeline(context: Context, info: DeviceInfo, shader: Shader, folder: Path) -> Pipeline:
+    used = used_bindings(shader)
+    number = used[0].set if used else 0
+    slots = [(each.binding, getattr(VK, f"DESCRIPTOR_TYPE_{each.kind.upper()}")) for each in used]
+    handles: list[Handle] = []
+    try:
+        # Sets are numbered by position, so empty ones stand before the one in use.
+        for contents in [*[[]] * number, slots]:
+            handles.append(_set_layout(context, contents))
+        layout = _layout(context, handles, shader.push_size)
+        handles.append(layout)
+        pipeline = _compile(context, info, shader, layout, folder)
+    except BaseException as error:
+        for handle in reversed(handles):
+            context.destroy(handle)
+        if isinstance(error, GpuqError) and not isinstance(
+            error, OutOfMemoryError | DeviceLostError
+        ):
+            raise ShaderError(
+                f"{shader.name}: the driver of {info.name} refused to build it. "
+                f"Check it with spirv-val, or turn validation on. ({error})"
+            ) from error
+        raise
+    header = commands.header(pipeline.value, layout.value, number, slots, shader.push_size)
+    return Pipeline(context, [*handles, pipeline], header)
+
+
+def _set_layout(context: Context, slots: list[tuple[int, int]]) -> Handle:
+    arena = Arena()
+    bindings = [(binding, kind, 1, VK.SHADER_STAGE_COMPUTE_BIT) for binding, kind in slots]
+    create = arena.struct(
+        "VkDescriptorSetLayoutCreateInfo",
+        flags=VK.DESCRIPTOR_SET_LAYOUT_CREATE_PUSH_DESCRIPTOR_BIT_KHR if slots else 0,
+        bindingCount=len(bindings),
+        pBindings=arena.array("VkDescriptorSetLayoutBinding", bindings),
+    )
+    return context.create("DescriptorSetLayout", create)
+
+
+def _layout(context: Context, sets: list[Handle], push_size: int) -> Handle:
+    arena = Arena()
+    whole_words = push_size + -push_size % 4
+    ranges = [(VK.SHADER_STAGE_COMPUTE_BIT, 0, whole_words)] if push_size else []
+    create = arena.struct(
+        "VkPipelineLayoutCreateInfo",
+        setLayoutCount=len(sets),
+        pSetLayouts=arena.array("VkDescriptorSetLayout", [each.pointer for each in sets]),
+        pushConstantRangeCount=len(ranges),
+        pPushConstantRanges=arena.array("VkPushConstantRange", ranges),
+    )
+    return context.create("PipelineLayout", create)
+
+
+def _compile(
+    context: Context, info: DeviceInfo, shader: Shader, layout: Handle, folder: Path
+) -> Handle:
+    arena = Arena()
+    path = folder / _cache_name(info, shader)
+    stored = _read_cache(path, info)
+    with contextlib.ExitStack() as temporary:
+        code = ffi.cast("uint32_t*", arena.data(shader.spirv))
+        create = arena.struct("VkShaderModuleCreateInfo", codeSize=len(shader.spirv), pCode=code)
+        module = context.create("ShaderModule", create)
+        temporary.callback(context.destroy, module)
+        create = arena.struct(
+            "VkPipelineCacheCreateInfo",
+            initialDataSize=len(stored),
+            pInitialData=arena.data(stored) if stored else ffi.NULL,
+        )
+        cache = context.create("PipelineCache", create)
+        temporary.callback(context.destroy, cache)
+        stage = arena.struct(
+            "VkPipelineShaderStageCreateInfo",
+            stage=VK.SHADER_STAGE_COMPUTE_BIT,
+            module=module.pointer,
+            pName=arena.data(shader.entry.encode()),
+            pSpecializationInfo=_specialization(arena, shader),
+        )
+        create = arena.struct(
+            "VkComputePipelineCreateInfo",
+            stage=stage[0],
+            layout=layout.pointer,
+            basePipelineIndex=-1,
+        )
+        pipeline = context.create(
+            "Pipeline", cache.pointer, 1, create, function="vkCreateComputePipelines"
+        )
+        if not stored:
+            with contextlib.suppress(GpuqError):  # the pipeline is good without its cache entry
+                _write_cache(context, cache, path)
+        return pipeline
+
+
+def _specialization(arena: Arena, shader: Shader) -> CData:
+    if not shader.specialization:
+        return ffi.NULL
+    entries, data = [], bytearray()
+    for constant, value in shader.specialization:
+        entries.append((constant, len(data), len(value)))
+        data += value.ljust(8, b"\0")  # so that each is aligned, whatever its type
+    return arena.struct(
+        "VkSpecializationInfo",
+        mapEntryCount=len(entries),
+        pMapEntries=arena.array("VkSpecializationMapEntry", entries),
+        dataSize=len(data),
+        pData=arena.data(bytes(data)),
+    )
+
+
+def _cache_name(info: DeviceInfo, shader: Shader) -> str:
+    device = (info.vendor_id, info.device_id, sorted(enabled_features(info)))
+    driver = (info.driver_name, info.driver_version, info.pipeline_cache_uuid)
+    kernel = (shader.key, shader.entry, shader.specialization)
+    return hashlib.sha256(repr((device, driver, kernel)).encode()).hexdigest()
+
+
+def _read_cache(path: Path, info: DeviceInfo) -> bytes:
+    """The entry, or nothing unless it is whole and this driver's. Drivers trust what they get."""
+    uuid = bytes.fromhex(info.pipeline_cache_uuid.replace("-", ""))
+    header = _CACHE_HEADER.pack(_CACHE_HEADER.size, 1, info.vendor_id, info.device_id, uuid)
+    stored = _cache.read(path) or b""
+    return stored if stored.startswith(header) else b""
+
+
+def _write_cache(context: Context, cache: Handle, path: Path) -> None:
+    size = ffi.new("size_t*")
+    context.call("vkGetPipelineCacheData", cache.pointer, size, ffi.NULL)
+    data = ffi.new("char[]", size[0])
+    if context.call("vkGetPipelineCacheData", cache.pointer, size, data) == VK.SUCCESS:
+        _cache.write(path, ffi.unpack(data, size[0]))

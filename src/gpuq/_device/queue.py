@@ -1,0 +1,191 @@
+"""A queue, whose one timeline semaphore counts the batches that it has finished."""
+
+from __future__ import annotations
+
+import os
+import threading
+import time
+from collections.abc import Sequence
+
+from gpuq._device import commands
+from gpuq._device.api import VK, Arena, as_int, error_for
+from gpuq._device.context import Context, Handle
+from gpuq._device.encoder import Encoder, PythonEncoder
+from gpuq._device.features import enabled_features
+from gpuq._device.info import DeviceInfo, QueueFamily
+from gpuq._errors import UnsupportedError
+
+COMPILED = os.environ.get("GPUQ_PURE_PYTHON") != "1"
+if COMPILED:
+    try:
+        from gpuq._device._encoder import Encoder as CompiledEncoder
+    except ImportError:
+        COMPILED = False
+
+# The longest single wait in the driver, in seconds, and so the longest that a waiter can hold up
+# Ctrl-C or the closing of its device.
+_WAIT_SLICE = 0.25
+_MIN_MARKS = 16
+
+
+class _Slot:
+    """What one batch occupies until it is released: a command buffer, and room for its marks."""
+
+    __slots__ = ("capacity", "commands", "pool", "queries")
+
+    def __init__(self, command_buffer: int) -> None:
+        self.commands = command_buffer
+        self.pool: Handle | None = None
+        self.queries = 0
+        self.capacity = 0
+
+
+class Submission:
+    """A batch on a queue. It is finished once the queue's counter has reached `tick`."""
+
+    __slots__ = ("marks", "slot", "tick")
+
+    def __init__(self, tick: int, slot: _Slot, marks: int) -> None:
+        self.tick = tick
+        self.slot: _Slot | None = slot
+        self.marks = marks
+
+
+class Queue:
+    """Thread-safe. Ticks count from 1, in the order of submission."""
+
+    def __init__(
+        self, context: Context, info: DeviceInfo, family: QueueFamily, index: int, validated: bool
+    ) -> None:
+        self.family = family.index
+        self.timed = family.timestamp_bits > 0 and "hostQueryReset" in enabled_features(info)
+        self._context = context
+        self._clock = Clock(family.timestamp_bits, info.limits.timestamp_period)
+        self._lock = threading.Lock()  # Vulkan leaves guarding the queue and its pool to us
+        self._spare: list[_Slot] = []
+
+        arena = Arena()
+        timeline = arena.struct(
+            "VkSemaphoreTypeCreateInfo", semaphoreType=VK.SEMAPHORE_TYPE_TIMELINE
+        )
+        create = arena.struct("VkSemaphoreCreateInfo", pNext=timeline)
+        self._semaphore = context.create("Semaphore", create)
+        create = arena.struct(
+            "VkCommandPoolCreateInfo",
+            flags=VK.COMMAND_POOL_CREATE_RESET_COMMAND_BUFFER_BIT,
+            queueFamilyIndex=family.index,
+        )
+        self._pool = context.create("CommandPool", create)
+        queue = context.get("vkGetDeviceQueue", "VkQueue", family.index, index)
+        computes = "compute" in family.uses
+        lacks = (0, 0) if computes else (commands.STAGE_COMPUTE, commands.ACCESS_COMPUTE)
+        self._encoder: Encoder
+        if COMPILED:
+            self._encoder = CompiledEncoder(
+                lambda name: as_int(context.api.function(name)),
+                error_for,
+                context.gate.error,
+                as_int(context.device),
+                as_int(queue),
+                self._semaphore.value,
+                *lacks,
+                validated,
+            )
+        else:
+            self._encoder = PythonEncoder(context, queue, self._semaphore, *lacks)
+        # The tick of the last finished batch. Bound here to spare a Python frame on each poll.
+        self.completed = self._encoder.completed
+
+    def submit(self, batch: bytes, marks: int = 0) -> Submission:
+        """Send a batch that holds `marks` MARKs. A failure sends nothing, and uses up no tick."""
+        with self._lock:
+            slot = self._spare.pop() if self._spare else self._new_slot()
+            try:
+                if marks > slot.capacity:
+                    self._make_room(slot, marks)
+                tick = self._encoder.submit(slot.commands, slot.queries, marks, batch)
+            except Exception:  # after a KeyboardInterrupt the slot may be in flight
+                self._spare.append(slot)
+                raise
+        return Submission(tick, slot, marks)
+
+    def wait(self, tick: int, timeout: float) -> bool:
+        """Block until `tick` is finished, or for `timeout` seconds, and say whether it is."""
+        arena, deadline = Arena(), time.monotonic() + timeout
+        request = arena.struct(
+            "VkSemaphoreWaitInfo",
+            semaphoreCount=1,
+            pSemaphores=arena.array("VkSemaphore", [self._semaphore.pointer]),
+            pValues=arena.array("uint64_t", [tick]),
+        )
+        while True:
+            nanoseconds = int(max(0, min(timeout, _WAIT_SLICE)) * 1e9)
+            with self._context.gate:
+                result = self._context.call("vkWaitSemaphores", request, nanoseconds)
+            # A wait may succeed on a lost device, so only the counter is believed.
+            if self.completed() >= tick:
+                return True
+            if result == VK.SUCCESS:
+                raise error_for("vkWaitSemaphores", VK.ERROR_DEVICE_LOST)
+            timeout = deadline - time.monotonic()
+            if not timeout > 0:
+                return False
+
+    def release(self, submission: Submission) -> Sequence[int]:
+        """Recycle a finished batch, once, and return the times of its marks in nanoseconds."""
+        slot, submission.slot = submission.slot, None
+        if slot is None:
+            raise ValueError(f"The batch with tick {submission.tick} was already released.")
+        try:
+            if not submission.marks:
+                return ()
+            return self._clock.convert(self._encoder.timestamps(slot.queries, submission.marks))
+        finally:
+            self._spare.append(slot)  # needs no lock: only `submit` takes slots away
+
+    def stop(self) -> None:
+        """For the device's `close`: once this returns, no call is in the driver or will enter it."""
+        with self._lock:
+            self._encoder.close()
+
+    def _new_slot(self) -> _Slot:
+        request = Arena().struct(
+            "VkCommandBufferAllocateInfo", commandPool=self._pool.pointer, commandBufferCount=1
+        )
+        with self._context.gate:
+            made = self._context.get("vkAllocateCommandBuffers", "VkCommandBuffer", request)
+        return _Slot(as_int(made))
+
+    def _make_room(self, slot: _Slot, marks: int) -> None:
+        if not self.timed:
+            raise UnsupportedError(f"Queue family {self.family} has no timestamps.")
+        capacity = max(_MIN_MARKS, 2 * slot.capacity, marks)
+        create = Arena().struct(
+            "VkQueryPoolCreateInfo", queryType=VK.QUERY_TYPE_TIMESTAMP, queryCount=capacity
+        )
+        with self._context.gate:
+            old, slot.pool = slot.pool, self._context.create("QueryPool", create)
+            slot.queries, slot.capacity = slot.pool.value, capacity
+            if old is not None:
+                self._context.destroy(old)
+
+
+class Clock:
+    """Turns readings of a counter of `bits` bits into nanoseconds that do not wrap around.
+
+    Marks of one batch may be a whole turn of the counter apart, and batches half a turn either way.
+    """
+
+    def __init__(self, bits: int, period: float) -> None:
+        self._turn = 1 << bits
+        # Readings can pass 2**53, where multiplying by a float would round them.
+        self._numerator, self._denominator = period.as_integer_ratio()
+        self._last: int | None = None
+
+    def convert(self, readings: Sequence[int]) -> list[int]:
+        turn, first = self._turn, readings[0]
+        if self._last is not None:
+            first = self._last + (first - self._last + turn // 2) % turn - turn // 2
+        self._last = first
+        counts = [first + (reading - first) % turn for reading in readings]
+        return [count * self._numerator // self._denominator for count in counts]

@@ -1,0 +1,207 @@
+"""Whether a device can run a kernel. Drivers do not check, and may crash on one that they cannot."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Iterator, Sequence
+from typing import Protocol
+
+from gpuq._device.commands import MAX_DESCRIPTORS, MAX_PUSH_BYTES
+from gpuq._device.features import enabled_extensions, enabled_features
+from gpuq._device.info import DeviceInfo
+from gpuq._errors import UnsupportedError
+
+
+class Binding(Protocol):
+    @property
+    def set(self) -> int: ...
+    @property
+    def binding(self) -> int: ...
+    @property
+    def name(self) -> str: ...
+    @property
+    def kind(self) -> str: ...
+    @property
+    def count(self) -> int | None: ...
+    @property
+    def access(self) -> str: ...
+
+
+class Shader(Protocol):
+    """What this layer needs to know about a kernel."""
+
+    @property
+    def name(self) -> str: ...
+    @property
+    def spirv(self) -> bytes: ...
+    @property
+    def entry(self) -> str: ...
+    @property
+    def key(self) -> bytes: ...
+    @property
+    def local_size(self) -> tuple[int, int, int]: ...
+    @property
+    def specialization(self) -> tuple[tuple[int, bytes], ...]: ...
+    @property
+    def capabilities(self) -> frozenset[int]: ...
+    @property
+    def extensions(self) -> frozenset[str]: ...
+    @property
+    def version(self) -> tuple[int, int]: ...
+    @property
+    def shared_bytes(self) -> int: ...
+    @property
+    def push_size(self) -> int: ...
+    @property
+    def bindings(self) -> Sequence[Binding]: ...
+
+
+# From the Vulkan registry's <spirvcapabilities>: those that every Vulkan 1.2 device accepts, and
+# the float controls, which depend on the width of the type and are left to the driver.
+_ALWAYS = {0, 1, 40, 43, 44, 46, 47, 49, 50, 51, 4437, 5301, *range(4464, 4469)}
+_DEVICE_ADDRESSES = 5347
+
+# The others, each with the features, extensions or subgroup operations of which one will do.
+_CAPABILITIES = {
+    9: "shaderFloat16",
+    10: "shaderFloat64",
+    11: "shaderInt64",
+    12: "shaderBufferInt64Atomics shaderSharedInt64Atomics",
+    22: "shaderInt16",
+    28: "shaderUniformBufferArrayDynamicIndexing",
+    30: "shaderStorageBufferArrayDynamicIndexing",
+    39: "shaderInt8",
+    61: "subgroup_basic",
+    62: "subgroup_vote",
+    63: "subgroup_arithmetic",
+    64: "subgroup_ballot",
+    65: "subgroup_shuffle",
+    66: "subgroup_shuffle_relative",
+    67: "subgroup_clustered",
+    68: "subgroup_quad",
+    4423: "VK_EXT_shader_subgroup_ballot",
+    4428: "workgroupMemoryExplicitLayout",
+    4429: "workgroupMemoryExplicitLayout8BitAccess",
+    4430: "workgroupMemoryExplicitLayout16BitAccess",
+    4431: "VK_EXT_shader_subgroup_vote",
+    4433: "storageBuffer16BitAccess",
+    4434: "uniformAndStorageBuffer16BitAccess",
+    4435: "storagePushConstant16",
+    4441: "variablePointersStorageBuffer",
+    4442: "variablePointers",
+    4448: "storageBuffer8BitAccess",
+    4449: "uniformAndStorageBuffer8BitAccess",
+    4450: "storagePushConstant8",
+    5055: "VK_KHR_shader_clock",
+    5297: "subgroup_partitioned",
+    5345: "vulkanMemoryModel",
+    5346: "vulkanMemoryModelDeviceScope",
+    5373: "shaderSMBuiltins",
+    5612: "shaderBufferFloat32AtomicMinMax shaderSharedFloat32AtomicMinMax",
+    5613: "shaderBufferFloat64AtomicMinMax shaderSharedFloat64AtomicMinMax",
+    5616: "shaderBufferFloat16AtomicMinMax shaderSharedFloat16AtomicMinMax",
+    **dict.fromkeys(range(6016, 6020), "shaderIntegerDotProduct"),
+    6022: "cooperativeMatrix",
+    6033: "shaderBufferFloat32AtomicAdd shaderSharedFloat32AtomicAdd",
+    6034: "shaderBufferFloat64AtomicAdd shaderSharedFloat64AtomicAdd",
+    6095: "shaderBufferFloat16AtomicAdd shaderSharedFloat16AtomicAdd",
+}
+
+# SPIR-V extensions that declare no capability, and so would slip past the table above.
+_EXTENSIONS = {
+    "SPV_KHR_non_semantic_info": "VK_KHR_shader_non_semantic_info VK_VERSION_1_3",
+    "SPV_KHR_subgroup_uniform_control_flow": "shaderSubgroupUniformControlFlow",
+}
+_NEVER_ENABLED = {"SPV_KHR_maximal_reconvergence", "SPV_KHR_relaxed_extended_instruction"}
+
+
+def used_bindings(shader: Shader) -> list[Binding]:
+    """Those that get a descriptor. Vulkan needs none for a binding that the code never touches."""
+    return [binding for binding in shader.bindings if binding.access != "none"]
+
+
+def check_support(info: DeviceInfo, shader: Shader) -> None:
+    """Raise UnsupportedError if the device cannot run `shader`. It makes no Vulkan call."""
+    for check in (_binding_faults, _feature_faults, _limit_faults):
+        for fault in check(info, shader):
+            raise UnsupportedError(f"{shader.name}: {fault}")
+
+
+def _binding_faults(info: DeviceInfo, shader: Shader) -> Iterator[str]:
+    used = used_bindings(shader)
+    for binding in used:
+        if binding.kind not in ("storage_buffer", "uniform_buffer"):
+            yield (
+                f"{binding.name!r} is of kind {binding.kind}, but gpuq binds only storage and "
+                "uniform buffers. Pass the data in a buffer."
+            )
+        if binding.count != 1:
+            yield (
+                f"{binding.name!r} is an array of descriptors, which gpuq cannot bind. "
+                "Give each buffer a binding of its own."
+            )
+    sets = sorted({binding.set for binding in used})
+    if len(sets) > 1:
+        yield f"it uses descriptor sets {sets}, but gpuq binds only one. Put its bindings in set 0."
+    if sets and sets[0] >= info.limits.max_sets:
+        yield (
+            f"it uses descriptor set {sets[0]}, but {info.name} has {info.limits.max_sets} "
+            "(max_sets). Put its bindings in set 0."
+        )
+
+
+def _feature_faults(info: DeviceInfo, shader: Shader) -> Iterator[str]:
+    offered = {*enabled_features(info), *enabled_extensions(info)}
+    offered.update(f"subgroup_{operation}" for operation in info.subgroups.operations)
+    if info.api_version >= (1, 3):
+        offered.add("VK_VERSION_1_3")
+    newest = (1, 6) if info.api_version >= (1, 3) else (1, 5)
+    if shader.version > newest:
+        yield (
+            f"it is SPIR-V {shader.version[0]}.{shader.version[1]}, but {info.name} takes at most "
+            f"{newest[0]}.{newest[1]}. Compile it with --target-env=vulkan1.2."
+        )
+    if _DEVICE_ADDRESSES in shader.capabilities:
+        yield "it uses buffer device addresses, which gpuq does not enable. Use bindings instead."
+    capabilities = sorted(shader.capabilities - _ALWAYS)
+    unknown = [f"capability {number}" for number in capabilities if number not in _CAPABILITIES]
+    if unknown := unknown + sorted(shader.extensions & _NEVER_ENABLED):
+        declared = ", ".join(sorted(shader.extensions)) or "none"
+        yield (
+            f"it needs SPIR-V {unknown[0]}, which gpuq does not enable. "
+            f"Write the kernel without it (its extensions: {declared})."
+        )
+    needs = [_CAPABILITIES[number] for number in capabilities]
+    needs += [_EXTENSIONS[name] for name in sorted(shader.extensions) if name in _EXTENSIONS]
+    for need in needs:
+        if offered.isdisjoint(need.split()):
+            yield (
+                f"it needs {' or '.join(need.split())}, which {info.name} lacks. "
+                "Write the kernel without it, or choose another device."
+            )
+
+
+def _limit_faults(info: DeviceInfo, shader: Shader) -> Iterator[str]:
+    limits = info.limits
+    kinds = [binding.kind for binding in used_bindings(shader)]
+    storage, uniform = kinds.count("storage_buffer"), kinds.count("uniform_buffer")
+    threads = math.prod(shader.local_size)
+    descriptors = min(limits.max_push_descriptors, MAX_DESCRIPTORS)
+    push_bytes = min(limits.max_push_bytes, MAX_PUSH_BYTES)
+    axes = zip("xyz", shader.local_size, limits.max_local_size, strict=True)
+    for seen, what, most, limit in (
+        *((n, f"threads along local_size_{axis}", top, "max_local_size") for axis, n, top in axes),
+        (threads, "threads in a workgroup", limits.max_local_threads, "max_local_threads"),
+        (
+            shader.shared_bytes,
+            "bytes of shared memory",
+            limits.max_shared_bytes,
+            "max_shared_bytes",
+        ),
+        (shader.push_size, "bytes of push constants", push_bytes, "max_push_bytes"),
+        (storage, "storage buffers", limits.max_storage_buffers, "max_storage_buffers"),
+        (uniform, "uniform buffers", limits.max_uniform_buffers, "max_uniform_buffers"),
+        (len(kinds), "bindings", descriptors, "max_push_descriptors"),
+    ):
+        if seen > most:
+            yield f"it uses {seen} {what}, but {info.name} allows {most} ({limit}). Use fewer."
