@@ -1,0 +1,104 @@
+"""The cost of a dispatch, of waiting for one, and of many small requests."""
+
+import asyncio
+from functools import partial
+
+import numpy as np
+
+import gpuq
+
+from ... import measure
+from ...case import GROUP, REQUEST, SHADERS, Array, Case, Figures
+from ...catalog import PLAIN
+from .kernels import inc
+
+
+async def chain(named: bool) -> Figures:
+    x = gpuq.zeros(GROUP, "uint32")
+
+    async def by_position(count: int) -> None:
+        for _ in range(count):
+            job = gpuq.dispatch(inc, x, GROUP, threads=GROUP)
+        await job
+
+    async def by_name(count: int) -> None:
+        for _ in range(count):
+            job = gpuq.dispatch(inc, x=x, n=GROUP, threads=GROUP)
+        await job
+
+    return await measure.chain(by_name if named else by_position, lambda: gpuq.download(x))
+
+
+async def chain3(named: bool) -> Figures:
+    axpy = gpuq.Kernel.load(SHADERS / "axpy.comp")
+    x, y, z = (gpuq.asarray(np.full(GROUP, value, np.uint32)) for value in (2, 1, 0))
+
+    async def by_position(count: int) -> None:
+        for _ in range(count):
+            job = gpuq.dispatch(axpy, x, y, z, 3, GROUP, threads=GROUP)
+        await job
+
+    async def by_name(count: int) -> None:
+        for _ in range(count):
+            job = gpuq.dispatch(axpy, x=x, y=y, z=z, a=3, n=GROUP, threads=GROUP)
+        await job
+
+    run = by_name if named else by_position
+    return await measure.chain(run, lambda: gpuq.download(z), "chain3", gain=3 * 2 + 1)
+
+
+async def roundtrip() -> Figures:
+    x = gpuq.zeros(GROUP, "uint32")
+    return await measure.roundtrip(
+        lambda: gpuq.dispatch(inc, x, GROUP, threads=GROUP), lambda: gpuq.download(x)
+    )
+
+
+async def blocking_roundtrip() -> Figures:
+    x = gpuq.zeros(GROUP, "uint32")
+
+    async def step() -> None:
+        gpuq.dispatch(inc, x, GROUP, threads=GROUP).result()
+
+    def without_a_loop() -> Figures:
+        async def read() -> Array:
+            return gpuq.download(x).result()
+
+        try:  # nothing in it ever suspends, so one step runs it to its end
+            measure.roundtrip(step, read).send(None)
+        except StopIteration as stop:
+            return dict(stop.value)
+        raise AssertionError("a blocking round trip yielded")
+
+    return await asyncio.to_thread(without_a_loop)
+
+
+async def request(array: Array) -> Array:
+    await gpuq.dispatch(inc, array, REQUEST, threads=REQUEST)
+    return array
+
+
+async def named_request(array: Array) -> Array:
+    await gpuq.dispatch(inc, x=array, n=REQUEST, threads=REQUEST)
+    return array
+
+
+async def three_calls(array: Array) -> Array:
+    buffer = await gpuq.upload(array)
+    gpuq.dispatch(inc, buffer, REQUEST, threads=REQUEST)
+    return await gpuq.download(buffer)
+
+
+CASES = [
+    Case("chain", PLAIN, partial(chain, named=False)),
+    Case("chain", "named arguments", partial(chain, named=True)),
+    Case("chain3", PLAIN, partial(chain3, named=False)),
+    Case("chain3", "named arguments", partial(chain3, named=True)),
+    Case("roundtrip", PLAIN, roundtrip),
+    Case("roundtrip", "uvloop", roundtrip, uvloop=True),
+    Case("roundtrip", "blocking", blocking_roundtrip),
+    Case("requests", PLAIN, partial(measure.requests, lambda: request)),
+    Case("requests", "uvloop", partial(measure.requests, lambda: request), uvloop=True),
+    Case("requests", "named arguments", partial(measure.requests, lambda: named_request)),
+    Case("requests", "upload, dispatch, download", partial(measure.requests, lambda: three_calls)),
+]
