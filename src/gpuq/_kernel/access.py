@@ -40,6 +40,7 @@ _USES = {
 
 # Arithmetic and comparisons cannot take a pointer; skipping them only saves time.
 _ON_VALUES = frozenset(range(126, 206)) - {Op.SELECT} | {Op.LABEL}
+_NUMBERS = (*range(Op.TYPE_BOOL, Op.TYPE_MATRIX + 1), Op.TYPE_POINTER)
 _HANDLES = (Op.TYPE_IMAGE, Op.TYPE_SAMPLER, Op.TYPE_SAMPLED_IMAGE)
 
 
@@ -49,16 +50,20 @@ def uses(module: Module, entry: int) -> dict[int, int]:
     sources: dict[int, list[int]] = defaultdict(list)
     handles = {id_ for id_, (op, _) in module.globals.items() if op in _HANDLES}
     debugging = {id_ for id_, name in module.imports.items() if name.startswith("NonSemantic.")}
+    data = _data_types(module)
 
+    for op, operands in module.globals.values():
+        if op == Op.VARIABLE and operands[3:]:
+            found[operands[3]] = _ALL  # An initializer may be a pointer to another variable.
     for function in reachable(module, entry):
         for op, operands in module.functions[function]:
             if op in _ON_VALUES:
                 continue
             if op == Op.LOAD:
-                if operands[0] in handles:
-                    sources[operands[1]].append(operands[2])
-                else:
+                if operands[0] not in handles:
                     found[operands[2]] |= READ
+                if operands[0] not in data:
+                    sources[operands[1]].append(operands[2])
             elif op in _DERIVES:
                 sources[operands[1]] += operands[_DERIVES[op]]
             elif op in _USES:
@@ -92,7 +97,7 @@ def reachable(module: Module, entry: int) -> list[int]:
     for function in order:
         for op, operands in module.functions[function]:
             # Some extensions take a function as an operand, as a callback.
-            if op == Op.FUNCTION_CALL or op not in SHAPES or op == _LOAD_TENSOR:
+            if op == Op.FUNCTION_CALL or op not in SHAPES or op == Op.LOAD_TENSOR:
                 for callee in operands[2:3] if op == Op.FUNCTION_CALL else operands:
                     if callee in module.functions and callee not in seen:
                         seen.add(callee)
@@ -100,7 +105,14 @@ def reachable(module: Module, entry: int) -> list[int]:
     return order
 
 
-_LOAD_TENSOR = 5367
+def _data_types(module: Module) -> set[int]:
+    """The types whose values, once loaded, give no way back to the variable."""
+    data: set[int] = set()
+    for id_, (op, operands) in module.globals.items():
+        aggregate = op == Op.TYPE_STRUCT and all(part in data for part in operands[1:])
+        if op in _NUMBERS or aggregate or (op == Op.TYPE_ARRAY and operands[1] in data):
+            data.add(id_)
+    return data
 
 
 def _parameters(module: Module, function: int) -> list[int]:

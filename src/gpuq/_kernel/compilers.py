@@ -50,8 +50,8 @@ def available() -> Iterator[Compiler]:
         break
 
     # The pip packages unpack into site-packages, whether or not their scripts are on the PATH.
-    wheels = [Path(folder, "cmeel.prefix", "bin") for folder in sys.path if folder]
-    folders = [*os.get_exec_path(), Path(sys.prefix, "bin"), *wheels]
+    wheels = [os.path.join(folder, "cmeel.prefix", "bin") for folder in sys.path if folder]
+    folders = [*os.get_exec_path(), os.path.join(sys.prefix, "bin"), *wheels]
     for name in ("glslc", "glslang", "glslangValidator"):
         for folder in folders:
             if (program := shutil.which(name, path=folder)) and (tool := Tool(program)).starts():

@@ -152,6 +152,9 @@ def evaluate(module: Module, specialization: Mapping[int, bytes]) -> Values:
             if all(part in values for part in operands[2:]):
                 values[id_] = tuple(values[part] for part in operands[2:])
         elif op == Op.SPEC_CONSTANT_OP:
+            if operands[2] in _OPERATIONS and not module.globals.keys() >= {*operands[3:]}:
+                # glslang writes this for `a || b` in an array's length.
+                raise Damaged(f"constant %{id_} is computed from something that is not a constant")
             try:
                 values[id_] = _operate(module, values, operands[0], operands[2], operands[3:])
             except (LookupError, ZeroDivisionError, TypeError, ValueError):

@@ -91,7 +91,6 @@ def gather(
     def redirect(directive: re.Match[str]) -> str:
         nonlocal total
         indent, wanted = directive[1], directive[2] or directive[3]
-        folders = [*([] if includer is None else [includer.parent]), *include]
         candidates = [folder / wanted.replace("\\", "/") for folder in folders]
         if os.path.isabs(wanted):
             candidates = [Path(wanted)]
@@ -109,7 +108,8 @@ def gather(
 
     check_size()
     texts = []
-    for content, name, includer in files:  # noqa: B007 (`redirect` reads it, and adds files)
+    for content, name, file in files:  # `redirect` adds to them as this goes.
+        folders = [*([] if file is None else [file.parent]), *include]
         if "\0" in content:
             raise ShaderError(f"{name} is neither SPIR-V nor GLSL text: it holds a zero byte.")
         content = content.removeprefix("\ufeff").replace("\r\n", "\n").replace("\r", "\n")
@@ -119,7 +119,8 @@ def gather(
 
 
 def to_spirv(source: Source) -> bytes:
-    key = hashlib.sha256(ascii((_RECIPE, source.texts, source.defines)).encode()).hexdigest()
+    inputs = "\0".join((_RECIPE, repr(source.defines), *source.texts))  # No text holds a zero.
+    key = hashlib.sha256(inputs.encode()).hexdigest()
     entry = _cache.Location.current() / "spirv" / key
     code = _cache.read(entry)
     if code is None:

@@ -41,8 +41,6 @@ class Kernel:
         ArgumentError: A define, a constant or the workgroup size does not fit the shader.
     """
 
-    __module__ = "gpuq"
-
     _prepare: ClassVar[Callable[[Kernel, Any], Any]]
     """Installed by the layer above, which knows of devices."""
     _signature: Signature
@@ -198,9 +196,8 @@ class Kernel:
             known = declared(module, {})
             chosen = {} if constants is None else choose(name, known, constants)
             if size is not None:
-                for spec_id, n in zip(
-                    Workgroup(module, entry.function).spec_ids(), size, strict=True
-                ):
+                spec_ids = Workgroup(module, entry.function).spec_ids()
+                for spec_id, n in zip(spec_ids, size, strict=True):
                     if spec_id is not None:
                         packed = choose(name, known, {spec_id: n})[spec_id]
                         if chosen.setdefault(spec_id, packed) != packed:

@@ -6,7 +6,6 @@ import math
 from typing import Any
 
 import numpy as np
-from numpy.typing import NDArray
 
 from gpuq._kernel.layout import Layout, padded
 
@@ -106,9 +105,12 @@ def _record_fits(block: Layout, dtype: np.dtype[Any], count: int) -> bool:
     array = array_member(block)
     if array is not None:
         item = item_dtype(block)
-        if item is None or dtype.itemsize % item.itemsize:
+        if item is None or dtype.itemsize * count % item.itemsize:
             return False
-        wanted = np.tile(_tags(item), dtype.itemsize // item.itemsize)
+        unit = item.base  # numpy turns an item that is itself an array into further axes.
+        if dtype.itemsize % unit.itemsize:
+            return False
+        wanted = np.tile(_tags(unit), dtype.itemsize // unit.itemsize)
     else:
         if block.dtype is None or dtype.itemsize < block.size:
             return False
@@ -132,7 +134,7 @@ def _tag(scalar: np.dtype[Any]) -> int:
     return scalar.itemsize + (16 if scalar.kind == "f" else 0)
 
 
-def _tags(dtype: np.dtype[Any]) -> NDArray[np.uint8]:
+def _tags(dtype: np.dtype[Any]) -> np.ndarray[Any, np.dtype[np.uint8]]:
     """One entry for each byte of an item: the tag of the scalar that starts there, or 0."""
     if dtype.subdtype is not None:
         count = math.prod(dtype.shape)

@@ -176,9 +176,7 @@ def _aliases(module: Module, resources: list[_Resource]) -> list[_Resource]:
 
 def _binding(slot: tuple[int, int], aliases: list[_Resource], name: str) -> Binding:
     kinds = {alias.kind for alias in aliases if alias.use is not None} or {aliases[0].kind}
-    if kinds == {"sampled_image", "sampler"} or kinds - {"sampled_image", "sampler"} == {
-        "combined_image_sampler"
-    }:
+    if len(kinds) > 1 and kinds <= {"sampled_image", "sampler", "combined_image_sampler"}:
         kind = "combined_image_sampler"  # HLSL writes one as two variables on one binding.
     else:
         kind = kinds.pop() if len(kinds) == 1 else "unknown"

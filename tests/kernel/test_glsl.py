@@ -1,0 +1,139 @@
+import pickle
+import subprocess
+import sys
+
+import pytest
+
+from gpuq._errors import ArgumentError, ShaderError
+from gpuq._kernel import Kernel, compiler_name, compilers, glsl
+
+MAIN = "layout(local_size_x = SIZE) in;\nvoid main() {}\n"
+INCLUDING = '#version 450\n#include "size.glsl"\n' + MAIN
+
+
+@pytest.fixture(params=["libshaderc", "glslc", "glslang"])
+def each_compiler(request, monkeypatch):
+    compiler = next((c for c in compilers.available() if c.name.startswith(request.param)), None)
+    if compiler is None:
+        pytest.skip(f"{request.param} is not installed")
+    monkeypatch.setattr(compilers, "find", lambda: compiler)
+
+
+def write(path, text):
+    path.parent.mkdir(parents=True, exist_ok=True)
+    path.write_bytes(text if isinstance(text, bytes) else text.encode())
+    return path
+
+
+def test_includes_and_defines(each_compiler, tmp_path):
+    main = write(tmp_path / "naïve dir" / "blur.comp", INCLUDING)
+    write(tmp_path / "lib" / "size.glsl", "#include <deep/base.glsl>\n#define SIZE TWICE(BASE)")
+    write(tmp_path / "lib" / "deep" / "base.glsl", '#if ON\n#include "n.glsl"\n#endif')
+    write(tmp_path / "lib" / "deep" / "n.glsl", "#ifdef BARE\n#define BASE (N + 1)\n#endif")
+    write(tmp_path / "lib" / "n.glsl", "#error the including file's folder comes first")
+    defines = {"TWICE(a)": "(2 * a)", "N": 3, "ON": True, "BARE": None}
+    kernel = Kernel.load(main, include=tmp_path / "lib", defines=defines)
+    assert (kernel.name, kernel.local_size) == ("blur", (8, 1, 1))
+
+
+def test_a_typo_gives_file_and_line(each_compiler, tmp_path):
+    main = write(tmp_path / "é.comp", INCLUDING)
+    header = write(tmp_path / "size.glsl", "#define SIZE 1\n\nflaot x;\n")
+    with pytest.raises(ShaderError) as caught:
+        Kernel.load(main)
+    assert f"{header}:3: error" in str(caught.value)
+    assert "flaot x;" in str(caught.value)
+
+    write(header, "#define SIZE nonsense\n")
+    with pytest.raises(ShaderError, match=r"é\.comp:3: error.*nonsense"):
+        Kernel.load(main)
+
+
+def test_a_missing_include_matters_only_if_reached(each_compiler):
+    source = '#version 450\n#ifdef X\n#include "gone.glsl"\n#endif\nvoid main() {}'
+    assert Kernel(source).local_size == (1, 1, 1)
+    with pytest.raises(ShaderError, match=r"kernel:3: .*gone\.glsl.*include"):
+        Kernel(source, defines={"X": 1})
+
+
+def test_includes_that_never_end(tmp_path):
+    write(tmp_path / "size.glsl", '#include "size.glsl"\n')
+    with pytest.raises(ShaderError):
+        Kernel(INCLUDING, include=[tmp_path])
+    write(tmp_path / "size.glsl", '#ifndef SIZE\n#define SIZE 2\n#include "size.glsl"\n#endif')
+    assert Kernel(INCLUDING, include=[tmp_path]).local_size == (2, 1, 1)
+
+
+@pytest.mark.parametrize("newline", ["\n", "\r\n", "\r"])
+@pytest.mark.parametrize("encoding", ["utf-8", "utf-8-sig", "latin-1", "utf-16"])
+def test_encodings(tmp_path, encoding, newline):
+    def saved(text):
+        return ("// café\n" + text).replace("\n", newline).encode(encoding)
+
+    write(tmp_path / "size.glsl", saved("#define SIZE 5"))
+    assert Kernel.load(write(tmp_path / "k.comp", saved(INCLUDING))).local_size == (5, 1, 1)
+
+
+def test_the_cache_follows_every_input(tmp_path):
+    main = write(tmp_path / "k.comp", INCLUDING)
+
+    def size(**defines):
+        return Kernel.load(main, include=[tmp_path / "lib"], defines=defines).local_size[0]
+
+    write(tmp_path / "lib" / "size.glsl", "#define SIZE N")
+    assert (size(N=2), size(N=3)) == (2, 3)
+    write(tmp_path / "lib" / "size.glsl", "#define SIZE N * 2")
+    assert size(N=3) == 6
+    write(tmp_path / "size.glsl", "#define SIZE 7")
+    assert size(N=3) == 7
+    write(main, INCLUDING.replace("SIZE", "SIZE + 1"))
+    assert size(N=3) == 8
+
+
+def test_a_damaged_cache_entry_is_rebuilt(shader, spirv_cache):
+    code = shader("").spirv
+    (entry,) = spirv_cache.iterdir()
+    entry.write_bytes(entry.read_bytes()[:-8])
+    assert shader("").spirv == code
+
+
+def test_without_a_compiler(shader, monkeypatch):
+    kernel = shader("layout(local_size_x = 4) in;")
+    assert compiler_name()
+    monkeypatch.setattr(compilers, "find", lambda: None)
+    assert compiler_name() is None
+    assert shader("layout(local_size_x = 4) in;").spirv == kernel.spirv
+    assert pickle.loads(pickle.dumps(kernel)).spirv == kernel.spirv
+    with pytest.raises(ShaderError, match=r"pip install 'gpuq-vulkan\[glsl\]'"):
+        shader("layout(local_size_x = 5) in;")
+
+
+def test_a_warm_load_touches_no_compiler(spirv_cache, monkeypatch):
+    source = "#version 450\nvoid main() {}"
+    Kernel(source)
+    monkeypatch.setenv("GPUQ_CACHE_DIR", str(spirv_cache.parent))
+    script = f"""import sys, gpuq._kernel as k
+k.Kernel({source!r})
+assert 'gpuq._kernel.compilers' not in sys.modules"""
+    assert subprocess.run([sys.executable, "-c", script], timeout=60).returncode == 0
+
+
+def test_things_that_are_not_shaders(tmp_path):
+    with pytest.raises(ShaderError, match=r"gone\.comp: No such file"):
+        Kernel.load(tmp_path / "gone.comp")
+    with pytest.raises(ShaderError, match="neither SPIR-V nor GLSL"):
+        Kernel.load(write(tmp_path / "a.png", b"\x89PNG\0\0"))
+    with pytest.raises(ShaderError, match="not SPIR-V"):
+        Kernel.load(write(tmp_path / "a.spv", b""))
+    with pytest.raises(ShaderError, match=r"Kernel\.load"):
+        Kernel("blur.comp")
+    with pytest.raises(ArgumentError, match=r"Kernel\.load"):
+        Kernel(tmp_path / "a.spv")
+    with pytest.raises(ShaderError, match="limit of 4 MiB"):
+        Kernel(" " * (glsl.MAX_BYTES + 1))
+
+
+@pytest.mark.parametrize("defines", [{"A B": 1}, {1: 1}, {"A": "1\n2"}, {"A": [1]}, ["A"]])
+def test_bad_defines(shader, defines):
+    with pytest.raises(ArgumentError, match="define"):
+        shader("", defines=defines)
