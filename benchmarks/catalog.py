@@ -73,6 +73,7 @@ FIGURES = {
     "huge.memory": ("↳ host memory beyond the arrays", "MiB"),
     "latency.median": ("small job beside a flood, median", "ms"),
     "latency.p99": ("↳ p99", "ms"),
+    "latency.rate": ("↳ small jobs served, of 100", "per s"),
     "latency.flood": ("↳ the flood's throughput kept", "%"),
     "latency.kernel": ("↳ the flood's kernel alone", "ms"),
     "shares": ("two floods, the longer kernel's share", "%"),

@@ -89,6 +89,7 @@ class Runner:
                 capture_output=True,
                 text=True,
                 errors="replace",
+                check=False,
                 timeout=max(0.0, self._deadline - time.monotonic()),
             )
         except subprocess.TimeoutExpired:

@@ -71,6 +71,7 @@ async def latency(
     return {
         "latency.median": float(np.median(times)) * 1e3,
         "latency.p99": float(np.percentile(times, 99)) * 1e3,
+        "latency.rate": len(times) / (contended * FLOOD),  # low if the flood's calls block the loop
         "latency.flood": 100 * alone / contended,
         "latency.kernel": alone * 1e3,
     }

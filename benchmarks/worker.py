@@ -5,17 +5,18 @@ Usage: python -m benchmarks.worker CONTESTANT EVENTS_FILE FIRST_CASE WORKLOAD...
 
 import asyncio
 import faulthandler
-import importlib
 import json
 import os
 import sys
 import traceback
 from collections.abc import Callable
 
+from . import contestants
 from .case import Case, MissingError
 
 _OPENING_SECONDS = 90  # importing torch from a cold disk is slow
 _CASE_SECONDS = 30
+_MISSING = (MissingError, ModuleNotFoundError)
 
 
 def _run(case: Case) -> dict[str, float]:
@@ -29,7 +30,7 @@ def _run(case: Case) -> dict[str, float]:
 def _work(contestant: str, first: int, workloads: list[str], emit: Callable[..., None]) -> None:
     """Stop early at a failure or a `fresh` case: the runner goes on in a new process."""
     faulthandler.dump_traceback_later(_OPENING_SECONDS, exit=True)
-    module = importlib.import_module(f"{__package__}.contestants.run_{contestant}")
+    module = contestants.load(contestant)
     emit("device", module.device_name())
     cases: list[Case] = [case for case in module.CASES if case.workload in workloads]
     for index, case in enumerate(cases[first:], first):
@@ -39,7 +40,7 @@ def _work(contestant: str, first: int, workloads: list[str], emit: Callable[...,
         faulthandler.dump_traceback_later(_CASE_SECONDS, exit=True)
         try:
             figures = _run(case)
-        except (MissingError, ModuleNotFoundError) as error:
+        except _MISSING as error:
             emit("problem", "missing", str(error))
             continue
         for figure, value in figures.items():
@@ -56,12 +57,13 @@ def main(contestant: str, path: str, first: str, *workloads: str) -> None:
 
         try:
             _work(contestant, int(first), list(workloads), emit)
-        except (MissingError, ModuleNotFoundError) as error:
+        except _MISSING as error:
             emit("problem", "missing", str(error))
-        except Exception:
-            lines = [line for line in traceback.format_exc().splitlines() if line.strip(" ^~")]
-            emit("problem", "failed", "\n".join(lines[-7:]))
-    os._exit(0)  # teardown is not measured, so it gets no chance to hang or crash
+        finally:
+            if sys.exception():
+                lines = [line for line in traceback.format_exc().splitlines() if line.strip(" ^~")]
+                emit("problem", "failed", "\n".join(lines[-7:]))
+            os._exit(0)  # teardown is not measured, so it gets no chance to hang or crash
 
 
 if __name__ == "__main__":

@@ -18,7 +18,9 @@ _IN_FLIGHT = 1000  # few, or idle command buffers would swell the driver's share
 
 
 def _output(*command: object) -> str:
-    process = subprocess.run([str(word) for word in command], capture_output=True, text=True)
+    process = subprocess.run(
+        [str(word) for word in command], capture_output=True, text=True, check=False
+    )
     if process.returncode == _EXIT_MISSING:
         raise MissingError(process.stderr.strip())
     if process.returncode:

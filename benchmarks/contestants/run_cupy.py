@@ -18,7 +18,7 @@ _FLOOD_SLICE = 100  # launches; CUDA blocks the caller once about 1,000 are queu
 _module = cupy.RawModule(code=(SHADERS / "kernels.cu").read_text())
 _inc = _module.get_function("inc")
 _stream = cupy.cuda.Stream(non_blocking=True)
-_stream.use()
+_stream.use()  # never mix in `with stream`: its exit does not return to a stream set by use()
 _x = cupy.asarray(np.zeros(GROUP, np.uint32))
 _arguments = (_x,)
 
@@ -80,10 +80,11 @@ def _copying_request() -> measure.Request:
 
     async def request(array: Array) -> Array:
         host[:] = array
-        with stream:
-            device.data.copy_from_host_async(address, 4 * REQUEST, stream)
-            _inc(_REQUEST_GRID, _BLOCK, (device,))
-            device.data.copy_to_host_async(address, 4 * REQUEST, stream)
+        device.data.copy_from_host_async(address, 4 * REQUEST, stream)
+        stream.use()
+        _inc(_REQUEST_GRID, _BLOCK, (device,))
+        _stream.use()
+        device.data.copy_to_host_async(address, 4 * REQUEST, stream)
         await measure.poll(lambda: stream.done)
         return host.copy()
 
@@ -188,8 +189,9 @@ async def _latency(priority: int) -> Figures:
                 await asyncio.sleep(0.001)
 
     async def probe() -> None:
-        with own:
-            _inc(_ONE, _BLOCK, _arguments)
+        own.use()
+        _inc(_ONE, _BLOCK, _arguments)
+        _stream.use()
         own.synchronize()
 
     figures = await spin.latency(flood, probe, _read)
@@ -207,7 +209,7 @@ CASES = [
     Case("roundtrip", "in a thread", partial(measure.roundtrip, _threaded, _read)),
     Case("requests", "polled", partial(measure.requests, _copying_request)),
     Case("requests", "polled, host memory", _mapped_requests),
-    Case("requests", "uvloop", _mapped_requests, uvloop=True),
+    Case("requests", "polled, host memory, uvloop", _mapped_requests, uvloop=True),
     Case("requests", f"batched {BY_HAND}", partial(measure.requests, _batched_request)),
     Case("ordinary", PLAIN, partial(_both_ways, "ordinary", measure.ordinary)),
     Case("new", PLAIN, partial(_into_new, pinned=False)),
