@@ -159,6 +159,8 @@ def padded(element: Layout, stride: int) -> np.dtype[Any] | None:
     """The dtype of `element`, grown to fill `stride` bytes."""
     if element.dtype is None or element.dtype.itemsize == stride:
         return element.dtype
+    if element.dtype.itemsize > stride:
+        return None  # The next element starts in this one's padding, which numpy cannot express.
     return _record(list(element.members) or [Member("value", 0, element)], stride)
 
 

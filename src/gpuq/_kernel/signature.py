@@ -121,7 +121,7 @@ class Signature:
         if not binding._blocks:
             kind = binding.kind.replace("_", " ")
             raise ArgumentError(
-                f"{self.name}: '{label}' is an array or buffer, but {where} is of the kind '{kind}'."
+                f"{self.name}: '{label}' is an array or buffer, but {where} takes: {kind}."
             )
         variable = label if label.isidentifier() else "array"
         objections = [objection(block, dtype, shape, variable, where) for block in binding._blocks]

@@ -35,7 +35,7 @@ def parse(kernel: str, given: Any) -> Size:
         sizes = []
     if not 1 <= len(sizes) <= 3 or not all(0 < n < 2**31 for n in sizes):
         raise ArgumentError(
-            f"{kernel}: local_size is {given!r}, but must be a positive int, or up to three of them."
+            f"{kernel}: local_size is {given!r}, but must be a positive int, or up to three."
         )
     x, y, z, *_ = [*sizes, 1, 1]
     return x, y, z
