@@ -38,7 +38,9 @@ def spirv_tool():
     def run(program, data, *arguments):
         if shutil.which(program) is None:
             pytest.skip(f"{program} is not installed")
-        done = subprocess.run([program, *arguments, "-"], input=data, capture_output=True)
+        done = subprocess.run(
+            [program, *arguments, "-"], input=data, capture_output=True, check=False
+        )
         assert done.returncode == 0, done.stderr.decode()
         return done.stdout
 

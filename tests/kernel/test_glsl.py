@@ -115,7 +115,7 @@ def test_a_warm_load_touches_no_compiler(spirv_cache, monkeypatch):
     script = f"""import sys, gpuq._kernel as k
 k.Kernel({source!r})
 assert 'gpuq._kernel.compilers' not in sys.modules"""
-    assert subprocess.run([sys.executable, "-c", script], timeout=60).returncode == 0
+    subprocess.run([sys.executable, "-c", script], timeout=60, check=True)
 
 
 def test_things_that_are_not_shaders(tmp_path):

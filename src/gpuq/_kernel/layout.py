@@ -94,8 +94,10 @@ class Layouts:
     def length(self, constant: int) -> int | None:
         """The length of an array, or None if the constant that gives it has no known value."""
         length = self._constants.get(constant)
-        if not isinstance(length, int):
+        if length is None:
             return None
+        if isinstance(length, bool) or not isinstance(length, int):
+            raise Damaged("an array's length is not an integer")
         if length < 1:
             raise BadLength(length)
         return length
