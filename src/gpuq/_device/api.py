@@ -61,8 +61,10 @@ _ERRORS: dict[str, tuple[type[GpuqError], str]] = {
     "VK_ERROR_TOO_MANY_OBJECTS": (OutOfMemoryError, "The driver has too many objects alive."),
     "VK_ERROR_DEVICE_LOST": (
         DeviceLostError,
-        "The driver gave up on the device, most often because a kernel ran too long or faulted. "
-        "Open a new scheduler to go on.",
+        (
+            "The driver gave up on the device, most often because a kernel ran too long or faulted. "
+            "Open a new scheduler to go on."
+        ),
     ),
     "VK_ERROR_INCOMPATIBLE_DRIVER": (NoDeviceError, "No Vulkan driver was found."),
     "VK_ERROR_INITIALIZATION_FAILED": (NoDeviceError, "The driver could not start."),
@@ -114,7 +116,7 @@ class Api:
         return out[0]
 
     def enumerate(self, name: str, ctype: str, *args: object, typed: bool = False) -> CData:
-        """Call a function that ends in a count and an array. Its items live as long as the array."""
+        """Call a function that ends in a count and an array. Items die with the array."""
         count = ffi.new("uint32_t*")
         while True:
             self.call(name, *args, count, ffi.NULL)

@@ -38,7 +38,7 @@ class Gate:
 
     @contextlib.contextmanager
     def closing(self) -> Iterator[bool]:
-        """Turn new users away, wait for the others to leave, and say whether this is the first call."""
+        """Turn new users away, wait for the rest to leave, and say if this is the first call."""
         with self._closing:
             first, self.closed = not self.closed, True
             # The closer's own entry can only be one that a KeyboardInterrupt left behind.

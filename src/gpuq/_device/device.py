@@ -115,7 +115,7 @@ class LogicalDevice:
             return build_pipeline(self._context, self.info, shader, self._cache_dir)
 
     def close(self) -> None:
-        """Wait for submitted work, and destroy everything. Idempotent, and safe on a lost device."""
+        """Wait for submitted work, and destroy everything. Idempotent, even on a lost device."""
         with self._context.gate.closing() as first:
             if first:
                 for queue in self._queues:

@@ -68,7 +68,7 @@ class Instance:
         return self._validation.version if self._validation else None
 
     def open(self, info: DeviceInfo, *, cache_dir: Path, queues: int = 1) -> LogicalDevice:
-        """A new logical device, with up to `queues` compute queues and no more than `info` lists."""
+        """A new logical device with up to `queues` compute queues, and only what `info` lists."""
         with self._gate:
             device = LogicalDevice(
                 self._api,

@@ -70,7 +70,7 @@ class Loader:
             added = {}
         else:
             variables, added = {}, {"VK_ADD_DRIVER_FILES": "icd.d"}
-        # A layer's manifest names its library with no folder, so only the loader beside it finds it.
+        # A layer's manifest gives no folder for its library: only the loader beside it finds it.
         if self._is_own:
             added["VK_ADD_LAYER_PATH"] = "explicit_layer.d"
         for name, leaf in added.items():

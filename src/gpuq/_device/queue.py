@@ -144,7 +144,7 @@ class Queue:
             self._spare.append(slot)  # needs no lock: only `submit` takes slots away
 
     def stop(self) -> None:
-        """For the device's `close`: once this returns, no call is in the driver or will enter it."""
+        """For the device's `close`: after this, no call is in the driver or will enter it."""
         with self._lock:
             self._encoder.close()
 

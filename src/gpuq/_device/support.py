@@ -1,4 +1,4 @@
-"""Whether a device can run a kernel. Drivers do not check, and may crash on one that they cannot."""
+"""Whether a device can run a kernel. Drivers do not check, and may crash instead."""
 
 from __future__ import annotations
 

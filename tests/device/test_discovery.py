@@ -1,0 +1,186 @@
+import contextlib
+import dataclasses
+import json
+import os
+import subprocess
+import sys
+from pathlib import Path
+
+import pytest
+
+from gpuq._device import Instance, select, software_notice
+from gpuq._device.api import Api
+from gpuq._device.device import place_compute, place_transfer
+from gpuq._device.info import Heap, MemoryType, QueueFamily, rank_memory
+from gpuq._device.instance import arrange
+from gpuq._device.queue import Clock
+from gpuq._errors import ArgumentError, ClosedError, NoDeviceError, UnsupportedError
+
+LAVAPIPES = sorted(Path(sys.prefix, "share/vulkan/icd.d").glob("lvp_icd*.json"))
+needs_own_lavapipe = pytest.mark.skipif(not LAVAPIPES, reason="no lavapipe under sys.prefix")
+
+
+def test_info_is_plain_data(vulkan):
+    info = vulkan.infos[0]
+    plain = json.loads(json.dumps(dataclasses.asdict(info)))
+    assert plain["limits"]["max_groups"][0] >= 65535 and len(plain["uuid"]) == 36
+    assert info.api_version >= (1, 2) and "float32" in info.types and info.memory > 0
+    assert "basic" in info.subgroups.operations and "timelineSemaphore" in info.features
+    assert info.name in software_notice(info)
+
+
+def test_importing_loads_no_cffi():
+    code = "import sys, gpuq._device; sys.exit('_cffi_backend' in sys.modules)"
+    assert subprocess.run([sys.executable, "-c", code], timeout=60).returncode == 0
+
+
+@needs_own_lavapipe
+def test_an_environment_works_without_activation(monkeypatch):
+    for name in [name for name in os.environ if name.startswith("VK_")]:
+        monkeypatch.delenv(name)
+    before = dict(os.environ)
+    with contextlib.closing(Instance(validation=True)) as instance:
+        assert instance.infos[-1].kind == "software"
+    with contextlib.closing(Instance(driver=LAVAPIPES[0])) as instance:
+        assert [info.kind for info in instance.infos] == ["software"]
+        assert instance.layer_version is None
+    assert dict(os.environ) == before
+
+
+def test_what_is_missing_is_named(tmp_path, monkeypatch):
+    absent, empty = tmp_path / "absent", tmp_path / "empty.json"
+    empty.write_text("{}")
+    with pytest.raises(NoDeviceError, match=r"absent.*libvulkan1"):
+        Instance(loader=absent)
+    with pytest.raises(NoDeviceError, match=r"absent.*does not exist"):
+        Instance(driver=absent)
+    with pytest.raises(NoDeviceError, match=r"empty\.json.*mesa-lavapipe"):
+        Instance(driver=empty)
+    monkeypatch.setenv("VK_LAYER_PATH", str(absent))
+    with pytest.raises(UnsupportedError, match="vulkan-validation-layers"):
+        Instance(validation=True)
+
+
+def test_a_skipped_device_is_explained(monkeypatch):
+    invoke = Api.invoke
+
+    def aged(api, name, *args):
+        result = invoke(api, name, *args)
+        if name == "vkGetPhysicalDeviceProperties":
+            args[1].apiVersion = 1 << 22 | 1 << 12
+        return result
+
+    monkeypatch.setattr(Api, "invoke", aged)
+    with pytest.raises(NoDeviceError, match=r"has Vulkan 1\.1, but gpuq needs 1\.2"):
+        Instance()
+
+
+def test_closing_an_instance_closes_its_devices(tmp_path):
+    instance = Instance()
+    device = instance.open(instance.infos[0], cache_dir=tmp_path, queues=2)
+    assert 1 <= len(device.compute) <= 2 and device.transfer
+    instance.close()
+    instance.close()
+    with pytest.raises(ClosedError):
+        device.budget()
+    with pytest.raises(ClosedError):
+        instance.open(instance.infos[0], cache_dir=tmp_path)
+
+
+def test_a_device_needs_push_descriptors_and_little_else(open_bench, narrow):
+    with pytest.raises(UnsupportedError, match="VK_KHR_push_descriptor"):
+        open_bench(narrow("VK_KHR_push_descriptor"))
+    info = narrow()
+    kept = {"VK_KHR_push_descriptor", "VK_KHR_portability_subset", "timelineSemaphore"}
+    bench = open_bench(narrow(*{*info.extensions, *info.features} - kept, api_version=(1, 2, 0)))
+    memory, words = bench.host(64)
+    bench.run(bench.add(bench.pipeline(), memory, 1))
+    assert set(words) == {1}
+
+
+@pytest.fixture
+def machine(narrow):
+    rows = [("NVIDIA RTX 4090", "discrete")] * 2
+    rows += [("Intel UHD 7", "integrated"), ("llvmpipe (LLVM 15, 256 bits)", "software")]
+    return [
+        narrow(index=i, name=name, kind=kind, uuid=f"abcd-000{i}")
+        for i, (name, kind) in enumerate(rows)
+    ]
+
+
+@pytest.mark.parametrize(
+    ("spec", "indices"),
+    [
+        (None, [0, 1]),
+        (2, [2]),
+        ([1, 1, "intel"], [1, 1, 2]),
+        ("0, 0,LLVMPIPE", [0, 0, 3]),
+        ("4090", [0, 1]),
+        ("llvmpipe (LLVM 15, 256 bits)", [3]),
+        (["abcd-0001", "GPU-ABCD0000"], [1, 0]),
+        (lambda infos: infos[-1], [3]),
+        (lambda infos: (info for info in infos if info.kind != "discrete"), [2, 3]),
+    ],
+)
+def test_selection(machine, spec, indices):
+    assert [info.index for info in select(machine, spec)] == indices
+
+
+@pytest.mark.parametrize(
+    ("spec", "error"),
+    [(spec, NoDeviceError) for spec in (4, -1, "7", "radeon", [], lambda infos: None)]
+    + [(spec, ArgumentError) for spec in (True, 1.0, b"0", "", "0,", [[0]], [None])],
+)
+def test_a_bad_selection_lists_the_devices(machine, spec, error):
+    with pytest.raises(error, match=r"2: Intel UHD 7 \(integrated, abcd-0002\)"):
+        select(machine, spec)
+
+
+def test_a_selection_may_narrow(machine):
+    lesser = dataclasses.replace(machine[1], memory=1)
+    assert select(machine, lambda infos: [lesser]) == [lesser]
+
+
+def test_only_one_gpu_under_two_drivers_is_merged(narrow):
+    rows = [
+        ("software", "cpu", "llvmpipe", 3),
+        ("discrete", "gpu", "old", 2),
+        ("software", "cpu", "llvmpipe", 3),
+        ("discrete", "gpu", "new", 3),
+        ("discrete", "other", "old", 2),
+    ]
+    infos = [narrow(kind=k, uuid=u, driver_name=d, api_version=(1, v, 0)) for k, u, d, v in rows]
+    assert arrange(infos) == [3, 4, 0, 2]
+
+
+def test_queues_are_spread_over_families():
+    general = QueueFamily(0, 16, ("graphics", "compute", "transfer"), 64)
+    video = QueueFamily(1, 4, ("transfer", "video"), 32)
+    transfer = QueueFamily(2, 3, ("transfer",), 64)
+    compute = QueueFamily(3, 8, ("compute", "transfer"), 64)
+    families = (general, video, transfer, compute)
+    assert place_compute(families, 1) == [(general, 0)]
+    assert place_compute(families, 3) == [(compute, 0), (general, 0), (compute, 1)]
+    assert place_compute((general,), 2) == [(general, 0), (general, 1)]
+    assert place_compute((compute,), 1) == [(compute, 0)]
+    assert place_transfer(families) == [(transfer, 0), (transfer, 1)]
+    assert place_transfer((general, video, compute)) == []
+
+
+def test_a_discrete_gpu_keeps_its_mappable_window_for_last():
+    heaps = (
+        Heap(0, 256 << 20, True, (MemoryType(0, True, True, False),)),
+        Heap(1, 80 << 30, True, (MemoryType(1, True, False, False),)),
+        Heap(2, 99 << 30, False, tuple(MemoryType(i, False, i > 2, i > 3) for i in (2, 3, 4))),
+    )
+    for host, indices in [(False, [1, 0]), (True, [4, 3, 0])]:
+        assert [kind.index for _, kind in rank_memory(heaps, host=host, unified=False)] == indices
+    assert rank_memory(heaps, host=False, unified=True) == []
+
+
+def test_the_clock_neither_wraps_nor_rounds():
+    clock = Clock(8, 2.5)
+    assert clock.convert([250, 4]) == [625, 650]
+    assert clock.convert([10]) == [665]
+    assert clock.convert([254]) == [635]
+    assert Clock(64, 1.0).convert([2**60 + 1]) == [2**60 + 1]

@@ -1,0 +1,107 @@
+"""A failure is injected at each fallible call in turn. The layer reports whatever then leaks."""
+
+import collections
+import functools
+import itertools
+
+import pytest
+
+from gpuq._device import commands
+from gpuq._device.api import VK, Api, ffi
+from gpuq._errors import DeviceLostError, OutOfMemoryError, ShaderError
+
+
+@pytest.fixture
+def inject(monkeypatch):
+    """Sets a function from a fallible call's name to the result to fake, or None."""
+    monkeypatch.setattr("gpuq._device.queue.COMPILED", False)
+    invoke = Api.invoke
+
+    def install(fault):
+        def faulty(api, name, *args):
+            fallible = ffi.typeof(api.function(name)).result.kind == "enum"
+            result = fault(name) if fallible else None
+            # These two take effect even when they fail.
+            if result is None or name in ("vkEndCommandBuffer", "vkDeviceWaitIdle"):
+                real = invoke(api, name, *args)
+                return real if result is None else result
+            return result
+
+        monkeypatch.setattr(Api, "invoke", faulty)
+
+    return install
+
+
+def fail_at(position, failed):
+    calls = itertools.count()
+
+    def fault(name):
+        if next(calls) != position:
+            return None
+        failed.append(name)
+        return VK.ERROR_OUT_OF_DEVICE_MEMORY
+
+    return fault
+
+
+def test_a_failed_open_leaves_nothing(open_bench, vulkan, inject):
+    failed = []
+    for position in itertools.count():
+        inject(fail_at(position, failed))
+        try:
+            open_bench()
+            break
+        except OutOfMemoryError:
+            assert not vulkan._devices
+    assert {"vkCreateDevice", "vkCreateBuffer", "vkCreateCommandPool"} <= set(failed)
+
+
+def test_a_failed_call_leaks_nothing_and_can_be_repeated(open_bench, narrow, inject):
+    bench = open_bench(narrow("robustBufferAccess2"))
+    failed = []
+
+    def alive():
+        kinds = collections.Counter(each.kind for each in bench.device._context._alive)
+        return kinds - collections.Counter(QueryPool=1)  # a slot keeps its own
+
+    def persist(call):
+        for position in itertools.count():
+            before = alive()
+            inject(fail_at(position, failed))
+            try:
+                result = call()
+            except OutOfMemoryError as error:
+                assert failed[-1] in str(error) and alive() == before
+            else:
+                inject(lambda name: None)
+                return result
+
+    memory, words = persist(lambda: bench.host(64))
+    window = persist(lambda: memory.window(0, 256))
+    batch = bench.add(persist(bench.pipeline), (*window, 256), 1) + commands.MARK
+    for tick in (1, 2):  # the second finds its slot made, so the failures land on later calls
+        submission = persist(lambda: bench.queue.submit(batch + commands.BARRIER_END, 1))
+        assert persist(functools.partial(bench.queue.wait, tick, 30))
+        assert submission.tick == tick and set(words) == {tick}
+        bench.queue.release(submission)
+    assert {"vkMapMemory", "vkCreateComputePipelines", "vkQueueSubmit"} <= set(failed)
+
+
+def test_a_refused_pipeline_is_a_shader_error(bench, inject):
+    inject({"vkCreateComputePipelines": VK.ERROR_UNKNOWN}.get)
+    with pytest.raises(ShaderError, match=r"sample: .* refused .*VK_ERROR_UNKNOWN"):
+        bench.pipeline()
+
+
+def test_a_lost_device_ends_waits_and_can_be_closed(open_bench, inject):
+    bench = open_bench()
+    bench.host(1)
+    inject({"vkWaitSemaphores": VK.SUCCESS}.get)
+    with pytest.raises(DeviceLostError):
+        bench.queue.wait(1, 30)
+    inject(lambda name: VK.ERROR_DEVICE_LOST)
+    for call in (bench.queue.completed, bench.run, bench.pipeline):
+        with pytest.raises(DeviceLostError):
+            call()
+    bench.device.close()
+    assert not bench.device._context._alive
