@@ -10,6 +10,9 @@ import pytest
 from gpuq._device import COMPILED, Instance, commands
 from gpuq._kernel import Kernel
 
+# Debian 12's. It raises false alarms after a wait on the host, and misses planted hazards.
+OLD_LAYER = (1, 3, 239)
+
 ADD = """
 layout(local_size_x = 64) in;
 layout(binding = 0) buffer X { uint x[]; };
@@ -81,9 +84,15 @@ def heard(_validated):
     instance, messages = _validated
     yield messages
     left, messages[:] = messages[:], []
-    if instance.layer_version < (1, 3, 275):  # these raise false alarms after a wait on the host
+    if instance.layer_version <= OLD_LAYER:
         left = [message for message in left if not message[1].startswith("SYNC-")]
     assert left == []
+
+
+@pytest.fixture
+def hears_hazards(vulkan):
+    if vulkan.layer_version <= OLD_LAYER:
+        pytest.skip("this validation layer is too old to check synchronization")
 
 
 @pytest.fixture

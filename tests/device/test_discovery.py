@@ -31,7 +31,7 @@ def test_info_is_plain_data(vulkan):
 
 def test_importing_loads_no_cffi():
     code = "import sys, gpuq._device; sys.exit('_cffi_backend' in sys.modules)"
-    assert subprocess.run([sys.executable, "-c", code], timeout=60).returncode == 0
+    subprocess.run([sys.executable, "-c", code], check=True, timeout=60)
 
 
 @needs_own_lavapipe

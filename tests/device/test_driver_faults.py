@@ -65,16 +65,18 @@ def test_a_failed_call_leaks_nothing_and_can_be_repeated(open_bench, narrow, inj
         return kinds - collections.Counter(QueryPool=1)  # a slot keeps its own
 
     def persist(call):
-        for position in itertools.count():
+        position = 0
+        while True:
             before = alive()
             inject(fail_at(position, failed))
             try:
-                result = call()
+                return call()
             except OutOfMemoryError as error:
-                assert failed[-1] in str(error) and alive() == before
-            else:
+                message = str(error)
+            finally:
                 inject(lambda name: None)
-                return result
+            assert failed[-1] in message and alive() == before
+            position += 1
 
     memory, words = persist(lambda: bench.host(64))
     window = persist(lambda: memory.window(0, 256))

@@ -78,7 +78,7 @@ def test_an_unwritable_cache_is_harmless(bench, tmp_path):
 WIDE = X + "layout(local_size_x = 16, local_size_y = 8) in; void main() { x[0] = 1; }"
 TWO = X + "layout(binding = 1) uniform U { uint u; }; void main() { x[0] = u; }"
 SHARED = X + "shared uint s[100]; void main() { s[x[0]] = 1; x[1] = s[x[2]]; }"
-PUSH = X + "layout(push_constant) uniform P { uint p[40]; }; void main() { x[0] = p[39]; }"
+PUSH = X + "layout(push_constant) uniform P { uint p[30]; }; void main() { x[0] = p[29]; }"
 BALLOT = f"""#extension GL_KHR_shader_subgroup_ballot : require
     {X} void main() {{ x[0] = subgroupBallot(true).x; }}"""
 POINTER = """#extension GL_EXT_buffer_reference : require
@@ -92,7 +92,7 @@ POINTER = """#extension GL_EXT_buffer_reference : require
         (WIDE, {"max_local_size": (16, 4, 1)}, "8 threads along local_size_y.* allows 4"),
         (WIDE, {"max_local_threads": 127}, "128 threads in a workgroup.* allows 127"),
         (SHARED, {"max_shared_bytes": 399}, "400 bytes of shared memory.* allows 399"),
-        (PUSH, {"max_push_bytes": 128}, "160 bytes of push constants.* allows 128"),
+        (PUSH, {"max_push_bytes": 64}, "120 bytes of push constants.* allows 64"),
         (TWO, {"max_storage_buffers": 0}, "max_storage_buffers"),
         (TWO, {"max_uniform_buffers": 0}, "max_uniform_buffers"),
         (TWO, {"max_push_descriptors": 1}, "2 bindings.* allows 1"),

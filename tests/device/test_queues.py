@@ -49,6 +49,7 @@ def test_state_is_skipped_only_when_it_is_unchanged(bench):
 
 
 @pytest.mark.parametrize("hazard", ["READ-AFTER-WRITE", "WRITE-AFTER-READ"])
+@pytest.mark.usefixtures("hears_hazards")
 def test_the_layer_hears_a_planted_hazard_and_a_barrier_ends_it(bench, heard, hazard):
     read_into = bench.pipeline(READ_INTO)
     a, b, c = (bench.host(64)[0] for _ in range(3))
@@ -87,6 +88,7 @@ def test_a_push_block_of_half_a_word_leaves_the_next_command_whole(bench, make_s
     assert words[0] == 304
 
 
+@pytest.mark.usefixtures("hears_hazards")
 def test_a_transfer_queue_names_no_compute_stage(bench, heard):
     info = bench.device.info
     family = dataclasses.replace(info.queue_families[bench.queue.family], uses=("transfer",))

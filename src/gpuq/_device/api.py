@@ -62,7 +62,7 @@ _ERRORS: dict[str, tuple[type[GpuqError], str]] = {
     "VK_ERROR_DEVICE_LOST": (
         DeviceLostError,
         (
-            "The driver gave up on the device, most often because a kernel ran too long or faulted. "
+            "The driver gave up on the device, often because a kernel ran too long or faulted. "
             "Open a new scheduler to go on."
         ),
     ),
