@@ -67,6 +67,6 @@ def main(extras: set[str]) -> None:
 
 if __name__ == "__main__":
     try:
-        main(set(sys.argv[1:]))
+        main(set(filter(None, sys.argv[1:])))
     except KeyboardInterrupt:
         sys.exit(130)

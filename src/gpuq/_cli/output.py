@@ -1,0 +1,44 @@
+"""All that the commands print.
+
+Names come from shaders, paths and drivers, so characters that a terminal would act on are shown
+as escapes.
+"""
+
+from __future__ import annotations
+
+import json
+import logging
+import sys
+from collections.abc import Iterable, Sequence
+
+
+def printable(text: str) -> str:
+    return "".join(c if c.isprintable() else c.encode("unicode_escape").decode() for c in text)
+
+
+def show(line: str = "") -> None:
+    print(printable(line), flush=True)
+
+
+def show_json(document: object) -> None:
+    print(json.dumps(document, indent=2, allow_nan=False), flush=True)
+
+
+def show_table(header: Sequence[str], rows: Iterable[Sequence[object]]) -> None:
+    lines = [[printable(str(cell)) for cell in row] for row in (header, *rows)]
+    widths = [max(map(len, column)) for column in zip(*lines, strict=True)]
+    for line in lines:
+        show("  ".join(map(str.ljust, line, widths)).rstrip())
+
+
+def complain(severity: str, message: str) -> None:
+    """Later lines, as in a compiler's report, are indented: none can pass for a new message."""
+    text = "\n  ".join(map(printable, message.expandtabs(4).split("\n")))
+    print(f"gpuq: {severity}: {text}", file=sys.stderr, flush=True)
+
+
+class LogHandler(logging.Handler):
+    """Gives the library's warnings the same form as errors."""
+
+    def emit(self, record: logging.LogRecord) -> None:
+        complain(record.levelname.lower(), record.getMessage())

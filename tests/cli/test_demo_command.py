@@ -1,0 +1,43 @@
+from pathlib import Path
+
+import pytest
+
+import gpuq
+from gpuq import _shaders
+from gpuq._cli import demo
+
+SOURCES = Path(__file__).resolve().parents[2] / "shaders"
+
+
+def test_runs_on_every_device(cli, monkeypatch):
+    monkeypatch.setenv("GPUQ_DEVICES", "0,0")
+    status, out, _ = cli("demo --tasks 3 --requests 4")
+    assert status == 0
+    assert "device 0: " in out and "device 1: " in out
+    assert "requests/s" in out and "loop lateness" in out
+    assert out.endswith("OK: all 24 results match numpy\n")
+
+
+def test_the_glsl_gives_the_same_results_as_the_shipped_spirv(cli, monkeypatch):
+    monkeypatch.setattr(_shaders, "load", lambda name: gpuq.Kernel.load(SOURCES / f"{name}.comp"))
+    assert "OK: " in cli("demo --tasks 2 --requests 3").out
+
+
+@pytest.mark.parametrize("source", sorted(SOURCES.glob("*.comp")), ids=lambda path: path.stem)
+def test_the_glsl_has_the_same_interface_as_the_shipped_spirv(source):
+    fresh, shipped = gpuq.Kernel.load(source), _shaders.load(source.stem)
+    for part in ("bindings", "push_constants", "constants", "local_size"):
+        assert getattr(fresh, part) == getattr(shipped, part)
+
+
+def test_a_wrong_result_fails(cli, monkeypatch):
+    source = (SOURCES / "demo_blur.comp").read_text().replace("0.5 *", "0.501 *")
+    faulty = demo.Pipeline.shipped()._replace(blur=gpuq.Kernel(source))
+    monkeypatch.setattr(demo.Pipeline, "shipped", lambda: faulty)
+    status, out, err = cli("demo --tasks 1 --requests 1")
+    assert status == 1
+    assert "OK" not in out and "differs from numpy" in err
+
+
+def test_too_much_work_is_refused(cli):
+    cli("demo --tasks 99999999999").refused("at most")
