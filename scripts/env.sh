@@ -77,11 +77,11 @@ install_system_packages() {
     local package wanted query install missing=()
     if type -P apt-get >/dev/null; then
         wanted=(gcc libc6-dev python3-dev python3-venv libvulkan1 mesa-vulkan-drivers
-            vulkan-validationlayers glslang-tools spirv-tools)
+            vulkan-validationlayers glslc spirv-tools)
         query=(has_deb) install=(apt_install)
     elif type -P dnf >/dev/null; then
         wanted=(gcc python3-devel vulkan-loader mesa-vulkan-drivers vulkan-validation-layers
-            glslang spirv-tools)
+            glslc spirv-tools)
         query=(rpm --query) install=(as_root dnf install --assumeyes)
     elif type -P pacman >/dev/null; then
         wanted=(gcc python vulkan-icd-loader vulkan-swrast vulkan-intel vulkan-radeon

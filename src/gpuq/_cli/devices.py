@@ -17,7 +17,7 @@ import contextlib
 import dataclasses
 import os
 
-from gpuq import _runtime
+from gpuq import _runtime, _settings
 from gpuq._cli import output
 from gpuq._device import DeviceInfo, Instance, select, software_notice
 from gpuq._kernel import compiler_name
@@ -29,12 +29,10 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 def execute(args: argparse.Namespace) -> None:
     # `gpuq.devices()` lists only the selected ones.
-    loader, driver, selection = (
-        os.environ.get(f"GPUQ_{name}") or None for name in ("LOADER", "DRIVER", "DEVICES")
-    )
-    with contextlib.closing(Instance(loader=loader, driver=driver)) as instance:
+    settings = _settings.options()
+    with contextlib.closing(Instance(loader=settings.loader, driver=settings.driver)) as instance:
         infos = instance.infos
-    selected = select(infos, selection)
+    selected = select(infos, settings.devices)
     compiler = compiler_name()
 
     if args.json:
@@ -52,7 +50,7 @@ def execute(args: argparse.Namespace) -> None:
     output.show(f"compiled path: {_path()}")
     missing = "none, so kernels must be SPIR-V. Install the `glsl` extra, shaderc or glslang."
     output.show(f"GLSL compiler: {compiler or missing}")
-    if selection is None and selected[0].kind == "software":
+    if settings.devices is None and selected[0].kind == "software":
         output.complain("warning", software_notice(selected[0]))
 
 
