@@ -47,10 +47,11 @@ def test_names_cannot_drive_the_terminal(cli, folder):
     assert cli("inspect", name).out.startswith(r"\x1b[2J\x9b\u202e: ")
 
 
-def test_a_closed_pipe_is_silent(spawn):
+@pytest.mark.parametrize("line", ["inspect saxpy.comp", "--help"])
+def test_a_closed_pipe_is_silent(spawn, line):
     reader, writer = os.pipe()
     os.close(reader)
-    process = spawn("inspect saxpy.comp", stdout=writer)
+    process = spawn(line, stdout=writer, PYTHONUNBUFFERED="")
     os.close(writer)
     assert process.communicate()[1] == ""
     assert process.returncode == 141

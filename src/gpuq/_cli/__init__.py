@@ -47,7 +47,10 @@ def main() -> int:
         sys.stdout.reconfigure(errors="backslashreplace")
     logging.getLogger("gpuq").addHandler(output.LogHandler())
     try:
-        return execute(sys.argv[1:])
+        try:
+            return execute(sys.argv[1:])
+        finally:
+            sys.stdout.flush()  # argparse leaves its help in the buffer.
     except OSError as error:
         # Python flushes stdout once more at exit, and would print that failure too.
         os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
