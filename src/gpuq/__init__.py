@@ -1,0 +1,100 @@
+"""An async job scheduler for GPU work, on Vulkan.
+
+    kernel = gpuq.Kernel(glsl_source)
+    await gpuq.dispatch(kernel, array, threads=array.size)
+
+Results are those of running the jobs one at a time in the order of the calls. Start with
+`help(gpuq.dispatch)`.
+"""
+
+from gpuq._batched import batched
+from gpuq._buffer import Buffer
+from gpuq._device import DeviceInfo
+from gpuq._dispatch import dispatch
+from gpuq._dispatch import prepare as _prepare
+from gpuq._errors import (
+    ArgumentError,
+    ClosedError,
+    DependencyError,
+    DeviceLostError,
+    GpuqError,
+    JobCancelledError,
+    NoDeviceError,
+    OutOfMemoryError,
+    ShaderError,
+    UnsupportedError,
+)
+from gpuq._handles import Device, Job, Stream
+from gpuq._kernel import Kernel
+from gpuq._map import imap, map
+from gpuq._runtime import (
+    Scheduler,
+    Stats,
+    configure,
+    current_device,
+    current_stream,
+    devices,
+    stats,
+    synchronize,
+    trim,
+    use,
+)
+from gpuq._scope import scope
+from gpuq._transfers import (
+    asarray,
+    copy,
+    download,
+    empty,
+    empty_like,
+    fill,
+    pinned,
+    upload,
+    zeros,
+    zeros_like,
+)
+
+Kernel._prepare = _prepare
+
+__all__ = [
+    "ArgumentError",
+    "Buffer",
+    "ClosedError",
+    "DependencyError",
+    "Device",
+    "DeviceInfo",
+    "DeviceLostError",
+    "GpuqError",
+    "Job",
+    "JobCancelledError",
+    "Kernel",
+    "NoDeviceError",
+    "OutOfMemoryError",
+    "Scheduler",
+    "ShaderError",
+    "Stats",
+    "Stream",
+    "UnsupportedError",
+    "asarray",
+    "batched",
+    "configure",
+    "copy",
+    "current_device",
+    "current_stream",
+    "devices",
+    "dispatch",
+    "download",
+    "empty",
+    "empty_like",
+    "fill",
+    "imap",
+    "map",
+    "pinned",
+    "scope",
+    "stats",
+    "synchronize",
+    "trim",
+    "upload",
+    "use",
+    "zeros",
+    "zeros_like",
+]

@@ -1,0 +1,121 @@
+"""Checks on the arrays, shapes, types and values that users pass."""
+
+from __future__ import annotations
+
+import operator
+import reprlib
+import sys
+import warnings
+from typing import Any
+
+import numpy as np
+
+from gpuq._errors import ArgumentError
+from gpuq._memory.raw import Array, native
+from gpuq._scheduler.job import Work
+
+_MOST_DIMENSIONS = 32
+
+
+def misplaced(label: str, value: object, wanted: str) -> ArgumentError:
+    if isinstance(value, Work):
+        return ArgumentError(
+            f"{label} is a Job ({value.name}), but must be {wanted}. "
+            "Await the job, or call its .result(), and pass what that returns."
+        )
+    return ArgumentError(
+        f"{label} is {type(value).__name__} {reprlib.repr(value)}, but must be {wanted}."
+    )
+
+
+def check_array(label: str, array: Array) -> None:
+    """Refuse an array whose bytes are not the whole of its meaning."""
+    if type(array) is not np.ndarray:
+        masked = sys.modules.get("numpy.ma")
+        if masked is not None and isinstance(array, masked.MaskedArray):
+            raise ArgumentError(
+                f"{label} is a masked array, and a device would not see the mask. "
+                "Pass its .filled(value) or its .data."
+            )
+    check_dtype(label, array.dtype)
+
+
+def check_dtype(label: str, dtype: np.dtype[Any]) -> None:
+    if dtype.hasobject or not dtype.itemsize:
+        raise ArgumentError(
+            f"{label} has dtype {dtype}, which is not plain bytes. Use a numeric or structured dtype."
+        )
+
+
+def to_array(label: str, value: Any, dtype: Any = None) -> Array:
+    """`value` as an array, without a copy where it is one."""
+    if isinstance(value, Work):
+        raise misplaced(label, value, "an array")
+    if isinstance(value, np.ndarray):
+        check_array(label, value)
+        if dtype is None:
+            return value
+    try:
+        array = np.asarray(value, dtype)
+    except (TypeError, ValueError, OverflowError) as error:
+        raise ArgumentError(f"{label} cannot be made an array: {error}") from None
+    check_array(label, array)
+    return array
+
+
+def to_dtype(dtype: Any) -> np.dtype[Any]:
+    try:
+        result = np.dtype(dtype)
+    except (TypeError, ValueError):
+        raise ArgumentError(f'{dtype!r} is not a dtype. Give one such as "float32".') from None
+    check_dtype("a buffer", result)
+    return native(result)
+
+
+def to_layout(shape: Any, dtype: Any) -> tuple[tuple[int, ...], np.dtype[Any]]:
+    """The shape and element type, with a sub-array dtype unfolded as numpy does."""
+    try:
+        lengths = (shape,) if hasattr(shape, "__index__") and not np.ndim(shape) else tuple(shape)
+        lengths = tuple([operator.index(length) for length in lengths])
+    except TypeError:
+        lengths = (-1,)
+    if len(lengths) > _MOST_DIMENSIONS or min(lengths, default=0) < 0:
+        raise ArgumentError(
+            f"{reprlib.repr(shape)} is not a shape. "
+            f"Give an int or up to {_MOST_DIMENSIONS} ints, none negative."
+        )
+    element = to_dtype(dtype)
+    return lengths + element.shape, element.base
+
+
+def to_pattern(value: Any, dtype: np.dtype[Any]) -> bytes:
+    """One element's bytes. Floats may be rounded, but no other change of value is allowed."""
+    if isinstance(value, Work):
+        raise misplaced("fill: the value", value, "a number")
+    element = np.zeros((), dtype)
+    try:
+        with warnings.catch_warnings(), np.errstate(over="raise", invalid="raise"):
+            warnings.simplefilter("error")
+            element[()] = value
+            fits = _same(element, value)
+    except (TypeError, ValueError, ArithmeticError, Warning):
+        fits = False
+    if not fits:
+        raise ArgumentError(
+            f"fill: {reprlib.repr(value)} is not one {dtype} value. Convert it yourself, or use "
+            "upload(array, out=buffer) for several values."
+        )
+    return element.tobytes()
+
+
+def _same(element: Array, value: Any) -> bool:
+    names = element.dtype.names
+    if names is not None:
+        parts = value if isinstance(value, tuple | np.void) else [value] * len(names)
+        return all(_same(element[name], parts[i]) for i, name in enumerate(names))
+    given = np.asarray(value)
+    if given.ndim > element.ndim:
+        return False
+    if element.dtype.kind in "fc":
+        return given.dtype.kind in "biufc" or isinstance(value, int)
+    return bool(np.all(element == given)) or element.dtype.kind in "mM"

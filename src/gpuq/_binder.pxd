@@ -1,0 +1,27 @@
+cimport cython
+from gpuq._buffer cimport Buffer
+from gpuq._memory.claims cimport Claim
+from gpuq._plan cimport Parameter, Plan, Target
+from gpuq._routes cimport inward, outward
+from gpuq._scheduler.commands cimport Dispatch
+from gpuq._scheduler.job cimport Work
+from gpuq._scheduler.operands cimport Access, Operand, Span, Staged
+
+cdef long long _DIRECT_BYTES, _DIRECT_THREADS
+cdef object _ndarray
+
+@cython.final
+cdef class Binder:
+    cdef Target target
+    cdef object label
+    cdef bint direct
+    cdef readonly list bound, spans, accesses, arrays, before, behind, temporaries
+
+    @cython.locals(parameter=Parameter, access=Access, nbytes=cython.longlong, operand=Operand)
+    cpdef bind(self, Plan plan, tuple args)
+    cpdef Work wrap(self, Dispatch job)
+    cdef Operand _array(self, Parameter parameter, array, long long nbytes, bint writes)
+    @cython.locals(other=Parameter)
+    cdef Operand _buffer(self, Plan plan, tuple args, Parameter parameter, Span span, long long nbytes)
+    @cython.locals(other=Parameter)
+    cdef tuple _twins(self, Plan plan, tuple args, Parameter parameter)

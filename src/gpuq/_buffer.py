@@ -1,0 +1,212 @@
+"""The public Buffer."""
+
+from __future__ import annotations
+
+import operator
+from math import prod
+from typing import TYPE_CHECKING, Any, NoReturn
+
+import numpy as np
+
+from gpuq._arrays import to_dtype
+from gpuq._errors import ArgumentError, OutOfMemoryError
+from gpuq._scheduler.hazards import Resource
+from gpuq._scheduler.operands import Span
+from gpuq._scheduler.port import DeviceState
+from gpuq._warn import size_text
+
+if TYPE_CHECKING:
+    from gpuq._handles import Device
+    from gpuq._scheduler.scopes import ScopeState
+
+
+class _IndexError(ArgumentError, IndexError):
+    """So that iterating over a buffer ends."""
+
+
+class Buffer:
+    """An array on a GPU, made by `empty`, `zeros`, `asarray` or `upload`.
+
+    Indexing gives contiguous views (`b[i]`, `b[i:j]`, `b[l, 0, i:j]`), which share its memory and
+    are tracked by byte range. The memory goes back to the pool once the buffer and its views are
+    dropped and their jobs are done. To see the contents, `await gpuq.download(buffer)`.
+    """
+
+    def __init__(
+        self, span: Span, shape: tuple[int, ...], dtype: np.dtype[Any], base: Buffer | None
+    ) -> None:
+        self._span = span
+        self._shape = shape
+        self._dtype = dtype
+        self._base = base  # keeps the buffer that owns the memory alive
+        self._owns = base is None
+
+    def __del__(self) -> None:
+        if getattr(self, "_owns", False):
+            resource = self._span.resource
+            resource.home.engine.drop(resource)
+
+    @property
+    def shape(self) -> tuple[int, ...]:
+        """The length along each axis."""
+        return self._shape
+
+    @property
+    def dtype(self) -> np.dtype[Any]:
+        """The element type, in native byte order."""
+        return self._dtype
+
+    @property
+    def ndim(self) -> int:
+        """The number of axes."""
+        return len(self._shape)
+
+    @property
+    def size(self) -> int:
+        """The number of elements."""
+        return prod(self._shape)
+
+    @property
+    def nbytes(self) -> int:
+        """The size in bytes."""
+        return self._span.hi - self._span.lo
+
+    @property
+    def device(self) -> Device:
+        """Where it was made. This never changes, though its data follows jobs to other devices."""
+        return self._span.resource.home.handle  # type: ignore[no-any-return]
+
+    def __len__(self) -> int:
+        if not self._shape:
+            raise TypeError("A 0-d buffer has no len().")
+        return self._shape[0]
+
+    def __getitem__(self, key: Any) -> Buffer:
+        keys = key if isinstance(key, tuple) else (key,)
+        if keys and keys[-1] is Ellipsis:
+            keys = keys[:-1]
+        if len(keys) > len(self._shape):
+            raise _IndexError(f"{key!r} has too many indices for shape {self._shape}.")
+        start, shape = 0, []
+        gapped = False
+        for axis, length in enumerate(self._shape):
+            index = keys[axis] if axis < len(keys) else _ALL
+            first, count, dense = _pick(index, length, axis)
+            gapped = gapped or not dense or (count != length and prod(shape) > 1)
+            start = start * length + first
+            if isinstance(index, slice):
+                shape.append(count)
+        nbytes = prod(shape) * self._dtype.itemsize
+        if gapped and nbytes:
+            raise ArgumentError(
+                f"[{key!r}] of shape {self._shape} is not contiguous, and a view must be. Index the "
+                "leading axes and slice one without a step, or download the buffer and index that."
+            )
+        lo = self._span.lo + (start * self._dtype.itemsize if nbytes else 0)
+        return self._alias(Span(self._span.resource, lo, lo + nbytes), tuple(shape), self._dtype)
+
+    def view(self, dtype: Any) -> Buffer:
+        """The same bytes as another type. As in numpy, the last axis takes up a change of size."""
+        element, shape = to_dtype(dtype), self._shape
+        if element.itemsize != self._dtype.itemsize:
+            row = shape[-1] * self._dtype.itemsize if shape else 1
+            if not shape or row % element.itemsize:
+                raise ArgumentError(
+                    f"{self!r} cannot be viewed as {element}: its last axis is not a whole number "
+                    f"of {element.itemsize}-byte elements. Reshape or slice it first."
+                )
+            shape = (*shape[:-1], row // element.itemsize)
+        return self._alias(self._span, shape + element.shape, element.base)
+
+    def reshape(self, *shape: Any) -> Buffer:
+        """The same elements in another shape. One length may be -1."""
+        try:
+            lengths = np.empty(self._shape, _NOTHING).reshape(*shape).shape
+        except (TypeError, ValueError) as error:
+            raise ArgumentError(f"{self!r} cannot take that shape: {error}.") from None
+        return self._alias(self._span, lengths, self._dtype)
+
+    def to(self, device: Device | int) -> Buffer:
+        """A new buffer on `device`, with the contents that this one has at this point in the order."""
+        from gpuq._transfers import duplicate
+
+        return duplicate(self, device)
+
+    def free(self) -> None:
+        """Give the memory back once pending jobs are done. It and its views then raise ClosedError."""
+        resource = self._span.resource
+        if self.nbytes != resource.nbytes:
+            raise ArgumentError(
+                f"{self!r} is a part of a larger buffer, and cannot be freed alone. Free the whole."
+            )
+        resource.freed = True
+        resource.home.engine.drop(resource)
+
+    def _alias(self, span: Span, shape: tuple[int, ...], dtype: np.dtype[Any]) -> Buffer:
+        return Buffer(span, shape, dtype, self if self._base is None else self._base)
+
+    def __repr__(self) -> str:
+        freed = ", freed" if self._span.resource.freed else ""
+        return f"<Buffer {self._shape} {self._dtype} on device {self._span.resource.home.index}{freed}>"
+
+    def __array__(self, dtype: Any = None, copy: Any = None) -> NoReturn:
+        raise _on_device("an array")
+
+    def __bool__(self) -> bool:
+        raise _on_device("a truth value")
+
+    def __float__(self) -> float:
+        raise _on_device("a number")
+
+    def __int__(self) -> int:
+        raise _on_device("a number")
+
+    def __reduce__(self) -> NoReturn:
+        raise _on_device("a copy or a pickle")
+
+
+_ALL = slice(None)
+_NOTHING = np.dtype([])  # arrays of it have a shape, and take no memory
+
+
+def allocate(
+    shape: tuple[int, ...], dtype: np.dtype[Any], home: DeviceState, scope: ScopeState | None
+) -> Buffer:
+    """A new buffer. It takes no device memory until a job needs it."""
+    return Buffer(new_span(prod(shape) * dtype.itemsize, home, scope), shape, dtype, None)
+
+
+def new_span(nbytes: int, home: DeviceState, scope: ScopeState | None) -> Span:
+    home.engine.check_open()
+    if nbytes > home.largest:
+        limited = home.largest == home.engine.options.memory_limit
+        raise OutOfMemoryError(
+            f"A buffer of {size_text(nbytes)} cannot fit on {home}, which takes at most "
+            f"{size_text(home.largest)} in one{' under memory_limit' if limited else ''}. "
+            "Split the data into several buffers: those that are idle can spill to the host."
+        )
+    return Span(Resource(nbytes, home, None if scope is None else scope.active()), 0, nbytes)
+
+
+def _pick(index: Any, length: int, axis: int) -> tuple[int, int, bool]:
+    """The first element that `index` takes of an axis, how many, and whether they are adjacent."""
+    try:
+        if isinstance(index, slice):
+            taken = range(*index.indices(length))
+            return taken.start, len(taken), taken.step == 1 or len(taken) < 2
+        if not isinstance(index, bool):
+            position = operator.index(index)
+            if -length <= position < length:
+                return position % length, 1, True
+    except (TypeError, ValueError):
+        pass
+    raise _IndexError(
+        f"{index!r} does not index axis {axis}, of length {length}. Give an int within it, or a slice."
+    )
+
+
+def _on_device(what: str) -> TypeError:
+    return TypeError(
+        f"A Buffer's data is on the GPU, so it cannot become {what}. "
+        "Use `await gpuq.download(buffer)` to get it as a numpy array."
+    )

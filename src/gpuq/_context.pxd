@@ -1,0 +1,25 @@
+cimport cython
+from gpuq._scheduler.engine cimport Engine
+from gpuq._scheduler.port cimport DeviceState
+
+@cython.final
+cdef class Context:
+    cdef readonly Engine entered
+    cdef readonly DeviceState active
+    cdef readonly object scope
+
+    cpdef Engine engine(self)
+    cpdef DeviceState place(self, device, DeviceState home)
+
+@cython.final
+cdef class Default:
+    cdef Engine engine
+    cdef object lock
+
+    @cython.locals(engine=Engine)
+    cpdef Engine get(self)
+
+cdef Default _default
+cdef object _get
+
+cpdef Context current()

@@ -1,0 +1,30 @@
+cimport cython
+from gpuq._binder cimport Binder
+from gpuq._buffer cimport Buffer
+from gpuq._context cimport Context, current
+from gpuq._plan cimport Parameter, Plan, Target
+from gpuq._scheduler.commands cimport Dispatch
+from gpuq._scheduler.engine cimport Engine
+from gpuq._scheduler.job cimport Work
+from gpuq._scheduler.operands cimport Access, Span
+from gpuq._scheduler.port cimport DeviceState, Port
+
+cdef object _ndarray, _Kernel, _NONE
+
+@cython.locals(
+    context=Context, state=DeviceState, engine=Engine, port=Port, target=Target, grid=tuple,
+    count=cython.longlong, values=tuple, push=bytes, binder=Binder, spans=list, bound=list,
+    job=Dispatch, producer=Work, whole=Work,
+)
+cdef Work _dispatch(Plan plan, tuple args, threads, groups, device, name, list after, list extra)
+cdef Plan _plan_of(kernel)
+@cython.locals(
+    home=DeviceState, state=DeviceState, rank=int, use=int, alike=bint, parameter=Parameter,
+    buffer=Buffer, access=Access,
+)
+cdef DeviceState _choose_device(Context context, Plan plan, tuple args, device, list extra)
+@cython.locals(parameter=Parameter)
+cdef _check_homes(Plan plan, tuple args, list extra, DeviceState state)
+cdef _check_home(label, DeviceState home, DeviceState state)
+@cython.locals(spans=list, parameter=Parameter, buffer=Buffer, span=Span, nbytes=cython.longlong)
+cdef list _bind_in_place(Plan plan, Target target, tuple args)

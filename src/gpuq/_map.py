@@ -1,0 +1,252 @@
+"""`map` and `imap`: many items over many devices."""
+
+from __future__ import annotations
+
+import contextlib
+import inspect
+import itertools
+import reprlib
+from collections.abc import AsyncIterable, AsyncIterator, Awaitable, Callable, Iterable, Sized
+from typing import TYPE_CHECKING, Any, Generic, TypeVar
+
+from gpuq import _runtime
+from gpuq._arrays import misplaced
+from gpuq._errors import ArgumentError, ClosedError, DeviceLostError
+from gpuq._scope import current_priority, scope
+from gpuq._settings import count
+
+if TYPE_CHECKING:
+    from gpuq._handles import Device
+
+Item = TypeVar("Item")
+Result = TypeVar("Result")
+
+# One item going up, one computing and one coming down keep a device and its bus busy.
+_ITEMS_PER_DEVICE = 3
+# How far ahead of the consumer `imap` runs, in multiples of its concurrency.
+_LOOKAHEAD = 4
+# An item that takes down this many devices is probably the cause.
+_MOST_TRIES = 3
+
+
+async def map(
+    fn: Callable[[Item], Awaitable[Result]],
+    items: Iterable[Item] | AsyncIterable[Item],
+    *,
+    devices: Iterable[Device | int] | None = None,
+    concurrency: int | None = None,
+    progress: bool = False,
+) -> list[Result]:
+    """Await `fn(item)` for every item, each with a device active, and list the results in order.
+
+    The least busy device takes the next item. Buffers that `fn` closes over and only reads reach
+    each device once. The first error cancels the rest, and is raised with a note naming its item.
+    If a device is lost, `fn` runs again for its items, on another device if there is one.
+
+    Args:
+        devices: The devices to use. By default all of them.
+        concurrency: The most items in progress at once, over all devices. By default 3 a device.
+        progress: Show a progress bar on stderr.
+    """
+    async with _running(_Run(fn, items, devices, concurrency, False), progress) as run:
+        results = {index: result async for index, result in run}
+    return [results[index] for index in range(len(results))]
+
+
+@contextlib.asynccontextmanager
+async def imap(
+    fn: Callable[[Item], Awaitable[Result]],
+    items: Iterable[Item] | AsyncIterable[Item],
+    *,
+    ordered: bool = True,
+    devices: Iterable[Device | int] | None = None,
+    concurrency: int | None = None,
+    progress: bool = False,
+) -> AsyncIterator[AsyncIterator[Result]]:
+    """Like `map`, but gives the results as they come, in bounded memory. `items` may be endless.
+
+        async with gpuq.imap(fn, items) as results:
+            async for result in results: ...
+
+    With `ordered=False`, results come as they finish. Leaving the block cancels what is left.
+    """
+    async with _running(_Run(fn, items, devices, concurrency, ordered), progress) as run:
+        yield _Results(run)
+
+
+class _Run(Generic[Item, Result]):
+    """The workers of one call. Iterating over it gives (index, result)."""
+
+    def __init__(
+        self,
+        fn: Callable[[Item], Awaitable[Result]],
+        items: Iterable[Item] | AsyncIterable[Item],
+        devices: Iterable[Device | int] | None,
+        concurrency: int | None,
+        ordered: bool,
+    ) -> None:
+        import anyio
+
+        if not callable(fn):
+            raise misplaced("map: fn", fn, "an async function")
+        self.fn = fn
+        self.ordered = ordered
+        self.total = len(items) if isinstance(items, Sized) else None
+        self.source = _iterator(items)
+        # How many items each has. A device goes to the back when it gets one, to break ties.
+        self.load = dict.fromkeys(_chosen(devices), 0)
+        default = _ITEMS_PER_DEVICE * len(self.load)
+        concurrency = default if concurrency is None else count("concurrency", concurrency)
+        self.slots = anyio.Semaphore(concurrency)
+        self.room = anyio.Semaphore(_LOOKAHEAD * concurrency)
+        self.changed = anyio.Event()
+        self.results: dict[int, Result] = {}
+        self.given = 0
+        self.error: Exception | None = None
+        self.finished = False
+        self.tick: Callable[[], object] = lambda: None
+
+    async def feed(self) -> None:
+        import anyio
+
+        async with anyio.create_task_group() as workers:
+
+            async def guarded(step: Callable[..., Awaitable[None]], *args: Any) -> None:
+                try:
+                    await step(*args)
+                except Exception as error:
+                    self.error = self.error or error
+                    workers.cancel_scope.cancel()
+
+            async def hand_out() -> None:
+                for index in itertools.count():
+                    await self.room.acquire()
+                    await self.slots.acquire()
+                    item = await self._next()
+                    if item is _END:
+                        return
+                    workers.start_soon(guarded, self._work, index, item)
+
+            await guarded(hand_out)
+        self.finished = True
+        self.changed.set()
+
+    async def _next(self) -> Any:
+        if isinstance(self.source, AsyncIterator):
+            return await anext(self.source, _END)
+        return next(self.source, _END)
+
+    async def _work(self, index: int, item: Item) -> None:
+        lost: list[Device] = []
+        while True:
+            device = min(self.load, key=lambda each: (lost.count(each), self.load[each]))
+            self.load[device] = self.load.pop(device) + 1
+            try:
+                self.results[index] = await self._call(item, device)
+                break
+            except Exception as error:
+                lost.append(device)
+                if len(lost) == _MOST_TRIES or not _by_loss(error):
+                    error.add_note(f"Raised for item {index}, {_brief(item)}, on {device!r}.")
+                    raise
+            finally:
+                self.load[device] -= 1
+        self.tick()
+        self.slots.release()
+        self.changed.set()
+
+    async def _call(self, item: Item, device: Device) -> Result:
+        # The scope keeps the device counted as busy until the item's last job is done.
+        with _runtime.use(device):
+            async with scope(priority=current_priority()):
+                pending = self.fn(item)
+                if not inspect.isawaitable(pending):
+                    raise ArgumentError(
+                        f"map: fn returned {type(pending).__name__}, which cannot be awaited. "
+                        "Define it with `async def`."
+                    )
+                return await pending
+
+    def __aiter__(self) -> _Run[Item, Result]:
+        return self
+
+    async def __anext__(self) -> tuple[int, Result]:
+        while True:
+            index = self.given if self.ordered else next(iter(self.results), -1)
+            if index in self.results:
+                self.given += 1
+                self.room.release()
+                return index, self.results.pop(index)
+            if self.finished:
+                raise self.error or StopAsyncIteration
+            if self.changed.is_set():
+                self.changed = type(self.changed)()
+            await self.changed.wait()
+
+
+class _Results(Generic[Result]):
+    def __init__(self, run: _Run[Any, Result]) -> None:
+        self._run = run
+
+    def __aiter__(self) -> _Results[Result]:
+        return self
+
+    async def __anext__(self) -> Result:
+        return (await anext(self._run))[1]
+
+
+@contextlib.asynccontextmanager
+async def _running(run: _Run[Item, Result], progress: bool) -> AsyncIterator[_Run[Item, Result]]:
+    import anyio
+
+    failure: BaseException | None = None
+    with contextlib.ExitStack() as stack:
+        if progress:
+            from tqdm.auto import tqdm
+
+            run.tick = stack.enter_context(tqdm(total=run.total, unit="item")).update
+        async with anyio.create_task_group() as group:
+            group.start_soon(run.feed)
+            try:
+                yield run
+            except (Exception, KeyboardInterrupt, SystemExit, GeneratorExit) as error:
+                failure = error  # raised outside the group, which would wrap it
+            finally:
+                group.cancel_scope.cancel()
+    if not run.finished or run.results:
+        run.results.clear()
+        run.finished = True
+        run.error = ClosedError("imap's results can be read only inside its `async with` block.")
+    if failure is not None:
+        raise failure
+
+
+_END = object()
+
+
+def _iterator(items: Any) -> Any:
+    try:
+        return aiter(items) if isinstance(items, AsyncIterable) else iter(items)
+    except TypeError:
+        raise misplaced("map: items", items, "an iterable or an async iterable") from None
+
+
+def _chosen(devices: Iterable[Device | int] | None) -> list[Device]:
+    if devices is None:
+        return _runtime.devices()
+    named = list(devices) if isinstance(devices, Iterable) else [devices]
+    if not named:
+        raise ArgumentError("map: devices is empty. Name at least one, or leave it out for all.")
+    return [_runtime.resolve(device).handle for device in named]
+
+
+def _by_loss(error: BaseException) -> bool:
+    if isinstance(error, BaseExceptionGroup):
+        return all(_by_loss(each) for each in error.exceptions)
+    return isinstance(error, DeviceLostError) or isinstance(error.__cause__, DeviceLostError)
+
+
+def _brief(item: object) -> str:
+    short = reprlib.Repr()
+    short.maxstring = short.maxother = 200
+    return short.repr(item)

@@ -1,0 +1,6 @@
+from typing import Any
+
+from numpy.typing import NDArray
+
+def locate(array: NDArray[Any], /) -> tuple[int, bool, bool]: ...
+def copy(target: int, source: int, nbytes: int, /) -> None: ...

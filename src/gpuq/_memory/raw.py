@@ -1,0 +1,45 @@
+"""Host memory by address."""
+
+from __future__ import annotations
+
+import ctypes
+from typing import Any, TypeAlias
+
+import numpy as np
+
+__all__ = ["Array", "copy", "locate", "native", "view"]
+
+Array: TypeAlias = "np.ndarray[Any, np.dtype[Any]]"
+
+try:
+    from gpuq._memory._raw import copy, locate
+except ImportError:
+
+    def locate(array: Array, /) -> tuple[int, bool, bool]:
+        """The address of the first element, whether it is C-contiguous, and whether writable."""
+        address, read_only = array.__array_interface__["data"]
+        return address, array.flags.c_contiguous, not read_only
+
+    def copy(target: int, source: int, nbytes: int, /) -> None:
+        ctypes.memmove(target, source, nbytes)
+
+
+class _Window:
+    """Shows numpy some bytes that it does not own."""
+
+    def __init__(self, address: int, nbytes: int) -> None:
+        self.__array_interface__ = {
+            "version": 3,
+            "data": (address, False),
+            "shape": (nbytes,),
+            "typestr": "|u1",
+        }
+
+
+def native(dtype: np.dtype[Any]) -> np.dtype[Any]:
+    return dtype if dtype.isnative else dtype.newbyteorder("=")
+
+
+def view(address: int, like: Array) -> Array:
+    """The bytes at `address` as a C-ordered, native array with the shape and type of `like`."""
+    return np.ndarray(like.shape, native(like.dtype), np.asarray(_Window(address, like.nbytes)))

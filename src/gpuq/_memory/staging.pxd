@@ -1,0 +1,27 @@
+cimport cython
+
+cdef class Shelf
+
+@cython.final
+cdef class Slot:
+    cdef readonly Shelf shelf
+    cdef readonly object address, buffer, offset
+    cdef Py_ssize_t described
+    cdef bytes packed
+
+    cpdef bytes descriptor(self, Py_ssize_t nbytes)
+
+@cython.final
+cdef class Shelf:
+    cdef public Py_ssize_t size, uncut
+    cdef public list free, slots, slabs
+
+@cython.final
+cdef class Staging:
+    cdef object device
+    cdef public long long reserved
+    cdef list shelves
+
+    @cython.locals(shelf=Shelf)
+    cpdef Slot take(self, Py_ssize_t nbytes)
+    cpdef give(self, Slot slot)

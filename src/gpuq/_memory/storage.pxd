@@ -1,0 +1,24 @@
+cimport cython
+from gpuq._memory.pool cimport Block, Pool
+from gpuq._memory.staging cimport Staging
+
+@cython.final
+cdef class Place:
+    cdef public object device, imports, defer, lost
+    cdef public Pool pool
+    cdef public Staging staging
+    cdef public set replicas, shared
+
+@cython.final
+cdef class Replica:
+    cdef public object storage, array, valid
+    cdef public Place place
+    cdef public Block block
+    cdef public Py_ssize_t pins
+    cdef public long long used
+
+cdef class Storage:
+    cdef object __weakref__
+    cdef readonly long long nbytes
+    cdef public dict replicas, spoiled
+    cdef public Replica sole

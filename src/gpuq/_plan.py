@@ -1,0 +1,215 @@
+"""What `dispatch` works out once for each kernel, and the checks that use it."""
+
+from __future__ import annotations
+
+import difflib
+import operator
+import struct
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+
+from gpuq._arrays import check_dtype
+from gpuq._device import check_support, commands
+from gpuq._errors import ArgumentError
+from gpuq._memory.raw import native
+from gpuq._scheduler.estimates import magnitude
+from gpuq._scheduler.operands import READ, UPDATE, WRITE, Access
+from gpuq._scheduler.port import Port, Program
+
+if TYPE_CHECKING:
+    from gpuq._kernel import Signature
+
+_ACCESSES = {"none": None, "read": READ, "write": WRITE, "read_write": UPDATE}
+_MISSING = object()
+_MOST_SIZES = 64
+_pack_groups = commands.groups
+
+
+class Parameter:
+    """One binding. `access` is None if the code never touches it."""
+
+    def __init__(self, signature: Signature, position: int) -> None:
+        binding = signature.bindings[position]
+        self.signature = signature
+        self.position = position
+        self.label = f"{signature.name}: '{signature.labels[position]}'"
+        self.access: Access | None = _ACCESSES[binding.access]
+        self.uniform = binding.kind == "uniform_buffer"
+        self.sizes: dict[tuple[Any, Any], int] = {}
+        self.recent: tuple[Any, Any, int] = (None, None, 0)  # one tuple, so threads may race on it
+
+    def size(self, dtype: np.dtype[Any], shape: tuple[int, ...]) -> int:
+        """The bytes to bind for such an array, having checked that it fits the shader's type."""
+        recent = self.recent
+        if recent[0] is dtype and (recent[1] is shape or recent[1] == shape):
+            return recent[2]
+        nbytes = self.sizes.get((dtype, shape))
+        if nbytes is None:
+            check_dtype(self.label, dtype)
+            nbytes = self.signature.check(self.position, native(dtype), shape)
+            if len(self.sizes) >= _MOST_SIZES:
+                self.sizes.clear()
+            self.sizes[dtype, shape] = nbytes
+        self.recent = (dtype, shape, nbytes)
+        return nbytes
+
+
+class Target:
+    """A kernel on one open device, with that device's limits."""
+
+    def __init__(self, port: Port, signature: Signature) -> None:
+        info = port.device.info
+        check_support(info, signature)
+        self.port = port
+        self.program: Program = port.program(signature)
+        self.name = signature.name
+        self.local_size = signature.local_size
+        self.width = signature.local_size[0]
+        self.local_threads = self.width * signature.local_size[1] * signature.local_size[2]
+        # Past 2**32 threads along an axis, gl_GlobalInvocationID wraps around.
+        self.most_groups = tuple(
+            [
+                min(info.limits.max_groups[axis], (1 << 32) // self.local_size[axis])
+                for axis in range(3)
+            ]
+        )
+        self.most_threads = self.most_groups[0] * self.width
+        self.storage_range = info.limits.max_storage_range
+        self.uniform_range = info.limits.max_uniform_range
+        self.storage_mask = info.limits.storage_alignment - 1
+        self.uniform_mask = info.limits.uniform_alignment - 1
+
+    def grid(self, threads: Any, groups: Any) -> tuple[bytes, int]:
+        """The packed workgroup counts, and their product."""
+        if groups is None and type(threads) is int and 0 <= threads <= self.most_threads:
+            count = threads
+            count = (count + self.width - 1) // self.width
+            return _pack_groups(count, 1, 1), count
+        if (threads is None) == (groups is None):
+            raise ArgumentError(
+                f"{self.name}: give exactly one of threads= (how many invocations) and groups= (how "
+                "many workgroups). A shader's own argument of either name is spelt threads_ or groups_."
+            )
+        if groups is None:
+            counts = self._axes("threads", threads)
+            counts = [-(-counts[axis] // self.local_size[axis]) for axis in range(3)]
+        else:
+            counts = self._axes("groups", groups)
+        for axis in range(3):
+            if counts[axis] > self.most_groups[axis]:
+                raise ArgumentError(
+                    f"{self.name}: {counts[axis]} workgroups along {'xyz'[axis]} are over the limit "
+                    f"of {self.most_groups[axis]} on {self.port.device} (maxComputeWorkGroupCount, "
+                    "and 2**32 threads). Use larger workgroups, another axis or several dispatches."
+                )
+        return _pack_groups(*counts), min(counts[0] * counts[1] * counts[2], 1 << 48)
+
+    def check_range(self, parameter: Parameter, nbytes: int) -> None:
+        limit = self.uniform_range if parameter.uniform else self.storage_range
+        if nbytes > limit:
+            name = "maxUniformBufferRange" if parameter.uniform else "maxStorageBufferRange"
+            raise ArgumentError(
+                f"{parameter.label} has {nbytes} bytes, over the binding limit of {limit} on "
+                f"{self.port.device} ({name}). Dispatch on one slice of it at a time."
+            )
+
+    def aligned(self, parameter: Parameter, offset: int) -> bool:
+        return not offset & (self.uniform_mask if parameter.uniform else self.storage_mask)
+
+    def _axes(self, keyword: str, value: Any) -> list[int]:
+        try:
+            many = isinstance(value, tuple | list) or (isinstance(value, np.ndarray) and value.ndim)
+            parts = list(value) if many else [value]
+            counts = [-1 if isinstance(part, bool) else operator.index(part) for part in parts]
+        except TypeError:
+            counts = []
+        if not 1 <= len(counts) <= 3 or min(counts) < 0:
+            raise ArgumentError(
+                f"{self.name}: {keyword}={value!r} must be an int or up to three (x, y, z), "
+                "none negative."
+            )
+        return counts + [1] * (3 - len(counts))
+
+
+class Plan:
+    """Kept on the kernel. Threads share it, so each cache in it is replaced in one step."""
+
+    def __init__(self, signature: Signature) -> None:
+        self.signature = signature
+        self.name = signature.name
+        self.names = signature.names
+        self.bindings = len(signature.bindings)
+        self.count = len(signature.labels)
+        self.parameters = [Parameter(signature, position) for position in range(self.bindings)]
+        self.accesses = tuple([p.access for p in self.parameters if p.access is not None])
+        self.pack_scalars = None if signature.scalars is None else signature.scalars.pack
+        self.recent: Target | None = None
+        self.targets: dict[int, Target] = {}  # by device index
+
+    def target(self, port: Port) -> Target:
+        target = self.recent
+        if target is None or target.port is not port:
+            target = self.targets.get(port.device.index)
+            if target is None or target.port is not port:
+                target = self.targets[port.device.index] = Target(port, self.signature)
+            self.recent = target
+        return target
+
+    def arrange(self, args: tuple[Any, ...], named: dict[str, Any]) -> tuple[Any, ...]:
+        """One value for each position, or for each binding and then a raw push block."""
+        if len(args) > self.count:
+            raise self._wrong(f"got {len(args)} arguments by position")
+        values = [*args] + [_MISSING] * (self.count - len(args))
+        for key, value in named.items():
+            position = self.names.get(key, -1)
+            if position < 0:
+                raise self._unknown(key)
+            if values[position] is not _MISSING:
+                raise self._wrong(f"got '{self.signature.labels[position]}' twice")
+            values[position] = value
+        if len(args) + len(named) == self.count:
+            return tuple(values)
+        missing = [position for position in range(self.count) if values[position] is _MISSING]
+        raw = missing == list(range(self.bindings + 1, self.count))
+        if raw and isinstance(values[self.bindings], bytes | bytearray):
+            return tuple(values[: self.bindings + 1])
+        labels = [f"'{self.signature.labels[position]}'" for position in missing]
+        raise self._wrong(f"is missing {', '.join(labels)}")
+
+    def push(self, values: tuple[Any, ...]) -> bytes:
+        if self.pack_scalars is not None:
+            for value in values:
+                if type(value) is not int and type(value) is not float:
+                    break
+            else:
+                try:
+                    return self.pack_scalars(*values)
+                except (struct.error, OverflowError):
+                    pass
+        return self.signature.pack(values)
+
+    def size_class(self, groups: int, values: tuple[Any, ...]) -> int:
+        """Dispatches of one class are expected to take about as long as each other.
+
+        An integer argument is often a loop's length, so its magnitude counts like that of the grid.
+        """
+        key = magnitude(groups)
+        for value in values:
+            if type(value) is int or (type(value) is not float and isinstance(value, np.integer)):
+                number = abs(int(value))
+                bits = magnitude(number) if number <= 0xFFFF_FFFF_FFFF else 64
+                key = (key * 67 + bits // 2) & 0xFFF_FFFF_FFFF
+        return key
+
+    def _unknown(self, key: str) -> ArgumentError:
+        if key in self.names:
+            return self._wrong(f"has several arguments named '{key}', so pass them by position")
+        close = difflib.get_close_matches(key, [*self.names, "threads", "groups", "device"], 1)
+        return self._wrong(
+            f"has no argument '{key}'" + (f" (did you mean '{close[0]}'?)" if close else "")
+        )
+
+    def _wrong(self, what: str) -> ArgumentError:
+        takes = ", ".join(self.signature.labels) or "no arguments"
+        return ArgumentError(f"{self.name} {what}. It takes: {takes}.")

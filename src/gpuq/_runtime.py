@@ -1,0 +1,264 @@
+"""Schedulers, and the calls that ask about the current one."""
+
+from __future__ import annotations
+
+import contextlib
+import weakref
+from collections.abc import Iterator
+from contextvars import Token
+from dataclasses import dataclass
+from types import TracebackType
+from typing import TYPE_CHECKING, Any, Self, cast
+
+from gpuq import _device, _settings
+from gpuq._cache import Location
+from gpuq._context import Context, current, replace_default, restore, start
+from gpuq._errors import ArgumentError, GpuqError
+from gpuq._handles import Device, Job, Stream
+from gpuq._scheduler import engine as _engine
+from gpuq._scheduler import lifetime
+from gpuq._scheduler.loops import running_loop
+
+if TYPE_CHECKING:
+    from gpuq._device import Memory, Selection
+    from gpuq._scheduler.port import DeviceState
+    from gpuq._settings import StrPath
+
+COMPILED = _device.COMPILED and not _engine.__file__.endswith(".py")
+
+
+class Scheduler:
+    """A set of devices, with their jobs and buffers.
+
+    `with` or `async with` makes it the current one in that block, and on exit finishes its jobs and
+    closes it. Most programs need only the default scheduler, which `configure` sets up.
+
+    Args:
+        devices: A list of indices (as `gpuq devices` prints them), UUIDs or parts of names, or a
+            function that picks from a list of `DeviceInfo`. A repeat opens a second logical device.
+            By default GPUQ_DEVICES, else every GPU of the best kind present.
+        validation: Run under the Vulkan validation layer, whose errors are then raised by
+            `synchronize` and on closing. GPUQ_VALIDATION=1 turns it on too.
+        cache_dir: Where SPIR-V and pipelines are cached. By default GPUQ_CACHE_DIR.
+        loader: The path of the Vulkan loader. By default GPUQ_LOADER, else the system's.
+        driver: The path of one driver's manifest. By default GPUQ_DRIVER, else all installed.
+        memory_limit: Bytes per device, past which buffers spill to the host. By default
+            GPUQ_MEMORY_LIMIT, else the driver's budget.
+        migrate: If false, a kernel given a buffer of another device is an ArgumentError.
+        queues: The most hardware compute queues to use on each device. The second is kept for
+            high-priority jobs.
+        max_batch_jobs: The most jobs in one submission. With 1, a lost device names its culprit.
+        max_pending_jobs: The unfinished jobs in a stream at which a call blocks.
+        max_staged_bytes: The bytes of small arrays, held for a stream, at which a call blocks.
+        slow_job_seconds: How long a batch may run before it is logged by name.
+    """
+
+    __module__ = "gpuq"
+
+    def __init__(
+        self,
+        devices: Selection = None,
+        *,
+        validation: bool = False,
+        cache_dir: StrPath | None = None,
+        loader: StrPath | None = None,
+        driver: StrPath | None = None,
+        memory_limit: int | None = None,
+        migrate: bool = True,
+        queues: int = _settings.QUEUES,
+        max_batch_jobs: int = _settings.MAX_BATCH_JOBS,
+        max_pending_jobs: int = _settings.MAX_PENDING_JOBS,
+        max_staged_bytes: int = _settings.MAX_STAGED_BYTES,
+        slow_job_seconds: float = _settings.SLOW_JOB_SECONDS,
+    ) -> None:
+        settings = {name: value for name, value in locals().items() if name != "self"}
+        self._engine = start(_settings.options(**settings))
+        self._tokens: list[Token[Any]] = []
+
+    def close(self) -> None:
+        """Finish every job, and release the devices. Its buffers then raise ClosedError."""
+        lifetime.close(self._engine)
+
+    def __enter__(self) -> Self:
+        self._engine.check_open()
+        if self._tokens:
+            raise ArgumentError(
+                "This scheduler's `with` block is already open. Enter it only once."
+            )
+        self._tokens = [
+            Context(self._engine, None, current().scope).install(),
+            Location.entered.set(self._engine.options.cache_dir),
+        ]
+        return self
+
+    def __exit__(
+        self,
+        kind: type[BaseException] | None,
+        error: BaseException | None,
+        traceback: TracebackType | None,
+    ) -> None:
+        self._leave()
+        if _drains(error):
+            self.close()
+        elif not self._engine.inside_here():
+            lifetime.abort(self._engine)
+
+    async def __aenter__(self) -> Self:
+        return self.__enter__()
+
+    async def __aexit__(
+        self,
+        kind: type[BaseException] | None,
+        error: BaseException | None,
+        traceback: TracebackType | None,
+    ) -> None:
+        if isinstance(error, GeneratorExit | KeyboardInterrupt):  # no more awaits are allowed
+            self.__exit__(kind, error, traceback)
+            return
+        import anyio
+
+        self._leave()
+        finish = lifetime.abort
+        try:
+            if _drains(error):
+                with contextlib.suppress(GpuqError):
+                    await lifetime.drain(self._engine)
+                finish = lifetime.close
+        finally:
+            with anyio.CancelScope(shield=True):
+                await anyio.to_thread.run_sync(finish, self._engine)
+
+    def _leave(self) -> None:
+        while self._tokens:
+            restore(self._tokens.pop())
+
+    def __repr__(self) -> str:
+        state = "" if self._engine.refusal is None else "closed, "
+        return f"<Scheduler: {state}{', '.join(map(str, self._engine.devices))}>"
+
+
+def _drains(error: BaseException | None) -> bool:
+    """An interrupt or a cancellation wants out, and must not wait for a queue of jobs."""
+    return error is None or isinstance(error, Exception)
+
+
+def configure(devices: Selection = None, **settings: Any) -> Scheduler:
+    """Close the process's default scheduler, and replace it. Takes `Scheduler`'s arguments.
+
+    If those are wrong, the old default stays as it was.
+    """
+    scheduler = Scheduler(devices, **settings)
+    replace_default(scheduler._engine)
+    return scheduler
+
+
+def devices() -> list[Device]:
+    """The current scheduler's devices. A `device=` takes one of them, or its index here."""
+    engine = current().engine()
+    engine.check_open()
+    return [state.handle for state in engine.devices]
+
+
+def current_device() -> Device:
+    """This task's active device: the one named by the innermost `use`, else device 0."""
+    return cast("Device", resolve(None).handle)
+
+
+def current_stream(device: Device | int | None = None) -> Stream:
+    """This task's stream on `device`, by default the active one."""
+    state = resolve(device)
+    stream = state.engine.streams.current(running_loop(), state)
+    handle = stream.handle and stream.handle()
+    if handle is None:
+        handle = Stream(stream)
+        stream.handle = weakref.ref(handle)
+    return cast("Stream", handle)
+
+
+@contextlib.contextmanager
+def use(device: Device | int) -> Iterator[Device]:
+    """Make `device` this task's active device. Tasks that it starts meanwhile inherit that."""
+    state, context = resolve(device), current()
+    token = Context(state.engine, state, context.scope).install()
+    try:
+        yield state.handle
+    finally:
+        restore(token)
+
+
+def synchronize(device: Device | int | None = None) -> Job[None]:
+    """A job that is done when every job so far on `device` is. None means all devices.
+
+    It raises the first error among those jobs that nobody has seen, once.
+    """
+    return cast("Job[None]", lifetime.everything(_states(device), "synchronize"))
+
+
+@dataclass(frozen=True)
+class Stats:
+    """Counts since the scheduler started, and the state of device memory now, in bytes."""
+
+    __module__ = "gpuq"
+
+    jobs: int
+    pending: int
+    batches: int
+    barriers: int
+    bytes_uploaded: int
+    bytes_downloaded: int
+    bytes_moved: int
+    """Between devices, and to and from the host by spilling."""
+    memory_used: int
+    memory_reserved: int
+    """Held from the driver: what is used, and what the pool keeps for reuse."""
+    memory_budget: int
+
+
+def stats(device: Device | int | None = None) -> Stats:
+    """The figures for `device`. None sums all devices."""
+    states = _states(device)
+    states[0].engine.locked(lambda: None)
+    return Stats(*map(sum, zip(*map(_figures, states), strict=True)))
+
+
+def trim(device: Device | int | None = None) -> int:
+    """Give the driver back the pooled memory that nothing uses. Returns the device bytes freed."""
+    states = _states(device)
+    engine = states[0].engine
+    chunks: list[Memory] = []
+    slabs: list[Memory] = []
+
+    def collect() -> None:
+        for state in states:
+            if state.port is not None:
+                chunks.extend(state.port.place.pool.trim(0))
+                slabs.extend(state.port.place.staging.trim())
+
+    engine.locked(lambda: None)  # dropped buffers go back to the pool first
+    engine.locked(collect)
+    for memory in chunks + slabs:
+        memory.free()
+    return sum(chunk.nbytes for chunk in chunks)
+
+
+def _figures(state: DeviceState) -> tuple[int, ...]:
+    port, budget = state.port, state.limit
+    used = reserved = 0
+    if port is not None:
+        used, reserved = port.place.pool.used, port.place.pool.reserved
+        with contextlib.suppress(GpuqError):  # just lost
+            budget = min(budget, port.logical.budget())
+    counts = (state.jobs, state.pending, state.batches, state.barriers)
+    moved = (state.bytes_uploaded, state.bytes_downloaded, state.bytes_moved)
+    return *counts, *moved, used, reserved, budget
+
+
+def resolve(device: Device | int | None) -> DeviceState:
+    state = current().place(device, None)
+    state.engine.check_open()
+    return state
+
+
+def _states(device: Device | int | None) -> list[DeviceState]:
+    state = resolve(device)
+    return state.engine.devices if device is None else [state]

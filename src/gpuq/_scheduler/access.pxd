@@ -1,0 +1,30 @@
+cimport cython
+from gpuq._memory.pool cimport Pool
+from gpuq._memory.storage cimport Replica
+from gpuq._scheduler.hazards cimport Resource
+from gpuq._scheduler.job cimport Work
+from gpuq._scheduler.operands cimport Access, Span
+from gpuq._scheduler.port cimport Port
+
+cdef class DataJob(Work):
+    cdef public list spans, pinned
+    cdef public tuple accesses
+    cdef public bint admitted
+
+    @cython.locals(span=Span, pool=Pool, most=cython.longlong)
+    cpdef reserve(self)
+    @cython.locals(position=Py_ssize_t, span=Span, access=Access, resource=Resource)
+    cpdef enter(self)
+    @cython.locals(port=Port, position=Py_ssize_t, span=Span, access=Access)
+    cpdef bint admit(self) except -1
+    cpdef fail(self, error)
+    cpdef pin(self, Replica replica)
+    cpdef grant(self)
+    @cython.locals(replica=Replica, span=Span)
+    cpdef leave(self)
+    @cython.locals(position=Py_ssize_t, span=Span, access=Access)
+    cdef _inspect(self, Port port)
+    @cython.locals(span=Span, resource=Resource)
+    cdef bint _pin_resident(self, Port port) except -1
+    @cython.locals(position=Py_ssize_t, span=Span, access=Access)
+    cdef _spoil(self, error)

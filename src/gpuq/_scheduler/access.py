@@ -1,0 +1,136 @@
+"""A job that uses buffers: ordered by hazards when called, given memory when its turn comes."""
+
+from __future__ import annotations
+
+from typing import Any
+
+from gpuq._errors import ClosedError
+from gpuq._memory.storage import Replica
+from gpuq._scheduler.hazards import Resource
+from gpuq._scheduler.job import Work
+from gpuq._scheduler.operands import Access, Span
+from gpuq._scheduler.port import Port
+
+
+class DataJob(Work):
+    """`accesses[i]` says how it uses `spans[i]`."""
+
+    def __init__(
+        self, port: Port, label: str, spans: list[Span], accesses: tuple[Access, ...]
+    ) -> None:
+        Work.__init__(self, port.device, label)
+        self.port = port
+        self.spans = spans
+        self.accesses = accesses
+        self.pinned: list[Replica] | None = None  # not None once it has been granted memory
+        self.admitted = False
+
+    def reserve(self) -> None:
+        assert self.port is not None
+        pool, most = self.port.place.pool, 0
+        for span in self.spans:
+            most += span.resource.nbytes + pool.alignment
+            if span.resource.freed:
+                raise ClosedError(
+                    f"{self.label}: a buffer was used after its .free(). Free it after the last call "
+                    "that takes it, or just drop it."
+                )
+        if most > self.port.limit:
+            self.port.placer.check_fit(self, self.port.limit)
+
+    def enter(self) -> None:
+        for position in range(len(self.spans)):
+            span, access = self.spans[position], self.accesses[position]
+            resource = span.resource
+            resource.users += 1
+            resource.order(self, span.lo, span.hi, access.writes)
+            if access.writes:
+                resource.latest = self.state
+
+    def admit(self) -> bool:
+        port = self.port
+        assert port is not None
+        if self.error is None:
+            self._inspect(port)
+        if self.error is None and not self._pin_resident(port) and not port.placer.bring(self):
+            return False
+        self.admitted = True
+        if self.error is not None:
+            self._spoil(self.error)
+            return True
+        for position in range(len(self.spans)):
+            span, access = self.spans[position], self.accesses[position]
+            if access.replaces and span.resource.spoiled:
+                span.resource.mend(span.lo, span.hi)
+        return True
+
+    def fail(self, error: BaseException) -> None:
+        if self.error is None:
+            self.error = error
+            if self.admitted:
+                self._spoil(error)
+
+    def pin(self, replica: Replica) -> None:
+        assert self.pinned is not None
+        replica.pins += 1
+        replica.used = self.id
+        self.pinned.append(replica)
+
+    def grant(self) -> None:
+        assert self.port is not None
+        self.pinned = []
+        self.port.running += 1
+
+    def leave(self) -> None:
+        if self.pinned is not None:
+            assert self.port is not None
+            self.port.running -= 1
+            for replica in self.pinned:
+                replica.pins -= 1
+            self.pinned = None
+        for span in self.spans:
+            span.resource.leave()
+        self.spans.clear()
+
+    def written(self) -> list[Any]:
+        return [
+            span.resource
+            for span, how in zip(self.spans, self.accesses, strict=False)
+            if how.writes
+        ]
+
+    def _inspect(self, port: Port) -> None:
+        """Fail if the device, a job that this one names, or the bytes that it reads have."""
+        if port.halt is not None:
+            self.fail(port.halt)
+            return
+        if self.after is not None:
+            self.inherit()
+        for position in range(len(self.spans)):
+            span, access = self.spans[position], self.accesses[position]
+            if access.reads and span.resource.spoiled:
+                error = span.resource.spoiler(span.lo, span.hi)
+                if error is not None:
+                    self.fail(self.blame(error, "reads the output of work"))
+
+    def _pin_resident(self, port: Port) -> bool:
+        """The short way, for buffers that are whole on this device and nowhere else."""
+        if not self.spans:
+            return True
+        if self.pinned is not None or port.gated:
+            return False
+        for span in self.spans:
+            resource: Resource = span.resource
+            if resource.sole is None or resource.sole.place is not port.place or resource.moves:
+                return False
+        self.grant()
+        for span in self.spans:
+            assert span.resource.sole is not None
+            self.pin(span.resource.sole)
+        return True
+
+    def _spoil(self, error: BaseException) -> None:
+        for position in range(len(self.spans)):
+            span, access = self.spans[position], self.accesses[position]
+            if access.writes:
+                span.resource.spoil(span.lo, span.hi, self.first_cause(error))

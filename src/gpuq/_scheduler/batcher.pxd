@@ -1,0 +1,48 @@
+cimport cython
+from gpuq._scheduler.commands cimport Command
+from gpuq._scheduler.fairness cimport Lane, Rota
+from gpuq._scheduler.job cimport Work
+from gpuq._scheduler.port cimport Port
+
+cdef double _BATCH_SECONDS, _LEAST_WINDOW, _WIDEST_WINDOW
+cdef Py_ssize_t _MOST_IN_FLIGHT
+
+@cython.final
+cdef class Batch:
+    cdef public long long id
+    cdef public unsigned long long tick
+    cdef public list jobs
+    cdef public double budget, charged, sent_at
+    cdef public bint transfers, reported
+    cdef public object submission
+
+@cython.final
+cdef class Batcher:
+    cdef public Port port
+    cdef public object queue
+    cdef public Rota rota
+    cdef public list flight
+    cdef public double budget, window, freed_at
+    cdef public unsigned long long tick
+    cdef long long level, serial
+    cdef Py_ssize_t most_jobs, marks
+
+    cpdef bint backlog(self)
+    @cython.locals(progress=bint, batch=Batch)
+    cpdef bint send(self) except -1
+    @cython.locals(completed=cython.ulonglong, count=Py_ssize_t, batch=Batch, done=list)
+    cpdef list collect(self)
+    @cython.locals(oldest=Batch)
+    cpdef bint finished(self) except -1
+    cdef unsigned long long _completed(self) except? 0
+    @cython.locals(batch=Batch, top=cython.longlong, lane=Lane, job=Command)
+    cdef Batch _gather(self)
+    @cython.locals(followers=list, follower=Work)
+    cdef _release_followers(self, Work job)
+    cdef _submit(self, Batch batch)
+    @cython.locals(level=cython.longlong, job=Command, parts=list)
+    cdef bytes _pack(self, Batch batch)
+    @cython.locals(now=double, seconds=double, ratio=double, job=Command, lane=Lane)
+    cdef _measure(self, Batch batch)
+    @cython.locals(job=Command)
+    cdef _fail(self, Batch batch, error)

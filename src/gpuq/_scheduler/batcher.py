@@ -1,0 +1,238 @@
+"""Turns the ready jobs of one hardware queue into batches, and sees them through."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from operator import attrgetter
+from time import monotonic
+from typing import TYPE_CHECKING
+
+from gpuq._device import commands
+from gpuq._errors import DeviceLostError, GpuqError
+from gpuq._scheduler.commands import Command
+from gpuq._scheduler.estimates import BATCH_SECONDS
+from gpuq._scheduler.fairness import Lane, Rota
+from gpuq._scheduler.job import Work
+from gpuq._scheduler.port import Port
+
+if TYPE_CHECKING:
+    from gpuq._device import Queue, Submission
+
+_BATCH_SECONDS = BATCH_SECONDS
+# Sent work cannot be overtaken or cancelled, so only this much of it is kept in flight: enough to
+# cover the time that the host takes to notice a completion.
+_LEAST_WINDOW = 2 * BATCH_SECONDS
+# Busy Python can keep the poller from the GIL for 5 ms at a time. The window widens up to this
+# while the queue keeps running dry with jobs ready.
+_WIDEST_WINDOW = 0.012
+_MOST_IN_FLIGHT = 8
+_by_level = attrgetter("level")
+
+
+class Batch:
+    def __init__(self, id: int) -> None:
+        self.id = id
+        self.jobs: list[Command] = []
+        self.budget = 0.0  # seconds
+        self.charged = 0.0
+        self.transfers = False
+        self.submission: Submission | None = None  # None if there was nothing to run
+        self.tick = 0
+        self.sent_at = 0.0
+        self.reported = False  # as suspiciously slow
+
+
+class Batcher:
+    """Batches leave `flight` in the order that they were made, the failed and the empty too.
+
+    So when a job retires, so has every job that was sent before it on this queue, and a follower
+    elsewhere may rely on that.
+    """
+
+    def __init__(self, port: Port, queue: Queue, rota: Rota, most_jobs: int) -> None:
+        self.port = port
+        self.queue = queue
+        self.rota = rota
+        self.most_jobs = most_jobs
+        self.flight: list[Batch] = []
+        self.budget = 0.0  # of all in flight
+        self.window = _LEAST_WINDOW
+        self.tick = 0
+        self.level = 0  # levels only rise, so those below this belong to earlier batches
+        self.serial = 0
+        self.freed_at = 0.0  # when the last batch was seen to be done
+        self.marks = 2 if queue.timed else 0
+
+    def backlog(self) -> bool:
+        return len(self.rota.heap) > 0
+
+    def send(self) -> bool:
+        """Send what the window allows. Returns whether any job was looked at."""
+        progress = False
+        while self.rota.heap and self.budget < self.window and len(self.flight) < _MOST_IN_FLIGHT:
+            progress = True
+            batch = self._gather()
+            if batch.jobs:
+                self._submit(batch)
+        return progress
+
+    def collect(self) -> list[Batch] | None:
+        """Take the batches that have run out of flight."""
+        if not self.flight:
+            return None
+        completed = self._completed()
+        count = 0
+        for batch in self.flight:
+            if batch.tick > completed:
+                break
+            count += 1
+        if not count:
+            return None
+        done = self.flight[:count]
+        del self.flight[:count]
+        if not self.flight and self.backlog():
+            self.window = min(1.25 * self.window, _WIDEST_WINDOW)
+        else:
+            self.window = max(0.95 * self.window, _LEAST_WINDOW)
+        for batch in done:
+            self.budget = self.budget - batch.budget if self.flight else 0.0
+            self._measure(batch)
+        return done
+
+    def finished(self) -> bool:
+        """Whether `collect` would find anything."""
+        if not self.flight:
+            return False
+        oldest = self.flight[0]
+        return oldest.tick <= self._completed()
+
+    def _completed(self) -> int:
+        if self.port.place.lost is None:
+            try:
+                return self.queue.completed()
+            except GpuqError as error:  # a device that cannot say is as good as lost
+                self.port.lose(error)
+        return self.tick
+
+    def _gather(self) -> Batch:
+        self.serial += 1
+        batch = Batch(self.serial)
+        top = self.level
+        while len(batch.jobs) < self.most_jobs:
+            lane = self.rota.turn()
+            if lane is None:
+                break
+            job = lane.first()
+            if job.lane is not lane:  # promoted since
+                lane.pop()
+                continue
+            assert job.estimate is not None
+            if (
+                batch.jobs
+                and job.error is None
+                and batch.budget + job.estimate.budget > _BATCH_SECONDS
+            ):
+                break
+            lane.pop()
+            if not job.admit():
+                continue
+            if job.error is None:
+                job.charged = job.estimate.seconds
+                batch.budget += job.estimate.budget
+                batch.charged += job.charged
+                batch.transfers = batch.transfers or job.transfers
+                self.rota.charge(lane, job.charged)
+            job.sent = True
+            job.producers = None
+            job.level = max(job.level, self.level)
+            top = max(top, job.level)
+            batch.jobs.append(job)
+            if job.followers is not None:
+                self._release_followers(job)
+        self.rota.end_turn()
+        self.level = top + 1
+        return batch
+
+    def _release_followers(self, job: Work) -> None:
+        """Followers on this queue need only a barrier. The others wait until `job` retires."""
+        followers, job.followers = job.followers, None
+        for follower in followers or ():
+            if follower.shares_queue(job):
+                follower.level = max(follower.level, job.level + 1)
+                follower.unblock()
+            elif job.followers is None:
+                job.followers = [follower]
+            else:
+                job.followers.append(follower)
+
+    def _submit(self, batch: Batch) -> None:
+        batch.sent_at = monotonic()
+        batch.tick = self.tick
+        self.flight.append(batch)
+        self.budget += batch.budget
+        if not batch.charged or self.port.place.lost is not None:
+            return
+        packed = self._pack(batch)
+        try:
+            batch.submission = submission = self.queue.submit(packed, self.marks)
+        except DeviceLostError as error:
+            self.port.lose(error)
+        except GpuqError as error:
+            self._fail(batch, error)
+        else:
+            batch.tick = self.tick = submission.tick
+            self.port.device.batches += 1
+
+    def _pack(self, batch: Batch) -> bytes:
+        level = 0
+        for job in batch.jobs:
+            if job.level < level:
+                batch.jobs.sort(key=_by_level)
+                break
+            level = job.level
+        barrier = commands.BARRIER_ALL if batch.transfers else commands.BARRIER_COMPUTE
+        parts = [commands.MARK] if self.marks else []
+        level = -1
+        for job in batch.jobs:
+            if job.error is None:
+                if job.level != level and level >= 0:
+                    parts.append(barrier)
+                    self.port.device.barriers += 1
+                level = job.level
+                job.pack(self.port.place, parts)
+        if self.marks:
+            parts.append(commands.MARK)
+        parts.append(commands.BARRIER_END)
+        return b"".join(parts)
+
+    def _measure(self, batch: Batch) -> None:
+        """Share the batch's time among its jobs, in proportion to what was expected of each."""
+        marks: Sequence[int] = ()
+        if batch.submission is not None and self.port.place.lost is None:
+            try:
+                marks = self.queue.release(batch.submission)
+            except DeviceLostError as error:
+                self.port.lose(error)
+            except GpuqError:
+                pass  # the host's clock will do
+        if self.port.place.lost is not None:
+            self._fail(batch, self.port.place.lost)
+            return
+        if batch.submission is None:
+            return
+        now = monotonic()
+        seconds, self.freed_at = now - max(batch.sent_at, self.freed_at), now
+        if marks:
+            seconds = (marks[1] - marks[0]) * 1e-9
+        ratio = seconds / batch.charged
+        for job in batch.jobs:
+            if job.charged:
+                assert job.estimate is not None
+                lane: Lane | None = job.lane
+                assert lane is not None
+                lane.charge(job.charged * (ratio - 1))
+                job.estimate.learn(job.charged * ratio, batch.id)
+
+    def _fail(self, batch: Batch, error: BaseException) -> None:
+        for job in batch.jobs:
+            job.fail(error)

@@ -1,0 +1,178 @@
+"""The jobs that threads carry out: large transfers, and the scheduler's own errands.
+
+A chore starts only once its producers have finished, and its followers only once it has. The host
+sits in between, so no semaphore is needed, and none could cross between two GPUs anyway.
+"""
+
+from __future__ import annotations
+
+import os
+from collections.abc import Callable, Iterator
+from functools import partial
+from typing import TYPE_CHECKING
+
+from gpuq._errors import DeviceLostError, GpuqError, OutOfMemoryError
+from gpuq._memory import carry
+from gpuq._memory.carry import Extent, Piece, PlaceLostError, Scratch, Step
+from gpuq._memory.claims import Claim, claims
+from gpuq._memory.storage import Replica
+from gpuq._scheduler.access import DataJob
+from gpuq._scheduler.crew import Crew
+from gpuq._scheduler.job import Work
+from gpuq._scheduler.operands import FETCH, REPLACE, Span
+from gpuq._scheduler.port import Port, Program
+
+if TYPE_CHECKING:
+    from gpuq._scheduler.engine import Engine
+
+# One thread copies 8 GB/s, and eight about 25. More only contend for memory.
+_COPY_THREADS = max(2, min(8, os.cpu_count() or 1))
+_BUILD_THREADS = 4
+
+
+class Errand(Work):
+    """Work that the scheduler gives itself. `then` runs under the lock as it retires.
+
+    A move or a spill covers the bytes [`lo`, `hi`) of its resource.
+    """
+
+    def __init__(self, port: Port, label: str, then: Callable[[Errand], None]) -> None:
+        Work.__init__(self, port.device, label)
+        self.port = port
+        self.internal = self.sent = True
+        self.counted = False
+        self.then: Callable[[Errand], None] | None = then
+        self.lo = self.hi = 0
+
+    def leave(self) -> None:
+        then, self.then = self.then, None
+        if then is not None:
+            then(self)
+
+
+class Transfer(DataJob):
+    """A large upload or download, or a copy from wherever the source is."""
+
+    def __init__(self, port: Port, label: str, source: Span | Claim, target: Span | Claim) -> None:
+        ends = [(source, FETCH), (target, REPLACE)]
+        spans = [end for end, _ in ends if isinstance(end, Span)]
+        accesses = tuple(access for end, access in ends if isinstance(end, Span))
+        DataJob.__init__(self, port, label, spans, accesses)
+        self.source: Span | Claim | None = source
+        self.target: Span | Claim | None = target
+        self.nbytes = spans[0].hi - spans[0].lo
+
+    def reserve(self) -> None:
+        DataJob.reserve(self)
+        for end in (self.source, self.target):
+            if isinstance(end, Claim):
+                claims.hold(end)
+
+    def start(self) -> bool:
+        source, target, chores = self.source, self.target, self.engine.chores
+        if self.error is not None:
+            return True
+        if isinstance(source, Claim):
+            crew, steps = chores.up, carry.from_array(source.array, self._destination())
+        elif isinstance(target, Claim):
+            crew, steps = chores.down, carry.into_array(self._pieces(), target.target)
+        else:
+            crew, steps = chores.down, carry.between_extents(self._pieces(), self._destination())
+        return not crew.run(self.stream, steps, partial(chores.finish, self, self.pinned or []))
+
+    def release(self) -> None:
+        source, target = self.source, self.target
+        self.source = self.target = None
+        for end in (source, target):
+            if isinstance(end, Claim):
+                claims.release(end)
+        if self.sent and self.error is None:
+            if isinstance(source, Claim):
+                self.state.bytes_uploaded += self.nbytes
+            elif isinstance(target, Claim):
+                self.state.bytes_downloaded += self.nbytes
+            elif source is not None:
+                self.state.bytes_moved += self.nbytes
+
+    def _destination(self) -> Extent:
+        assert isinstance(self.target, Span)
+        assert self.port is not None
+        return Extent.of(self.target.replica(self.port.place), self.target.lo)
+
+    def _pieces(self) -> list[Piece]:
+        span = self.source
+        assert isinstance(span, Span)
+        assert self.port is not None
+        near = self.port.place if isinstance(self.target, Span) else None
+        pieces = []
+        for replica, lo, hi in span.resource.sources(span.lo, span.hi, near):
+            self.pin(replica)
+            pieces.append(Piece(lo - span.lo, hi - lo, Extent.of(replica, lo)))
+        return pieces
+
+
+class Chores:
+    """The crews. Each direction has its own, so that the bus can carry both at once."""
+
+    def __init__(self, engine: Engine) -> None:
+        self.engine = engine
+        self.up = Crew("upload", _COPY_THREADS)
+        self.down = Crew("download", _COPY_THREADS)
+        self.builders = Crew("build", _BUILD_THREADS)
+        self.keepers = Crew("memory", 2)  # apart, so that no slow compile holds up an allocation
+        self.crews = (self.up, self.down, self.builders, self.keepers)
+
+    def launch(
+        self, errand: Errand, crew: Crew, steps: Iterator[Step], uses: list[Replica] | None = None
+    ) -> Errand:
+        """Start an errand, which has at least one step."""
+        self.engine.register(errand)
+        crew.run(errand, steps, partial(self.finish, errand, uses or []))
+        return errand
+
+    def build(self, program: Program) -> Work:
+        """The errand that builds a pipeline. After a failure, the next job tries again."""
+
+        def create(_: Scratch) -> None:
+            program.pipeline = program.port.logical.create_pipeline(program.signature)
+
+        def publish(_: Errand) -> None:
+            program.build = None
+            if program.pipeline is not None:
+                program.header = program.pipeline.header
+
+        if program.build is None:
+            errand = Errand(program.port, f"build {program.signature.name}", publish)
+            program.build = self.launch(errand, self.builders, iter([create]))
+        return program.build
+
+    def discard(self, release: Callable[[], None]) -> None:
+        """Give something back to the driver, which can take milliseconds."""
+        self.keepers.run(None, iter([lambda _: release()]), lambda _: None)
+
+    def finish(self, job: Work, uses: list[Replica], error: Exception | None) -> None:
+        """Called on a crew's thread."""
+        self.engine.locked(partial(self._finish, job, uses, error))
+
+    def _finish(self, job: Work, uses: list[Replica], error: Exception | None) -> None:
+        assert job.port is not None
+        places = [job.port.place, *(use.place for use in uses if use.place is not None)]
+        if isinstance(error, PlaceLostError):
+            self.engine.fleet.lose(error.place, error.error)
+        elif isinstance(error, DeviceLostError):
+            job.port.lose(error)
+        for place in places:
+            if place.lost is not None:
+                job.fail(place.lost)
+        if error is not None:
+            job.fail(_public(job, error))
+        self.engine.retire(job)
+
+
+def _public(job: Work, error: Exception) -> GpuqError:
+    if isinstance(error, GpuqError):
+        return error.with_traceback(None)
+    kind = OutOfMemoryError if isinstance(error, MemoryError) else GpuqError
+    wrapped = kind(f"{job.name} failed: {error!r}")
+    wrapped.__cause__ = error
+    return wrapped

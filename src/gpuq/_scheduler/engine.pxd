@@ -1,0 +1,46 @@
+cimport cython
+from gpuq._scheduler.batcher cimport Batch, Batcher
+from gpuq._scheduler.fairness cimport Lane, Rota
+from gpuq._scheduler.job cimport Work
+from gpuq._scheduler.loops cimport Loop, running_loop
+from gpuq._scheduler.port cimport DeviceState, Port
+from gpuq._scheduler.streams cimport Streams, StreamState
+from gpuq._scheduler.waits cimport Waits
+
+cdef int _NORMAL
+cdef double _SHORT_SECONDS, _SPIN_SECONDS
+
+@cython.final
+cdef class Engine:
+    cdef object __weakref__
+    cdef public object options, lock, refusal, dropped, garbage, failures, chores, fleet, pacer
+    cdef public Py_ssize_t most_jobs, most_pending, most_staged, live, fresh
+    cdef public long long last_id
+    cdef public bint migrate, inside, attended, pacing, warned_of_bound
+    cdef public Rota host
+    cdef public list batchers, ports, devices
+    cdef public Streams streams
+    cdef public Waits waits
+
+    @cython.locals(loop=Loop, stream=StreamState)
+    cpdef enqueue(self, Work job, scope)
+    @cython.locals(priority=int, rota=Rota, device=DeviceState, producer=Work)
+    cpdef enter(self, Work job, StreamState stream, scope)
+    cpdef register(self, Work job)
+    cdef _reserve(self, Work job)
+    @cython.locals(live=Py_ssize_t, again=bint, now=double)
+    cpdef bint look(self, double until) except -1
+    @cython.locals(batcher=Batcher, done=list, batch=Batch, job=Work, progress=bint, port=Port)
+    cdef _advance(self)
+    @cython.locals(lane=Lane, job=Work)
+    cdef _run_host_jobs(self)
+    @cython.locals(batcher=Batcher)
+    cdef bint _expects_soon(self) except -1
+    @cython.locals(batcher=Batcher)
+    cdef bint _spin(self, double until) except -1
+    cdef _attend(self)
+    @cython.locals(follower=Work)
+    cpdef retire(self, Work job)
+    @cython.locals(stream=StreamState)
+    cdef _uncount(self, Work job)
+    cpdef drop(self, resource)

@@ -1,0 +1,33 @@
+cimport cython
+
+cdef class Rota
+
+@cython.final
+cdef class Lane:
+    cdef public Rota rota
+    cdef public int priority
+    cdef public double weight, served
+    cdef public list jobs
+    cdef public Py_ssize_t head
+    cdef public bint listed
+
+    cpdef push(self, job)
+    cpdef first(self)
+    cpdef pop(self)
+    cpdef charge(self, double seconds)
+
+@cython.final
+cdef class Rota:
+    cdef public bint ordered
+    cdef public list heap
+    cdef public Lane current
+    cdef public double clock, weight
+    cdef long long serial
+
+    cpdef admit(self, Lane lane)
+    @cython.locals(lane=Lane, served=double)
+    cpdef Lane turn(self)
+    @cython.locals(lane=Lane)
+    cpdef end_turn(self)
+    cpdef charge(self, Lane lane, double seconds)
+    cdef _queue(self, Lane lane)

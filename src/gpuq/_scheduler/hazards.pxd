@@ -1,0 +1,31 @@
+cimport cython
+from gpuq._memory.storage cimport Storage
+from gpuq._scheduler.job cimport Work
+from gpuq._scheduler.port cimport DeviceState
+
+@cython.final
+cdef class Segment:
+    cdef public Work writer
+    cdef public list readers
+    cdef Py_ssize_t sweep_at
+
+    @cython.locals(reader=Work)
+    cdef sweep(self)
+
+@cython.final
+cdef class Resource(Storage):
+    cdef public DeviceState home, latest
+    cdef public object scope
+    cdef public list edges, segments, moves
+    cdef public Py_ssize_t users
+    cdef Py_ssize_t sweep_at
+    cdef public bint freed, private
+
+    @cython.locals(first=Py_ssize_t, last=Py_ssize_t, position=Py_ssize_t, segment=Segment, reader=Work)
+    cpdef order(self, Work job, long long lo, long long hi, bint writes)
+    @cython.locals(segment=Segment)
+    cpdef leave(self)
+    @cython.locals(position=Py_ssize_t, segment=Segment)
+    cdef Py_ssize_t _split(self, at) except -1
+    @cython.locals(segment=Segment)
+    cdef _sweep(self)

@@ -1,0 +1,121 @@
+"""Who must go first: the unfinished readers and writer of each byte range."""
+
+from __future__ import annotations
+
+from bisect import bisect_right
+from typing import TYPE_CHECKING, Any
+
+from gpuq._memory.storage import Storage
+from gpuq._scheduler.job import Work
+from gpuq._scheduler.port import DeviceState
+
+if TYPE_CHECKING:
+    from gpuq._scheduler.scopes import ScopeState
+
+# Finished jobs are swept out whenever a list has doubled, but not from lists shorter than this.
+_SWEEP_FLOOR = 16
+
+
+class Segment:
+    """Bytes with one history: the last job to write them, and those that read them since."""
+
+    def __init__(self, writer: Work | None, readers: list[Work]) -> None:
+        self.writer = writer
+        self.readers = readers
+        self.sweep_at = _SWEEP_FLOOR
+
+    def sweep(self) -> None:
+        if self.writer is not None and self.writer.retired:
+            self.writer = None
+        self.readers = [reader for reader in self.readers if not reader.retired]
+        self.sweep_at = _SWEEP_FLOOR + 2 * len(self.readers)
+
+
+class Resource(Storage):
+    """A buffer's storage, with its history in the order of the calls.
+
+    Segment i covers the bytes from `edges[i]` to `edges[i + 1]`.
+    """
+
+    def __init__(self, nbytes: int, home: DeviceState, scope: ScopeState | None) -> None:
+        Storage.__init__(self, nbytes)
+        self.home = home
+        self.latest = home  # where the last job that was called writes it
+        self.scope = scope
+        self.private = False  # a temporary, which only the call that made it can see
+        self.edges = [0, nbytes]
+        self.segments = [Segment(None, [])]
+        self.sweep_at = _SWEEP_FLOOR
+        self.users = 0  # unfinished jobs
+        self.freed = False
+        self.moves: list[Any] = []  # the moves and spills of it that are under way
+
+    def order(self, job: Work, lo: int, hi: int, writes: bool) -> None:
+        """Make `job` follow whatever its use of [lo, hi) conflicts with, and record that use."""
+        if lo == hi:
+            return
+        if hi - lo == self.nbytes:
+            first, last = 0, len(self.segments)
+        else:
+            if len(self.segments) > self.sweep_at:
+                self._sweep()
+            first = self._split(lo)
+            last = self._split(hi)
+        for position in range(first, last):
+            segment = self.segments[position]
+            if segment.writer is not None:
+                job.follow(segment.writer)
+            if writes:
+                if segment.readers:
+                    for reader in segment.readers:
+                        job.follow(reader)
+                    segment.readers = []
+                segment.writer = job
+            else:
+                if len(segment.readers) > segment.sweep_at:
+                    segment.sweep()
+                segment.readers.append(job)
+        if writes and last - first > 1:
+            del self.segments[first + 1 : last], self.edges[first + 1 : last]
+
+    def leave(self) -> None:
+        """Note that a job which used it has retired."""
+        self.users -= 1
+        if self.users:
+            return
+        if len(self.segments) > 1:
+            del self.segments[1:], self.edges[1:-1]
+        segment = self.segments[0]
+        segment.writer = None
+        if segment.readers:
+            segment.readers = []
+        if self.freed:
+            self.clear()
+
+    def free(self) -> None:
+        self.freed = True
+        if not self.users:
+            self.clear()
+
+    def _split(self, at: int) -> int:
+        """The position of the segment that starts at `at`, which this makes if need be."""
+        position = bisect_right(self.edges, at)
+        if self.edges[position - 1] == at:
+            return position - 1
+        segment = self.segments[position - 1]
+        segment.sweep()
+        self.edges.insert(position, at)
+        self.segments.insert(position, Segment(segment.writer, segment.readers.copy()))
+        return position
+
+    def _sweep(self) -> None:
+        edges, segments, idle_before = [], [], False
+        for position, segment in enumerate(self.segments):
+            segment.sweep()
+            idle = segment.writer is None and not segment.readers
+            if not (idle and idle_before):
+                edges.append(self.edges[position])
+                segments.append(segment)
+            idle_before = idle
+        self.edges, self.segments = [*edges, self.nbytes], segments
+        self.sweep_at = _SWEEP_FLOOR + 2 * len(segments)

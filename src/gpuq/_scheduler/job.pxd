@@ -1,0 +1,39 @@
+cimport cython
+from gpuq._scheduler.fairness cimport Lane, Rota
+from gpuq._scheduler.loops cimport Loop, TrioLoop, running_loop
+from gpuq._scheduler.port cimport DeviceState, Port
+from gpuq._scheduler.streams cimport Epoch, StreamState
+
+cdef class Work:
+    cdef object __weakref__
+    cdef public object engine, label, scope, error, value, failure
+    cdef public DeviceState state
+    cdef public Port port
+    cdef public StreamState stream
+    cdef public Lane lane
+    cdef public Work group
+    cdef public Epoch device_epoch, stream_epoch
+    cdef public list followers, producers, after, waiters
+    cdef public long long id, level
+    cdef public Py_ssize_t waiting, staged
+    cdef public bint counted, internal, sent, retired, settled
+
+    cpdef Rota rota(self, int priority)
+    cpdef reserve(self)
+    cpdef enter(self)
+    cpdef bint admit(self) except -1
+    cpdef bint start(self) except -1
+    cpdef release(self)
+    cpdef leave(self)
+    cpdef fail(self, error)
+    @cython.locals(followers=list)
+    cpdef follow(self, Work producer)
+    cpdef depend(self, Work producer)
+    @cython.locals(producer=Work)
+    cpdef inherit(self)
+    @cython.locals(mine=Lane, theirs=Lane)
+    cdef bint shares_queue(self, Work other) noexcept
+    cpdef unblock(self)
+    @cython.locals(job=Work, stack=list)
+    cpdef promote(self, int priority)
+    cpdef outcome(self)

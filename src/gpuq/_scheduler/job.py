@@ -1,0 +1,248 @@
+"""A job: its edges to other jobs, its outcome, and how it is awaited."""
+
+from __future__ import annotations
+
+from typing import TYPE_CHECKING, Any
+
+from gpuq._errors import DependencyError, JobCancelledError
+from gpuq._scheduler.fairness import Lane, Rota
+from gpuq._scheduler.loops import Loop, TrioLoop, running_loop
+from gpuq._scheduler.port import DeviceState, Port
+from gpuq._scheduler.streams import Epoch, StreamState
+
+if TYPE_CHECKING:
+    from gpuq._scheduler.engine import Engine
+    from gpuq._scheduler.scopes import ScopeState
+
+
+class Work:
+    """What `gpuq.Job` describes to users.
+
+    A job waits until `waiting` is 0, is `sent`, and is `retired` once it has run. Apart from that,
+    it is `settled` once the user can see its outcome. That comes early for a small upload and for
+    a cancelled job. A job with an `error` does nothing, but still takes its turn, so that its
+    followers wait for everything that it waited for.
+    """
+
+    def __init__(self, state: DeviceState, label: str) -> None:
+        self.engine: Engine = state.engine
+        self.state = state
+        self.label = label
+        self.id = 0
+        self.port: Port | None = None
+        self.stream: StreamState | None = None
+        self.lane: Lane | None = None
+        self.scope: ScopeState | None = None
+        self.group: Work | None = None  # the job that this is a part of
+        self.counted = True  # by its stream, its device and `synchronize`
+        self.internal = False  # nobody can await it: its error is for its followers to report
+        self.device_epoch: Epoch | None = None
+        self.stream_epoch: Epoch | None = None
+        self.staged = 0  # bytes
+
+        self.waiting = 0
+        self.followers: list[Work] | None = None
+        self.producers: list[Work] | None = None
+        self.after: list[Work] | None = None  # those whose failure is this job's too
+        self.level = 0
+        self.sent = False
+        self.retired = False
+        self.error: BaseException | None = None
+
+        self.settled = False
+        self.value: Any = None
+        self.failure: BaseException | None = None
+        self.waiters: list[tuple[Loop, Any]] | None = None
+
+    # What each kind of job fills in. The engine calls these in order, under its lock.
+
+    def rota(self, priority: int) -> Rota | None:
+        """The hardware queue's rota, or None for a job that the host carries out."""
+        return None
+
+    def reserve(self) -> None:
+        """Take what the call needs. After a raise, its parts are released and nothing is queued."""
+
+    def enter(self) -> None:
+        """Take a place in the order. Must not raise."""
+
+    def admit(self) -> bool:
+        """Get ready to run. On False, the job has something new to wait for and comes back."""
+        if self.after is not None and self.error is None:
+            self.inherit()
+        return True
+
+    def start(self) -> bool:
+        """Begin a job that the host carries out. Returns whether that has finished it."""
+        return True
+
+    def release(self) -> None:
+        """Hand over results, and let go of the user's arrays. May be called more than once."""
+
+    def leave(self) -> None:
+        """Let go of everything else."""
+
+    def parts(self) -> list[Work]:
+        """The jobs that do this one's work, the essential one first."""
+        return [self]
+
+    def written(self) -> list[Any]:
+        return []
+
+    def fail(self, error: BaseException) -> None:
+        if self.error is None:
+            self.error = error
+
+    # Edges
+
+    def follow(self, producer: Work) -> None:
+        if producer.retired or producer is self:
+            return
+        if producer.sent and self.shares_queue(producer):
+            return  # every batch ends with a barrier
+        followers = producer.followers
+        if followers is None:
+            producer.followers = [self]
+        elif followers[len(followers) - 1] is self:
+            return
+        else:
+            followers.append(self)
+        self.waiting += 1
+        if not producer.sent:
+            if self.producers is None:
+                self.producers = [producer]
+            else:
+                self.producers.append(producer)
+            assert self.lane is not None
+            assert producer.lane is not None
+            if producer.lane.priority < self.lane.priority:
+                producer.promote(self.lane.priority)
+
+    def depend(self, producer: Work) -> None:
+        """Follow `producer`, and fail if it does."""
+        self.follow(producer)
+        if self.after is None:
+            self.after = []
+        self.after.append(producer)
+
+    def inherit(self) -> None:
+        for producer in self.after or ():
+            if producer.error is not None:
+                direct = producer.internal
+                self.fail(producer.error if direct else self.blame(producer.error, "follows a job"))
+                break
+
+    def blame(self, error: BaseException, relation: str) -> DependencyError:
+        first = self.first_cause(error)
+        blamed = DependencyError(
+            f"{self.name} did not run, because it {relation} that failed: {first}"
+        )
+        blamed.__cause__ = first
+        return blamed
+
+    @staticmethod
+    def first_cause(error: BaseException) -> BaseException:
+        return error.__cause__ or error if isinstance(error, DependencyError) else error
+
+    def shares_queue(self, other: Work) -> bool:
+        mine, theirs = self.lane, other.lane
+        return (
+            mine is not None
+            and theirs is not None
+            and mine.rota is theirs.rota
+            and mine.rota.ordered
+        )
+
+    def unblock(self) -> None:
+        self.waiting -= 1
+        if not self.waiting and self.lane is not None:
+            self.lane.push(self)
+
+    def promote(self, priority: int) -> None:
+        """Raise this job, and all that it waits for, to `priority`."""
+        stack = [self]
+        while stack:
+            job = stack.pop()
+            if job.sent or job.lane is None or job.stream is None or job.lane.priority >= priority:
+                continue
+            job.lane = job.stream.lane(job.lane.rota, priority)
+            if not job.waiting:
+                job.lane.push(job)  # its entry in the old lane is skipped when it comes up
+            stack += job.producers or ()
+
+    # The public side
+
+    @property
+    def name(self) -> str:
+        return self.label if self.scope is None else self.scope.prefix + self.label
+
+    @property
+    def device(self) -> Any:
+        return self.state.handle
+
+    def done(self) -> bool:
+        return self.settled
+
+    def cancel(self) -> bool:
+        return bool(self.engine.locked(self._cancel))
+
+    def _cancel(self) -> bool:
+        return not self.settled and self.drop("was cancelled")
+
+    def drop(self, reason: str) -> bool:
+        """Make it do nothing, unless it is too late. Call under the engine's lock."""
+        parts = self.parts()
+        if parts[0].sent or self.error is not None:
+            return False
+        error = JobCancelledError(f"{self.name} {reason} before it ran.")
+        self.fail(error)
+        for part in parts:
+            if not part.sent:
+                part.fail(error)
+                part.release()
+        self.engine.waits.settle(self, error)
+        return True
+
+    def result(self, timeout: float | None = None) -> Any:
+        if not self.settled:
+            self.engine.waits.block(self, timeout)
+        return self.outcome()
+
+    def outcome(self) -> Any:
+        if self.failure is None:
+            return self.value
+        self.engine.failures.seen(self)
+        raise self.failure.with_traceback(None)
+
+    def __repr__(self) -> str:
+        state = "pending" if not self.settled else "done" if self.failure is None else "failed"
+        return f"<Job {self.id} {self.name!r} {state}>"
+
+    # A job is its own coroutine, with no state: each step ends it or yields a fresh future. So any
+    # number of tasks can await it, and cancelling one of them cancels nothing but that future.
+
+    def __await__(self) -> Any:
+        loop = running_loop()
+        return loop.wait(self) if isinstance(loop, TrioLoop) else self
+
+    def __next__(self) -> Any:
+        if self.settled:
+            raise StopIteration(self.outcome())
+        loop = running_loop()
+        if loop is None:
+            raise RuntimeError(
+                "a job can be awaited under asyncio or trio. Elsewhere, use .result()."
+            )
+        future = loop.native.create_future()
+        future._asyncio_future_blocking = True
+        self.engine.waits.attend(self, loop, future)
+        return future
+
+    def send(self, value: None) -> Any:
+        return next(self)
+
+    def throw(self, error: Any, value: Any = None, traceback: Any = None) -> None:
+        raise error if value is None else value
+
+    def close(self) -> None:
+        pass

@@ -1,0 +1,119 @@
+"""Starting and closing engines, and what becomes of them at exit and in a forked child."""
+
+from __future__ import annotations
+
+import atexit
+import contextlib
+import os
+import threading
+from collections.abc import Sequence
+from time import monotonic
+
+from gpuq._errors import ClosedError, GpuqError, JobCancelledError, UnsupportedError
+from gpuq._memory.claims import claims
+from gpuq._scheduler.engine import Engine
+from gpuq._scheduler.markers import Marker
+from gpuq._scheduler.options import Options
+from gpuq._scheduler.port import DeviceState
+
+# How long an interrupted program waits for work that the GPU already has.
+_GRACE_SECONDS = 1.0
+_FORKED = (
+    "This process was forked from one that was using the GPU, and drivers do not survive a fork. "
+    "Start it with multiprocessing's 'spawn' method, or first use gpuq after the fork."
+)
+
+_engines: set[Engine] = set()
+_forked = False
+
+
+def start(options: Options) -> Engine:
+    if _forked:
+        raise UnsupportedError(_FORKED)
+    engine = Engine(options)
+    _engines.add(engine)
+    return engine
+
+
+def everything(devices: Sequence[DeviceState], label: str, reports: bool = True) -> Marker:
+    """A marker for the end of every job so far on `devices`, which belong to one engine."""
+
+    def hold(marker: Marker) -> None:
+        for device in devices:
+            device.epoch = device.epoch.end(marker)
+
+    covers = (lambda job: job.state in devices) if reports else None
+    return devices[0].engine.mark(Marker(devices[0], label, hold, covers))
+
+
+def drain(engine: Engine) -> Marker:
+    """Refuse new calls, and return a marker for the end of the old ones."""
+    with engine.lock:
+        engine.refusal = engine.refusal or ClosedError(
+            "The scheduler is closed, and its buffers with it. Download what you need before the "
+            "end of its `with` block, or before the next gpuq.configure()."
+        )
+    return everything(engine.devices, "close", reports=False)
+
+
+def close(engine: Engine) -> None:
+    """Finish every job, and close. Raises what the validation layer has reported."""
+    if engine not in _engines:
+        return
+    try:
+        with contextlib.suppress(GpuqError):  # broken: there is nothing to wait for
+            drain(engine).result()
+    except BaseException:
+        abort(engine)
+        raise
+    engine.fleet.close(None)
+    _engines.discard(engine)
+    if faults := engine.failures.take_faults():
+        raise faults
+
+
+def abort(engine: Engine) -> None:
+    """Drop what is unsent, and close if the rest ends soon. If not, the exit tries again."""
+    if engine not in _engines:
+        return
+    deadline = monotonic() + _GRACE_SECONDS
+    error = JobCancelledError("The job was dropped, because its scheduler was shut down.")
+
+    def halt() -> None:
+        for port in engine.ports:
+            port.halt = port.halt or error
+        engine.chores.up.halt(error)
+        engine.chores.down.halt(error)
+
+    end = drain(engine)
+    engine.locked(halt)
+    try:
+        with contextlib.suppress(GpuqError):
+            end.result(_GRACE_SECONDS)
+    except TimeoutError:
+        return
+    if engine.fleet.close(deadline + _GRACE_SECONDS):
+        _engines.discard(engine)
+
+
+def _at_exit() -> None:
+    # Our threads must have left the driver before the C runtime starts to unload it.
+    for engine in list(_engines):
+        abort(engine)
+
+
+def _in_child() -> None:
+    """Only the forking thread lives on, so any lock may be held for ever, and none may be awaited."""
+    global _forked
+    claims.lock = threading.Lock()
+    for engine in _engines:
+        _forked = True
+        engine.lock = engine.waits.lock = threading.RLock()
+        engine.inside = False
+        engine.refusal = engine.waits.broken = UnsupportedError(_FORKED)
+    _engines.clear()
+
+
+atexit.register(_at_exit)
+if hasattr(os, "register_at_fork"):
+    os.register_at_fork(after_in_child=_in_child)

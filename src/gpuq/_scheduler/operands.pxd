@@ -1,0 +1,44 @@
+cimport cython
+from gpuq._memory.claims cimport Claim, Claims
+from gpuq._memory.pool cimport Block
+from gpuq._memory.staging cimport Slot
+from gpuq._memory.storage cimport Place, Replica
+from gpuq._scheduler.hazards cimport Resource
+
+cdef Claims _claims
+cdef object _copy
+
+@cython.final
+cdef class Access:
+    cdef readonly bint reads, writes, replaces, remote
+
+cdef class Operand:
+    cpdef bytes descriptor(self, Place place)
+    cpdef tuple locate(self, Place place)
+
+@cython.final
+cdef class Span(Operand):
+    cdef readonly Resource resource
+    cdef readonly long long lo, hi
+    cdef unsigned long long buffer, offset
+    cdef bytes packed
+
+    cpdef bint overlaps(self, Span other)
+    @cython.locals(replica=Replica)
+    cpdef Replica replica(self, Place place)
+    @cython.locals(block=Block)
+    cpdef bytes descriptor(self, Place place)
+    @cython.locals(block=Block)
+    cpdef tuple locate(self, Place place)
+
+@cython.final
+cdef class Staged(Operand):
+    cdef public Claim claim
+    cdef public Slot slot
+    cdef readonly Py_ssize_t nbytes
+    cdef readonly bint loads
+
+    @cython.locals(claim=Claim, slot=Slot)
+    cpdef reserve(self, Place place)
+    @cython.locals(claim=Claim, slot=Slot)
+    cpdef release(self, Place place, bint ran)

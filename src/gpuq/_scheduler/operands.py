@@ -1,0 +1,138 @@
+"""What a job works on: a range of a buffer, or a small array in staging memory."""
+
+from __future__ import annotations
+
+import numpy as np
+
+from gpuq._device import commands
+from gpuq._memory import raw
+from gpuq._memory.claims import Claim, Claims, claims
+from gpuq._memory.pool import Block
+from gpuq._memory.staging import Slot
+from gpuq._memory.storage import Place, Replica
+from gpuq._scheduler.hazards import Resource
+
+_claims: Claims = claims
+_copy = raw.copy
+
+
+class Access:
+    """How a job uses a span.
+
+    `replaces`: it writes every byte, so the old ones need not be there. No kernel promises that.
+    `remote`: it reads the bytes wherever they are, so they need not come to its device.
+    """
+
+    def __init__(self, reads: bool, writes: bool, replaces: bool, remote: bool) -> None:
+        self.reads = reads
+        self.writes = writes
+        self.replaces = replaces
+        self.remote = remote
+
+
+READ = Access(True, False, False, False)
+WRITE = Access(False, True, False, False)
+UPDATE = Access(True, True, False, False)
+REPLACE = Access(False, True, True, False)
+FETCH = Access(True, False, False, True)
+
+
+class Operand:
+    def descriptor(self, place: Place) -> bytes:
+        """The packed descriptor that binds it to a kernel."""
+        raise NotImplementedError
+
+    def locate(self, place: Place) -> tuple[int, int]:
+        """Its VkBuffer and offset."""
+        raise NotImplementedError
+
+
+class Span(Operand):
+    """The bytes [lo, hi) of a resource."""
+
+    def __init__(self, resource: Resource, lo: int, hi: int) -> None:
+        self.resource = resource
+        self.lo = lo
+        self.hi = hi
+        self.buffer = 0  # with `offset`, what `packed` was made for
+        self.offset = 0
+        self.packed = b""
+
+    def overlaps(self, other: Span) -> bool:
+        return self.resource is other.resource and max(self.lo, other.lo) < min(self.hi, other.hi)
+
+    def replica(self, place: Place) -> Replica:
+        replica = self.resource.sole
+        if replica is not None and replica.place is place:
+            return replica
+        return self.resource.replicas[place]
+
+    def descriptor(self, place: Place) -> bytes:
+        block = self.replica(place).block
+        assert block is not None
+        if block.buffer != self.buffer or block.offset != self.offset:
+            self.buffer, self.offset = block.buffer, block.offset
+            self.packed = commands.descriptor(
+                block.buffer, block.offset + self.lo, self.hi - self.lo
+            )
+        return self.packed
+
+    def locate(self, place: Place) -> tuple[int, int]:
+        block: Block | None = self.replica(place).block
+        assert block is not None
+        return block.buffer, block.offset + self.lo
+
+
+class Staged(Operand):
+    """A small array's stand-in: `nbytes` of mapped memory, zero-padded past the array.
+
+    It is filled during the call if it `loads`, and copied back when the job has run if the claim
+    `writes`.
+    """
+
+    def __init__(self, claim: Claim, nbytes: int, loads: bool) -> None:
+        self.claim: Claim | None = claim
+        self.nbytes = nbytes
+        self.loads = loads
+        self.slot: Slot | None = None
+
+    def reserve(self, place: Place) -> None:
+        claim = self.claim
+        assert claim is not None
+        if claim.writes:
+            _claims.hold(claim)
+        else:
+            _claims.check(claim)
+            self.claim = None
+        self.slot = slot = place.staging.take(self.nbytes)
+        if not self.loads:
+            return
+        if claim.plain:
+            _copy(slot.address, claim.address, claim.nbytes)
+        else:
+            np.copyto(raw.view(slot.address, claim.array), claim.array)
+        if self.nbytes > claim.nbytes:
+            raw.view(slot.address + claim.nbytes, np.empty(self.nbytes - claim.nbytes, "u1")).fill(
+                0
+            )
+
+    def release(self, place: Place, ran: bool) -> None:
+        claim, slot = self.claim, self.slot
+        self.claim = self.slot = None
+        if claim is not None:
+            if ran and slot is not None:
+                if claim.plain:
+                    _copy(claim.address, slot.address, claim.nbytes)
+                else:
+                    np.copyto(claim.target, raw.view(slot.address, claim.array))
+            _claims.release(claim)
+        if slot is not None:
+            place.staging.give(slot)
+
+    def descriptor(self, place: Place) -> bytes:
+        assert self.slot is not None
+        return self.slot.descriptor(max(self.nbytes, 1))  # Vulkan binds no empty range
+
+    def locate(self, place: Place) -> tuple[int, int]:
+        assert self.slot is not None
+        return self.slot.buffer, self.slot.offset

@@ -1,0 +1,25 @@
+cimport cython
+from gpuq._memory.pool cimport Block, Pool
+from gpuq._memory.storage cimport Place
+from gpuq._scheduler.access cimport DataJob
+from gpuq._scheduler.hazards cimport Resource
+from gpuq._scheduler.operands cimport Access, Span
+from gpuq._scheduler.port cimport Port
+
+@cython.final
+cdef class Placer:
+    cdef public Port port
+    cdef public Place place
+    cdef public Pool pool
+    cdef public object chores, eviction, errands, ceiling
+
+    @cython.locals(span=Span, access=Access)
+    cpdef bint bring(self, DataJob job) except -1
+    @cython.locals(found=list, span=Span, access=Access)
+    cpdef list _resources(self, DataJob job)
+    @cython.locals(resource=Resource, block=Block)
+    cpdef list _take(self, list resources, dict blocks)
+    @cython.locals(resource=Resource)
+    cpdef bint _grant(self, DataJob job) except -1
+    @cython.locals(span=Span, access=Access, resource=Resource)
+    cpdef _fetch(self, DataJob job)

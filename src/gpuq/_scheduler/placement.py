@@ -1,0 +1,267 @@
+"""Brings a job's data to its device, when the job's turn has come.
+
+Hazards have ordered conflicting jobs by then, so nothing here can race with them. A job gets
+memory for all its buffers or for none, and needs nothing more to finish, so waiting cannot deadlock.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Iterator
+from typing import TYPE_CHECKING
+
+from gpuq._errors import GpuqError, OutOfMemoryError
+from gpuq._memory import carry
+from gpuq._memory.carry import Extent, Piece, Scratch, Step
+from gpuq._memory.eviction import Eviction
+from gpuq._memory.pool import Block
+from gpuq._memory.ranges import Ranges
+from gpuq._memory.storage import Replica
+from gpuq._scheduler.access import DataJob
+from gpuq._scheduler.chores import Chores, Errand
+from gpuq._scheduler.hazards import Resource
+from gpuq._scheduler.port import Port
+from gpuq._warn import size_text
+
+if TYPE_CHECKING:
+    from gpuq._device import Memory
+
+
+class Placer:
+    def __init__(self, port: Port, chores: Chores) -> None:
+        self.port = port
+        self.place = port.place
+        self.pool = port.place.pool
+        self.chores = chores
+        self.eviction = Eviction(port.place)
+        self.errands = 0  # allocations and spills under way, which `relieve` waits for
+        self.ceiling = -1  # what the pool may reserve during this shortage; -1 outside one
+
+    def check_fit(self, job: DataJob, room: int) -> None:
+        needed = sum([self.pool.round(resource.nbytes) for resource in self._resources(job)])
+        if needed > room:
+            raise self._too_large(job, needed, room)
+
+    def bring(self, job: DataJob) -> bool:
+        """Return whether the job can run now. If not, it waits for something, and comes back."""
+        for span in job.spans:
+            for move in span.resource.moves:
+                if move.lo < span.hi and span.lo < move.hi:
+                    job.follow(move)
+        if job.waiting:
+            return False
+        if job.pinned is None and (self.port.gated or not self._grant(job)):
+            job.waiting += 1
+            self.port.starved.append(job)
+            return False
+        self._fetch(job)
+        if job.waiting:
+            return False
+        for span, access in zip(job.spans, job.accesses, strict=True):
+            if access.writes and span.resource.sole is None:
+                span.resource.written(self.place, span.lo, span.hi)
+        return True
+
+    def relieve(self) -> bool:
+        """Find memory for the starved jobs, in order. Returns whether any of them can go on."""
+        starved, progress = self.port.starved, False
+        while starved and not self.errands:
+            job = starved[0]
+            if self.port.halt is not None:
+                job.fail(self.port.halt)
+            if job.error is None and not self._grant(job):
+                if self._make_room(job):
+                    continue
+                break
+            starved.popleft()
+            job.unblock()
+            self.ceiling, self.port.gated, progress = -1, False, True
+        return progress
+
+    # Memory
+
+    def _resources(self, job: DataJob) -> list[Resource]:
+        """What must be on this device, largest first."""
+        found: list[Resource] = []
+        for span, access in zip(job.spans, job.accesses, strict=True):
+            if not access.remote and span.resource not in found:
+                found.append(span.resource)
+        if len(found) > 1:
+            found.sort(key=_size, reverse=True)
+        return found
+
+    def _take(self, resources: list[Resource], blocks: dict[Resource, Block]) -> list[int]:
+        """Fill `blocks` from the pool. Returns the sizes that it could not supply."""
+        lacking = []
+        for resource in resources:
+            if self.place not in resource.replicas:
+                block = self.pool.take(resource.nbytes)
+                if block is None:
+                    lacking.append(self.pool.round(resource.nbytes))
+                else:
+                    blocks[resource] = block
+        return lacking
+
+    def _grant(self, job: DataJob) -> bool:
+        resources = self._resources(job)
+        blocks: dict[Resource, Block] = {}
+        try:
+            enough = not self._take(resources, blocks)
+        except GpuqError:
+            enough = False  # `_make_room` meets the error again, or finds it gone
+        if not enough:
+            for block in blocks.values():
+                self.pool.give(block)
+            return False
+        job.grant()
+        for resource in resources:
+            job.pin(resource.replicas.get(self.place) or resource.add(self.place, blocks[resource]))
+        return True
+
+    def _make_room(self, job: DataJob) -> bool:
+        """Take the cheapest step towards room for `job`. Returns False if there is only waiting."""
+        try:
+            resources = self._resources(job)
+            if self.ceiling < 0:
+                self.ceiling = min(self.port.limit, self.port.logical.budget())
+                self.check_fit(job, self.ceiling)
+            return self._grow(job, resources) or self._evict(job, resources)
+        except GpuqError as error:
+            job.fail(error.with_traceback(None))
+            return True
+
+    def _grow(self, job: DataJob, resources: list[Resource]) -> bool:
+        pool = self.pool
+        blocks: dict[Resource, Block] = {}
+        try:
+            lacking = self._take(resources, blocks)
+            if not lacking:
+                return True
+            slack = self.ceiling - pool.reserved + pool.idle() - sum(lacking)
+            if slack < 0:
+                return False
+            # Empty chunks are kept for reuse, but not without end when sizes keep changing.
+            surplus = pool.trim(min(slack, max(pool.used, 4 * pool.chunk_bytes)))
+        finally:
+            for block in blocks.values():
+                pool.give(block)
+        sizes = pool.chunks_for(lacking, self.ceiling - pool.reserved)
+        chunks: list[Memory] = []
+
+        def allocate(_: Scratch) -> None:
+            while surplus:
+                surplus.pop().free()
+            for size in sizes:
+                chunks.append(self.port.logical.allocate(size, host=False))
+
+        def adopt(errand: Errand) -> None:
+            self.errands -= 1
+            before = pool.reserved
+            for chunk in chunks:
+                pool.add(chunk)
+            if isinstance(errand.error, OutOfMemoryError):
+                # The budget promised too much. Ask for the bare need next, and then for less.
+                self.ceiling = before + min(sum(lacking), sum(sizes) - 1)
+            elif errand.error is not None:
+                job.fail(errand.error)
+
+        self.errands += 1
+        self.chores.launch(
+            Errand(self.port, "allocate", adopt), self.chores.keepers, iter([allocate])
+        )
+        return True
+
+    def _evict(self, job: DataJob, resources: list[Resource]) -> bool:
+        self.port.gated = True
+        needed = sum([self.pool.round(r.nbytes) for r in resources if self.place not in r.replicas])
+        # The job's own buffers go last: that helps only where they have fragmented the pool.
+        for keep in (resources, []):
+            if self.eviction.drop_spare(keep):
+                return True
+            if self.port.running:
+                return False
+            victims = self.eviction.least_recent(keep, needed)
+            for replica in victims:
+                self._spill(job, replica)
+            if victims:
+                return True
+            if any(replica.pins for replica in self.place.replicas):
+                return False  # another device is reading them
+            if self.eviction.orphans():
+                return False  # their finalizers are about to hand them back
+        raise self._too_large(job, needed, self.ceiling)
+
+    def _too_large(self, job: DataJob, needed: int, room: int) -> OutOfMemoryError:
+        remedy = (
+            "Raise memory_limit, or work"
+            if room == self.port.limit < job.state.info.memory
+            else "Work"
+        )
+        return OutOfMemoryError(
+            f"{job.name} needs {size_text(needed)} at once, but {job.state} can give only "
+            f"{size_text(room)}. {remedy} on smaller buffers: a view needs room for its whole buffer."
+        )
+
+    # Data
+
+    def _fetch(self, job: DataJob) -> None:
+        """Start moving whatever the job needs and this device lacks."""
+        stale: dict[Resource, Ranges] = {}
+        for span, access in zip(job.spans, job.accesses, strict=True):
+            resource = span.resource
+            if resource.sole is None and not access.remote and not access.replaces:
+                for lo, hi in resource.replicas[self.place].valid.gaps(span.lo, span.hi):
+                    stale.setdefault(resource, Ranges()).add(lo, hi)
+        for resource, ranges in stale.items():
+            found = [part for lo, hi in ranges.all() for part in resource.sources(lo, hi, None)]
+            if found:
+                job.depend(self._move("move", resource, found, resource.replicas[self.place]))
+
+    def _spill(self, job: DataJob, replica: Replica) -> None:
+        """Copy to the host what only `replica` holds, which makes it a spare."""
+        resource = replica.storage()
+        assert isinstance(resource, Resource)
+        host = resource.replicas.get(None) or resource.add(None, None)
+        found = [(replica, lo, hi) for lo, hi in resource.only_in(replica)]
+        if found:
+            self._move("spill", resource, found, host, job)
+
+    def _move(
+        self,
+        label: str,
+        resource: Resource,
+        found: list[tuple[Replica, int, int]],
+        target: Replica,
+        starved: DataJob | None = None,
+    ) -> Errand:
+        uses = [target, *(replica for replica, _, _ in found)]
+
+        def arrive(errand: Errand) -> None:
+            if errand.error is None:
+                for _, lo, hi in found:
+                    target.valid.add(lo, hi)
+                    self.port.device.bytes_moved += hi - lo
+            elif starved is not None:
+                starved.fail(errand.error)
+            for replica in uses:
+                replica.pins -= 1
+            self.errands -= starved is not None
+            resource.moves.remove(errand)
+            resource.review()
+            resource.leave()
+
+        errand = Errand(self.port, label, arrive)
+        errand.lo = min([lo for _, lo, _ in found])
+        errand.hi = max([hi for _, _, hi in found])
+        for replica in uses:
+            replica.pins += 1
+        self.errands += starved is not None
+        resource.users += 1
+        resource.moves.append(errand)
+        pieces = [Piece(lo, hi - lo, Extent.of(replica, lo)) for replica, lo, hi in found]
+        steps: Iterator[Step] = carry.between_extents(pieces, Extent.of(target, 0))
+        crew = self.chores.up if found[0][0].place is None else self.chores.down
+        return self.chores.launch(errand, crew, steps, uses)
+
+
+def _size(resource: Resource) -> int:
+    return resource.nbytes

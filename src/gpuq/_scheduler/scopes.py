@@ -1,0 +1,68 @@
+"""What a scope knows of its jobs, and which of them it may drop."""
+
+from __future__ import annotations
+
+from typing import TYPE_CHECKING
+
+if TYPE_CHECKING:
+    from gpuq._scheduler.engine import Engine
+    from gpuq._scheduler.job import Work
+
+
+class ScopeState:
+    """Its jobs may be on several engines, so no one lock guards it: each step here is atomic."""
+
+    def __init__(self, name: str | None, priority: int, parent: ScopeState | None) -> None:
+        self.prefix: str = (parent.prefix if parent else "") + ("" if name is None else f"{name}/")
+        self.priority = priority
+        self.parent = parent
+        self.jobs: dict[Work, None] = {}  # unfinished, in call order, inner scopes' included
+        self.engines: dict[Engine, None] = {}
+        self.ended = False
+
+    def active(self) -> ScopeState | None:
+        """The scope that takes new jobs: a child task can outlive the one that it started in."""
+        scope: ScopeState | None = self
+        while scope is not None and scope.ended:
+            scope = scope.parent
+        return scope
+
+    def add(self, job: Work) -> None:
+        scope: ScopeState | None = self
+        while scope is not None:
+            scope.jobs[job] = None
+            scope.engines[job.engine] = None
+            scope = scope.parent
+
+    def remove(self, job: Work) -> None:
+        scope: ScopeState | None = self
+        while scope is not None:
+            scope.jobs.pop(job, None)
+            scope = scope.parent
+
+    def contains(self, inner: ScopeState | None) -> bool:
+        while inner is not None and inner is not self:
+            inner = inner.parent
+        return inner is self
+
+    def jobs_on(self, engine: Engine) -> list[Work]:
+        return [job for job in self.jobs.copy() if job.engine is engine]
+
+    def shed(self, engine: Engine) -> None:
+        """Drop the jobs whose loss nobody outside could notice. Call under the engine's lock.
+
+        The latest go first, so that a job is needed exactly when a follower of it has been kept.
+        """
+        for job in reversed(self.jobs_on(engine)):
+            private = all(each.private or self.contains(each.scope) for each in job.written())
+            if private and not _needed(job):
+                job.drop("was dropped with its scope")
+
+
+def _needed(job: Work) -> bool:
+    for part in {job, *job.parts()}:
+        for follower in part.followers or ():
+            whole = follower.group or follower
+            if whole is not job and whole.counted and whole.error is None:
+                return True
+    return False

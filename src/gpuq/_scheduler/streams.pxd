@@ -1,0 +1,31 @@
+cimport cython
+from gpuq._scheduler.fairness cimport Lane, Rota
+from gpuq._scheduler.loops cimport Loop
+
+@cython.final
+cdef class Epoch:
+    cdef public Py_ssize_t pending
+    cdef public object marker
+    cdef public Epoch next
+
+    @cython.locals(epoch=Epoch, ended=Epoch)
+    cpdef leave(self)
+
+@cython.final
+cdef class StreamState:
+    cdef public long long id
+    cdef public object device, handle
+    cdef public Py_ssize_t pending, staged
+    cdef public Epoch epoch
+    cdef public list lanes, blocked
+
+    @cython.locals(lane=Lane)
+    cpdef Lane lane(self, Rota rota, int priority)
+
+@cython.final
+cdef class Streams:
+    cdef public object ids
+    cdef public dict owners
+
+    @cython.locals(entry=tuple, streams=list, stream=StreamState)
+    cpdef StreamState current(self, Loop loop, device)

@@ -1,0 +1,92 @@
+"""Streams, and the count of unfinished jobs that `synchronize` waits on."""
+
+from __future__ import annotations
+
+import weakref
+from functools import partial
+from threading import current_thread
+from typing import Any
+
+from gpuq._scheduler.fairness import Lane, Rota
+from gpuq._scheduler.loops import Loop
+
+
+class Epoch:
+    """Counts the unfinished jobs since the last marker, and the epoch before as one more.
+
+    So a marker waits for any number of jobs without an edge from each.
+    """
+
+    def __init__(self) -> None:
+        self.pending = 0
+        self.marker: Any = None
+        self.next: Epoch | None = None
+
+    def end(self, marker: Any) -> Epoch:
+        """Hold `marker` until the jobs so far are done. Returns the epoch for later jobs."""
+        if not self.pending:
+            return self
+        marker.waiting += 1
+        self.marker = marker
+        self.next = Epoch()
+        self.next.pending = 1
+        return self.next
+
+    def leave(self) -> None:
+        epoch = self
+        epoch.pending -= 1
+        while not epoch.pending and epoch.next is not None:
+            ended, epoch = epoch, epoch.next
+            ended.marker.unblock()
+            ended.marker = ended.next = None
+            epoch.pending -= 1
+
+
+class StreamState:
+    """The jobs of one task, or of one thread outside any task, on one device."""
+
+    def __init__(self, id: int, device: Any) -> None:
+        self.id = id
+        self.device = device
+        self.handle: Any = None  # a weak reference to the public Stream
+        self.pending = 0
+        self.staged = 0  # bytes
+        self.epoch = Epoch()
+        self.lanes: list[Lane] = []
+        self.blocked: list[Any] | None = None  # markers that wait for room under the bound
+
+    def lane(self, rota: Rota, priority: int) -> Lane:
+        for lane in self.lanes:
+            if lane.rota is rota and lane.priority == priority:
+                return lane
+        lane = Lane(rota, priority)
+        self.lanes.append(lane)
+        return lane
+
+
+class Streams:
+    """Finds the caller's stream, and forgets it with its task. Needs no lock.
+
+    An entry is touched only by its own task, and then by the callback at that task's end.
+    """
+
+    def __init__(self, ids: Any) -> None:
+        self.ids = ids
+        self.owners: dict[int, tuple[object, list[StreamState]]] = {}
+
+    def current(self, loop: Loop | None, device: Any) -> StreamState:
+        owner = None if loop is None else loop.task()
+        if owner is None:
+            owner = current_thread()
+        key = id(owner)
+        entry = self.owners.get(key)
+        if entry is None:
+            # The callback's argument, the dead reference, serves as pop's default.
+            entry = self.owners[key] = (weakref.ref(owner, partial(self.owners.pop, key)), [])
+        streams = entry[1]
+        for stream in streams:
+            if stream.device is device:
+                return stream
+        stream = StreamState(next(self.ids), device)
+        streams.append(stream)
+        return stream

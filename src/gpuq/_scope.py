@@ -1,0 +1,113 @@
+"""`scope`: a name, a priority and an end for a group of jobs."""
+
+from __future__ import annotations
+
+from contextvars import Token
+from functools import partial
+from types import TracebackType
+from typing import Literal
+
+from gpuq._context import Context, current, restore
+from gpuq._errors import ArgumentError
+from gpuq._scheduler.engine import Engine
+from gpuq._scheduler.fairness import NORMAL, PRIORITIES
+from gpuq._scheduler.markers import Marker
+from gpuq._scheduler.scopes import ScopeState
+
+Priority = Literal["low", "normal", "high"]
+
+
+class scope:
+    """Names and ranks the jobs made in a `with` or `async with` block, child tasks' too.
+
+    On a normal exit it waits for them, and raises an error of theirs that nobody has seen. On an
+    error or a cancellation it drops those that are unsent, write only host arrays or buffers made
+    in the scope, and have no follower outside it. So shared state is never left half updated.
+
+    Args:
+        name: Put in front of its jobs' names, as "name/kernel".
+        priority: Busy streams share the GPU's time as 1 (low) to 8 (normal) to 64 (high). What an
+            urgent job waits for becomes as urgent.
+    """
+
+    __module__ = "gpuq"
+
+    def __init__(self, name: str | None = None, *, priority: Priority = "normal") -> None:
+        if not isinstance(name, str | None):
+            raise ArgumentError(f"A scope's name must be a str, not {name!r}.")
+        if not isinstance(priority, str) or priority not in PRIORITIES:
+            raise ArgumentError(f'priority must be "low", "normal" or "high", not {priority!r}.')
+        self._name = name
+        self._priority = PRIORITIES.index(priority)
+        self._open: tuple[ScopeState, Token[Context]] | None = None
+
+    def __enter__(self) -> None:
+        if self._open is not None:
+            raise ArgumentError("This scope is already open. Call gpuq.scope() for each block.")
+        context = current()
+        state = ScopeState(self._name, self._priority, context.scope and context.scope.active())
+        self._open = state, Context(context.entered, context.active, state).install()
+
+    def __exit__(
+        self,
+        kind: type[BaseException] | None,
+        error: BaseException | None,
+        traceback: TracebackType | None,
+    ) -> None:
+        state = self._end(error)
+        if error is None:
+            try:
+                for engine in list(state.engines):
+                    _join(state, engine).result()
+            except BaseException:
+                _shed(state)
+                raise
+
+    async def __aenter__(self) -> None:
+        self.__enter__()
+
+    async def __aexit__(
+        self,
+        kind: type[BaseException] | None,
+        error: BaseException | None,
+        traceback: TracebackType | None,
+    ) -> None:
+        state = self._end(error)
+        if error is None:
+            try:
+                for engine in list(state.engines):
+                    await _join(state, engine)
+            except BaseException:
+                _shed(state)
+                raise
+
+    def _end(self, error: BaseException | None) -> ScopeState:
+        assert self._open is not None
+        (state, token), self._open = self._open, None
+        state.ended = True
+        restore(token)
+        if error is not None:
+            _shed(state)
+        return state
+
+
+def current_priority() -> Priority:
+    state = current().scope
+    state = state and state.active()
+    return PRIORITIES[NORMAL if state is None else state.priority]
+
+
+def _join(state: ScopeState, engine: Engine) -> Marker:
+    def hold(marker: Marker) -> None:
+        for job in state.jobs_on(engine):
+            marker.follow(job)
+
+    return engine.mark(
+        Marker(engine.devices[0], "scope", hold, lambda job: state.contains(job.scope))
+    )
+
+
+def _shed(state: ScopeState) -> None:
+    for engine in list(state.engines):
+        if not engine.inside_here():  # the collector is closing an abandoned task
+            engine.locked(partial(state.shed, engine))

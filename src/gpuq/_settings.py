@@ -1,0 +1,92 @@
+"""Checks a scheduler's settings, and fills them in from the environment."""
+
+from __future__ import annotations
+
+import numbers
+import os
+from pathlib import Path
+
+from gpuq._cache import default_directory
+from gpuq._device import Selection
+from gpuq._errors import ArgumentError
+from gpuq._scheduler.options import Options
+
+StrPath = str | os.PathLike[str]
+
+QUEUES = 2
+# Enough to make a submission's fixed cost a few percent, and few enough to start the GPU early.
+MAX_BATCH_JOBS = 128
+# About 8 MiB of job records.
+MAX_PENDING_JOBS = 16384
+MAX_STAGED_BYTES = 64 << 20
+# Drivers reset a GPU after about 2 s in one submission.
+SLOW_JOB_SECONDS = 1.5
+
+
+def options(
+    devices: Selection = None,
+    *,
+    validation: bool = False,
+    cache_dir: StrPath | None = None,
+    loader: StrPath | None = None,
+    driver: StrPath | None = None,
+    memory_limit: int | None = None,
+    migrate: bool = True,
+    queues: int = QUEUES,
+    max_batch_jobs: int = MAX_BATCH_JOBS,
+    max_pending_jobs: int = MAX_PENDING_JOBS,
+    max_staged_bytes: int = MAX_STAGED_BYTES,
+    slow_job_seconds: float = SLOW_JOB_SECONDS,
+) -> Options:
+    if not isinstance(slow_job_seconds, numbers.Real) or not slow_job_seconds > 0:
+        raise ArgumentError(f"slow_job_seconds must be above 0, not {slow_job_seconds!r}.")
+    folder = _path("cache_dir", cache_dir)
+    return Options(
+        devices=_variable("DEVICES") if devices is None else devices,
+        validation=bool(validation) or _switch("VALIDATION"),
+        cache_dir=Path(folder) if folder else default_directory(),
+        loader=_path("loader", loader) or _variable("LOADER"),
+        driver=_path("driver", driver) or _variable("DRIVER"),
+        memory_limit=_bytes("MEMORY_LIMIT")
+        if memory_limit is None
+        else count("memory_limit", memory_limit),
+        migrate=bool(migrate),
+        queues=count("queues", queues),
+        max_batch_jobs=count("max_batch_jobs", max_batch_jobs),
+        max_pending_jobs=count("max_pending_jobs", max_pending_jobs),
+        max_staged_bytes=count("max_staged_bytes", max_staged_bytes),
+        slow_job_seconds=float(slow_job_seconds),
+    )
+
+
+def count(name: str, value: object) -> int:
+    """`value`, which must be a positive integer."""
+    if not isinstance(value, numbers.Integral) or isinstance(value, bool) or not value > 0:
+        raise ArgumentError(f"{name} must be a whole number above 0, not {value!r}.")
+    return min(int(value), 1 << 60)
+
+
+def _variable(name: str) -> str | None:
+    return os.environ.get(f"GPUQ_{name}", "").strip() or None
+
+
+def _switch(name: str) -> bool:
+    text = (_variable(name) or "0").lower()
+    if text not in ("1", "true", "yes", "on", "0", "false", "no", "off"):
+        raise ArgumentError(f"GPUQ_{name} must be 1 or 0, not {text!r}.")
+    return text in ("1", "true", "yes", "on")
+
+
+def _bytes(name: str) -> int | None:
+    text = _variable(name)
+    if text is None:
+        return None
+    return count(f"GPUQ_{name} (bytes)", int(text) if text.isdecimal() else text)
+
+
+def _path(name: str, value: StrPath | None) -> str | None:
+    if value is None:
+        return None
+    if not isinstance(value, str | os.PathLike):
+        raise ArgumentError(f"{name} must be a path, not {value!r}.")
+    return os.path.expanduser(value)

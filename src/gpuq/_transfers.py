@@ -1,0 +1,217 @@
+"""The calls that make buffers and move data."""
+
+from __future__ import annotations
+
+from math import prod
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+
+from gpuq._arrays import check_array, misplaced, to_array, to_dtype, to_layout, to_pattern
+from gpuq._buffer import Buffer, allocate
+from gpuq._context import Context, current, mixed
+from gpuq._errors import ArgumentError
+from gpuq._memory.claims import Claim
+from gpuq._memory.pages import Pages, host_array
+from gpuq._memory.raw import Array, native
+from gpuq._memory.staging import SMALL_BYTES
+from gpuq._routes import across, inward, outward, repeated, temporary
+from gpuq._scheduler.job import Work
+from gpuq._scheduler.markers import Group
+from gpuq._scheduler.port import DeviceState
+
+if TYPE_CHECKING:
+    from collections.abc import Sequence
+
+    from numpy.typing import ArrayLike, DTypeLike
+
+    from gpuq._handles import Device, Job
+
+
+def empty(
+    shape: int | Sequence[int], dtype: DTypeLike = "float32", *, device: Device | int | None = None
+) -> Buffer:
+    """A buffer with undefined contents, on `device` or else the active one."""
+    lengths, element = to_layout(shape, dtype)
+    context = current()
+    return allocate(lengths, element, context.place(device, None), context.scope)
+
+
+def zeros(
+    shape: int | Sequence[int], dtype: DTypeLike = "float32", *, device: Device | int | None = None
+) -> Buffer:
+    """A buffer of zeros, on `device` or else the active one. It needs no await."""
+    return _cleared(empty(shape, dtype, device=device))
+
+
+def empty_like(buffer: Buffer | Array, *, device: Device | int | None = None) -> Buffer:
+    """Like `empty`, with the shape and type of a buffer or array.
+
+    It is made on `device`, else the active device, else that of `buffer`.
+    """
+    if isinstance(buffer, np.ndarray):
+        return empty(buffer.shape, buffer.dtype, device=device)
+    context = current()
+    home = context.place(device, _home("empty_like: the model", buffer))
+    return allocate(buffer.shape, buffer.dtype, home, context.scope)
+
+
+def zeros_like(buffer: Buffer | Array, *, device: Device | int | None = None) -> Buffer:
+    """Like `empty_like`, filled with zeros."""
+    return _cleared(empty_like(buffer, device=device))
+
+
+def pinned(shape: int | Sequence[int], dtype: DTypeLike = "float32") -> Array:
+    """An array with undefined contents, which uploads and downloads move by DMA, with no copy.
+
+    It belongs to no scheduler, and outlives any. A device pins its pages on first use, which takes
+    longer than one transfer saves, so make it once and reuse it.
+    """
+    lengths, element = to_layout(shape, dtype)
+    return np.ndarray(lengths, element, np.asarray(Pages(prod(lengths) * element.itemsize)))
+
+
+def asarray(
+    array: ArrayLike, dtype: DTypeLike | None = None, *, device: Device | int | None = None
+) -> Buffer:
+    """A buffer with the contents of `array`, converted to `dtype` if one is given.
+
+    It reads the array during the call, whatever its size. In async code, `await upload(array)`
+    keeps the loop running meanwhile.
+    """
+    source = to_array("asarray: the array", array, None if dtype is None else to_dtype(dtype))
+    return upload(source, device=device).result()
+
+
+def upload(
+    array: ArrayLike, *, out: Buffer | None = None, device: Device | int | None = None
+) -> Job[Buffer]:
+    """Copy `array` to a new buffer, or to `out`, which has its dtype and size. Gives the buffer.
+
+    The job is done once the array has been read: during the call if it is up to 256 KiB, and else
+    on other threads, while it is marked read-only.
+    """
+    label = "upload: the array"
+    source = to_array(label, array)
+    context = current()
+    if out is None:
+        state = context.place(device, None)
+        out = allocate(source.shape, native(source.dtype), state, context.scope)
+    else:
+        state = _writer(context, device, _home("upload: out", out))
+        _match("upload", "the array", source, out)
+    target: Buffer = out
+    claim = Claim(source, False, label, None)
+    job = inward(state.open(), "upload", claim, target._span)
+    job.value = target
+    job.settled = claim.nbytes <= SMALL_BYTES
+    return _start(job, context)
+
+
+def download(buffer: Buffer, *, out: Array | None = None) -> Job[Array]:
+    """Copy `buffer` to a new array, or to `out`, which has its dtype and size. Gives the array.
+
+    The array is the caller's own, and outlives the buffer. Leave `out` alone until the job is done.
+    """
+    _home("download: the source", buffer)
+    source: Buffer = buffer
+    if out is None:
+        out = _new_array(source)
+    elif not isinstance(out, np.ndarray):
+        raise misplaced("download: out", out, "a numpy array")
+    else:
+        check_array("download: out", out)
+        _match("download", "the buffer", source, out)
+    port = source._span.resource.latest.open()
+    job = outward(port, "download", source._span, Claim(out, True, "download: out", None))
+    job.value = out
+    return _start(job, current())
+
+
+def copy(buffer: Buffer, *, out: Buffer) -> Job[None]:
+    """Copy `buffer` to `out`, which has its dtype and size, on any device. They may overlap."""
+    origin, home = _home("copy: the source", buffer), _home("copy: out", out)
+    if origin.engine is not home.engine:
+        raise mixed("copy: out")
+    _match("copy", "the source", buffer, out)
+    context = current()
+    port, source, target = _writer(context, None, home).open(), buffer._span, out._span
+    if not source.overlaps(target):
+        return _start(across(port, "copy", source, target), context)
+    between = temporary(port, buffer.nbytes)
+    there, back = (
+        across(port, "copy", source, between._span),
+        across(port, "copy", between._span, target),
+    )
+    return _start(Group([there], back, []), context)
+
+
+def fill(buffer: Buffer, value: object) -> Job[None]:
+    """Set every element of `buffer` to `value`, which its dtype must be able to hold."""
+    context = current()
+    state = _writer(context, None, _home("fill: the target", buffer))
+    pattern = to_pattern(value, buffer.dtype)
+    if len(pattern) > SMALL_BYTES:
+        raise ArgumentError(
+            f"fill: one element has {len(pattern)} bytes, over the limit of {SMALL_BYTES}. "
+            "Use upload(array, out=buffer)."
+        )
+    return _start(repeated(state.open(), "fill", pattern, buffer._span), context)
+
+
+def duplicate(buffer: Buffer, device: Device | int) -> Buffer:
+    """`Buffer.to`."""
+    result = empty_like(buffer, device=device)
+    port = result._span.resource.home.open()
+    _start(across(port, "copy", buffer._span, result._span), current())
+    return result
+
+
+def _start(job: Work, context: Context) -> Any:
+    job.engine.enqueue(job, context.scope)
+    return job
+
+
+def _cleared(buffer: Buffer) -> Buffer:
+    span = buffer._span
+    _start(repeated(span.resource.home.open(), "fill", b"\0", span), current())
+    return buffer
+
+
+def _new_array(like: Buffer) -> Array:
+    if like.nbytes <= SMALL_BYTES:
+        return np.empty(like._shape, like._dtype)
+    return np.ndarray(like._shape, like._dtype, host_array(like.nbytes))
+
+
+def _home(label: str, buffer: object) -> DeviceState:
+    if not isinstance(buffer, Buffer):
+        raise misplaced(label, buffer, "a Buffer")
+    return buffer._span.resource.home
+
+
+def _writer(context: Context, device: object, home: DeviceState) -> DeviceState:
+    """The device for a job that overwrites a buffer of `home`."""
+    state = context.place(device, home)
+    if state is home or home.engine.migrate:
+        return state
+    if device is None:
+        return home
+    raise ArgumentError(
+        f"upload: out is on {home}, not on {state}, and the scheduler has migrate=False. "
+        "Leave device= out."
+    )
+
+
+def _match(call: str, what: str, source: Buffer | Array, out: Buffer | Array) -> None:
+    given, wanted = native(source.dtype), native(out.dtype)
+    if given != wanted:
+        raise ArgumentError(
+            f"{call}: {what} is {given}, but out is {wanted}. Convert an array with .astype(), "
+            "or reinterpret a buffer's bytes with .view()."
+        )
+    if source.size != out.size:
+        raise ArgumentError(
+            f"{call}: {what} has shape {source.shape}, but out has shape {out.shape}. "
+            "They need the same number of elements: slice the larger one."
+        )

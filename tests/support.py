@@ -1,0 +1,50 @@
+"""What the scheduler's tests share: devices, kernels, and ways to control the order of events."""
+
+import dataclasses
+import functools
+
+import gpuq
+from gpuq._device import Instance
+
+
+def _layer_version():
+    try:
+        instance = Instance(validation=True)
+    except gpuq.GpuqError:
+        return None
+    instance.close()
+    return instance.layer_version
+
+
+LAYER = _layer_version()
+# Older layers raise false alarms after a wait on the host.
+VALIDATE = LAYER is not None and LAYER >= (1, 4, 0)
+
+
+def open_scheduler(count=1, *, narrow=None, make=gpuq.Scheduler, **options):
+    """A scheduler on `count` logical devices of the best GPU, validated where that is possible.
+
+    Unless `narrow` says otherwise, device memory is treated as apart from the host's, so that the
+    software driver takes the same paths as a discrete GPU.
+    """
+
+    def pick(infos):
+        info = dataclasses.replace(infos[0], unified_memory=False)
+        return [narrow(infos[0]) if narrow else info] * count
+
+    return make(pick, **{"validation": VALIDATE, **options})
+
+
+@functools.cache
+def kernel(body, *, buffers="uint x", push="uint n", local_size=64, name="kernel"):
+    """A kernel whose `body` runs for each `i` below `n`. `buffers` is like "float x, uint y"."""
+    lines = ["#version 450", f"layout(local_size_x = {local_size}) in;"]
+    for binding, declaration in enumerate(buffers.split(",")):
+        lines.append(f"layout(binding = {binding}) buffer B{binding} {{ {declaration}[]; }};")
+    lines.append(f"layout(push_constant) uniform P {{ {push.replace(',', ';')}; }};")
+    lines.append(f"void main() {{ uint i = gl_GlobalInvocationID.x; if (i < n) {{ {body} }} }}")
+    return gpuq.Kernel("\n".join(lines), name=name)
+
+
+def increment(x, **keywords):
+    return gpuq.dispatch(kernel("x[i] += 1u;", name="inc"), x, x.size, threads=x.size, **keywords)
