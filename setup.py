@@ -69,7 +69,11 @@ class BuildExtensions(build_ext):
             build_dir="build/cython",
             include_path=[str(SOURCE)],
             nthreads=JOBS,
-            compiler_directives={"annotation_typing": False, "language_level": 3},
+            compiler_directives={
+                "annotation_typing": False,
+                "auto_pickle": False,
+                "language_level": 3,
+            },
         )
         sources = {module.name: module.sources for module in translated}
         for module in declared:
@@ -83,7 +87,7 @@ class BuildExtensions(build_ext):
         chosen = any(flag.startswith("-O") for flag in os.environ.get("CFLAGS", "").split())
         if self.compiler.compiler_type != "msvc" and not chosen:
             for module in self.extensions:
-                module.extra_compile_args = ["-O2", "-g0"]
+                module.extra_compile_args = ["-O2", "-g0", "-Wno-unused"]
         super().build_extensions()
 
 

@@ -43,7 +43,8 @@ def check_array(label: str, array: Array) -> None:
 def check_dtype(label: str, dtype: np.dtype[Any]) -> None:
     if dtype.hasobject or not dtype.itemsize:
         raise ArgumentError(
-            f"{label} has dtype {dtype}, which is not plain bytes. Use a numeric or structured dtype."
+            f"{label} has dtype {dtype}, which is not plain bytes. "
+            "Use a numeric or structured dtype."
         )
 
 

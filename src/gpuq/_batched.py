@@ -6,7 +6,7 @@ import functools
 import inspect
 import numbers
 from collections.abc import Awaitable, Callable, Coroutine, Sequence
-from typing import TYPE_CHECKING, Any, Protocol, TypeVar, overload
+from typing import TYPE_CHECKING, Any, Protocol, TypeVar, cast, overload
 
 from gpuq._context import Context, current
 from gpuq._errors import ArgumentError, JobCancelledError
@@ -49,7 +49,7 @@ def batched(max_size: int = 64, max_wait: float = 0.002) -> _Decorator:
     raise, or a list of the wrong length, fails them all. A cancelled caller harms no other.
     """
     if callable(max_size):  # written without parentheses
-        return batched()(max_size)
+        return cast("_Decorator", batched()(max_size))
     size = count("max_size", max_size)
     if not isinstance(max_wait, numbers.Real) or not max_wait >= 0:
         raise ArgumentError(f"max_wait must be 0 or more seconds, not {max_wait!r}.")

@@ -150,7 +150,7 @@ class Binder:
 
 
 def _owners(first: Array, second: Array) -> bool:
-    """Whether both allocated their own memory, which is the quick way to know that they are apart."""
+    """Whether both allocated their own memory: the quick way to know that they are apart."""
     return first.flags.owndata and second.flags.owndata
 
 

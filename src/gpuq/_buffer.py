@@ -87,8 +87,8 @@ class Buffer:
             keys = keys[:-1]
         if len(keys) > len(self._shape):
             raise _IndexError(f"{key!r} has too many indices for shape {self._shape}.")
-        start, shape = 0, []
-        gapped = False
+        start, gapped = 0, False
+        shape: list[int] = []
         for axis, length in enumerate(self._shape):
             index = keys[axis] if axis < len(keys) else _ALL
             first, count, dense = _pick(index, length, axis)
@@ -99,8 +99,8 @@ class Buffer:
         nbytes = prod(shape) * self._dtype.itemsize
         if gapped and nbytes:
             raise ArgumentError(
-                f"[{key!r}] of shape {self._shape} is not contiguous, and a view must be. Index the "
-                "leading axes and slice one without a step, or download the buffer and index that."
+                f"[{key!r}] of shape {self._shape} is not contiguous, and a view must be. "
+                "Index the leading axes and slice one without a step, or download it first."
             )
         lo = self._span.lo + (start * self._dtype.itemsize if nbytes else 0)
         return self._alias(Span(self._span.resource, lo, lo + nbytes), tuple(shape), self._dtype)
@@ -127,13 +127,13 @@ class Buffer:
         return self._alias(self._span, lengths, self._dtype)
 
     def to(self, device: Device | int) -> Buffer:
-        """A new buffer on `device`, with the contents that this one has at this point in the order."""
+        """A new buffer on `device`, with what this one holds at this point in the order."""
         from gpuq._transfers import duplicate
 
         return duplicate(self, device)
 
     def free(self) -> None:
-        """Give the memory back once pending jobs are done. It and its views then raise ClosedError."""
+        """Give the memory back once pending jobs are done. Later uses raise ClosedError."""
         resource = self._span.resource
         if self.nbytes != resource.nbytes:
             raise ArgumentError(
@@ -147,7 +147,7 @@ class Buffer:
 
     def __repr__(self) -> str:
         freed = ", freed" if self._span.resource.freed else ""
-        return f"<Buffer {self._shape} {self._dtype} on device {self._span.resource.home.index}{freed}>"
+        return f"<Buffer {self._shape} {self._dtype} on device {self.device.index}{freed}>"
 
     def __array__(self, dtype: Any = None, copy: Any = None) -> NoReturn:
         raise _on_device("an array")
@@ -201,7 +201,8 @@ def _pick(index: Any, length: int, axis: int) -> tuple[int, int, bool]:
     except (TypeError, ValueError):
         pass
     raise _IndexError(
-        f"{index!r} does not index axis {axis}, of length {length}. Give an int within it, or a slice."
+        f"{index!r} does not index axis {axis}, of length {length}. "
+        "Give an int within it, or a slice."
     )
 
 

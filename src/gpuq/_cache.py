@@ -18,7 +18,7 @@ _MAGIC = b"gpuq-cache-1\n"
 
 
 class Location:
-    """Where kernels are cached. They belong to no scheduler, but follow the current one's folder."""
+    """Where kernels are cached. They have no scheduler, but use the current one's folder."""
 
     configured: Path | None = None
     entered: ContextVar[Path] = ContextVar("gpuq.cache_dir")

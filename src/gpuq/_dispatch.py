@@ -195,7 +195,7 @@ def _check_home(label: str, home: DeviceState, state: DeviceState) -> None:
     if home is not state and not home.engine.migrate:
         raise ArgumentError(
             f"{label} is on {home}, but the job runs on {state}, and the scheduler has "
-            f"migrate=False. Pass buffer.to({state.index}), or run the job with device={home.index}."
+            f"migrate=False. Pass buffer.to({state.index}), or use device={home.index}."
         )
 
 

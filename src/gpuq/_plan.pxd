@@ -15,7 +15,7 @@ cdef class Parameter:
     cdef tuple recent
 
     @cython.locals(recent=tuple)
-    cpdef long long size(self, dtype, shape) except -1
+    cpdef Py_ssize_t size(self, dtype, shape) except -1
 
 @cython.final
 cdef class Target:
@@ -46,4 +46,4 @@ cdef class Plan:
     cpdef tuple arrange(self, tuple args, dict named)
     cpdef bytes push(self, tuple values)
     @cython.locals(key=cython.longlong, bits=int)
-    cpdef long long size_class(self, long long groups, tuple values) except -1
+    cpdef Py_ssize_t size_class(self, long long groups, tuple values) except -1

@@ -88,8 +88,9 @@ class Target:
             return _pack_groups(count, 1, 1), count
         if (threads is None) == (groups is None):
             raise ArgumentError(
-                f"{self.name}: give exactly one of threads= (how many invocations) and groups= (how "
-                "many workgroups). A shader's own argument of either name is spelt threads_ or groups_."
+                f"{self.name}: give exactly one of threads= (how many invocations) and "
+                "groups= (how many workgroups). A shader's own argument of either name is spelt "
+                "threads_ or groups_."
             )
         if groups is None:
             counts = self._axes("threads", threads)
@@ -99,9 +100,10 @@ class Target:
         for axis in range(3):
             if counts[axis] > self.most_groups[axis]:
                 raise ArgumentError(
-                    f"{self.name}: {counts[axis]} workgroups along {'xyz'[axis]} are over the limit "
-                    f"of {self.most_groups[axis]} on {self.port.device} (maxComputeWorkGroupCount, "
-                    "and 2**32 threads). Use larger workgroups, another axis or several dispatches."
+                    f"{self.name}: {counts[axis]} workgroups along {'xyz'[axis]} are over the "
+                    f"limit of {self.most_groups[axis]} on {self.port.device} "
+                    "(maxComputeWorkGroupCount, and 2**32 threads). Use larger workgroups, another "
+                    "axis or several dispatches."
                 )
         return _pack_groups(*counts), min(counts[0] * counts[1] * counts[2], 1 << 48)
 

@@ -61,7 +61,7 @@ def options(
 
 def count(name: str, value: object) -> int:
     """`value`, which must be a positive integer."""
-    if not isinstance(value, numbers.Integral) or isinstance(value, bool) or not value > 0:
+    if not isinstance(value, numbers.Integral) or isinstance(value, bool) or int(value) < 1:
         raise ArgumentError(f"{name} must be a whole number above 0, not {value!r}.")
     return min(int(value), 1 << 60)
 

@@ -167,9 +167,9 @@ def duplicate(buffer: Buffer, device: Device | int) -> Buffer:
     return result
 
 
-def _start(job: Work, context: Context) -> Any:
+def _start(job: Work, context: Context) -> Job[Any]:
     job.engine.enqueue(job, context.scope)
-    return job
+    return job  # type: ignore[return-value]  # a registered subclass
 
 
 def _cleared(buffer: Buffer) -> Buffer:

@@ -22,7 +22,7 @@ _MAX_WORK = 10_000
 
 def overlap(first: Array, second: Array) -> bool:
     try:
-        return np.shares_memory(first, second, max_work=_MAX_WORK)  # type: ignore[arg-type]
+        return np.shares_memory(first, second, max_work=_MAX_WORK)
     except np.exceptions.TooHardError:
         return True
 

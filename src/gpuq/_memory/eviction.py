@@ -11,7 +11,7 @@ class Eviction:
     def __init__(self, place: Place) -> None:
         self._place = place
         # Most recently used first. Using a replica only stamps it, to keep the hot path short, so
-        # an entry whose stamp has changed is skipped, and the list is sorted again when it runs out.
+        # an entry whose stamp has changed is skipped, and the list is rebuilt when it runs out.
         self._order: list[tuple[int, Replica]] = []
 
     def drop_spare(self, keep: Sequence[Storage]) -> bool:

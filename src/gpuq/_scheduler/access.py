@@ -32,8 +32,8 @@ class DataJob(Work):
             most += span.resource.nbytes + pool.alignment
             if span.resource.freed:
                 raise ClosedError(
-                    f"{self.label}: a buffer was used after its .free(). Free it after the last call "
-                    "that takes it, or just drop it."
+                    f"{self.label}: a buffer was used after its .free(). Free it after the last "
+                    "call that takes it, or just drop it."
                 )
         if most > self.port.limit:
             self.port.placer.check_fit(self, self.port.limit)

@@ -22,7 +22,6 @@ cdef class Command(DataJob):
     @cython.locals(staged=Staged, ran=bint)
     cpdef release(self)
 
-@cython.final
 cdef class Dispatch(Command):
     cdef public Program program
     cdef list bound

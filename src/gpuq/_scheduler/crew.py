@@ -39,7 +39,7 @@ class Crew:
         self._halt: Exception | None = None
 
     def run(self, key: object, steps: Iterator[Step], done: Done) -> bool:
-        """Call `done` with the first error once `steps` have run. Returns False if there are none."""
+        """Call `done` with the first error once `steps` have run. False if there are none."""
         first = next(steps, None)
         if first is None:
             return False

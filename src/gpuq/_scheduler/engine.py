@@ -189,9 +189,9 @@ class Engine:
         if not self.warned_of_bound:
             self.warned_of_bound = True
             warn(
-                f"A stream has {stream.pending} jobs and {stream.staged} staged bytes pending, which "
-                "is its bound, so calls now block their thread until the GPU catches up. To wait "
-                "without blocking, `await gpuq.current_stream().ready()` before each call."
+                f"A stream has {stream.pending} jobs and {stream.staged} staged bytes pending, "
+                "which is its bound, so calls now block their thread until the GPU catches up. To "
+                "wait without blocking, `await gpuq.current_stream().ready()` before each call."
             )
         self.room(stream).result()
 

@@ -24,7 +24,7 @@ class Failures:
         self._faults: deque[str] = deque(maxlen=_MOST_FAULTS)
 
     def record(self, job: Work, error: BaseException) -> None:
-        """Note that `job` failed with nobody waiting. One cause is logged once, however far it spreads."""
+        """Note that `job` failed with nobody waiting. A cause that spreads is logged once."""
         if isinstance(error, JobCancelledError):
             return
         if len(self._unseen) >= _MOST_UNSEEN:
@@ -43,7 +43,7 @@ class Failures:
         self._unseen.pop(job.id, None)
 
     def take(self, covers: Callable[[Work], bool]) -> BaseException | None:
-        """The first unseen error of the jobs that `covers` picks. All of theirs then count as seen."""
+        """The first unseen error of the jobs that `covers` picks. All then count as seen."""
         covered = sorted(id for id, job in self._unseen.copy().items() if covers(job))
         jobs = [job for id in covered if (job := self._unseen.pop(id, None)) is not None]
         return jobs[0].error if jobs else self.take_faults()

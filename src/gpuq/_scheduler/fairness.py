@@ -95,6 +95,6 @@ class Rota:
         self.clock += seconds / self.weight
 
     def _queue(self, lane: Lane) -> None:
-        # Lanes are ranked by when a nominal millisecond would end, so among equals the heavier wins.
+        # Ranked by when a nominal millisecond would end, so that among equals the heavier wins.
         self.serial += 1
         heappush(self.heap, (lane.served + 0.001 / lane.weight, self.serial, lane.served, lane))

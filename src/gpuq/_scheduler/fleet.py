@@ -158,7 +158,7 @@ class Fleet:
                 storage.drop(replica)
 
     def clear_away(self) -> None:
-        """Under the lock: hand back what finalizers have left, and lost devices that have drained."""
+        """Under the lock: hand back what finalizers left, and lost devices that have drained."""
         engine = self.engine
         while engine.garbage:
             engine.chores.discard(engine.garbage.popleft())

@@ -12,7 +12,6 @@ cdef class Segment:
     @cython.locals(reader=Work)
     cdef sweep(self)
 
-@cython.final
 cdef class Resource(Storage):
     cdef public DeviceState home, latest
     cdef public object scope

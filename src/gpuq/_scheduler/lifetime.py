@@ -103,7 +103,7 @@ def _at_exit() -> None:
 
 
 def _in_child() -> None:
-    """Only the forking thread lives on, so any lock may be held for ever, and none may be awaited."""
+    """Only the forking thread lives on, so any lock may be held for ever."""
     global _forked
     claims.lock = threading.Lock()
     for engine in _engines:

@@ -139,13 +139,15 @@ class Sleeper(Loop):
         waiter.put(None)
 
 
-_recent = Loop(None)  # a shortcut past `_threads`, safe to race on
+_NOWHERE = Loop(None)
+_recent = _NOWHERE  # a shortcut past `_threads`, safe to race on
 _threads = threading.local()
 
 
 def running_loop() -> Loop | None:
     """The loop that is running in this thread, if there is one."""
     global _recent
+    kind: type[Loop]
     native = _get_running_loop()
     trio = sys.modules.get("trio")
     # Trio can be the guest of an asyncio loop, so it is asked first wherever no asyncio task runs.
@@ -157,8 +159,8 @@ def running_loop() -> Loop | None:
         kind = AsyncioLoop
     loop = _recent
     if loop.native is not native or loop.thread != get_ident():
-        loop = getattr(_threads, "loop", None)
-        if loop is None or loop.native is not native:
+        loop = getattr(_threads, "loop", _NOWHERE)
+        if loop.native is not native:
             loop = _threads.loop = kind(native)
         _recent = loop
     return loop

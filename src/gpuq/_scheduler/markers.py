@@ -10,7 +10,7 @@ from gpuq._scheduler.port import DeviceState, Program
 
 
 class Marker(Work):
-    """The end of some jobs, which `hold` names. Fails with the first unseen error that it `covers`."""
+    """The end of the jobs that `hold` names. Fails with the first unseen error that it `covers`."""
 
     def __init__(
         self,

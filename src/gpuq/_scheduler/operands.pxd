@@ -16,7 +16,6 @@ cdef class Operand:
     cpdef bytes descriptor(self, Place place)
     cpdef tuple locate(self, Place place)
 
-@cython.final
 cdef class Span(Operand):
     cdef readonly Resource resource
     cdef readonly long long lo, hi
@@ -31,7 +30,6 @@ cdef class Span(Operand):
     @cython.locals(block=Block)
     cpdef tuple locate(self, Place place)
 
-@cython.final
 cdef class Staged(Operand):
     cdef public Claim claim
     cdef public Slot slot

@@ -1,7 +1,8 @@
 """Brings a job's data to its device, when the job's turn has come.
 
 Hazards have ordered conflicting jobs by then, so nothing here can race with them. A job gets
-memory for all its buffers or for none, and needs nothing more to finish, so waiting cannot deadlock.
+memory for all its buffers or for none, and then needs nothing more to finish, so waiting for memory
+cannot deadlock.
 """
 
 from __future__ import annotations
@@ -198,7 +199,8 @@ class Placer:
         )
         return OutOfMemoryError(
             f"{job.name} needs {size_text(needed)} at once, but {job.state} can give only "
-            f"{size_text(room)}. {remedy} on smaller buffers: a view needs room for its whole buffer."
+            f"{size_text(room)}. {remedy} on smaller buffers: "
+            "a view needs room for its whole buffer."
         )
 
     # Data

@@ -15,6 +15,7 @@ from gpuq._scheduler.streams import Epoch
 if TYPE_CHECKING:
     from gpuq._device import DeviceInfo, LogicalDevice, Pipeline
     from gpuq._kernel import Signature
+    from gpuq._scheduler.access import DataJob
     from gpuq._scheduler.engine import Engine
     from gpuq._scheduler.job import Work
     from gpuq._scheduler.placement import Placer
@@ -74,7 +75,7 @@ class Port:
         self.live = 0  # unfinished jobs, the scheduler's own included
         self.running = 0  # those of them that hold memory here
         self.gated = False  # a job waits for memory, so no other may take or pin any
-        self.starved: deque[Work] = deque()  # the jobs that wait for memory, in order
+        self.starved: deque[DataJob] = deque()  # the jobs that wait for memory, in order
 
     def lose(self, error: BaseException) -> None:
         self.device.engine.fleet.lose(self.place, error)
