@@ -56,7 +56,8 @@ def main(extras: set[str]) -> None:
     if record["digest"] == digest and extras <= set(record["extras"]):
         return
 
-    print(f"gpuq: building and installing the {'interpreted' if interpreted else 'compiled'} path.")
+    wait = "" if interpreted else " A full build takes a minute or two."
+    print(f"gpuq: installing from the checkout.{wait}", flush=True)
     RECORD.unlink(missing_ok=True)  # An install that is cut short must not pass for the last one.
     update_copy(sources)
     wanted = sorted(extras.union(record["extras"]))
