@@ -1,0 +1,227 @@
+"""Records what a scheduler sends to its queues, and checks it by Vulkan's rules of order.
+
+The software driver runs commands one by one, so right results say nothing of barriers, and the
+validation layer misses write-after-write and atomics. This check knows nothing of jobs or buffers:
+it sees commands on physical bytes, barriers, and the timeline values that the host has read.
+"""
+
+import struct
+import threading
+from collections import defaultdict
+from dataclasses import dataclass
+from typing import NamedTuple
+
+from gpuq._device import commands
+from gpuq._memory import raw
+
+# VkPipelineStageFlagBits and VkAccessFlagBits, stated apart from the code under test.
+COMPUTE, TRANSFER, HOST = 0x800, 0x1000, 0x4000
+_READ = {COMPUTE: 0x20, TRANSFER: 0x800, HOST: 0x2000}
+_WRITE = {COMPUTE: 0x40, TRANSFER: 0x1000, HOST: 0x4000}
+# Mapped memory goes by its address, so two devices that import the same pages are seen to meet.
+MAPPED = "mapped"
+
+
+class Touch(NamedTuple):
+    """One command's use of the bytes [lo, hi) of an allocation: "r"ead, "w"rite or "u"pdate."""
+
+    space: object
+    lo: int
+    hi: int
+    stage: int
+    use: str
+
+    @property
+    def access(self):
+        return _READ[self.stage] * (self.use != "w") | _WRITE[self.stage] * (self.use != "r")
+
+    def conflicts(self, other):
+        meet = self.space == other.space and self.lo < other.hi and other.lo < self.hi
+        return meet and not self.use == other.use == "r"
+
+
+class Sent(NamedTuple):
+    """Each entry is a barrier, or the list of one command's touches."""
+
+    queue: object
+    tick: int
+    entries: list
+
+
+class Seen(NamedTuple):
+    queue: object
+    tick: int
+
+
+class Copied(NamedTuple):
+    """A copy by the host, which may start or end in mapped memory."""
+
+    touches: list
+
+
+class Ledger:
+    """Watches a scheduler that has run nothing yet. `uses` gives each kernel's letters by name."""
+
+    def __init__(self, scheduler, uses, monkeypatch):
+        self._events = []
+        self._uses = uses
+        self._pipelines = {}
+        self._buffers = {}
+        for state in scheduler._engine.devices:
+            self._watch_device(state.open().logical)
+        copy = raw.copy
+
+        def copying(target, source, nbytes):
+            ends = ((source, "r"), (target, "w"))
+            self._events.append(Copied([Touch(MAPPED, a, a + nbytes, HOST, u) for a, u in ends]))
+            copy(target, source, nbytes)
+
+        monkeypatch.setattr(raw, "copy", copying)
+
+    def take(self):
+        """The events since the last call."""
+        events = self._events[:]
+        del self._events[: len(events)]
+        return events
+
+    def _watch_device(self, device):
+        def note_pipeline(pipeline, shader):
+            (handle,) = struct.unpack_from("=Q", pipeline.header, 4)
+            self._pipelines[device, handle] = self._uses[shader.name]
+
+        def note_memory(memory, *_):
+            if memory is not None:
+                space = MAPPED if memory.address else object()
+                self._buffers[device, memory.buffer] = space, memory.address
+
+                def note_window(window, start, _):
+                    self._buffers[device, window[0]] = space, memory.address + start - window[1]
+
+                _after(memory, "window", note_window)
+
+        _after(device, "create_pipeline", note_pipeline)
+        _after(device, "allocate", note_memory)
+        _after(device, "import_host", note_memory)
+        for queue in {*device.compute, *device.transfer}:
+            self._watch_queue(device, queue)
+
+    def _watch_queue(self, device, queue):
+        submit, lock, name = queue.submit, threading.Lock(), object()
+        sent = seen = 0
+
+        def submitting(batch, marks=0):
+            nonlocal sent
+            with lock:
+                sent += 1
+                entries = [self._entry(device, command) for command in commands.decode(batch)]
+                self._events.append(Sent(name, sent, entries))
+                submission = submit(batch, marks)
+                assert submission.tick == sent
+                return submission
+
+        def note_tick(tick):
+            nonlocal seen
+            if tick != seen:
+                self._events.append(Seen(name, tick))
+                seen = tick
+
+        queue.submit = submitting
+        _after(queue, "completed", note_tick)
+        _after(queue, "wait", lambda done, tick, _: done and note_tick(tick))
+
+    def _entry(self, device, command):
+        def touch(buffer, offset, nbytes, stage, use):
+            space, base = self._buffers[device, buffer]
+            return Touch(space, base + offset, base + offset + nbytes, stage, use)
+
+        match command:
+            case commands.Dispatch(pipeline=pipeline, descriptors=descriptors):
+                uses = self._pipelines[device, pipeline]
+                return [
+                    touch(d.buffer, d.offset, d.nbytes, COMPUTE, uses[d.binding])
+                    for d in descriptors
+                ]
+            case commands.Copy(source, source_offset, target, target_offset, nbytes):
+                return [
+                    touch(source, source_offset, nbytes, TRANSFER, "r"),
+                    touch(target, target_offset, nbytes, TRANSFER, "w"),
+                ]
+            case commands.Fill(buffer, offset, nbytes, _):
+                return [touch(buffer, offset, nbytes, TRANSFER, "w")]
+            case commands.Barrier():
+                return command
+            case commands.Mark():
+                return []
+        raise NotImplementedError(f"The ledger does not know what {command} touches.")
+
+
+def _after(owner, method, note):
+    """Has `note(result, *args)` called after each call of one object's method."""
+    original = getattr(owner, method)
+
+    def noting(*args, **keywords):
+        result = original(*args, **keywords)
+        note(result, *args)
+        return result
+
+    setattr(owner, method, noting)
+
+
+@dataclass
+class _Pending:
+    """A touch that the host has not seen finish, and the stages that barriers have put after it."""
+
+    touch: Touch
+    tick: int
+    stages: int = 0
+    visible: int = 0  # the accesses that can see what it wrote
+
+    def cross(self, barrier):
+        if barrier.src_stages & self.touch.stage:
+            self.stages |= barrier.dst_stages
+            if barrier.src_access & _WRITE[self.touch.stage]:
+                for stage in (COMPUTE, TRANSFER, HOST):
+                    if barrier.dst_stages & stage:
+                        self.visible |= barrier.dst_access & (_READ[stage] | _WRITE[stage])
+
+    def precedes(self, later):
+        if self.touch.use == "r":
+            return bool(self.stages & later.stage)
+        return self.visible & later.access == later.access
+
+
+def faults(events):
+    """A line for each conflicting pair with no covering barrier and no observed completion between.
+
+    Also one for each write to mapped memory that its batch does not make visible to the host.
+    """
+    pending, found = defaultdict(list), []
+
+    def check(touches, queue):
+        for other, earlier in pending.items():
+            for first in earlier:
+                for second in filter(first.touch.conflicts, touches):
+                    if other is not queue:
+                        found.append(f"no wait between {first.touch} and {second}")
+                    elif not first.precedes(second):
+                        found.append(f"no barrier between {first.touch} and {second}")
+
+    for event in events:
+        match event:
+            case Seen(queue, tick):
+                pending[queue] = [each for each in pending[queue] if each.tick > tick]
+            case Copied(touches):
+                check(touches, None)
+            case Sent(queue, tick, entries):
+                for entry in entries:
+                    if isinstance(entry, commands.Barrier):
+                        for each in pending[queue]:
+                            each.cross(entry)
+                    else:
+                        check(entry, queue)
+                        pending[queue] += [_Pending(touch, tick) for touch in entry]
+                for each in pending[queue]:
+                    wrote = each.tick == tick and each.touch.use != "r"
+                    if wrote and each.touch.space == MAPPED and not each.visible & _READ[HOST]:
+                        found.append(f"the host cannot see {each.touch}")
+    return found
