@@ -3,12 +3,12 @@
 import asyncio
 
 import pytest
+from order.ledger import COMPUTE, HOST, MAPPED, TRANSFER, Copied, Ledger, Seen, Sent, Touch, faults
+from order.programs import SHADERS
 from support import VALIDATE, open_scheduler
 
 import gpuq
 from gpuq._device import commands
-from order.ledger import COMPUTE, HOST, MAPPED, TRANSFER, Copied, Ledger, Seen, Sent, Touch, faults
-from order.programs import SHADERS
 
 COUNT = 1024
 

@@ -4,56 +4,21 @@ GPUQ_TEST_SCALE=20 runs twenty times as many, which is worth doing on a real GPU
 """
 
 import asyncio
-import dataclasses
 import os
 
 import pytest
 from hypothesis import HealthCheck, Phase, given, seed, settings
+from order.ledger import Ledger, Sent, faults
+from order.narrowings import NARROWINGS, with_several_queues
+from order.programs import SHADERS, TIGHT_LIMIT, Run, programs
 from support import open_scheduler
 
 import gpuq
-from order.ledger import Ledger, Sent, faults
-from order.programs import SHADERS, TIGHT_LIMIT, Run, programs
 
 SCALE = float(os.environ.get("GPUQ_TEST_SCALE", "1"))
 EXAMPLES = max(2, round(8 * SCALE))
 
 pytestmark = pytest.mark.timeout(120 * max(1, SCALE))
-
-
-def without(name):
-    return lambda info: dataclasses.replace(
-        info,
-        unified_memory=False,
-        extensions=tuple(each for each in info.extensions if each != name),
-        features=tuple(each for each in info.features if each != name),
-    )
-
-
-def unified(info):
-    """Device memory is mapped. A discrete GPU can act so by keeping its buffers on the host."""
-    if info.unified_memory:
-        return info
-    heaps = tuple(
-        dataclasses.replace(
-            heap, types=tuple(dataclasses.replace(kind, device_local=True) for kind in heap.types)
-        )
-        for heap in info.heaps
-    )
-    return dataclasses.replace(info, unified_memory=True, heaps=heaps)
-
-
-def coarse(info):
-    limits = dataclasses.replace(info.limits, storage_alignment=256, uniform_alignment=256)
-    return dataclasses.replace(info, unified_memory=False, limits=limits)
-
-
-NARROWINGS = {
-    "plain robust access": without("robustBufferAccess2"),
-    "no host import": without("VK_EXT_external_memory_host"),
-    "unified memory": unified,
-    "256-byte alignment": coarse,
-}
 
 
 @pytest.fixture
@@ -101,4 +66,10 @@ def test_programs_keep_their_order_on_lesser_devices(prove, name):
 
 
 def test_programs_keep_their_order_in_short_batches_and_streams(prove):
-    prove(2, memory_limit=TIGHT_LIMIT, queues=3, max_batch_jobs=2, max_pending_jobs=4)
+    prove(2, memory_limit=TIGHT_LIMIT, max_batch_jobs=2, max_pending_jobs=4)
+
+
+@pytest.mark.parametrize(("count", "limit"), [(1, None), (2, TIGHT_LIMIT)], ids=["roomy", "tight"])
+def test_programs_keep_their_order_across_queues(prove, monkeypatch, count, limit):
+    with_several_queues(monkeypatch)
+    prove(count, memory_limit=limit, queues=3)
