@@ -47,7 +47,7 @@ def prove(request, monkeypatch):
             check()
             figures = [gpuq.stats(device) for device in gpuq.devices()]
         for each in figures:
-            assert each.pending == 0 and each.barriers > 0
+            assert each.pending == 0 and each.batches > 0
             assert each.memory_reserved <= each.memory_budget
             assert each.bytes_moved > 0 or (count == 1 and not options.get("memory_limit"))
 
