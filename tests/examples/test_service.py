@@ -1,0 +1,143 @@
+"""The example service, run as its users run it and driven over loopback HTTP."""
+
+import asyncio
+import re
+import signal
+import socket
+import subprocess
+import sys
+import time
+from pathlib import Path
+
+import httpx
+import numpy as np
+import pytest
+
+import gpuq
+
+SERVICE = Path(__file__).parents[2] / "examples" / "service.py"
+MAX_BYTES = 1 << 20
+PATIENCE = 30
+
+
+def eventually(probe):
+    deadline = time.monotonic() + PATIENCE
+    while not (found := probe()):
+        assert time.monotonic() < deadline, "it never happened"
+        time.sleep(0.01)
+    return found
+
+
+@pytest.fixture(scope="module")
+def client(tmp_path_factory):
+    log = tmp_path_factory.mktemp("service") / "log"
+    with log.open("w") as stream:
+        server = subprocess.Popen([sys.executable, SERVICE, "--port", "0"], stderr=stream)
+
+    def address():
+        assert server.poll() is None, log.read_text()
+        return re.search(r"running on (http://127\.0\.0\.1:\d+) ", log.read_text())
+
+    try:
+        url = eventually(address)[1]
+        with httpx.Client(base_url=url, timeout=PATIENCE, trust_env=False) as client:
+            yield client
+        server.send_signal(signal.SIGINT)
+        assert server.wait(PATIENCE) == 0
+        assert "Traceback" not in log.read_text()
+    finally:
+        server.kill()
+        server.wait()
+
+
+def scrambled(words, rounds):
+    for _ in range(rounds):
+        words = (words ^ (words >> 15)) * np.uint32(1664525) + np.uint32(1013904223)
+    return words.tobytes()
+
+
+def stats(client):
+    return client.get("/stats").json()
+
+
+def begin_request(client, rounds, declared, sent):
+    connection = socket.create_connection((client.base_url.host, client.base_url.port), PATIENCE)
+    head = f"POST /scramble?rounds={rounds} HTTP/1.1\r\nHost: x\r\nContent-Length: {declared}\r\n"
+    connection.sendall(f"{head}\r\n".encode() + bytes(sent))
+    return connection
+
+
+def test_concurrent_clients_each_get_their_own_answer(client):
+    rng = np.random.default_rng(0)
+    shapes = [(1, 1), (1000, 3), (257, 1000), (33, 2500)] * 10 + [(MAX_BYTES // 4, 2)]
+    requests = [(rng.integers(2**32, size=size, dtype="u4"), rounds) for size, rounds in shapes]
+
+    async def main():
+        options = {"base_url": client.base_url, "timeout": PATIENCE, "trust_env": False}
+        async with httpx.AsyncClient(**options) as many:
+            posts = [many.post(f"/scramble?rounds={r}", content=w.tobytes()) for w, r in requests]
+            return await asyncio.gather(*posts)
+
+    for response, request in zip(asyncio.run(main()), requests, strict=True):
+        assert response.content == scrambled(*request)
+
+
+def test_the_background_job_advances(client):
+    before = stats(client)["background"]
+    eventually(lambda: stats(client)["background"] > before)
+
+
+@pytest.mark.parametrize(
+    ("query", "size", "status"),
+    [
+        ("", 0, 400),
+        ("", 7, 400),
+        ("", MAX_BYTES + 4, 413),
+        ("rounds=0", 4, 422),
+        ("rounds=-1", 4, 422),
+        ("rounds=many", 4, 422),
+        ("rounds=100001", 4, 422),
+    ],
+)
+def test_a_bad_request_gets_a_4xx_with_a_reason(client, query, size, status):
+    response = client.post(f"/scramble?{query}", content=bytes(size))
+    assert response.status_code == status and response.json()["detail"]
+    assert client.post("/scramble", content=bytes(4)).status_code == 200
+
+
+def test_a_body_of_undeclared_length_is_limited_too(client):
+    chunks = (bytes(1 << 16) for _ in range(17))
+    assert client.post("/scramble", content=chunks).status_code == 413
+
+
+def test_a_client_that_leaves_in_mid_body_is_forgotten(client):
+    before = stats(client)["shed"]
+    begin_request(client, 1, 1000, 10).close()
+    eventually(lambda: stats(client)["shed"] == before + 1)
+
+
+def test_the_work_of_clients_that_leave_is_shed(client, gpu):
+    """A software driver needs many seconds for each."""
+    before, clients = stats(client), 8
+
+    def since():
+        now = stats(client)
+        return now["shed"] - before["shed"], now["served"] - before["served"], now["pending"]
+
+    def queued_or_served():
+        _, served, pending = since()
+        return pending > 100 or served == clients
+
+    def settled():
+        shed, served, pending = since()
+        return shed + served == clients and pending <= 17  # the background job's
+
+    size = MAX_BYTES // 8
+    connections = [begin_request(client, 100_000, size, size) for _ in range(clients)]
+    eventually(queued_or_served)
+    for connection in connections:
+        connection.close()
+    eventually(settled)
+    if not since()[0] and gpuq.devices()[0].kind != "software":
+        pytest.skip("the GPU answered before the clients could leave")
+    assert since()[0] > 0
