@@ -19,6 +19,8 @@ from pathlib import Path
 
 import numpy as np
 
+ROOT = Path(__file__).parents[1]
+EXAMPLE = ROOT / "examples" / "service.py"
 HOST = "127.0.0.1"
 WORDS, ROUNDS = 1024, 16
 GENERATORS, CONNECTIONS = 2, 32  # processes, and connections in each
@@ -26,9 +28,9 @@ WARM_SECONDS = 1.0
 PATIENCE = 60
 
 SERVERS = {
-    "gpuq": ["examples.service"],
-    "CuPy, blocking the loop": ["benchmarks.service", "--cupy", "blocking"],
-    "CuPy, polled": ["benchmarks.service", "--cupy", "polled"],
+    "gpuq": [str(EXAMPLE)],
+    "CuPy, blocking the loop": ["-m", "benchmarks.service", "--cupy", "blocking"],
+    "CuPy, polled": ["-m", "benchmarks.service", "--cupy", "polled"],
 }
 
 
@@ -46,8 +48,8 @@ def serve_on_cupy(port: int, polled: bool) -> None:
     import cupy
     import uvicorn
 
-    from examples import service
-
+    sys.path.insert(0, str(EXAMPLE.parent))  # any installed package named "examples" would win
+    service = importlib.import_module(EXAMPLE.stem)
     kernel = cupy.RawKernel(CUDA, "scramble")
     urgent, idle = (cupy.cuda.Stream(non_blocking=True, priority=each) for each in (-1, 0))
 
@@ -136,12 +138,12 @@ def background_kernels(port: int) -> int:
 
 
 @contextlib.contextmanager
-def serving(module: list[str]) -> Iterator[int]:
+def serving(arguments: list[str]) -> Iterator[int]:
     """Run a server, and give the port that it has picked."""
     with tempfile.NamedTemporaryFile() as stream:
         log, deadline = Path(stream.name), time.monotonic() + PATIENCE
-        command = [sys.executable, "-m", *module, "--port", "0"]
-        server = subprocess.Popen(command, stderr=stream, cwd=Path(__file__).parents[1])
+        command = [sys.executable, *arguments, "--port", "0"]
+        server = subprocess.Popen(command, stderr=stream, cwd=ROOT)
         try:
             while not (found := re.search(rf"http://{HOST}:(\d+) ", log.read_text())):
                 if server.poll() is not None or time.monotonic() > deadline:
@@ -155,9 +157,9 @@ def serving(module: list[str]) -> Iterator[int]:
             server.wait()
 
 
-def measure(module: list[str], seconds: float) -> str:
+def measure(arguments: list[str], seconds: float) -> str:
     spawn = multiprocessing.get_context("spawn")
-    with serving(module) as port, ProcessPoolExecutor(GENERATORS, spawn) as pool:
+    with serving(arguments) as port, ProcessPoolExecutor(GENERATORS, spawn) as pool:
         runs = [pool.submit(generate, port, each, seconds) for each in range(GENERATORS)]
         time.sleep(WARM_SECONDS)
         before, began = background_kernels(port), time.monotonic()
@@ -185,12 +187,12 @@ def main() -> int:
     print("| server | requests/s | median ms | p99 ms | background kernels/s |")
     print("|---|---|---|---|---|")
     status = 0
-    for name, module in SERVERS.items():
+    for name, arguments in SERVERS.items():
         if name != "gpuq" and importlib.util.find_spec("cupy") is None:
             print(f"| {name} | not installed |")
             continue
         try:
-            print(f"| {name} | {measure(module, seconds)} |", flush=True)
+            print(f"| {name} | {measure(arguments, seconds)} |", flush=True)
         except (RuntimeError, OSError, EOFError, subprocess.TimeoutExpired) as error:
             print(f"| {name} | failed: {type(error).__name__}: {error} |", flush=True)
             status |= name == "gpuq"
