@@ -123,6 +123,8 @@ async def soak(seconds: float) -> bool:
 def leave_work(seed: int) -> None:
     """Queue kernels and transfers, with or without a loop, and return at a random moment."""
     rng = random.Random(seed)
+    # Choosing a device silences the notice about a software driver, so any output is a fault.
+    gpuq.configure(os.environ.get("GPUQ_DEVICES") or (lambda infos: infos[:1]))
     x = gpuq.zeros(1 << 20, "u4")
     if rng.random() < 0.8:  # else the pipeline may still be building at the exit
         gpuq.dispatch(add, x, x.size, 1, threads=x.size).result()
@@ -152,8 +154,7 @@ def exit_once(seed: int) -> int | str:
         done = subprocess.run(command, capture_output=True, text=True, timeout=EXIT_SECONDS)
     except subprocess.TimeoutExpired:
         return f"exit {seed} hung"
-    noise = [line for line in done.stderr.splitlines() if "software" not in line]
-    if done.returncode or noise:
+    if done.returncode or done.stderr:
         return f"exit {seed} gave code {done.returncode}: {done.stderr[-2000:]}"
     return int(done.stdout)
 
