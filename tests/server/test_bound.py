@@ -106,12 +106,12 @@ def test_a_lost_device_frees_a_blocked_caller(rigged, caplog):
 
     def produce():
         try:
-            jobs = [rig.work(x) for _ in range(3)]
+            jobs = [rig.work(x) for _ in range(2)]
             jobs[-1].result(5)
         except Exception as error:
             errors.append(type(error))
 
-    with contextlib.suppress(Leave), rigged(max_pending_jobs=2) as rig:
+    with contextlib.suppress(Leave), rigged(max_pending_jobs=1) as rig:
         x = counter()
         rig.hold()
         producer = in_thread(produce)
