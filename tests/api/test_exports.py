@@ -1,0 +1,88 @@
+"""A public name stays for good, so changing one has to be a change to this file too."""
+
+import inspect
+import pickle
+import types
+
+import pytest
+
+import gpuq
+
+ERRORS = {
+    "ArgumentError": (ValueError,),
+    "ClosedError": (),
+    "DependencyError": (),
+    "DeviceLostError": (),
+    "GpuqError": (Exception,),
+    "JobCancelledError": (),
+    "NoDeviceError": (),
+    "OutOfMemoryError": (MemoryError,),
+    "ShaderError": (),
+    "UnsupportedError": (),
+}
+CLASSES = {"Buffer", "Device", "DeviceInfo", "Job", "Kernel", "Scheduler", "Stats", "Stream"}
+SIGNATURES = {
+    "asarray": "(array, dtype=None, *, device=None)",
+    "copy": "(buffer, *, out)",
+    "current_device": "()",
+    "current_stream": "(device=None)",
+    "devices": "()",
+    "dispatch": "(kernel, /, *args, threads=None, groups=None, device=None, name=None, after=(), "
+    "reads=(), writes=(), **named)",
+    "download": "(buffer, *, out=None)",
+    "empty": "(shape, dtype='float32', *, device=None)",
+    "empty_like": "(buffer, *, device=None)",
+    "fill": "(buffer, value)",
+    "pinned": "(shape, dtype='float32')",
+    "stats": "(device=None)",
+    "synchronize": "(device=None)",
+    "trim": "(device=None)",
+    "upload": "(array, *, out=None, device=None)",
+    "use": "(device)",
+    "zeros": "(shape, dtype='float32', *, device=None)",
+    "zeros_like": "(buffer, *, device=None)",
+}
+OTHERS = {"batched", "configure", "imap", "map", "scope"}
+
+
+def test_the_export_list():
+    assert sorted(gpuq.__all__) == sorted({*ERRORS, *CLASSES, *SIGNATURES, *OTHERS})
+
+
+def test_nothing_else_is_public():
+    assert {name for name in vars(gpuq) if not name.startswith("_")} == set(gpuq.__all__)
+
+
+@pytest.mark.parametrize("name", SIGNATURES)
+def test_signatures(name):
+    parameters = inspect.signature(getattr(gpuq, name)).parameters.values()
+    bare = inspect.Signature([each.replace(annotation=each.empty) for each in parameters])
+    assert str(bare) == SIGNATURES[name]
+
+
+def test_every_export_has_help():
+    assert [name for name in gpuq.__all__ if not getattr(gpuq, name).__doc__] == []
+
+
+@pytest.mark.parametrize(
+    ("kind", "names"),
+    [
+        (gpuq.Buffer, "device dtype free nbytes ndim reshape shape size to view"),
+        (gpuq.Device, "index info kind name uuid"),
+        (gpuq.Scheduler, "close"),
+        (gpuq.Stream, "device id ready synchronize"),
+    ],
+)
+def test_public_members(kind, names):
+    members = {name: value for name, value in vars(kind).items() if not name.startswith("_")}
+    assert sorted(members) == names.split()
+    assert not any(isinstance(value, types.MemberDescriptorType) for value in members.values())
+
+
+@pytest.mark.parametrize("name", ERRORS)
+def test_errors_share_a_base_and_cross_processes(name):
+    kind = getattr(gpuq, name)
+    assert all(issubclass(kind, base) for base in (gpuq.GpuqError, *ERRORS[name]))
+    assert kind.__module__ == "gpuq"
+    error = pickle.loads(pickle.dumps(kind("why")))
+    assert (type(error), str(error)) == (kind, "why")
