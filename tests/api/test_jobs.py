@@ -174,6 +174,17 @@ def test_jobs_and_buffers_outlive_their_loop(run, gate):
     same(run(finish), np.full(4, 3, "u4"))
 
 
+def test_a_loop_may_end_with_a_job_in_flight(run):
+    x = gpuq.zeros(4, "u4")
+
+    async def main():
+        increment(x)
+
+    for count in range(1, 51):
+        run(main)
+        same(x, np.full(4, count, "u4"))
+
+
 def test_one_job_wakes_loops_and_threads_at_once(run, gate):
     x = gpuq.asarray(ramp(4))
     gate.hold(x)

@@ -5,6 +5,7 @@ import collections
 import contextvars
 import gc
 import itertools
+import time
 import weakref
 from concurrent.futures import ThreadPoolExecutor
 
@@ -53,7 +54,10 @@ def test_memory_comes_back_with_no_help_from_the_collector(n):
         jobs[-1].result()
         assert gpuq.stats().memory_used >= before + 4 * n
         del view
-        gpuq.synchronize().result()
+        # Another thread may be just letting go of a finished batch.
+        deadline = time.monotonic() + PATIENCE
+        while gpuq.stats().memory_used != before and time.monotonic() < deadline:
+            time.sleep(0.001)
         assert gpuq.stats().memory_used == before
     finally:
         gc.enable()
