@@ -3,11 +3,13 @@
 import contextlib
 import ctypes
 import dataclasses
+import functools
 
 import numpy as np
 import pytest
 
 from gpuq._device import COMPILED, Instance, commands
+from gpuq._device import queue as queue_module
 from gpuq._kernel import Kernel
 
 # Debian 12's. It raises false alarms after a wait on the host, and misses planted hazards.
@@ -115,6 +117,7 @@ def narrow(vulkan):
 
 @pytest.fixture
 def open_bench(vulkan, heard, make_shader, tmp_path):
+    """Opens a device for this test alone."""
     with contextlib.ExitStack() as opened:
 
         def make(info=None, **options):
@@ -125,9 +128,26 @@ def open_bench(vulkan, heard, make_shader, tmp_path):
         yield make
 
 
+@pytest.fixture(scope="package")
+def _benches(_validated, make_shader, tmp_path_factory):
+    cache_dir = tmp_path_factory.mktemp("pipelines")
+
+    @functools.cache
+    def make(info, _compiled):
+        return Bench(_validated[0].open(info, cache_dir=cache_dir), make_shader)
+
+    return make
+
+
 @pytest.fixture
-def bench(open_bench):
-    return open_bench()
+def shared_bench(_benches, vulkan, heard):
+    """Opening a real GPU takes 0.4 s, so tests that leave a device fit for use share it."""
+    return lambda info=None: _benches(info or vulkan.infos[0], queue_module.COMPILED)
+
+
+@pytest.fixture
+def bench(shared_bench):
+    return shared_bench()
 
 
 @pytest.fixture(params=["c", "python"])

@@ -8,8 +8,8 @@ from pathlib import Path
 
 import pytest
 
-from gpuq._device import Instance, select, software_notice
-from gpuq._device.api import Api
+from gpuq._device import Instance, commands, select, software_notice
+from gpuq._device.api import VK, Api, as_text
 from gpuq._device.device import place_compute, place_transfer
 from gpuq._device.info import Heap, MemoryType, QueueFamily, rank_memory
 from gpuq._device.instance import arrange
@@ -73,6 +73,43 @@ def test_a_skipped_device_is_explained(monkeypatch):
     monkeypatch.setattr(Api, "invoke", aged)
     with pytest.raises(NoDeviceError, match=r"has Vulkan 1\.1, but gpuq needs 1\.2"):
         Instance()
+
+
+@pytest.mark.usefixtures("hears_hazards")
+def test_an_old_loader_that_refuses_layer_settings_still_validates(
+    monkeypatch, tmp_path, make_shader
+):
+    invoke, asked, messages = Api.invoke, [], []
+
+    def old(api, name, *args):
+        if name == "vkCreateInstance":
+            names = args[0].ppEnabledExtensionNames[0 : args[0].enabledExtensionCount]
+            asked.append("VK_EXT_layer_settings" in map(as_text, names))
+            if asked[-1]:
+                return VK.ERROR_EXTENSION_NOT_PRESENT
+        return invoke(api, name, *args)
+
+    monkeypatch.setattr(Api, "invoke", old)
+    instance = Instance(validation=True, on_message=lambda *message: messages.append(message[1]))
+    with contextlib.closing(instance):
+        if asked == [False]:
+            pytest.skip("this validation layer has no VK_EXT_layer_settings")
+        device = instance.open(instance.infos[0], cache_dir=tmp_path)
+        # Only a layer that got its settings sees a hazard between kernels.
+        body = """layout(binding = 0) readonly buffer X { uint x; };
+        layout(binding = 1) writeonly buffer Y { uint y; }; void main() { y = x; }"""
+        start = device.create_pipeline(make_shader(body)).header + commands.groups(1, 1, 1)
+        a, b = (commands.descriptor(device.allocate(4, host=False).buffer, 0, 4) for _ in "ab")
+        device.compute[0].submit(start + a + b + start + b + a)
+    assert asked == [True, False]
+    assert messages and all(message.startswith("SYNC-HAZARD") for message in messages)
+
+
+@pytest.mark.usefixtures("hears_hazards")
+def test_what_an_old_loader_provokes_is_not_heard(bench, heard):
+    with contextlib.suppress(UnsupportedError):
+        bench.device._context.api.function("vkGetPhysicalDeviceProperties")
+    assert heard == []
 
 
 def test_closing_an_instance_closes_its_devices(tmp_path):

@@ -45,14 +45,14 @@ def fail_at(position, failed):
 
 
 def test_a_failed_open_leaves_nothing(open_bench, vulkan, inject):
-    failed = []
+    before, failed = set(vulkan._devices), []
     for position in itertools.count():
         inject(fail_at(position, failed))
         try:
             open_bench()
             break
         except OutOfMemoryError:
-            assert not vulkan._devices
+            assert vulkan._devices == before
     assert {"vkCreateDevice", "vkCreateBuffer", "vkCreateCommandPool"} <= set(failed)
 
 
@@ -89,7 +89,25 @@ def test_a_failed_call_leaks_nothing_and_can_be_repeated(open_bench, narrow, inj
     assert {"vkMapMemory", "vkCreateComputePipelines", "vkQueueSubmit"} <= set(failed)
 
 
-def test_a_refused_pipeline_is_a_shader_error(bench, inject):
+def test_a_sparse_buffer_that_fails_part_way_leaves_nothing(open_bench, narrow, inject):
+    if not narrow().limits.max_sparse_bytes:
+        pytest.skip("the device cannot bind sparse buffers")
+    device = open_bench(narrow(max_allocation=2 << 20)).device
+    before, failed = list(device._context._alive), []
+    for position in itertools.count():
+        inject(fail_at(position, failed))
+        try:
+            device.allocate(5 << 20, host=False)
+            break
+        except OutOfMemoryError:
+            assert list(device._context._alive) == before and not device._allocator._held
+    inject(lambda name: None)
+    assert failed.count("vkAllocateMemory") == 3
+    assert failed[-2:] == ["vkQueueBindSparse", "vkWaitForFences"]
+
+
+def test_a_refused_pipeline_is_a_shader_error(open_bench, inject):
+    bench = open_bench()
     inject({"vkCreateComputePipelines": VK.ERROR_UNKNOWN}.get)
     with pytest.raises(ShaderError, match=r"sample: .* refused .*VK_ERROR_UNKNOWN"):
         bench.pipeline()

@@ -42,11 +42,13 @@ def test_only_used_bindings_get_descriptors_in_any_one_set(bench, number):
 
 
 def test_a_kernel_may_bind_nothing(bench):
+    before = bench.queue.completed()
     bench.run(bench.dispatch(bench.pipeline("void main() {}")))
-    assert bench.queue.completed() == 1
+    assert bench.queue.completed() == before + 1
 
 
-def test_the_driver_sees_only_a_whole_cache_entry_of_its_own(bench, tmp_path, monkeypatch):
+def test_the_driver_sees_only_a_whole_cache_entry_of_its_own(open_bench, tmp_path, monkeypatch):
+    bench = open_bench()
     given, invoke = [], Api.invoke
 
     def watch(api, name, *args):
@@ -68,7 +70,8 @@ def test_the_driver_sees_only_a_whole_cache_entry_of_its_own(bench, tmp_path, mo
     assert _cache.read(path)[:32] == entry[:32]
 
 
-def test_an_unwritable_cache_is_harmless(bench, tmp_path):
+def test_an_unwritable_cache_is_harmless(open_bench, tmp_path):
+    bench = open_bench()
     (tmp_path / "pipelines").touch()
     memory, words = bench.host(64)
     bench.run(bench.add(bench.pipeline(), memory, 2))
@@ -122,9 +125,9 @@ def test_a_lesser_device_names_what_it_lacks(narrow, make_shader, body, changes,
         (POINTER, "device addresses"),
     ],
 )
-def test_what_cannot_be_bound_is_refused(open_bench, narrow, body, message):
+def test_what_cannot_be_bound_is_refused(shared_bench, narrow, body, message):
     with pytest.raises(UnsupportedError, match=message):
-        open_bench(narrow("shaderFloat64")).pipeline(body)
+        shared_bench(narrow("shaderFloat64")).pipeline(body)
 
 
 @pytest.mark.parametrize(

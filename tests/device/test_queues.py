@@ -122,6 +122,7 @@ def test_marks_need_timestamps(open_bench, narrow):
 
 
 def test_a_bad_batch_sends_nothing_and_uses_no_tick(bench):
+    before = bench.queue.completed()
     memory, words = bench.host(64)
     good = bench.add(bench.pipeline(), memory, 1) + BARRIER_ALL
     parts = [
@@ -141,12 +142,12 @@ def test_a_bad_batch_sends_nothing_and_uses_no_tick(bench):
         with pytest.raises(ValueError, match=f"holds {held} marks, not {claimed}"):
             bench.queue.submit(good + MARK * held, claimed)
     bench.run(good)
-    assert bench.queue.completed() == 1 and set(words) == {1}
+    assert bench.queue.completed() == before + 1 and set(words) == {1}
 
 
 def test_a_wait_times_out_and_a_batch_is_released_once(bench):
-    queue = bench.queue
-    assert queue.wait(0, 0) and not queue.wait(1, 0) and not queue.wait(1, 0.01)
+    queue, last = bench.queue, bench.queue.completed()
+    assert queue.wait(last, 0) and not queue.wait(last + 1, 0) and not queue.wait(last + 1, 0.01)
     submission = queue.submit(b"")
     assert queue.wait(submission.tick, float("inf"))
     queue.release(submission)
@@ -155,7 +156,7 @@ def test_a_wait_times_out_and_a_batch_is_released_once(bench):
 
 
 def test_threads_share_a_queue(bench):
-    add = bench.pipeline()
+    add, first = bench.pipeline(), bench.queue.completed() + 1
     memory, words = bench.host(64)
 
     def work(_):
@@ -165,7 +166,7 @@ def test_threads_share_a_queue(bench):
         return submission.tick
 
     with ThreadPoolExecutor(4) as pool:
-        assert sorted(pool.map(work, range(200))) == list(range(1, 201))
+        assert sorted(pool.map(work, range(200))) == list(range(first, first + 200))
     assert set(words) == {200} and len(bench.queue._spare) <= 4
 
 
@@ -180,7 +181,8 @@ def test_a_counter_that_runs_away_is_a_lost_device(open_bench):
             call()
 
 
-def test_closing_ends_waits_and_destroys_what_is_alive(bench):
+def test_closing_ends_waits_and_destroys_what_is_alive(open_bench):
+    bench = open_bench()
     add, (memory, _), queue = bench.pipeline(), bench.host(64), bench.queue
     pending = queue.submit(bench.add(add, memory, 1) + MARK + BARRIER_END, 1)
     started = threading.Event()

@@ -7,17 +7,17 @@ from gpuq._device import commands
 from gpuq._errors import ArgumentError, OutOfMemoryError
 
 
-def test_device_memory_is_mapped_only_where_it_is_unified(open_bench, narrow):
+def test_device_memory_is_mapped_only_where_it_is_unified(shared_bench, narrow):
     for info in (narrow(), narrow(unified_memory=False)):
-        device = open_bench(info).device
+        device = shared_bench(info).device
         assert bool(device.allocate(5, host=False).address) == info.unified_memory
         assert device.allocate(5, host=True).address
         assert device.alignment >= 256 and device.alignment.bit_count() == 1
 
 
 @pytest.mark.parametrize("without", [(), ("robustBufferAccess2",), ("VK_EXT_robustness2",)])
-def test_an_overrun_stays_in_its_window(open_bench, narrow, without):
-    bench = open_bench(narrow(*without))
+def test_an_overrun_stays_in_its_window(shared_bench, narrow, without):
+    bench = shared_bench(narrow(*without))
     step = bench.device.alignment
     memory, words = bench.host(step)
     buffer, offset = memory.window(step, step)
@@ -32,8 +32,8 @@ def test_an_overrun_stays_in_its_window(open_bench, narrow, without):
     assert words[0] == 9
 
 
-def test_freeing_leaves_no_object_behind(open_bench, narrow):
-    device = open_bench(narrow("robustBufferAccess2")).device
+def test_freeing_leaves_no_object_behind(shared_bench, narrow):
+    device = shared_bench(narrow("robustBufferAccess2")).device
     before = list(device._context._alive)
     memory = device.allocate(4096, host=False)
     memory.window(0, 256)
@@ -49,7 +49,7 @@ def test_a_window_lies_within_its_memory(bench, offset, nbytes):
 
 
 def test_limits_are_named_and_leave_the_device_usable(open_bench, narrow):
-    device = open_bench(narrow(max_allocation=4096, max_allocations=2)).device
+    device = open_bench(narrow(max_allocation=4096, max_buffer=4096, max_allocations=2)).device
     with pytest.raises(ArgumentError):
         device.allocate(0, host=True)
     with pytest.raises(OutOfMemoryError, match=r"4,097 bytes .* 4,096"):
@@ -61,12 +61,12 @@ def test_limits_are_named_and_leave_the_device_usable(open_bench, narrow):
     assert device.allocate(1, host=False).nbytes == 1
 
 
-def test_two_devices_meet_in_imported_pages(open_bench, narrow):
+def test_two_devices_meet_in_imported_pages(shared_bench, narrow):
     size = narrow().limits.import_alignment
     if not 0 < size <= mmap.PAGESIZE:
         pytest.skip("the device cannot import a page")
     words = np.frombuffer(mmap.mmap(-1, size), "u4")
-    for bench in (open_bench(), open_bench(narrow("robustBufferAccess2"))):
+    for bench in (shared_bench(), shared_bench(narrow("robustBufferAccess2"))):
         memory = bench.device.import_host(words.ctypes.data, size)
         assert memory.address == words.ctypes.data
         bench.run(bench.add(bench.pipeline(), (*memory.window(256, 256), 256), 3))
@@ -74,10 +74,10 @@ def test_two_devices_meet_in_imported_pages(open_bench, narrow):
         with pytest.raises(ArgumentError, match=f"multiples of {size}"):
             bench.device.import_host(words.ctypes.data + 4, size)
     assert set(words[64:128]) == {6} and words.sum() == 6 * 64
-    unable = open_bench(narrow("VK_EXT_external_memory_host")).device
+    unable = shared_bench(narrow("VK_EXT_external_memory_host")).device
     assert unable.import_host(words.ctypes.data, size) is None
 
 
-def test_the_budget_lies_within_the_heap(open_bench, narrow):
-    assert 0 < open_bench().device.budget() <= narrow().memory
-    assert open_bench(narrow("VK_EXT_memory_budget", memory=1000)).device.budget() == 800
+def test_the_budget_lies_within_the_heap(shared_bench, narrow):
+    assert 0 < shared_bench().device.budget() <= narrow().memory
+    assert shared_bench(narrow("VK_EXT_memory_budget", memory=1000)).device.budget() == 800

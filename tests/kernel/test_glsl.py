@@ -49,6 +49,20 @@ def test_a_typo_gives_file_and_line(each_compiler, tmp_path):
         Kernel.load(main)
 
 
+@pytest.mark.parametrize(
+    "head",
+    [
+        "/* Not\n#version 100\n*/\n// nor #version 110\n\n  # version 450 core // but /* this\n",
+        "#version 450 /* runs\non */\n",
+        "#version 310 es\n",
+    ],
+)
+def test_includes_work_after_any_version_line(each_compiler, tmp_path, head):
+    write(tmp_path / "size.glsl", "#define SIZE __LINE__")
+    kernel = Kernel(f'{head}#include "size.glsl"\n{MAIN}', include=[tmp_path])
+    assert kernel.local_size[0] == head.count("\n") + 2
+
+
 def test_a_missing_include_matters_only_if_reached(each_compiler):
     source = '#version 450\n#ifdef X\n#include "gone.glsl"\n#endif\nvoid main() {}'
     assert Kernel(source).local_size == (1, 1, 1)

@@ -63,7 +63,7 @@ _ERRORS: dict[str, tuple[type[GpuqError], str]] = {
         DeviceLostError,
         (
             "The driver gave up on the device, often because a kernel ran too long or faulted. "
-            "Open a new scheduler to go on."
+            "What it held is gone, and it reopens on its next use."
         ),
     ),
     "VK_ERROR_INCOMPATIBLE_DRIVER": (NoDeviceError, "No Vulkan driver was found."),

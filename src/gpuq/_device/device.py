@@ -80,9 +80,14 @@ class LogicalDevice:
         self._queues: list[Queue] = []
         self._context = Context(instance, _create(instance, physical, info, counts), info.name)
         try:
-            self._allocator = Allocator(self._context, instance, physical, info, list(counts))
             for family, index in places:
                 self._queues.append(Queue(self._context, info, family, index, validated))
+            # Transfer queues come last, and are the least likely to be busy with long work.
+            able = [q for q, (f, _) in zip(self._queues, places, strict=True) if f.binds_sparse]
+            binder = able[-1] if able and "sparseBinding" in enabled_features(info) else None
+            self._allocator = Allocator(
+                self._context, instance, physical, info, list(counts), binder
+            )
         except BaseException:
             self.close()
             raise
@@ -91,7 +96,11 @@ class LogicalDevice:
         self.alignment = self._allocator.alignment
 
     def allocate(self, nbytes: int, *, host: bool) -> Memory:
-        """Host memory is mapped and coherent. Device memory is too, if `info.unified_memory`."""
+        """Host memory is mapped and coherent. Device memory is too, if `info.unified_memory`.
+
+        Device memory alone may exceed `limits.max_allocation`. It is then never mapped, and its
+        only windows are those that start at 0.
+        """
         with self._context.gate:
             return self._allocator.allocate(nbytes, host)
 

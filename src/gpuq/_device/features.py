@@ -27,7 +27,7 @@ _GROUPS = (
         "Features2",
         (1, 1),
         None,
-        "robustBufferAccess shaderFloat64 shaderInt64 shaderInt16 "
+        "robustBufferAccess sparseBinding shaderFloat64 shaderInt64 shaderInt16 "
         "shaderUniformBufferArrayDynamicIndexing shaderStorageBufferArrayDynamicIndexing",
     ),
     _Group(

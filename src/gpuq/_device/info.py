@@ -29,6 +29,8 @@ class Limits:
     max_uniform_buffers: int
     max_push_descriptors: int  # 0 without VK_KHR_push_descriptor
     max_allocation: int
+    max_buffer: int  # over max_allocation only where a buffer can span several allocations
+    max_sparse_bytes: int  # of all such buffers together, or 0 where there can be none
     max_allocations: int
     import_alignment: int  # 0 without VK_EXT_external_memory_host
     timestamp_period: float  # nanoseconds per count
@@ -40,6 +42,7 @@ class QueueFamily:
     count: int
     uses: tuple[str, ...]  # of "graphics", "compute", "transfer", "video" and "optical_flow"
     timestamp_bits: int  # 0 without timestamps
+    binds_sparse: bool = False
 
 
 @dataclass(frozen=True)

@@ -1,14 +1,16 @@
-"""Raw memory: one allocation with one buffer over it. Pooling is the caller's job."""
+"""Raw memory: one buffer, over one allocation where that is enough. Pooling is the caller's job."""
 
 from __future__ import annotations
 
 import contextlib
 import threading
 
+from gpuq._device import sparse
 from gpuq._device.api import VK, Api, Arena, CData, as_int, ffi
 from gpuq._device.context import Context, Handle
 from gpuq._device.features import IMPORT_HOST, MEMORY_BUDGET, enabled_features
 from gpuq._device.info import DeviceInfo, Heap, MemoryType, rank_memory
+from gpuq._device.queue import Queue
 from gpuq._errors import (
     ArgumentError,
     DeviceLostError,
@@ -30,13 +32,18 @@ class Memory:
     """
 
     def __init__(
-        self, allocator: Allocator, memory: Handle, buffer: Handle, nbytes: int, imported: bool
+        self,
+        allocator: Allocator,
+        pieces: list[Handle],
+        buffer: Handle,
+        nbytes: int,
+        imported: bool,
     ) -> None:
         self.nbytes = nbytes
         self.buffer = buffer.value
         self.address = 0
         self._allocator = allocator
-        self._memory = memory
+        self._pieces = pieces
         self._buffer = buffer
         self._imported = imported
         self._windows: dict[int, Handle] = {}
@@ -54,11 +61,17 @@ class Memory:
             )
         if allocator.confines_to_range:
             return self.buffer, offset
+        if len(self._pieces) > 1:
+            if offset:
+                raise ArgumentError(
+                    f"A window of memory that spans several allocations starts at 0, not {offset}."
+                )
+            return self.buffer, 0  # its only window, so an overrun meets nobody else's bytes
         context = allocator.context
         with context.gate, contextlib.ExitStack() as undo:
             buffer = allocator.create_buffer(nbytes, self._imported)
             undo.callback(context.destroy, buffer)
-            context.call("vkBindBufferMemory", buffer.pointer, self._memory.pointer, offset)
+            context.call("vkBindBufferMemory", buffer.pointer, self._pieces[0].pointer, offset)
             undo.pop_all()
         self._windows[buffer.value] = buffer
         return buffer.value, 0
@@ -70,12 +83,15 @@ class Memory:
     def free(self) -> None:
         """Closes its windows too. Idempotent."""
         windows, self._windows = self._windows, {}
-        self._allocator.context.discard(*windows.values(), self._buffer, self._memory)
-        self._allocator.forget(self._memory)
+        self._allocator.context.discard(*windows.values(), self._buffer, *self._pieces)
+        self._allocator.forget(self._pieces)
 
 
 class Allocator:
-    """Makes a device's memory, and counts it. Callers are inside the context's gate."""
+    """Makes a device's memory, and counts it. Callers are inside the context's gate.
+
+    `binder` is a queue that can bind sparse buffers, if the device was opened with any.
+    """
 
     def __init__(
         self,
@@ -84,6 +100,7 @@ class Allocator:
         physical: CData,
         info: DeviceInfo,
         families: list[int],
+        binder: Queue | None,
     ) -> None:
         self.context = context
         self.confines_to_range = "robustBufferAccess2" in enabled_features(info)
@@ -91,6 +108,7 @@ class Allocator:
         self._physical = physical
         self._info = info
         self._families = families
+        self._binder = binder
         self._usage = (
             VK.BUFFER_USAGE_STORAGE_BUFFER_BIT
             | VK.BUFFER_USAGE_UNIFORM_BUFFER_BIT
@@ -100,6 +118,7 @@ class Allocator:
         )
         self._lock = threading.Lock()
         self._held: dict[Handle, int] = {}  # each allocation's bytes in the device heap
+        self._sparse: dict[Handle, int] = {}  # the bytes of each that is under a sparse buffer
         self._can_import = self._is_importable()
 
         # Buffers of one usage all have the same alignment and memory types, so one speaks for all.
@@ -115,14 +134,18 @@ class Allocator:
 
     def allocate(self, nbytes: int, host: bool) -> Memory:
         heap, kind = self._host_place if host else self._device_place
-        self._check(nbytes, min(self._info.limits.max_allocation, heap.size))
+        limits = self._info.limits
+        if nbytes > limits.max_allocation and not host and self._binder is not None:
+            self._check(nbytes, min(limits.max_buffer, heap.size))
+            return self._allocate_sparse(nbytes, self._binder)
+        self._check(nbytes, min(limits.max_allocation, limits.max_buffer, heap.size))
         context = self.context
         with contextlib.ExitStack() as undo:
             buffer = self.create_buffer(nbytes, imported=False)
             undo.callback(context.destroy, buffer)
             size = self._requirements(buffer).size
             handle = self._back(buffer, size, kind, ffi.NULL, undo)
-            memory = Memory(self, handle, buffer, nbytes, imported=False)
+            memory = Memory(self, [handle], buffer, nbytes, imported=False)
             if host or self._info.unified_memory:
                 pointer = context.get("vkMapMemory", "void*", handle.pointer, 0, size, 0)
                 memory.address = as_int(pointer)
@@ -162,13 +185,15 @@ class Allocator:
         spare: int = report.heapBudget[heap] - report.heapUsage[heap]
         return max(0, min(held + spare, self._info.memory))
 
-    def forget(self, memory: Handle) -> None:
+    def forget(self, pieces: list[Handle]) -> None:
         with self._lock:
-            self._held.pop(memory, None)
+            for piece in pieces:
+                self._held.pop(piece, None)
+                self._sparse.pop(piece, None)
 
-    def create_buffer(self, nbytes: int, imported: bool) -> Handle:
+    def create_buffer(self, nbytes: int, imported: bool, flags: int = 0) -> Handle:
         arena = Arena()
-        create = arena.struct("VkBufferCreateInfo", size=nbytes, usage=self._usage)
+        create = arena.struct("VkBufferCreateInfo", flags=flags, size=nbytes, usage=self._usage)
         if len(self._families) > 1:
             create.sharingMode = VK.SHARING_MODE_CONCURRENT
             create.queueFamilyIndexCount = len(self._families)
@@ -179,6 +204,31 @@ class Allocator:
                 handleTypes=VK.EXTERNAL_MEMORY_HANDLE_TYPE_HOST_ALLOCATION_BIT_EXT,
             )
         return self.context.create("Buffer", create)
+
+    def _allocate_sparse(self, nbytes: int, binder: Queue) -> Memory:
+        context, limits = self.context, self._info.limits
+        with self._lock:
+            room = limits.max_sparse_bytes - sum(self._sparse.values())
+        if nbytes > room:
+            raise OutOfMemoryError(
+                f"{self._info.name} has addresses left for {room:,} bytes of buffers over "
+                f"{limits.max_allocation:,} bytes, not {nbytes:,}. Free one, or use smaller ones."
+            )
+        with contextlib.ExitStack() as undo:
+            flags = VK.BUFFER_CREATE_SPARSE_BINDING_BIT
+            buffer = self.create_buffer(nbytes, imported=False, flags=flags)
+            undo.callback(context.destroy, buffer)
+            needs = self._requirements(buffer)  # its alignment is the size of a sparse block
+            heap, kind = self._place(needs.memoryTypeBits, host=False)
+            sizes = sparse.split(needs.size, needs.alignment, limits.max_allocation)
+            self._check(sizes[0], limits.max_allocation, count=len(sizes))
+            pieces = {self._reserve(size, kind, ffi.NULL, undo): size for size in sizes}
+            sparse.bind(context, binder, buffer, pieces)
+            undo.pop_all()
+        with self._lock:
+            self._sparse |= pieces
+            self._held |= pieces if heap == self._device_place[0] else dict.fromkeys(pieces, 0)
+        return Memory(self, list(pieces), buffer, nbytes, imported=False)
 
     def _import(self, address: int, nbytes: int) -> Memory | None:
         self._check(nbytes, self._info.limits.max_allocation)
@@ -201,7 +251,7 @@ class Allocator:
             undo.pop_all()
         with self._lock:
             self._held[handle] = 0
-        memory = Memory(self, handle, buffer, nbytes, imported=True)
+        memory = Memory(self, [handle], buffer, nbytes, imported=True)
         memory.address = address
         return memory
 
@@ -209,15 +259,21 @@ class Allocator:
         self, buffer: Handle, size: int, kind: MemoryType, source: CData, undo: contextlib.ExitStack
     ) -> Handle:
         """Allocate memory, and bind `buffer` to it."""
+        handle = self._reserve(size, kind, source, undo)
+        self.context.call("vkBindBufferMemory", buffer.pointer, handle.pointer, 0)
+        return handle
+
+    def _reserve(
+        self, size: int, kind: MemoryType, source: CData, undo: contextlib.ExitStack
+    ) -> Handle:
         request = Arena().struct(
             "VkMemoryAllocateInfo", pNext=source, allocationSize=size, memoryTypeIndex=kind.index
         )
         handle = self.context.create("DeviceMemory", request, function="vkAllocateMemory")
         undo.callback(self.context.destroy, handle)
-        self.context.call("vkBindBufferMemory", buffer.pointer, handle.pointer, 0)
         return handle
 
-    def _check(self, nbytes: int, largest: int) -> None:
+    def _check(self, nbytes: int, largest: int, count: int = 1) -> None:
         name, most = self._info.name, self._info.limits.max_allocations
         if nbytes <= 0:
             raise ArgumentError(f"An allocation needs at least 1 byte, not {nbytes}.")
@@ -226,9 +282,9 @@ class Allocator:
                 f"{nbytes:,} bytes are more than the largest allocation of {name}, {largest:,}. "
                 "Split the data into smaller buffers."
             )
-        if len(self._held) >= most:
+        if len(self._held) + count > most:
             raise OutOfMemoryError(
-                f"{name} allows {most:,} allocations, and all are in use. Free some buffers."
+                f"{name} allows {most:,} allocations, and too few are left. Free some buffers."
             )
 
     def _place(self, allowed: int, *, host: bool) -> tuple[Heap, MemoryType]:

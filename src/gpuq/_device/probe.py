@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from gpuq._device.api import VK, Api, Arena, CData, as_text, as_version, chain, ffi
+from gpuq._device.device import place_compute, place_transfer
 from gpuq._device.features import IMPORT_HOST, PUSH_DESCRIPTOR, FeatureChain
 from gpuq._device.info import (
     CooperativeMatrix,
@@ -82,6 +83,8 @@ def probe(api: Api, physical: CData) -> DeviceInfo:
     unified = kind in ("integrated", "software") and bool(shared)
     in_kernels = v11.subgroupSupportedStages & VK.SHADER_STAGE_COMPUTE_BIT
     operations = v11.subgroupSupportedOperations if in_kernels else 0
+    always_open = place_compute(families, 1) + place_transfer(families)
+    sparse = "sparseBinding" in features and any(family.binds_sparse for family, _ in always_open)
     return DeviceInfo(
         index=0,
         name=name,
@@ -94,7 +97,7 @@ def probe(api: Api, physical: CData) -> DeviceInfo:
         driver_version=as_text(v12.driverInfo) or str(base.driverVersion),
         memory=rank_memory(heaps, host=False, unified=unified)[0][0].size,
         unified_memory=unified,
-        limits=_limits(base.limits, v11, push, host, sizes),
+        limits=_limits(base.limits, v11, push, host, sizes, sparse),
         queue_families=families,
         heaps=heaps,
         subgroups=Subgroups(
@@ -114,8 +117,13 @@ def _uuid(raw: CData) -> str:
     return "-".join([digits[:8], digits[8:12], digits[12:16], digits[16:20], digits[20:]])
 
 
-def _limits(core: CData, v11: CData, push: CData, host: CData, sizes: CData) -> Limits:
-    allocation = v11.maxMemoryAllocationSize
+def _limits(
+    core: CData, v11: CData, push: CData, host: CData, sizes: CData, sparse: bool
+) -> Limits:
+    # Without maintenance4, a buffer has no stated limit, and only one allocation's worth is sure.
+    buffer = sizes.maxBufferSize or v11.maxMemoryAllocationSize
+    allocation = min(buffer, v11.maxMemoryAllocationSize)
+    sparse_bytes = core.sparseAddressSpaceSize if sparse else 0
     return Limits(
         max_groups=tuple(core.maxComputeWorkGroupCount),
         max_local_size=tuple(core.maxComputeWorkGroupSize),
@@ -130,7 +138,9 @@ def _limits(core: CData, v11: CData, push: CData, host: CData, sizes: CData) -> 
         max_storage_buffers=core.maxPerStageDescriptorStorageBuffers,
         max_uniform_buffers=core.maxPerStageDescriptorUniformBuffers,
         max_push_descriptors=push.maxPushDescriptors,
-        max_allocation=min(allocation, sizes.maxBufferSize or allocation),
+        max_allocation=allocation,
+        max_buffer=max(allocation, min(buffer, sparse_bytes)),
+        max_sparse_bytes=sparse_bytes,
         max_allocations=core.maxMemoryAllocationCount,
         import_alignment=host.minImportedHostPointerAlignment,
         timestamp_period=core.timestampPeriod,
@@ -147,6 +157,7 @@ def _queue_families(api: Api, physical: CData) -> tuple[QueueFamily, ...]:
             family.queueCount,
             tuple(use for use, bits in _USES.items() if family.queueFlags & bits),
             family.timestampValidBits,
+            bool(family.queueFlags & VK.QUEUE_SPARSE_BINDING_BIT),
         )
         for index, family in enumerate(found)
     )

@@ -18,6 +18,9 @@ _SETTINGS = {
     "enable_message_limit": False,  # with it, a fault stops being reported after ten times
 }
 
+# A loader older than the layer provokes this by itself, as it fills its table of functions.
+_LOADER_NOISE = "WARNING-vkGetDeviceProcAddr-device"
+
 
 class Validation:
     """What an instance must be created with. It has to outlive that instance."""
@@ -34,7 +37,7 @@ class Validation:
         self._arena = Arena()
         self._on_message = on_message
         extension, settings = self._settings(api)
-        self.extensions = ["VK_EXT_debug_utils", extension]
+        self.extensions = ["VK_EXT_debug_utils", extension]  # the last is the layer's own
         self.structs = [settings]
         if on_message is not None:
             self._callback = ffi.callback("PFN_vkDebugUtilsMessengerCallbackEXT", self._hear)
@@ -52,11 +55,10 @@ class Validation:
 
     def _hear(self, severity: int, _types: int, data: CData, _user: CData) -> int:
         assert self._on_message is not None
-        self._on_message(
-            "error" if severity & VK.DEBUG_UTILS_MESSAGE_SEVERITY_ERROR_BIT_EXT else "warning",
-            as_text(data.pMessageIdName),
-            as_text(data.pMessage),
-        )
+        message_id = as_text(data.pMessageIdName)
+        if message_id != _LOADER_NOISE:
+            is_error = severity & VK.DEBUG_UTILS_MESSAGE_SEVERITY_ERROR_BIT_EXT
+            self._on_message("error" if is_error else "warning", message_id, as_text(data.pMessage))
         return 0  # VK_FALSE: the call goes on to the driver
 
     def _settings(self, api: Api) -> tuple[str, CData]:

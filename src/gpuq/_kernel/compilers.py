@@ -9,6 +9,7 @@ from __future__ import annotations
 import ctypes
 import functools
 import os
+import re
 import shutil
 import subprocess
 import sys
@@ -148,6 +149,20 @@ class Shaderc:
             c.shaderc_result_release(result)
 
 
+_COMMENT = r"//(?:\\\n|[^\n])*+|/\*.*?(?:\*/|\Z)"
+_THROUGH_VERSION = rf"(?s)(?:\s|{_COMMENT})*+#[ \t]*version(?:{_COMMENT}|\\\n|[^\n])*+\n"
+
+
+def _allow_includes(text: str) -> str:
+    """Turn `#include` on, keeping the line numbers. glslang 12 has no option for a preamble."""
+    head = re.match(_THROUGH_VERSION, text)
+    if head is None:
+        return text
+    line = head[0].count("\n") + 1
+    extension = "#extension GL_GOOGLE_include_directive : enable"
+    return f"{head[0]}{extension}\n#line {line}\n{text[head.end() :]}"
+
+
 class Tool:
     """glslc or glslang, run on copies of the files in a temporary folder."""
 
@@ -170,7 +185,8 @@ class Tool:
         else:
             arguments = ["-V", "--target-env", "vulkan1.2"]
             if len(files) > 1:
-                arguments.append("-P#extension GL_GOOGLE_include_directive : enable\n")
+                shader = next(iter(files))
+                files = {**files, shader: _allow_includes(files[shader])}
         arguments += [f"-D{name}={value}" for name, value in defines]
         try:
             with tempfile.TemporaryDirectory(prefix="gpuq-") as folder:
