@@ -121,7 +121,8 @@ def test_marks_need_timestamps(open_bench, narrow):
         bench.run(MARK, marks=1)
 
 
-def test_a_bad_batch_sends_nothing_and_uses_no_tick(bench):
+def test_a_bad_batch_sends_nothing_and_uses_no_tick(bench, monkeypatch):
+    monkeypatch.setattr("gpuq._device.queue._POST_BYTES", 1 << 20)  # all go from this thread
     before = bench.queue.completed()
     memory, words = bench.host(64)
     good = bench.add(bench.pipeline(), memory, 1) + BARRIER_ALL
@@ -143,6 +144,14 @@ def test_a_bad_batch_sends_nothing_and_uses_no_tick(bench):
             bench.queue.submit(good + MARK * held, claimed)
     bench.run(good)
     assert bench.queue.completed() == before + 1 and set(words) == {1}
+
+
+def test_a_bad_batch_on_the_recorder_thread_is_a_lost_device(open_bench):
+    queue = open_bench().queue
+    if queue._compiled is None:
+        pytest.skip("only the C encoder records on another thread")
+    with pytest.raises(DeviceLostError):
+        queue.wait(queue.submit(BARRIER_ALL * 1000 + bytes(4)).tick, 30)
 
 
 def test_a_wait_times_out_and_a_batch_is_released_once(bench):
