@@ -143,6 +143,7 @@ async def _call(fn: Any, owner: tuple[object, ...], callers: list[_Caller]) -> S
         async with scope(priority=max((each.priority for each in callers), key=PRIORITIES.index)):
             results = await fn(*owner, [caller.item for caller in callers])
         listed = hasattr(results, "__len__") and not isinstance(results, str | bytes | dict | set)
+        listed = listed and getattr(results, "ndim", 1) > 0
         if listed and len(results) == len(callers):
             return list(results)
         got = f"{len(results)} results" if listed else type(results).__name__

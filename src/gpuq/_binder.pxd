@@ -11,17 +11,19 @@ cdef long long _DIRECT_BYTES, _DIRECT_THREADS
 cdef object _ndarray
 
 @cython.final
+@cython.no_gc
 cdef class Binder:
     cdef Target target
     cdef object label
     cdef bint direct
-    cdef readonly list bound, spans, accesses, arrays, before, behind, temporaries
+    cdef readonly list bound, spans, accesses, arrays
+    cdef object detour
 
-    @cython.locals(parameter=Parameter, access=Access, nbytes=cython.longlong, operand=Operand)
+    @cython.locals(parameter=Parameter, first=Parameter, access=Access, nbytes=cython.longlong, operand=Operand)
     cpdef bind(self, Plan plan, tuple args)
     cpdef Work wrap(self, Dispatch job)
     cdef Operand _array(self, Parameter parameter, array, long long nbytes, bint writes)
     @cython.locals(other=Parameter)
     cdef Operand _buffer(self, Plan plan, tuple args, Parameter parameter, Span span, long long nbytes)
-    @cython.locals(other=Parameter)
+    @cython.locals(other=Parameter, first=Parameter)
     cdef tuple _twins(self, Plan plan, tuple args, Parameter parameter)

@@ -26,8 +26,17 @@ _NO_BYTES = np.empty(0, np.uint8)
 _ndarray = np.ndarray
 
 
+class Detour:
+    """Temporary buffers, and the jobs that fill them before a dispatch and empty them behind it."""
+
+    def __init__(self) -> None:
+        self.before: list[Work] = []
+        self.behind: list[Work] = []
+        self.temporaries: list[Buffer] = []  # must live until the jobs are queued
+
+
 class Binder:
-    """Collects one dispatch's operands, and the jobs that must go before and behind it."""
+    """Collects one dispatch's operands."""
 
     def __init__(self, target: Target, label: str, threads: int) -> None:
         self.target = target
@@ -37,12 +46,9 @@ class Binder:
         self.spans: list[Span] = []
         self.accesses: list[Access] = []
         self.arrays: list[Staged] = []
-        self.before: list[Work] = []
-        self.behind: list[Work] = []
-        self.temporaries: list[Buffer] = []  # must live until the jobs are queued
+        self.detour: Detour | None = None
 
     def bind(self, plan: Plan, args: tuple[Any, ...]) -> None:
-        shared: dict[int, Operand] = {}
         for parameter in plan.parameters:
             access = parameter.access
             if access is None:
@@ -56,16 +62,17 @@ class Binder:
                 operand = self._array(parameter, value, nbytes, access.writes)
             else:
                 first, writes = self._twins(plan, args, parameter)
-                if first not in shared:
-                    shared[first] = self._array(parameter, value, nbytes, writes)
-                operand = shared[first]
+                if first is parameter:
+                    operand = self._array(parameter, value, nbytes, writes)
+                else:
+                    operand = self.bound[first.slot]
             self.bound.append(operand)
             if isinstance(operand, Span):
                 self.spans.append(operand)
                 self.accesses.append(access)
 
     def wrap(self, job: Dispatch) -> Work:
-        return Group(self.before, job, self.behind) if self.before else job
+        return job if self.detour is None else Group(self.detour.before, job, self.detour.behind)
 
     def _array(self, parameter: Parameter, array: Array, nbytes: int, writes: bool) -> Operand:
         if type(array) is not _ndarray:
@@ -75,12 +82,12 @@ class Binder:
             self.arrays.append(staged)
             return staged
         port, owner = self.target.port, object()
-        whole, part = self._stand_in(nbytes, array.nbytes)
-        self.before.append(
+        detour, whole, part = self._stand_in(nbytes, array.nbytes)
+        detour.before.append(
             inward(port, self.label, Claim(array, False, parameter.label, owner), part)
         )
         if writes:
-            self.behind.append(
+            detour.behind.append(
                 outward(port, self.label, part, Claim(array, True, parameter.label, owner))
             )
         return whole
@@ -107,27 +114,30 @@ class Binder:
                         "would be copied. Start the view at a multiple of 256 bytes, or pass the "
                         "whole buffer and an offset",
                     )
-        whole, part = self._stand_in(nbytes, span.hi - span.lo)
-        self.before.append(across(self.target.port, self.label, span, part))
+        detour, whole, part = self._stand_in(nbytes, span.hi - span.lo)
+        detour.before.append(across(self.target.port, self.label, span, part))
         if parameter.access.writes:
-            self.behind.append(across(self.target.port, self.label, part, span))
+            detour.behind.append(across(self.target.port, self.label, part, span))
         return whole
 
-    def _stand_in(self, nbytes: int, used: int) -> tuple[Span, Span]:
+    def _stand_in(self, nbytes: int, used: int) -> tuple[Detour, Span, Span]:
         """A temporary of `nbytes`, zero past `used`: the whole of it, and the part that is used."""
         buffer = temporary(self.target.port, nbytes)
-        self.temporaries.append(buffer)
+        detour = self.detour = self.detour or Detour()
+        detour.temporaries.append(buffer)
         resource = buffer._span.resource
         if used < nbytes:
             last_word = Span(resource, nbytes - 4, nbytes)
-            self.before.append(repeated(self.target.port, self.label, b"\0", last_word))
-        return buffer._span, Span(resource, 0, used)
+            detour.before.append(repeated(self.target.port, self.label, b"\0", last_word))
+        return detour, buffer._span, Span(resource, 0, used)
 
-    def _twins(self, plan: Plan, args: tuple[Any, ...], parameter: Parameter) -> tuple[int, bool]:
-        """The first position that has this very array, and whether any that has it is written."""
+    def _twins(
+        self, plan: Plan, args: tuple[Any, ...], parameter: Parameter
+    ) -> tuple[Parameter, bool]:
+        """The first binding that has this very array, and whether any that has it is written."""
         assert parameter.access is not None
         array = args[parameter.position]
-        first, writes = parameter.position, parameter.access.writes
+        first, writes = parameter, parameter.access.writes
         for other in plan.parameters:
             value = args[other.position]
             if other is parameter or other.access is None or isinstance(value, Buffer):
@@ -145,7 +155,8 @@ class Binder:
                     other,
                     "each array is copied apart. Pass a .copy() of one, or Buffers",
                 )
-            first, writes = min(first, other.position), writes or other.access.writes
+            first = other if other.position < first.position else first
+            writes = writes or other.access.writes
         return first, writes
 
 

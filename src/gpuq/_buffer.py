@@ -108,6 +108,11 @@ class Buffer:
     def view(self, dtype: Any) -> Buffer:
         """The same bytes as another type. As in numpy, the last axis takes up a change of size."""
         element, shape = to_dtype(dtype), self._shape
+        if element != np.dtype(dtype):
+            raise ArgumentError(
+                f"A buffer is in native byte order, so it cannot be viewed as {np.dtype(dtype)}. "
+                "Download it, and view the array."
+            )
         if element.itemsize != self._dtype.itemsize:
             row = shape[-1] * self._dtype.itemsize if shape else 1
             if not shape or row % element.itemsize:

@@ -52,7 +52,7 @@ class Context:
         if isinstance(device, Device):
             state = device._state
             if home is not None and home.engine is not state.engine:
-                raise mixed(f"{device!r}")
+                raise mixed(f"{device!r}", home.engine, state.engine)
             return state
         devices = (self.engine() if home is None else home.engine).devices
         index = -1
@@ -120,7 +120,10 @@ def start(options: Options) -> Engine:
     return engine
 
 
-def mixed(what: str) -> ArgumentError:
+def mixed(what: str, one: Engine, other: Engine) -> ArgumentError:
+    """The error for a call that spans two schedulers. Raises ClosedError if that is the cause."""
+    one.check_open()
+    other.check_open()
     return ArgumentError(
         f"{what} belongs to another scheduler than the rest of the call. "
         "To take data from one scheduler to another, download it and upload it again."

@@ -2,7 +2,7 @@ cimport cython
 from gpuq._binder cimport Binder
 from gpuq._buffer cimport Buffer
 from gpuq._context cimport Context, current
-from gpuq._plan cimport Parameter, Plan, Target
+from gpuq._plan cimport Call, Parameter, Plan, Target
 from gpuq._scheduler.commands cimport Dispatch
 from gpuq._scheduler.engine cimport Engine
 from gpuq._scheduler.job cimport Work
@@ -12,8 +12,8 @@ from gpuq._scheduler.port cimport DeviceState, Port
 cdef object _ndarray, _Kernel, _NONE
 
 @cython.locals(
-    context=Context, state=DeviceState, engine=Engine, port=Port, target=Target, grid=tuple,
-    count=cython.longlong, values=tuple, push=bytes, binder=Binder, spans=list, bound=list,
+    context=Context, state=DeviceState, engine=Engine, port=Port, target=Target, call=Call,
+    binder=Binder, spans=list, bound=list,
     job=Dispatch, producer=Work, whole=Work,
 )
 cdef Work _dispatch(Plan plan, tuple args, threads, groups, device, name, list after, list extra)

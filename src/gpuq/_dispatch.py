@@ -99,10 +99,7 @@ def _dispatch(
     engine: Engine = state.engine
     port = state.open()
     target = plan.target(port)
-    grid = target.grid(threads, groups)
-    count = grid[1]
-    values = args[plan.bindings :]
-    push = plan.push(values)
+    call = plan.call(target, args, threads, groups)
 
     binder = None
     spans = _bind_in_place(plan, target, args) if extra is None else None
@@ -110,18 +107,19 @@ def _dispatch(
         bound: list[Any] = spans
         job = Dispatch(port, name, spans, plan.accesses, None)
     else:
-        binder = Binder(target, name, count * target.local_threads)
+        binder = Binder(target, name, call.total)
         binder.bind(plan, args)
-        for span, access in extra or ():
-            binder.spans.append(span)
-            binder.accesses.append(access)
+        if extra is not None:
+            for span, access in extra:
+                binder.spans.append(span)
+                binder.accesses.append(access)
         bound = binder.bound
         job = Dispatch(port, name, binder.spans, tuple(binder.accesses), binder.arrays or None)
-    job.bind(target.program, bound, grid[0], push, plan.size_class(count, values))
+    job.bind(call.launch, bound)
     if after:
         for producer in after:
             if producer.engine is not engine:
-                raise mixed(f"{plan.name}: {producer!r}, in after=,")
+                raise mixed(f"{plan.name}: {producer!r}, in after=,", engine, producer.engine)
         job.after = after
     whole = job if binder is None else binder.wrap(job)
     engine.enqueue(whole, context.scope)
@@ -189,9 +187,7 @@ def _check_homes(
 
 def _check_home(label: str, home: DeviceState, state: DeviceState) -> None:
     if home.engine is not state.engine:
-        home.engine.check_open()
-        state.engine.check_open()
-        raise mixed(label)
+        raise mixed(label, home.engine, state.engine)
     if home is not state and not home.engine.migrate:
         raise ArgumentError(
             f"{label} is on {home}, but the job runs on {state}, and the scheduler has "

@@ -115,7 +115,7 @@ class _Run(Generic[Item, Result]):
                 try:
                     await step(*args)
                 except Exception as error:
-                    self.error = self.error or error
+                    self.error = self.error or _not_an_end(error)
                     workers.cancel_scope.cancel()
 
             async def hand_out() -> None:
@@ -238,6 +238,15 @@ def _chosen(devices: Iterable[Device | int] | None) -> list[Device]:
     if not named:
         raise ArgumentError("map: devices is empty. Name at least one, or leave it out for all.")
     return [_runtime.resolve(device).handle for device in named]
+
+
+def _not_an_end(error: Exception) -> Exception:
+    """Raised again as it is, StopAsyncIteration would pass for the end of the results."""
+    if not isinstance(error, StopAsyncIteration | StopIteration):
+        return error
+    wrapped = RuntimeError(f"map: fn raised {type(error).__name__}")
+    wrapped.__cause__, wrapped.__notes__ = error, getattr(error, "__notes__", [])
+    return wrapped
 
 
 def _by_loss(error: BaseException) -> bool:

@@ -1,4 +1,5 @@
 cimport cython
+from gpuq._scheduler.commands cimport Launch
 from gpuq._scheduler.estimates cimport magnitude
 from gpuq._scheduler.operands cimport Access
 from gpuq._scheduler.port cimport Port, Program
@@ -8,7 +9,7 @@ cdef object _MISSING, _pack_groups
 @cython.final
 cdef class Parameter:
     cdef readonly object signature, label
-    cdef readonly Py_ssize_t position
+    cdef readonly Py_ssize_t position, slot
     cdef readonly Access access
     cdef readonly bint uniform
     cdef dict sizes
@@ -18,14 +19,26 @@ cdef class Parameter:
     cpdef Py_ssize_t size(self, dtype, shape) except -1
 
 @cython.final
+cdef class Call:
+    cdef readonly Launch launch
+    cdef readonly long long total
+    cdef object threads
+    cdef tuple values
+
+    @cython.locals(position=Py_ssize_t)
+    cdef bint matches(self, threads, tuple args, Py_ssize_t start) except -1
+
+cdef bint _same(given, old) except -1
+
+@cython.final
 cdef class Target:
     cdef readonly Port port
     cdef readonly Program program
     cdef readonly object name, local_size, most_groups, most_threads
     cdef readonly long long width, local_threads
+    cdef Call recent
     cdef long long storage_range, uniform_range, storage_mask, uniform_mask
 
-    @cython.locals(count=cython.longlong)
     cpdef tuple grid(self, threads, groups)
     @cython.locals(limit=cython.longlong)
     cpdef check_range(self, Parameter parameter, long long nbytes)
@@ -44,6 +57,8 @@ cdef class Plan:
     cpdef Target target(self, Port port)
     @cython.locals(values=list, position=Py_ssize_t)
     cpdef tuple arrange(self, tuple args, dict named)
-    cpdef bytes push(self, tuple values)
+    @cython.locals(call=Call, count=cython.longlong, values=tuple, plain=bint)
+    cpdef Call call(self, Target target, tuple args, threads, groups)
+    cdef bytes _push(self, tuple values, bint plain)
     @cython.locals(key=cython.longlong, bits=int)
-    cpdef Py_ssize_t size_class(self, long long groups, tuple values) except -1
+    cdef Py_ssize_t _size_class(self, long long groups, tuple values) except -1

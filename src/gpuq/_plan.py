@@ -13,6 +13,7 @@ from gpuq._arrays import check_dtype
 from gpuq._device import check_support, commands
 from gpuq._errors import ArgumentError
 from gpuq._memory.raw import native
+from gpuq._scheduler.commands import Launch
 from gpuq._scheduler.estimates import magnitude
 from gpuq._scheduler.operands import READ, UPDATE, WRITE, Access
 from gpuq._scheduler.port import Port, Program
@@ -27,7 +28,7 @@ _pack_groups = commands.groups
 
 
 class Parameter:
-    """One binding. `access` is None if the code never touches it."""
+    """One binding. `access` is None if the code never touches it, and then it has no `slot`."""
 
     def __init__(self, signature: Signature, position: int) -> None:
         binding = signature.bindings[position]
@@ -35,6 +36,7 @@ class Parameter:
         self.position = position
         self.label = f"{signature.name}: '{signature.labels[position]}'"
         self.access: Access | None = _ACCESSES[binding.access]
+        self.slot = sum([each.access != "none" for each in signature.bindings[:position]])
         self.uniform = binding.kind == "uniform_buffer"
         self.sizes: dict[tuple[Any, Any], int] = {}
         self.recent: tuple[Any, Any, int] = (None, None, 0)  # one tuple, so threads may race on it
@@ -53,6 +55,29 @@ class Parameter:
             self.sizes[dtype, shape] = nbytes
         self.recent = (dtype, shape, nbytes)
         return nbytes
+
+
+class Call:
+    """A launch, and the arguments that it was made from."""
+
+    def __init__(self, launch: Launch, threads: Any, values: tuple[Any, ...], total: int) -> None:
+        self.launch = launch
+        self.threads = threads
+        self.values = values
+        self.total = total  # threads, over all axes
+
+    def matches(self, threads: Any, args: tuple[Any, ...], start: int) -> bool:
+        if not _same(threads, self.threads) or len(args) - start != len(self.values):
+            return False
+        for position in range(len(self.values)):
+            if not _same(args[start + position], self.values[position]):
+                return False
+        return True
+
+
+def _same(given: Any, old: Any) -> bool:
+    """Floats by identity, since 0.0 == -0.0."""
+    return given is old or (type(given) is int and type(old) is int and given == old)
 
 
 class Target:
@@ -75,6 +100,7 @@ class Target:
             ]
         )
         self.most_threads = self.most_groups[0] * self.width
+        self.recent: Call | None = None
         self.storage_range = info.limits.max_storage_range
         self.uniform_range = info.limits.max_uniform_range
         self.storage_mask = info.limits.storage_alignment - 1
@@ -83,8 +109,7 @@ class Target:
     def grid(self, threads: Any, groups: Any) -> tuple[bytes, int]:
         """The packed workgroup counts, and their product."""
         if groups is None and type(threads) is int and 0 <= threads <= self.most_threads:
-            count = threads
-            count = (count + self.width - 1) // self.width
+            count = (threads + self.width - 1) // self.width
             return _pack_groups(count, 1, 1), count
         if (threads is None) == (groups is None):
             raise ArgumentError(
@@ -179,29 +204,45 @@ class Plan:
         labels = [f"'{self.signature.labels[position]}'" for position in missing]
         raise self._wrong(f"is missing {', '.join(labels)}")
 
-    def push(self, values: tuple[Any, ...]) -> bytes:
-        if self.pack_scalars is not None:
-            for value in values:
-                if type(value) is not int and type(value) is not float:
-                    break
-            else:
-                try:
-                    return self.pack_scalars(*values)
-                except (struct.error, OverflowError):
-                    pass
+    def call(self, target: Target, args: tuple[Any, ...], threads: Any, groups: Any) -> Call:
+        """Check and pack the grid and the push constants, unless the last call had the same."""
+        call = target.recent
+        if call is not None and groups is None and call.matches(threads, args, self.bindings):
+            return call
+        packed, count = target.grid(threads, groups)
+        values = args[self.bindings :]
+        plain = True
+        for value in values:
+            plain = plain and (type(value) is int or type(value) is float)
+        push = self._push(values, plain)
+        launch = Launch(target.program, packed, push, self._size_class(count, values))
+        call = Call(launch, threads, values, count * target.local_threads)
+        if plain and type(threads) is int:  # anything else may change while it is the same object
+            target.recent = call
+        return call
+
+    def _push(self, values: tuple[Any, ...], plain: bool) -> bytes:
+        if plain and self.pack_scalars is not None:
+            try:
+                return self.pack_scalars(*values)
+            except (struct.error, OverflowError):
+                pass
         return self.signature.pack(values)
 
-    def size_class(self, groups: int, values: tuple[Any, ...]) -> int:
+    def _size_class(self, groups: int, values: tuple[Any, ...]) -> int:
         """Dispatches of one class are expected to take about as long as each other.
 
         An integer argument is often a loop's length, so its magnitude counts like that of the grid.
         """
         key = magnitude(groups)
         for value in values:
-            if type(value) is int or (type(value) is not float and isinstance(value, np.integer)):
-                number = abs(int(value))
-                bits = magnitude(number) if number <= 0xFFFF_FFFF_FFFF else 64
-                key = (key * 67 + bits // 2) & 0xFFF_FFFF_FFFF
+            if type(value) is int:
+                bits = value.bit_length()
+            elif type(value) is not float and isinstance(value, np.integer):
+                bits = int(value).bit_length()
+            else:
+                continue
+            key = (key * 67 + bits // 2) % 1_000_000_007
         return key
 
     def _unknown(self, key: str) -> ArgumentError:

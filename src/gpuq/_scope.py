@@ -2,13 +2,14 @@
 
 from __future__ import annotations
 
+import weakref
 from contextvars import Token
 from functools import partial
 from types import TracebackType
 from typing import Literal
 
 from gpuq._context import Context, current, restore
-from gpuq._errors import ArgumentError
+from gpuq._errors import ArgumentError, GpuqError
 from gpuq._scheduler.engine import Engine
 from gpuq._scheduler.fairness import NORMAL, PRIORITIES
 from gpuq._scheduler.markers import Marker
@@ -59,8 +60,8 @@ class scope:
             try:
                 for engine in list(state.engines):
                     _join(state, engine).result()
-            except BaseException:
-                _shed(state)
+            except BaseException as late:
+                _shed(state, late)
                 raise
 
     async def __aenter__(self) -> None:
@@ -77,8 +78,8 @@ class scope:
             try:
                 for engine in list(state.engines):
                     await _join(state, engine)
-            except BaseException:
-                _shed(state)
+            except BaseException as late:
+                _shed(state, late)
                 raise
 
     def _end(self, error: BaseException | None) -> ScopeState:
@@ -87,7 +88,7 @@ class scope:
         state.ended = True
         restore(token)
         if error is not None:
-            _shed(state)
+            _shed(state, error)
         return state
 
 
@@ -107,7 +108,9 @@ def _join(state: ScopeState, engine: Engine) -> Marker:
     )
 
 
-def _shed(state: ScopeState) -> None:
+def _shed(state: ScopeState, error: BaseException) -> None:
+    if isinstance(cause := Marker.first_cause(error), GpuqError):
+        state.raised = weakref.ref(cause)
     for engine in list(state.engines):
         if not engine.inside_here():  # the collector is closing an abandoned task
             engine.locked(partial(state.shed, engine))

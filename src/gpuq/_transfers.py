@@ -132,7 +132,7 @@ def copy(buffer: Buffer, *, out: Buffer) -> Job[None]:
     """Copy `buffer` to `out`, which has its dtype and size, on any device. They may overlap."""
     origin, home = _home("copy: the source", buffer), _home("copy: out", out)
     if origin.engine is not home.engine:
-        raise mixed("copy: out")
+        raise mixed("copy: out", origin.engine, home.engine)
     _match("copy", "the source", buffer, out)
     context = current()
     port, source, target = _writer(context, None, home).open(), buffer._span, out._span

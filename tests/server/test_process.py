@@ -19,6 +19,7 @@ from server.rig import PATIENCE, counter, in_thread, turns, value
 from support import increment, open_scheduler
 
 import gpuq
+from gpuq._runtime import COMPILED
 
 pytestmark = pytest.mark.skipif(sys.platform != "linux", reason="needs signals, fork and /proc")
 
@@ -163,6 +164,7 @@ HOT_LOOP = """
     """
 
 
+@pytest.mark.skipif(not COMPILED, reason="Ctrl-C can land anywhere in interpreted code")
 def test_ctrl_c_in_a_hot_loop_keeps_the_buffers():
     """As in a notebook, where stopping a cell must not cost the data of the earlier ones."""
     assert_clean(

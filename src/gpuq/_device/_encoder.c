@@ -36,7 +36,19 @@ typedef struct { uint32_t src_stages, dst_stages, src_access, dst_access; } Barr
     X(vkBeginCommandBuffer) X(vkEndCommandBuffer) X(vkQueueSubmit) X(vkGetSemaphoreCounterValue) \
     X(vkResetQueryPool) X(vkGetQueryPoolResults) X(vkCmdBindPipeline) X(vkCmdPushConstants) \
     X(vkCmdPushDescriptorSetKHR) X(vkCmdDispatch) X(vkCmdCopyBuffer) X(vkCmdFillBuffer) \
-    X(vkCmdPipelineBarrier) X(vkCmdWriteTimestamp)
+    X(vkCmdPipelineBarrier) X(vkCmdWriteTimestamp) X(vkWaitSemaphores)
+
+/* The state of one pass over a batch. */
+typedef struct {
+    const char *at, *end;
+    VkCommandBuffer target;
+    VkQueryPool queries;
+    uint32_t marks, marks_found;
+    /* The previous dispatch, whose state is still bound. */
+    VkPipeline pipeline;
+    const Descriptor *descriptors;
+    const char *push;
+} Pass;
 
 typedef struct {
     PyObject_HEAD
@@ -52,19 +64,15 @@ typedef struct {
     uint64_t tick;
     int readers;
     bool closed;
+    /* A mailbox for one batch, which a thread in `serve` records while Python goes on. `idle` is
+     * held from when a batch is left here until it has been submitted, and guards the rest. */
+    PyThread_type_lock idle, posted;
+    Pass pass;
+    PyObject *batch;
+    uint64_t posted_tick;
+    /* Set once, if that thread fails. The batch's tick is already out, so the queue is dead. */
+    volatile bool dead;
 } Encoder;
-
-/* The state of one pass over a batch. */
-typedef struct {
-    const char *at, *end;
-    VkCommandBuffer target;
-    VkQueryPool queries;
-    uint32_t marks, marks_found;
-    /* The previous dispatch, whose state is still bound. */
-    VkPipeline pipeline;
-    const Descriptor *descriptors;
-    const char *push;
-} Pass;
 
 /* The next `size` bytes, or NULL if the batch ends first. */
 static inline const void *take(Pass *pass, size_t size)
@@ -262,24 +270,46 @@ static inline void end_read(Encoder *self, PyThreadState *saved)
     self->readers--;
 }
 
-static PyObject *encoder_submit(Encoder *self, PyObject *const *args, Py_ssize_t nargs)
+static void acquire(PyThread_type_lock lock)
+{
+    if (!PyThread_acquire_lock(lock, NOWAIT_LOCK)) {
+        PyThreadState *saved = PyEval_SaveThread();
+        PyThread_acquire_lock(lock, WAIT_LOCK);
+        PyEval_RestoreThread(saved);
+    }
+}
+
+/* Reads the arguments of `submit` or `post`. On success the caller holds `idle`. */
+static bool begin_batch(Encoder *self, PyObject *const *args, Py_ssize_t nargs, Pass *pass)
 {
     if (nargs != 4 || !PyBytes_Check(args[3]))
-        return PyErr_Format(PyExc_TypeError, "submit takes three integers and a bytes object");
-    const char *batch = PyBytes_AS_STRING(args[3]), *function;
-    Pass pass = {.at = batch, .end = batch + PyBytes_GET_SIZE(args[3])};
-    pass.target = PyLong_AsVoidPtr(args[0]);
-    pass.queries = PyLong_AsVoidPtr(args[1]);
-    pass.marks = (uint32_t)PyLong_AsUnsignedLong(args[2]);
+        return PyErr_Format(PyExc_TypeError, "a batch takes three integers and a bytes object");
+    const char *batch = PyBytes_AS_STRING(args[3]);
+    *pass = (Pass){.at = batch, .end = batch + PyBytes_GET_SIZE(args[3])};
+    pass->target = PyLong_AsVoidPtr(args[0]);
+    pass->queries = PyLong_AsVoidPtr(args[1]);
+    pass->marks = (uint32_t)PyLong_AsUnsignedLong(args[2]);
     if (PyErr_Occurred())
-        return NULL;
-    if (self->closed)
-        return raise_closed(self);
+        return false;
+    acquire(self->idle);
+    if (!self->closed && !self->dead)
+        return true;
+    PyThread_release_lock(self->idle);
+    return self->closed ? raise_closed(self)
+                        : raise_result(self, "vkQueueSubmit", VK_ERROR_DEVICE_LOST);
+}
 
+static PyObject *encoder_submit(Encoder *self, PyObject *const *args, Py_ssize_t nargs)
+{
+    Pass pass;
+    if (!begin_batch(self, args, nargs, &pass))
+        return NULL;
+    const char *batch = pass.at, *function;
     uint64_t tick = self->tick + 1;
     PyThreadState *saved = PyEval_SaveThread();
     VkResult result = send_batch(self, &pass, tick, &function);
     PyEval_RestoreThread(saved);
+    PyThread_release_lock(self->idle);
     if (result < 0)
         return raise_result(self, function, result);
     if (pass.at != pass.end)
@@ -292,6 +322,40 @@ static PyObject *encoder_submit(Encoder *self, PyObject *const *args, Py_ssize_t
     return PyLong_FromUnsignedLongLong(tick);
 }
 
+static PyObject *encoder_post(Encoder *self, PyObject *const *args, Py_ssize_t nargs)
+{
+    Pass pass;
+    if (!begin_batch(self, args, nargs, &pass))
+        return NULL;
+    Py_XSETREF(self->batch, Py_NewRef(args[3]));
+    self->pass = pass;
+    self->posted_tick = ++self->tick;
+    PyThread_release_lock(self->posted);
+    return PyLong_FromUnsignedLongLong(self->tick);
+}
+
+static PyObject *encoder_serve(Encoder *self, PyObject *Py_UNUSED(ignored))
+{
+    PyThreadState *saved = PyEval_SaveThread();
+    while (PyThread_acquire_lock(self->posted, WAIT_LOCK) && !self->closed) {
+        const char *function;
+        Pass *pass = &self->pass;
+        VkResult result = send_batch(self, pass, self->posted_tick, &function);
+        if (result < 0 || pass->at != pass->end || pass->marks_found != pass->marks)
+            self->dead = true;
+        PyThread_release_lock(self->idle);
+    }
+    PyEval_RestoreThread(saved);
+    Py_RETURN_NONE;
+}
+
+static PyObject *encoder_flush(Encoder *self, PyObject *Py_UNUSED(ignored))
+{
+    acquire(self->idle);
+    PyThread_release_lock(self->idle);
+    Py_RETURN_NONE;
+}
+
 static PyObject *encoder_completed(Encoder *self, PyObject *Py_UNUSED(ignored))
 {
     if (self->closed)
@@ -302,11 +366,36 @@ static PyObject *encoder_completed(Encoder *self, PyObject *Py_UNUSED(ignored))
     end_read(self, saved);
     /* Some drivers report a lost device as a counter of UINT64_MAX. A batch may finish just before
      * `submit` has counted it, hence the 1. */
-    if (result >= 0 && value > self->tick + 1)
+    if (self->dead || (result >= 0 && value > self->tick + 1))
         result = VK_ERROR_DEVICE_LOST;
     if (result < 0)
         return raise_result(self, "vkGetSemaphoreCounterValue", result);
     return PyLong_FromUnsignedLongLong(value);
+}
+
+static PyObject *encoder_wait(Encoder *self, PyObject *const *args, Py_ssize_t nargs)
+{
+    if (nargs != 2)
+        return PyErr_Format(PyExc_TypeError, "wait takes two integers");
+    uint64_t tick = PyLong_AsUnsignedLongLong(args[0]);
+    uint64_t nanoseconds = PyLong_AsUnsignedLongLong(args[1]);
+    if (PyErr_Occurred())
+        return NULL;
+    if (self->closed)
+        return raise_closed(self);
+    VkSemaphoreWaitInfo request = {
+        .sType = VK_STRUCTURE_TYPE_SEMAPHORE_WAIT_INFO,
+        .semaphoreCount = 1,
+        .pSemaphores = &self->semaphore,
+        .pValues = &tick,
+    };
+    self->readers++;
+    PyThreadState *saved = PyEval_SaveThread();
+    VkResult result = self->vkWaitSemaphores(self->device, &request, nanoseconds);
+    end_read(self, saved);
+    if (result < 0)
+        return raise_result(self, "vkWaitSemaphores", result);
+    return PyBool_FromLong(result == VK_SUCCESS);
 }
 
 static PyObject *encoder_timestamps(Encoder *self, PyObject *const *args, Py_ssize_t nargs)
@@ -343,7 +432,12 @@ static PyObject *encoder_timestamps(Encoder *self, PyObject *const *args, Py_ssi
 
 static PyObject *encoder_close(Encoder *self, PyObject *Py_UNUSED(ignored))
 {
-    self->closed = true;
+    acquire(self->idle);
+    if (!self->closed) {
+        self->closed = true;
+        PyThread_release_lock(self->posted);
+    }
+    PyThread_release_lock(self->idle);
     while (self->readers)
         PyEval_RestoreThread(PyEval_SaveThread());
     Py_RETURN_NONE;
@@ -380,6 +474,12 @@ static PyObject *encoder_new(PyTypeObject *type, PyObject *args, PyObject *Py_UN
     self->closed_error = Py_NewRef(closed_error);
 #define RESOLVE(name) self->name = (PFN_##name)resolve(address_of, #name);
     FUNCTIONS(RESOLVE)
+    self->idle = PyThread_allocate_lock();
+    self->posted = PyThread_allocate_lock();
+    if (self->idle && self->posted)
+        PyThread_acquire_lock(self->posted, NOWAIT_LOCK);
+    else
+        PyErr_NoMemory();
     if (PyErr_Occurred())
         Py_CLEAR(self);
     return (PyObject *)self;
@@ -389,13 +489,22 @@ static void encoder_dealloc(Encoder *self)
 {
     Py_DECREF(self->error_for);
     Py_DECREF(self->closed_error);
+    Py_XDECREF(self->batch);
+    if (self->idle)
+        PyThread_free_lock(self->idle);
+    if (self->posted)
+        PyThread_free_lock(self->posted);
     Py_TYPE(self)->tp_free(self);
 }
 
 #define METHOD(name, flags) {#name, (PyCFunction)(void (*)(void))encoder_##name, flags, NULL}
 static PyMethodDef encoder_methods[] = {
     METHOD(submit, METH_FASTCALL),
+    METHOD(post, METH_FASTCALL),
+    METHOD(serve, METH_NOARGS),
+    METHOD(flush, METH_NOARGS),
     METHOD(completed, METH_NOARGS),
+    METHOD(wait, METH_FASTCALL),
     METHOD(timestamps, METH_FASTCALL),
     METHOD(close, METH_NOARGS),
     {0},

@@ -18,6 +18,9 @@ class Encoder(Protocol):
     def completed(self) -> int:
         """The tick of the last finished batch."""
 
+    def wait(self, tick: int, nanoseconds: int, /) -> bool:
+        """Block without the GIL, and say whether the driver reports `tick` as finished."""
+
     def timestamps(self, queries: int, marks: int, /) -> list[int]:
         """The raw marks of a finished batch."""
 
@@ -82,6 +85,17 @@ class PythonEncoder:
         if value > self._tick + 1:
             raise error_for("vkGetSemaphoreCounterValue", VK.ERROR_DEVICE_LOST)
         return value
+
+    def wait(self, tick: int, nanoseconds: int, /) -> bool:
+        arena = Arena()
+        request = arena.struct(
+            "VkSemaphoreWaitInfo",
+            semaphoreCount=1,
+            pSemaphores=arena.array("VkSemaphore", [self._semaphore]),
+            pValues=arena.array("uint64_t", [tick]),
+        )
+        with self._context.gate:
+            return bool(self._context.call("vkWaitSemaphores", request, nanoseconds) == VK.SUCCESS)
 
     def timestamps(self, queries: int, marks: int, /) -> list[int]:
         pool, values = ffi.cast("VkQueryPool", queries), ffi.new("uint64_t[]", marks)

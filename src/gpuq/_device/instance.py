@@ -120,7 +120,16 @@ class Instance:
             enabledExtensionCount=len(extensions),
             ppEnabledExtensionNames=arena.strings(extensions),
         )
-        handle = api.get("vkCreateInstance", "VkInstance", create, ffi.NULL)
+        try:
+            handle = api.get("vkCreateInstance", "VkInstance", create, ffi.NULL)
+        except UnsupportedError:
+            if not self._validation:
+                raise
+            # A loader refuses extensions newer than itself, but the layer still reads its settings.
+            extensions.remove(self._validation.extensions[-1])
+            create.enabledExtensionCount = len(extensions)
+            create.ppEnabledExtensionNames = arena.strings(extensions)
+            handle = api.get("vkCreateInstance", "VkInstance", create, ffi.NULL)
         self._api, self._handle = Api(loader.get_address, handle), handle
         if self._validation and on_message is not None:
             _listening.add(self._validation)

@@ -2,13 +2,14 @@
 
 from __future__ import annotations
 
+import contextlib
 import os
 import threading
 import time
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 
 from gpuq._device import commands
-from gpuq._device.api import VK, Arena, as_int, error_for
+from gpuq._device.api import VK, Arena, CData, as_int, error_for
 from gpuq._device.context import Context, Handle
 from gpuq._device.encoder import Encoder, PythonEncoder
 from gpuq._device.features import enabled_features
@@ -26,6 +27,9 @@ if COMPILED:
 # Ctrl-C or the closing of its device.
 _WAIT_SLICE = 0.25
 _MIN_MARKS = 16
+# The driver takes about 1.5 µs to record a dispatch, which is some 100 bytes of a batch. From here
+# on, that outweighs waking another thread to do it.
+_POST_BYTES = 4096
 
 
 class _Slot:
@@ -79,9 +83,12 @@ class Queue:
         queue = context.get("vkGetDeviceQueue", "VkQueue", family.index, index)
         computes = "compute" in family.uses
         lacks = (0, 0) if computes else (commands.STAGE_COMPUTE, commands.ACCESS_COMPUTE)
+        self._handle = queue
         self._encoder: Encoder
+        self._compiled: CompiledEncoder | None = None
+        self._recorder: threading.Thread | None = None
         if COMPILED:
-            self._encoder = CompiledEncoder(
+            self._encoder = self._compiled = CompiledEncoder(
                 lambda name: as_int(context.api.function(name)),
                 error_for,
                 context.gate.error,
@@ -97,13 +104,22 @@ class Queue:
         self.completed = self._encoder.completed
 
     def submit(self, batch: bytes, marks: int = 0) -> Submission:
-        """Send a batch that holds `marks` MARKs. A failure sends nothing, and uses up no tick."""
+        """Send a batch that holds `marks` MARKs. A failure sends nothing, and uses up no tick.
+
+        A long batch is recorded by another thread, without the GIL. If that fails, the device
+        counts as lost.
+        """
         with self._lock:
             slot = self._spare.pop() if self._spare else self._new_slot()
             try:
                 if marks > slot.capacity:
                     self._make_room(slot, marks)
-                tick = self._encoder.submit(slot.commands, slot.queries, marks, batch)
+                if len(batch) >= _POST_BYTES and self._compiled is not None:
+                    if self._recorder is None:
+                        self._start_recorder(self._compiled)
+                    tick = self._compiled.post(slot.commands, slot.queries, marks, batch)
+                else:
+                    tick = self._encoder.submit(slot.commands, slot.queries, marks, batch)
             except Exception:  # after a KeyboardInterrupt the slot may be in flight
                 self._spare.append(slot)
                 raise
@@ -111,21 +127,13 @@ class Queue:
 
     def wait(self, tick: int, timeout: float) -> bool:
         """Block until `tick` is finished, or for `timeout` seconds, and say whether it is."""
-        arena, deadline = Arena(), time.monotonic() + timeout
-        request = arena.struct(
-            "VkSemaphoreWaitInfo",
-            semaphoreCount=1,
-            pSemaphores=arena.array("VkSemaphore", [self._semaphore.pointer]),
-            pValues=arena.array("uint64_t", [tick]),
-        )
+        deadline = time.monotonic() + timeout
         while True:
-            nanoseconds = int(max(0, min(timeout, _WAIT_SLICE)) * 1e9)
-            with self._context.gate:
-                result = self._context.call("vkWaitSemaphores", request, nanoseconds)
+            reached = self._encoder.wait(tick, int(max(0, min(timeout, _WAIT_SLICE)) * 1e9))
             # A wait may succeed on a lost device, so only the counter is believed.
             if self.completed() >= tick:
                 return True
-            if result == VK.SUCCESS:
+            if reached:
                 raise error_for("vkWaitSemaphores", VK.ERROR_DEVICE_LOST)
             timeout = deadline - time.monotonic()
             if not timeout > 0:
@@ -147,8 +155,27 @@ class Queue:
         """For the device's `close`: after this, no call is in the driver or will enter it."""
         with self._lock:
             self._encoder.close()
+            if self._recorder is not None:
+                self._recorder.join()
+
+    @contextlib.contextmanager
+    def exclusive(self) -> Iterator[CData]:
+        """The VkQueue, for the caller's use alone, with every earlier batch submitted."""
+        with self._lock:
+            self._flush()
+            yield self._handle
+
+    def _flush(self) -> None:
+        if self._compiled is not None:
+            self._compiled.flush()
+
+    def _start_recorder(self, encoder: CompiledEncoder) -> None:
+        thread = threading.Thread(target=encoder.serve, name="gpuq-recorder", daemon=True)
+        thread.start()
+        self._recorder = thread
 
     def _new_slot(self) -> _Slot:
+        self._flush()  # recording uses the pool too
         request = Arena().struct(
             "VkCommandBufferAllocateInfo", commandPool=self._pool.pointer, commandBufferCount=1
         )

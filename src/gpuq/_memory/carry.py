@@ -159,7 +159,8 @@ def into_array(pieces: list[Piece], array: Array) -> Iterator[Step]:
 
 def _plain(array: Array) -> Extent | None:
     address, contiguous, _ = raw.locate(array)
-    return Extent(address, Pages.under(array)) if contiguous and array.dtype.isnative else None
+    plain = contiguous and raw.native(array.dtype) is array.dtype
+    return Extent(address, Pages.under(array)) if plain else None
 
 
 def _split(array: Array, start: int) -> Iterator[tuple[int, Array]]:

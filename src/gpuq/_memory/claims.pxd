@@ -1,26 +1,37 @@
 cimport cython
 
+cdef object _locate, _last_native
+
+cdef bint _is_native(dtype) except -1
+
 @cython.final
+@cython.no_gc
 cdef class Claim:
-    cdef public object array, target, label, owner, address, lo, hi
+    cdef public object array, target, label, owner, address
+    cdef public long long lo, hi
     cdef public Py_ssize_t nbytes
     cdef public bint writes, writable, plain, held
 
 @cython.final
+@cython.no_gc
 cdef class Zone:
-    cdef public object hi
-    cdef public set readers, writers
-    cdef public list frozen
+    cdef public long long lo, hi
+    cdef public list claims, frozen
+    cdef public Py_ssize_t writers
+
+    @cython.locals(other=Claim)
+    cdef refuse(self, Claim claim)
 
 @cython.final
 cdef class Claims:
-    cdef public object lock
-    cdef public list starts, zones
+    cdef public list zones
 
     cpdef check(self, Claim claim)
     @cython.locals(first=Py_ssize_t, last=Py_ssize_t, zone=Zone)
     cpdef hold(self, Claim claim)
     @cython.locals(position=Py_ssize_t, zone=Zone)
     cpdef release(self, Claim claim)
-    @cython.locals(first=Py_ssize_t, last=Py_ssize_t, zone=Zone)
-    cdef tuple _search(self, Claim claim)
+    @cython.locals(low=Py_ssize_t, high=Py_ssize_t, middle=Py_ssize_t, zone=Zone)
+    cdef Py_ssize_t _position(self, long long address) except -1
+    @cython.locals(zone=Zone)
+    cdef Py_ssize_t _search(self, Claim claim, Py_ssize_t position) except -1

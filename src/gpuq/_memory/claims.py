@@ -8,16 +8,17 @@ every kind of alias, and hold across schedulers.
 from __future__ import annotations
 
 import contextlib
-import threading
-from bisect import bisect_left, bisect_right
 
 import numpy as np
 
 from gpuq._errors import ArgumentError
-from gpuq._memory.raw import Array, locate
+from gpuq._memory import raw
+from gpuq._memory.raw import Array
 
 # Whether two strided arrays meet is NP-hard in general. Past this effort, assume that they do.
 _MAX_WORK = 10_000
+_locate = raw.locate
+_last_native: object = None
 
 
 def overlap(first: Array, second: Array) -> bool:
@@ -25,6 +26,15 @@ def overlap(first: Array, second: Array) -> bool:
         return np.shares_memory(first, second, max_work=_MAX_WORK)
     except np.exceptions.TooHardError:
         return True
+
+
+def _is_native(dtype: object) -> bool:
+    global _last_native
+    if dtype is not _last_native:
+        if raw.native(dtype) is not dtype:  # type: ignore[arg-type]
+            return False
+        _last_native = dtype
+    return True
 
 
 class Claim:
@@ -36,8 +46,8 @@ class Claim:
         self.label = label
         self.owner = owner
         self.nbytes = array.nbytes
-        self.address, contiguous, self.writable = locate(array)
-        self.plain = contiguous and array.dtype.isnative  # its bytes are what a device wants
+        self.address, contiguous, self.writable = _locate(array)
+        self.plain = contiguous and _is_native(array.dtype)  # its bytes are what a device wants
         self.lo = self.address
         self.hi = self.lo + self.nbytes
         self.held = False
@@ -58,107 +68,119 @@ class Claim:
 class Zone:
     """Claims whose bounds overlap, and the arrays that they made read-only."""
 
-    def __init__(self, hi: int) -> None:
-        self.hi = hi
-        self.readers: set[Claim] = set()
-        self.writers: set[Claim] = set()
-        self.frozen: list[Array] = []
+    def __init__(self, claim: Claim) -> None:
+        self.lo = claim.lo
+        self.hi = claim.hi
+        self.claims = [claim]
+        self.writers = 1 if claim.writes else 0
+        self.frozen: list[Array] | None = None
 
+    def absorb(self, other: Zone) -> None:
+        self.lo, self.hi = min(self.lo, other.lo), max(self.hi, other.hi)
+        self.claims += other.claims
+        self.writers += other.writers
+        if other.frozen is not None:
+            self.frozen = (self.frozen or []) + other.frozen
 
-class Claims:
-    """Disjoint zones in address order. Thread-safe."""
-
-    def __init__(self) -> None:
-        self.lock = threading.Lock()
-        self.starts: list[int] = []
-        self.zones: list[Zone] = []
-
-    def check(self, claim: Claim) -> None:
-        """Raise if the use would race with a pending job. For an array that is read at once."""
-        if self.zones and claim.nbytes:
-            with self.lock:
-                self._search(claim)
-
-    def hold(self, claim: Claim) -> None:
-        """Like `check`, and remember the claim. An array that is only read becomes read-only."""
-        if not claim.nbytes:
+    def refuse(self, claim: Claim) -> None:
+        """Raise if `claim` conflicts with one of these."""
+        if not claim.writes and not self.writers:
             return
-        with self.lock:
-            first, last = self._search(claim)
-            if claim.writes and not claim.writable:
-                raise ArgumentError(
-                    f"{claim.label} is read-only, but the job writes to it. "
-                    "Pass a writable array, such as a .copy() of it."
-                )
-            if first == last:
-                zone = Zone(claim.hi)
-                self.starts.insert(first, claim.lo)
-                self.zones.insert(first, zone)
-            else:
-                zone = self._join(first, last, claim)
-            if claim.writes:
-                zone.writers.add(claim)
-            else:
-                zone.readers.add(claim)
-                if claim.writable:
-                    claim.array.flags.writeable = False
-                    zone.frozen.append(claim.array)
-            claim.held = True
-
-    def release(self, claim: Claim) -> None:
-        if not claim.held:
-            return
-        with self.lock:
-            claim.held = False
-            position = bisect_right(self.starts, claim.lo) - 1
-            zone = self.zones[position]
-            (zone.writers if claim.writes else zone.readers).remove(claim)
-            if zone.frozen:
-                self._thaw(zone)
-            if not zone.readers and not zone.writers:
-                del self.starts[position], self.zones[position]
-
-    def _search(self, claim: Claim) -> tuple[int, int]:
-        """The zones that `claim` touches, having raised if it conflicts with a claim in them."""
-        first = last = bisect_left(self.starts, claim.hi)
-        while first and self.zones[first - 1].hi > claim.lo:
-            first -= 1
-            zone = self.zones[first]
-            self._refuse(claim, zone.writers, "will write")
-            if claim.writes:
-                self._refuse(claim, zone.readers, "is still reading")
-        return first, last
-
-    def _refuse(self, claim: Claim, others: set[Claim], doing: str) -> None:
-        for other in others:
-            ours = claim.owner is not None and other.owner is claim.owner
-            near = other.lo < claim.hi and claim.lo < other.hi
-            if near and not ours and overlap(other.array, claim.array):
+        for other in self.claims:
+            if (
+                (claim.writes or other.writes)
+                and other.lo < claim.hi
+                and claim.lo < other.hi
+                and (claim.owner is None or other.owner is not claim.owner)
+                and overlap(other.array, claim.array)
+            ):
+                doing = "will write" if other.writes else "is still reading"
                 raise ArgumentError(
                     f"{claim.label} is memory that a pending job {doing} ({other.label}). "
                     "Await that job first, or keep the data in a Buffer, where order is tracked."
                 )
 
-    def _join(self, first: int, last: int, claim: Claim) -> Zone:
-        zone = self.zones[first]
-        for other in self.zones[first + 1 : last]:
-            zone.readers |= other.readers
-            zone.writers |= other.writers
-            zone.frozen += other.frozen
-        zone.hi = max(self.zones[last - 1].hi, claim.hi)
-        self.starts[first:last] = [min(self.starts[first], claim.lo)]
-        self.zones[first:last] = [zone]
-        return zone
-
-    def _thaw(self, zone: Zone) -> None:
+    def thaw(self) -> None:
         # numpy will not make a view writable before its base, so bases go first, and a view
         # whose base is still being read stays frozen until a later release.
-        reading = {id(claim.array) for claim in zone.readers}
-        for array in sorted(zone.frozen, key=_depth):
+        assert self.frozen is not None
+        reading = {id(claim.array) for claim in self.claims if not claim.writes}
+        for array in sorted(self.frozen, key=_depth):
             if id(array) not in reading:
                 with contextlib.suppress(ValueError):
                     array.flags.writeable = True
-        zone.frozen = [array for array in zone.frozen if not array.flags.writeable]
+        self.frozen = [array for array in self.frozen if not array.flags.writeable] or None
+
+
+class Claims:
+    """Disjoint zones in address order."""
+
+    def __init__(self) -> None:
+        self.zones: list[Zone] = []
+
+    def check(self, claim: Claim) -> None:
+        """Raise if the use would race with a pending job. For an array that is read at once."""
+        if self.zones and claim.nbytes:
+            self._search(claim, self._position(claim.lo))
+
+    def hold(self, claim: Claim) -> None:
+        """Like `check`, and remember the claim. An array that is only read becomes read-only."""
+        first = self._position(claim.lo)
+        last = self._search(claim, first) if claim.nbytes else first
+        if claim.writes and not claim.writable:
+            raise ArgumentError(
+                f"{claim.label} is read-only, but the job writes to it. "
+                "Pass a writable array, such as a .copy() of it."
+            )
+        if not claim.nbytes:
+            return
+        zone = Zone(claim)
+        if not claim.writes and claim.writable:
+            claim.array.flags.writeable = False
+            zone.frozen = [claim.array]
+        if first == last:
+            self.zones.insert(first, zone)
+        else:
+            joined = self.zones[first]
+            for other in [*self.zones[first + 1 : last], zone]:
+                joined.absorb(other)
+            del self.zones[first + 1 : last]
+        claim.held = True
+
+    def release(self, claim: Claim) -> None:
+        if not claim.held:
+            return
+        claim.held = False
+        position = self._position(claim.lo)
+        zone = self.zones[position]
+        zone.claims.remove(claim)
+        zone.writers -= claim.writes
+        if zone.frozen is not None:
+            zone.thaw()
+        if not zone.claims:
+            del self.zones[position]
+
+    def _position(self, address: int) -> int:
+        """That of the first zone that ends after `address`."""
+        low, high = 0, len(self.zones)
+        while low < high:
+            middle = (low + high) >> 1
+            zone = self.zones[middle]
+            if zone.hi > address:
+                high = middle
+            else:
+                low = middle + 1
+        return low
+
+    def _search(self, claim: Claim, position: int) -> int:
+        """The end of the zones from `position` on that `claim` touches. Raises on a conflict."""
+        while position < len(self.zones):
+            zone = self.zones[position]
+            if zone.lo >= claim.hi:
+                break
+            zone.refuse(claim)
+            position += 1
+        return position
 
 
 def _depth(array: object) -> int:

@@ -40,7 +40,11 @@ class _Window:
 
 
 def native(dtype: np.dtype[Any]) -> np.dtype[Any]:
-    return dtype if dtype.isnative else dtype.newbyteorder("=")
+    """`dtype` in native byte order: the same object, if it is."""
+    if dtype.isnative and dtype.kind != "V":  # `isnative` overlooks fields that are arrays
+        return dtype
+    swapped = dtype.newbyteorder("=")
+    return dtype if swapped == dtype else swapped
 
 
 def view(address: int, like: Array) -> Array:

@@ -20,7 +20,7 @@ class Place:
 
     def __init__(self, device: LogicalDevice, limit: int, defer: Defer) -> None:
         self.device = device
-        self.pool = Pool(device.alignment, limit)
+        self.pool = Pool(device.alignment, min(limit, 8 * device.info.limits.max_allocation))
         self.staging = Staging(device)
         self.imports = Imports(device, defer)
         self.defer = defer

@@ -6,11 +6,14 @@ from gpuq._scheduler.job cimport Work
 from gpuq._scheduler.operands cimport Access, Span
 from gpuq._scheduler.port cimport Port
 
+cdef list _NO_SPANS
+
 cdef class DataJob(Work):
     cdef public list spans, pinned
     cdef public tuple accesses
     cdef public bint admitted
 
+    cdef init_data(self, Port port, label, list spans, tuple accesses)
     @cython.locals(span=Span, pool=Pool, most=cython.longlong)
     cpdef reserve(self)
     @cython.locals(position=Py_ssize_t, span=Span, access=Access, resource=Resource)

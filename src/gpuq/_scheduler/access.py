@@ -11,6 +11,8 @@ from gpuq._scheduler.job import Work
 from gpuq._scheduler.operands import Access, Span
 from gpuq._scheduler.port import Port
 
+_NO_SPANS: list[Span] = []
+
 
 class DataJob(Work):
     """`accesses[i]` says how it uses `spans[i]`."""
@@ -18,7 +20,12 @@ class DataJob(Work):
     def __init__(
         self, port: Port, label: str, spans: list[Span], accesses: tuple[Access, ...]
     ) -> None:
-        Work.__init__(self, port.device, label)
+        self.init_data(port, label, spans, accesses)
+
+    def init_data(
+        self, port: Port, label: str, spans: list[Span], accesses: tuple[Access, ...]
+    ) -> None:
+        self.init_work(port.device, label)
         self.port = port
         self.spans = spans
         self.accesses = accesses
@@ -90,7 +97,7 @@ class DataJob(Work):
             self.pinned = None
         for span in self.spans:
             span.resource.leave()
-        self.spans.clear()
+        self.spans = _NO_SPANS
 
     def written(self) -> list[Any]:
         return [
@@ -117,7 +124,7 @@ class DataJob(Work):
         """The short way, for buffers that are whole on this device and nowhere else."""
         if not self.spans:
             return True
-        if self.pinned is not None or port.gated:
+        if self.pinned is not None or 0 < port.gate < self.id:
             return False
         for span in self.spans:
             resource: Resource = span.resource

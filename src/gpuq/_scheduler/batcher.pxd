@@ -1,16 +1,17 @@
 cimport cython
 from gpuq._scheduler.commands cimport Command
 from gpuq._scheduler.fairness cimport Lane, Rota
-from gpuq._scheduler.job cimport Work
 from gpuq._scheduler.port cimport Port
 
 cdef double _BATCH_SECONDS, _LEAST_WINDOW, _WIDEST_WINDOW
+cdef double _UNTIMED_SECONDS, _DOUBT_SECONDS, _BELIEF_SECONDS
 cdef Py_ssize_t _MOST_IN_FLIGHT
 
 @cython.final
 cdef class Batch:
     cdef public long long id
     cdef public unsigned long long tick
+    cdef public Py_ssize_t marks
     cdef public list jobs
     cdef public double budget, charged, sent_at
     cdef public bint transfers, reported
@@ -25,7 +26,8 @@ cdef class Batcher:
     cdef public double budget, window, freed_at
     cdef public unsigned long long tick
     cdef long long level, serial
-    cdef Py_ssize_t most_jobs, marks
+    cdef public Py_ssize_t most_jobs, most_batches
+    cdef bint unified, timed, doubt
 
     cpdef bint backlog(self)
     @cython.locals(progress=bint, batch=Batch)
@@ -37,10 +39,8 @@ cdef class Batcher:
     cdef unsigned long long _completed(self) except? 0
     @cython.locals(batch=Batch, top=cython.longlong, lane=Lane, job=Command)
     cdef Batch _gather(self)
-    @cython.locals(followers=list, follower=Work)
-    cdef _release_followers(self, Work job)
     cdef _submit(self, Batch batch)
-    @cython.locals(level=cython.longlong, job=Command, parts=list)
+    @cython.locals(level=cython.longlong, job=Command, parts=list, shown=bint)
     cdef bytes _pack(self, Batch batch)
     @cython.locals(now=double, seconds=double, ratio=double, job=Command, lane=Lane)
     cdef _measure(self, Batch batch)

@@ -12,7 +12,6 @@ from gpuq._errors import DeviceLostError, GpuqError
 from gpuq._scheduler.commands import Command
 from gpuq._scheduler.estimates import BATCH_SECONDS
 from gpuq._scheduler.fairness import Lane, Rota
-from gpuq._scheduler.job import Work
 from gpuq._scheduler.port import Port
 
 if TYPE_CHECKING:
@@ -26,6 +25,12 @@ _LEAST_WINDOW = 2 * BATCH_SECONDS
 # while the queue keeps running dry with jobs ready.
 _WIDEST_WINDOW = 0.012
 _MOST_IN_FLIGHT = 8
+# Timestamps add 5 µs to a round trip, so a batch expected to take less than this goes without.
+_UNTIMED_SECONDS = 20e-6
+# The host's clock then gives an upper bound. Past the first of these, the next batch is timed after
+# all. Past the second, more than a busy loop explains, the bound itself is believed.
+_DOUBT_SECONDS = 200e-6
+_BELIEF_SECONDS = 0.01
 _by_level = attrgetter("level")
 
 
@@ -36,6 +41,7 @@ class Batch:
         self.budget = 0.0  # seconds
         self.charged = 0.0
         self.transfers = False
+        self.marks = 0
         self.submission: Submission | None = None  # None if there was nothing to run
         self.tick = 0
         self.sent_at = 0.0
@@ -54,6 +60,8 @@ class Batcher:
         self.queue = queue
         self.rota = rota
         self.most_jobs = most_jobs
+        # A cap of one job is for finding a guilty kernel, which must then be alone on its queue.
+        self.most_batches = _MOST_IN_FLIGHT if most_jobs > 1 else 1
         self.flight: list[Batch] = []
         self.budget = 0.0  # of all in flight
         self.window = _LEAST_WINDOW
@@ -61,7 +69,9 @@ class Batcher:
         self.level = 0  # levels only rise, so those below this belong to earlier batches
         self.serial = 0
         self.freed_at = 0.0  # when the last batch was seen to be done
-        self.marks = 2 if queue.timed else 0
+        self.unified = port.device.info.unified_memory
+        self.timed = queue.timed
+        self.doubt = False
 
     def backlog(self) -> bool:
         return len(self.rota.heap) > 0
@@ -69,7 +79,7 @@ class Batcher:
     def send(self) -> bool:
         """Send what the window allows. Returns whether any job was looked at."""
         progress = False
-        while self.rota.heap and self.budget < self.window and len(self.flight) < _MOST_IN_FLIGHT:
+        while self.rota.heap and self.budget < self.window and len(self.flight) < self.most_batches:
             progress = True
             batch = self._gather()
             if batch.jobs:
@@ -143,27 +153,14 @@ class Batcher:
                 batch.transfers = batch.transfers or job.transfers
                 self.rota.charge(lane, job.charged)
             job.sent = True
-            job.producers = None
+            job.producer = job.producers = None
             job.level = max(job.level, self.level)
             top = max(top, job.level)
             batch.jobs.append(job)
-            if job.followers is not None:
-                self._release_followers(job)
+            job.release_followers()
         self.rota.end_turn()
         self.level = top + 1
         return batch
-
-    def _release_followers(self, job: Work) -> None:
-        """Followers on this queue need only a barrier. The others wait until `job` retires."""
-        followers, job.followers = job.followers, None
-        for follower in followers or ():
-            if follower.shares_queue(job):
-                follower.level = max(follower.level, job.level + 1)
-                follower.unblock()
-            elif job.followers is None:
-                job.followers = [follower]
-            else:
-                job.followers.append(follower)
 
     def _submit(self, batch: Batch) -> None:
         batch.sent_at = monotonic()
@@ -172,9 +169,11 @@ class Batcher:
         self.budget += batch.budget
         if not batch.charged or self.port.place.lost is not None:
             return
+        if self.timed and (self.doubt or batch.budget >= _UNTIMED_SECONDS):
+            batch.marks, self.doubt = 2, False
         packed = self._pack(batch)
         try:
-            batch.submission = submission = self.queue.submit(packed, self.marks)
+            batch.submission = submission = self.queue.submit(packed, batch.marks)
         except DeviceLostError as error:
             self.port.lose(error)
         except GpuqError as error:
@@ -191,18 +190,22 @@ class Batcher:
                 break
             level = job.level
         barrier = commands.BARRIER_ALL if batch.transfers else commands.BARRIER_COMPUTE
-        parts = [commands.MARK] if self.marks else []
-        level = -1
+        # Work that the host has seen finish needs no barrier: submitting makes its writes visible.
+        parts = [commands.BARRIER_ALL] if len(self.flight) > 1 else []
+        if batch.marks:
+            parts.append(commands.MARK)
+        level, shown = -1, self.unified
         for job in batch.jobs:
             if job.error is None:
                 if job.level != level and level >= 0:
                     parts.append(barrier)
                     self.port.device.barriers += 1
-                level = job.level
+                level, shown = job.level, shown or job.arrays is not None
                 job.pack(self.port.place, parts)
-        if self.marks:
+        if batch.marks:
             parts.append(commands.MARK)
-        parts.append(commands.BARRIER_END)
+        if shown:  # the host will touch what it wrote
+            parts.append(commands.BARRIER_END)
         return b"".join(parts)
 
     def _measure(self, batch: Batch) -> None:
@@ -224,6 +227,9 @@ class Batcher:
         seconds, self.freed_at = now - max(batch.sent_at, self.freed_at), now
         if marks:
             seconds = (marks[1] - marks[0]) * 1e-9
+        elif self.timed and seconds < _BELIEF_SECONDS:
+            self.doubt = self.doubt or seconds > _DOUBT_SECONDS
+            return
         ratio = seconds / batch.charged
         for job in batch.jobs:
             if job.charged:

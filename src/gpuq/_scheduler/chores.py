@@ -61,6 +61,7 @@ class Transfer(DataJob):
         self.source: Span | Claim | None = source
         self.target: Span | Claim | None = target
         self.nbytes = spans[0].hi - spans[0].lo
+        self.foreign = 0  # how many of them were not on its device
 
     def reserve(self) -> None:
         DataJob.reserve(self)
@@ -92,7 +93,7 @@ class Transfer(DataJob):
             elif isinstance(target, Claim):
                 self.state.bytes_downloaded += self.nbytes
             elif source is not None:
-                self.state.bytes_moved += self.nbytes
+                self.state.bytes_moved += self.foreign
 
     def _destination(self) -> Extent:
         assert isinstance(self.target, Span)
@@ -107,6 +108,7 @@ class Transfer(DataJob):
         pieces = []
         for replica, lo, hi in span.resource.sources(span.lo, span.hi, near):
             self.pin(replica)
+            self.foreign += 0 if replica.place is self.port.place else hi - lo
             pieces.append(Piece(lo - span.lo, hi - lo, Extent.of(replica, lo)))
         return pieces
 

@@ -22,16 +22,18 @@ cdef class Command(DataJob):
     @cython.locals(staged=Staged, ran=bint)
     cpdef release(self)
 
-cdef class Dispatch(Command):
-    cdef public Program program
-    cdef list bound
+@cython.final
+cdef class Launch:
+    cdef readonly Program program
+    cdef readonly Estimate estimate
     cdef bytes groups, push
-    cdef object size_class
 
-    cpdef bind(self, Program program, list bound, bytes groups, bytes push, size_class)
-    @cython.locals(program=Program)
-    cpdef enter(self)
-    @cython.locals(operand=Operand)
+cdef class Dispatch(Command):
+    cdef readonly Launch launch
+    cdef list bound
+
+    cpdef bind(self, Launch launch, list bound)
+    @cython.locals(launch=Launch, operand=Operand)
     cpdef pack(self, Place place, list parts)
 
 cdef class Copy(Command):

@@ -22,9 +22,9 @@ class Command(DataJob):
         accesses: tuple[Access, ...],
         arrays: list[Staged] | None,
     ) -> None:
-        DataJob.__init__(self, port, label, spans, accesses)
+        self.init_data(port, label, spans, accesses)
         self.arrays = arrays
-        self.estimate: Estimate | None = None  # set by `enter`
+        self.estimate: Estimate | None = None  # set by the time that it enters
         self.charged = 0.0  # the seconds that its lane has paid for it
         self.transfers = True  # whether it needs barriers that cover the transfer stage
 
@@ -44,6 +44,8 @@ class Command(DataJob):
         DataJob.reserve(self)
         if self.arrays is not None:
             assert self.port is not None
+            if self.port.place.lost is not None:
+                return  # its staging memory may be gone, and the job will fail in its turn
             for staged in self.arrays:
                 staged.reserve(self.port.place)
                 assert staged.slot is not None
@@ -66,40 +68,43 @@ class Command(DataJob):
             self.arrays = None
 
 
-class Dispatch(Command):
-    """Runs `program`. The caller fills in the rest, to keep the hot path's calls short."""
+class Launch:
+    """All of a dispatch but its buffers. It never changes, so a run of like calls shares one."""
 
-    def bind(
-        self, program: Program, bound: list[Operand], groups: bytes, push: bytes, size_class: int
-    ) -> None:
-        self.transfers = False
-        self.program: Program | None = program
-        self.bound: list[Operand] | None = bound
+    def __init__(self, program: Program, groups: bytes, push: bytes, size_class: int) -> None:
+        self.program = program
         self.groups = groups
         self.push = push
-        self.size_class = size_class
+        self.estimate = program.estimates.of(size_class)
+
+
+class Dispatch(Command):
+    def bind(self, launch: Launch, bound: list[Operand]) -> None:
+        self.transfers = False
+        self.launch: Launch | None = launch
+        self.bound: list[Operand] | None = bound
+        self.estimate = launch.estimate
 
     def enter(self) -> None:
-        program = self.program
-        assert program is not None
+        assert self.launch is not None
         DataJob.enter(self)
-        self.estimate = program.estimates.of(self.size_class)
-        if program.header is None:
-            self.depend(self.engine.chores.build(program))
+        if self.launch.program.header is None:
+            self.depend(self.engine.chores.build(self.launch.program))
 
     def pack(self, place: Place, parts: list[bytes]) -> None:
-        assert self.program is not None
-        assert self.program.header is not None
+        launch = self.launch
+        assert launch is not None
+        assert launch.program.header is not None
         assert self.bound is not None
-        parts.append(self.program.header)
-        parts.append(self.groups)
+        parts.append(launch.program.header)
+        parts.append(launch.groups)
         for operand in self.bound:
             parts.append(operand.descriptor(place))
-        parts.append(self.push)
+        parts.append(launch.push)
 
     def leave(self) -> None:
         DataJob.leave(self)
-        self.program = self.bound = None
+        self.launch = self.bound = None
 
 
 class Copy(Command):

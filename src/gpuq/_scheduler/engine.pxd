@@ -7,6 +7,7 @@ from gpuq._scheduler.port cimport DeviceState, Port
 from gpuq._scheduler.streams cimport Streams, StreamState
 from gpuq._scheduler.waits cimport Waits
 
+cdef object _acquire, _release
 cdef int _NORMAL
 cdef double _SHORT_SECONDS, _SPIN_SECONDS
 
@@ -24,6 +25,7 @@ cdef class Engine:
 
     @cython.locals(loop=Loop, stream=StreamState)
     cpdef enqueue(self, Work job, scope)
+    cdef _enqueue(self, Work job, StreamState stream, scope, bint in_loop)
     @cython.locals(priority=int, rota=Rota, device=DeviceState, producer=Work)
     cpdef enter(self, Work job, StreamState stream, scope)
     cpdef register(self, Work job)
@@ -39,7 +41,6 @@ cdef class Engine:
     @cython.locals(batcher=Batcher)
     cdef bint _spin(self, double until) except -1
     cdef _attend(self)
-    @cython.locals(follower=Work)
     cpdef retire(self, Work job)
     @cython.locals(stream=StreamState)
     cdef _uncount(self, Work job)

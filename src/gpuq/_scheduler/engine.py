@@ -1,7 +1,7 @@
 """The scheduler's core: one lock, and the three moments in a job's life that take it.
 
 A job is enqueued by its caller, sent when its turn comes, and retired when it has run. There is no
-scheduling thread: whoever has reason to, calls `advance`, and that does all that can be done.
+scheduling thread: whoever has reason to, advances, and so does all that can be done.
 """
 
 from __future__ import annotations
@@ -39,6 +39,12 @@ _SHORT_SECONDS = 400e-6
 # One look holds its thread for no longer than a typical callback does.
 _SPIN_SECONDS = 20e-6
 
+# One for all engines, since claims on host arrays and scopes span them. Little is lost: what it
+# guards is Python, which the GIL serializes anyway.
+LOCK = threading.RLock()
+_acquire = LOCK.acquire
+_release = LOCK.release
+
 
 class Engine:
     def __init__(self, options: Options) -> None:
@@ -48,7 +54,7 @@ class Engine:
         self.most_pending = options.max_pending_jobs
         self.most_staged = options.max_staged_bytes
 
-        self.lock = threading.RLock()
+        self.lock = LOCK
         self.inside = False  # with the RLock, turns re-entry from a finalizer into an error
         self.refusal: GpuqError | None = None  # why no call is taken any more
         self.last_id = 0
@@ -65,7 +71,7 @@ class Engine:
 
         self.streams = Streams(itertools.count(1))
         self.waits = Waits(self)
-        self.failures = Failures(self.waits.warnings.append)
+        self.failures = Failures(self.waits.warn)
         self.chores = Chores(self)
         self.fleet = Fleet(self)
         self.devices = self.fleet.devices
@@ -83,29 +89,40 @@ class Engine:
             self._wait_at_bound(stream)
         if scope is not None:
             scope = scope.active()
-        with self.lock:
-            if self.inside or self.refusal is not None:
-                self.refuse()
-            self.inside = True
-            try:
-                self._reserve(job)
-                try:
-                    self.enter(job, stream, scope)
-                    self.fresh += 1
-                    if self.fresh >= self.most_jobs:
-                        self._advance()
-                        self._attend()
-                    elif not self.pacing:
-                        self._attend()
-                        self.attended = loop is not None  # a loop sends at the end of its turn
-                except BaseException as error:
-                    self.break_down(error)
-                    raise
-            finally:
-                self.inside = False
+        try:
+            _acquire()  # `with` would add a tenth to the call
+            self._enqueue(job, stream, scope, loop is not None)
+        finally:
+            try:  # noqa: SIM105
+                _release()
+            except RuntimeError:
+                pass  # Ctrl-C came while waiting for it
         self.waits.notify()
         if loop is not None:
             self.waits.watch(loop)
+
+    def _enqueue(
+        self, job: Work, stream: StreamState, scope: ScopeState | None, in_loop: bool
+    ) -> None:
+        if self.inside or self.refusal is not None:
+            self.refuse()
+        self.inside = True
+        try:
+            self._reserve(job)
+            try:
+                self.enter(job, stream, scope)
+                self.fresh += 1
+                if self.fresh >= self.most_jobs:
+                    self._advance()
+                    self._attend()
+                elif not self.pacing:
+                    self._attend()
+                    self.attended = in_loop  # a loop sends at the end of its turn
+            except BaseException as error:
+                self.break_down(error)
+                raise
+        finally:
+            self.inside = False
 
     def enter(self, job: Work, stream: StreamState, scope: ScopeState | None) -> None:
         self.register(job)
@@ -116,6 +133,8 @@ class Engine:
             if job.group is None:
                 scope.add(job)
         rota = job.rota(priority)
+        if job.port is not None and job.port.place.lost is not None:
+            rota = None  # lost since the call began, and nobody may be left to serve its queues
         job.lane = stream.lane(self.host if rota is None else rota, priority)
         if job.counted:
             device = job.state
@@ -197,15 +216,11 @@ class Engine:
 
     # Advancing
 
-    def advance(self) -> None:
-        """Retire what has run and send what can go, on behalf of a caller who will be back."""
-        self.look(-1.0)
-
     def look(self, until: float) -> bool:
-        """Advance, and spin briefly if something is about to finish.
+        """Retire what has run, send what can go, and spin briefly for what is about to finish.
 
         Returns True if the caller should look again. Once `until` has passed, or with nothing short
-        in flight, the pollers take over. A negative `until` asks only for the advance.
+        in flight, the pollers take over. A negative `until` comes from a caller who will be back.
         """
         with self.lock:
             if self.inside:
@@ -272,15 +287,16 @@ class Engine:
             progress = False
             while self.dropped:
                 self.dropped.popleft().free()
-            for port in self.ports:
-                if port.starved and port.placer.relieve():
-                    progress = True
             if self.host.heap:
                 self._run_host_jobs()
                 progress = True
             for batcher in self.batchers:
                 if batcher.send():
                     progress = True
+            if not progress:  # last, since the jobs that have just started may free memory
+                for port in self.ports:
+                    if port.starved and port.placer.relieve():
+                        progress = True
         if self.garbage or self.fleet.wrecks:
             self.fleet.clear_away()
 
@@ -290,7 +306,7 @@ class Engine:
             lane.pop()
             if job.lane is lane and job.admit():
                 job.sent = True
-                job.producers = None
+                job.producer = job.producers = None
                 if job.start():
                     self.retire(job)
 
@@ -326,15 +342,13 @@ class Engine:
         error = job.error
         if not self.waits.settle(job, error) and error is not None and not job.internal:
             self.failures.record(job, error)
-        if job.followers is not None:
-            for follower in job.followers:
-                follower.unblock()
+        job.release_followers()
         if job.counted:
             self._uncount(job)
         if job.scope is not None:
             job.scope.remove(job)
         # A retired job may be kept for long, and must keep nothing but its outcome.
-        job.followers = job.after = None
+        job.after = None
         job.port = job.lane = job.device_epoch = job.stream_epoch = None
 
     def _uncount(self, job: Work) -> None:

@@ -31,7 +31,7 @@ class Estimate:
 
 
 class Estimates:
-    """The estimates for one kernel on one device, by size class."""
+    """The estimates for one kernel on one device, by size class. Needs no lock."""
 
     def __init__(self) -> None:
         self.known: dict[int, Estimate] = {}
@@ -40,7 +40,7 @@ class Estimates:
         estimate = self.known.get(size_class)
         if estimate is None:
             if len(self.known) >= _MOST_KINDS:
-                del self.known[next(iter(self.known))]
+                self.known.clear()
             estimate = self.known[size_class] = Estimate(1e-5, _UNKNOWN_SECONDS)
         return estimate
 

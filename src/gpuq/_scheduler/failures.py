@@ -25,13 +25,13 @@ class Failures:
 
     def record(self, job: Work, error: BaseException) -> None:
         """Note that `job` failed with nobody waiting. A cause that spreads is logged once."""
-        if isinstance(error, JobCancelledError):
+        if isinstance(error, JobCancelledError) or job.told_by_scope():
             return
         if len(self._unseen) >= _MOST_UNSEEN:
             self._unseen.pop(next(iter(self._unseen.copy())), None)
         self._unseen[job.id] = job
         told = self._blamed if isinstance(error, DependencyError) else self._logged
-        if job.first_cause(error) not in told:
+        if job.counted and job.first_cause(error) not in told:
             told.add(job.first_cause(error))
             self._warn(
                 f"Job {job.id} ({job.name}) failed while nobody awaited it: "
@@ -44,9 +44,12 @@ class Failures:
 
     def take(self, covers: Callable[[Work], bool]) -> BaseException | None:
         """The first unseen error of the jobs that `covers` picks. All then count as seen."""
-        covered = sorted(id for id, job in self._unseen.copy().items() if covers(job))
-        jobs = [job for id in covered if (job := self._unseen.pop(id, None)) is not None]
+        jobs = self.forget(covers)
         return jobs[0].error if jobs else self.take_faults()
+
+    def forget(self, covers: Callable[[Work], bool]) -> list[Work]:
+        covered = sorted(id for id, job in self._unseen.copy().items() if covers(job))
+        return [job for id in covered if (job := self._unseen.pop(id, None)) is not None]
 
     def on_validation(self, severity: str, message_id: str, text: str) -> None:
         """Called by the validation layer, on any thread."""

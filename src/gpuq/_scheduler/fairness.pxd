@@ -6,11 +6,14 @@ cdef class Rota
 cdef class Lane:
     cdef public Rota rota
     cdef public int priority
-    cdef public double weight, served
+    cdef public double weight, served, rank
+    cdef long long serial
     cdef public list jobs
     cdef public Py_ssize_t head
     cdef public bint listed
 
+    cdef bint precedes(self, Lane other) noexcept
+    cdef double due(self) noexcept
     cpdef push(self, job)
     cpdef first(self)
     cpdef pop(self)
@@ -25,9 +28,15 @@ cdef class Rota:
     cdef long long serial
 
     cpdef admit(self, Lane lane)
-    @cython.locals(lane=Lane, served=double)
+    @cython.locals(lane=Lane)
     cpdef Lane turn(self)
     @cython.locals(lane=Lane)
     cpdef end_turn(self)
     cpdef charge(self, Lane lane, double seconds)
     cdef _queue(self, Lane lane)
+    @cython.locals(
+        heap=list, first=Lane, last=Lane, lane=Lane, other=Lane, hole=Py_ssize_t, child=Py_ssize_t
+    )
+    cdef Lane _pop(self)
+    @cython.locals(parent=Lane)
+    cdef _rise(self, Lane lane, Py_ssize_t hole)

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-from heapq import heappop, heappush
 from typing import Any, Final
 
 PRIORITIES: Final = ("low", "normal", "high")
@@ -23,6 +22,15 @@ class Lane:
         self.head = 0
         self.served = 0.0  # seconds of GPU time over `weight`, on the rota's clock
         self.listed = False
+        self.rank = 0.0  # with `serial`, its key in the rota's heap
+        self.serial = 0
+
+    def precedes(self, other: Lane) -> bool:
+        return self.rank < other.rank or (self.rank == other.rank and self.serial < other.serial)
+
+    def due(self) -> float:
+        """When a nominal millisecond of it would end, so that among equals the heavier is first."""
+        return self.served + 0.001 / self.weight
 
     def push(self, job: Any) -> None:
         self.jobs.append(job)
@@ -34,7 +42,10 @@ class Lane:
 
     def pop(self) -> None:
         self.head += 1
-        if 2 * self.head >= len(self.jobs):
+        if self.head == 1 and len(self.jobs) == 1:
+            self.jobs.pop()
+            self.head = 0
+        elif 2 * self.head >= len(self.jobs):
             del self.jobs[: self.head]
             self.head = 0
 
@@ -50,7 +61,7 @@ class Rota:
 
     def __init__(self, ordered: bool) -> None:
         self.ordered = ordered
-        self.heap: list[tuple[float, int, float, Lane]] = []
+        self.heap: list[Lane] = []  # not heapq, whose tuples would be a tenth of a small job's cost
         self.current: Lane | None = None
         self.clock = 0.0
         self.weight = 0.0  # of all listed lanes
@@ -70,8 +81,8 @@ class Rota:
                 return lane
             self.end_turn()
         while self.heap:
-            _, _, served, lane = heappop(self.heap)
-            if lane.served > served:  # its last jobs took longer than it was charged
+            lane = self._pop()
+            if lane.due() > lane.rank:  # its last jobs took longer than it was charged
                 self._queue(lane)
             else:
                 self.clock = max(self.clock, lane.served)
@@ -95,6 +106,32 @@ class Rota:
         self.clock += seconds / self.weight
 
     def _queue(self, lane: Lane) -> None:
-        # Ranked by when a nominal millisecond would end, so that among equals the heavier wins.
         self.serial += 1
-        heappush(self.heap, (lane.served + 0.001 / lane.weight, self.serial, lane.served, lane))
+        lane.rank, lane.serial = lane.due(), self.serial
+        self.heap.append(lane)
+        self._rise(lane, len(self.heap) - 1)
+
+    def _pop(self) -> Lane:
+        heap = self.heap
+        first, last = heap[0], heap.pop()
+        if heap:
+            hole, child = 0, 1
+            while child < len(heap):
+                lane = heap[child]
+                if child + 1 < len(heap):
+                    other = heap[child + 1]
+                    if other.precedes(lane):
+                        lane, child = other, child + 1
+                heap[hole] = lane
+                hole, child = child, 2 * child + 1
+            self._rise(last, hole)
+        return first
+
+    def _rise(self, lane: Lane, hole: int) -> None:
+        while hole:
+            parent = self.heap[(hole - 1) >> 1]
+            if not lane.precedes(parent):
+                break
+            self.heap[hole] = parent
+            hole = (hole - 1) >> 1
+        self.heap[hole] = lane

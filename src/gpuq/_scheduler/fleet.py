@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import os
 import threading
 from functools import partial
 from time import monotonic
@@ -39,8 +40,10 @@ class Fleet:
         )
         try:
             infos = select(self.instance.infos, options.devices)
-        except BaseException:
+        except BaseException as error:
             self.instance.close()
+            if isinstance(error, GpuqError) and options.devices == os.environ.get("GPUQ_DEVICES"):
+                raise type(error)(f"GPUQ_DEVICES={options.devices}: {error}") from None
             raise
         if options.devices is None and infos[0].kind == "software" and not Fleet._told_of_software:
             Fleet._told_of_software = True

@@ -1,8 +1,11 @@
 cimport cython
 from gpuq._scheduler.fairness cimport Lane, Rota
-from gpuq._scheduler.loops cimport Loop, TrioLoop, running_loop
+from gpuq._scheduler.loops cimport Loop, TrioLoop, Waiter, running_loop
 from gpuq._scheduler.port cimport DeviceState, Port
 from gpuq._scheduler.streams cimport Epoch, StreamState
+from gpuq._scheduler.waiters cimport TaskWaiter
+
+cdef dict _modules
 
 cdef class Work:
     cdef object __weakref__
@@ -11,13 +14,15 @@ cdef class Work:
     cdef public Port port
     cdef public StreamState stream
     cdef public Lane lane
-    cdef public Work group
+    cdef public Work group, follower, producer
     cdef public Epoch device_epoch, stream_epoch
-    cdef public list followers, producers, after, waiters
+    cdef public list followers, producers, after
+    cdef public Waiter waiter
     cdef public long long id, level
     cdef public Py_ssize_t waiting, staged
     cdef public bint counted, internal, sent, retired, settled
 
+    cdef init_work(self, DeviceState state, label)
     cpdef Rota rota(self, int priority)
     cpdef reserve(self)
     cpdef enter(self)
@@ -26,8 +31,11 @@ cdef class Work:
     cpdef release(self)
     cpdef leave(self)
     cpdef fail(self, error)
-    @cython.locals(followers=list)
     cpdef follow(self, Work producer)
+    cdef precede(self, Work follower)
+    @cython.locals(latest=Work, earlier=list, follower=Work)
+    cpdef release_followers(self)
+    cdef _release(self, Work follower)
     cpdef depend(self, Work producer)
     @cython.locals(producer=Work)
     cpdef inherit(self)

@@ -2,17 +2,21 @@
 
 from __future__ import annotations
 
+import sys
 from typing import TYPE_CHECKING, Any
 
 from gpuq._errors import DependencyError, JobCancelledError
 from gpuq._scheduler.fairness import Lane, Rota
-from gpuq._scheduler.loops import Loop, TrioLoop, running_loop
+from gpuq._scheduler.loops import TrioLoop, Waiter, running_loop
 from gpuq._scheduler.port import DeviceState, Port
 from gpuq._scheduler.streams import Epoch, StreamState
+from gpuq._scheduler.waiters import TaskWaiter, TrioWaiter
 
 if TYPE_CHECKING:
     from gpuq._scheduler.engine import Engine
     from gpuq._scheduler.scopes import ScopeState
+
+_modules = sys.modules
 
 
 class Work:
@@ -25,6 +29,10 @@ class Work:
     """
 
     def __init__(self, state: DeviceState, label: str) -> None:
+        self.init_work(state, label)
+
+    def init_work(self, state: DeviceState, label: str) -> None:
+        """Apart from `__init__`, since compiled code can call only this one directly."""
         self.engine: Engine = state.engine
         self.state = state
         self.label = label
@@ -41,7 +49,10 @@ class Work:
         self.staged = 0  # bytes
 
         self.waiting = 0
+        # Most jobs have one edge each way, so a list is made only for the others.
+        self.follower: Work | None = None  # the latest
         self.followers: list[Work] | None = None
+        self.producer: Work | None = None  # kept, while both are unsent, to pass priority back
         self.producers: list[Work] | None = None
         self.after: list[Work] | None = None  # those whose failure is this job's too
         self.level = 0
@@ -52,7 +63,7 @@ class Work:
         self.settled = False
         self.value: Any = None
         self.failure: BaseException | None = None
-        self.waiters: list[tuple[Loop, Any]] | None = None
+        self.waiter: Waiter | None = None  # the latest, which links to the rest
 
     # What each kind of job fills in. The engine calls these in order, under its lock.
 
@@ -99,17 +110,15 @@ class Work:
         if producer.retired or producer is self:
             return
         if producer.sent and self.shares_queue(producer):
-            return  # every batch ends with a barrier
-        followers = producer.followers
-        if followers is None:
-            producer.followers = [self]
-        elif followers[len(followers) - 1] is self:
+            return  # a batch starts with a barrier while others are in flight
+        if producer.follower is self:
             return
-        else:
-            followers.append(self)
+        producer.precede(self)
         self.waiting += 1
         if not producer.sent:
-            if self.producers is None:
+            if self.producer is None:
+                self.producer = producer
+            elif self.producers is None:
                 self.producers = [producer]
             else:
                 self.producers.append(producer)
@@ -117,6 +126,32 @@ class Work:
             assert producer.lane is not None
             if producer.lane.priority < self.lane.priority:
                 producer.promote(self.lane.priority)
+
+    def precede(self, follower: Work) -> None:
+        if self.follower is not None:
+            if self.followers is None:
+                self.followers = []
+            self.followers.append(self.follower)
+        self.follower = follower
+
+    def release_followers(self) -> None:
+        """Once it is sent, those on its queue need only a barrier. The rest wait for its end."""
+        latest, earlier = self.follower, self.followers
+        self.follower = self.followers = None
+        if earlier is not None:
+            for follower in earlier:
+                self._release(follower)
+        if latest is not None:
+            self._release(latest)
+
+    def _release(self, follower: Work) -> None:
+        if self.retired:
+            follower.unblock()
+        elif follower.shares_queue(self):
+            follower.level = max(follower.level, self.level + 1)
+            follower.unblock()
+        else:
+            self.precede(follower)
 
     def depend(self, producer: Work) -> None:
         """Follow `producer`, and fail if it does."""
@@ -144,6 +179,11 @@ class Work:
     def first_cause(error: BaseException) -> BaseException:
         return error.__cause__ or error if isinstance(error, DependencyError) else error
 
+    def told_by_scope(self) -> bool:
+        if self.scope is None or self.error is None:
+            return False
+        return self.scope.has_raised(self.first_cause(self.error))
+
     def shares_queue(self, other: Work) -> bool:
         mine, theirs = self.lane, other.lane
         return (
@@ -168,7 +208,8 @@ class Work:
             job.lane = job.stream.lane(job.lane.rota, priority)
             if not job.waiting:
                 job.lane.push(job)  # its entry in the old lane is skipped when it comes up
-            stack += job.producers or ()
+            if job.producer is not None:
+                stack += [job.producer, *(job.producers or ())]
 
     # The public side
 
@@ -218,25 +259,27 @@ class Work:
         state = "pending" if not self.settled else "done" if self.failure is None else "failed"
         return f"<Job {self.id} {self.name!r} {state}>"
 
-    # A job is its own coroutine, with no state: each step ends it or yields a fresh future. So any
-    # number of tasks can await it, and cancelling one of them cancels nothing but that future.
+    # A job is its own coroutine, with no state: each step ends it or yields a fresh waiter. So any
+    # number of tasks can await it, and cancelling one of them cancels nothing but that waiter.
 
     def __await__(self) -> Any:
-        loop = running_loop()
-        return loop.wait(self) if isinstance(loop, TrioLoop) else self
+        loop = running_loop() if "trio" in _modules else None
+        return TrioWaiter(loop).wait(self) if isinstance(loop, TrioLoop) else self
 
     def __next__(self) -> Any:
         if self.settled:
-            raise StopIteration(self.outcome())
+            value = self.outcome()
+            if value is None:
+                raise StopIteration  # compiled, this form builds no traceback
+            raise StopIteration(value)
         loop = running_loop()
         if loop is None:
             raise RuntimeError(
                 "a job can be awaited under asyncio or trio. Elsewhere, use .result()."
             )
-        future = loop.native.create_future()
-        future._asyncio_future_blocking = True
-        self.engine.waits.attend(self, loop, future)
-        return future
+        waiter = TaskWaiter(loop)
+        self.engine.waits.attend(self, waiter)
+        return waiter
 
     def send(self, value: None) -> Any:
         return next(self)

@@ -5,13 +5,11 @@ from __future__ import annotations
 import atexit
 import contextlib
 import os
-import threading
 from collections.abc import Sequence
 from time import monotonic
 
 from gpuq._errors import ClosedError, GpuqError, JobCancelledError, UnsupportedError
-from gpuq._memory.claims import claims
-from gpuq._scheduler.engine import Engine
+from gpuq._scheduler.engine import LOCK, Engine
 from gpuq._scheduler.markers import Marker
 from gpuq._scheduler.options import Options
 from gpuq._scheduler.port import DeviceState
@@ -105,10 +103,9 @@ def _at_exit() -> None:
 def _in_child() -> None:
     """Only the forking thread lives on, so any lock may be held for ever."""
     global _forked
-    claims.lock = threading.Lock()
+    LOCK._at_fork_reinit()  # type: ignore[attr-defined]
     for engine in _engines:
         _forked = True
-        engine.lock = engine.waits.lock = threading.RLock()
         engine.inside = False
         engine.refusal = engine.waits.broken = UnsupportedError(_FORKED)
     _engines.clear()

@@ -1,13 +1,25 @@
 cimport cython
 
+cdef dict _modules
+cdef object _native_loop, _native_task
+cdef class Loop
+
+cdef class Waiter:
+    cdef public Loop loop
+    cdef public bint over
+    cdef public Waiter next
+
+    cpdef resume(self)
+
 cdef class Loop:
-    cdef public object native, thread, inbox
-    cdef public bint posted
+    cdef public object native, inbox
+    cdef public bint expected
 
     cpdef task(self)
     cpdef soon(self, callback)
-    cpdef resume(self, waiter)
     cpdef deliver(self)
+    @cython.locals(waiter=Waiter, _=Py_ssize_t)
+    cpdef drain(self)
 
 cdef class AsyncioLoop(Loop):
     cdef object context, tasks
@@ -15,10 +27,8 @@ cdef class AsyncioLoop(Loop):
 cdef class TrioLoop(Loop):
     pass
 
-cdef class Sleeper(Loop):
-    pass
-
 cdef Loop _recent
 
-@cython.locals(loop=Loop)
 cpdef Loop running_loop()
+@cython.locals(loop=Loop)
+cdef Loop _adapter(native, kind)

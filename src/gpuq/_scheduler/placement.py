@@ -8,6 +8,7 @@ cannot deadlock.
 from __future__ import annotations
 
 from collections.abc import Iterator
+from heapq import heappop, heappush
 from typing import TYPE_CHECKING
 
 from gpuq._errors import GpuqError, OutOfMemoryError
@@ -50,9 +51,9 @@ class Placer:
                     job.follow(move)
         if job.waiting:
             return False
-        if job.pinned is None and (self.port.gated or not self._grant(job)):
+        if job.pinned is None and (0 < self.port.gate < job.id or not self._grant(job)):
             job.waiting += 1
-            self.port.starved.append(job)
+            heappush(self.port.starved, (job.id, job))
             return False
         self._fetch(job)
         if job.waiting:
@@ -66,16 +67,16 @@ class Placer:
         """Find memory for the starved jobs, in order. Returns whether any of them can go on."""
         starved, progress = self.port.starved, False
         while starved and not self.errands:
-            job = starved[0]
+            job = starved[0][1]
             if self.port.halt is not None:
                 job.fail(self.port.halt)
             if job.error is None and not self._grant(job):
                 if self._make_room(job):
                     continue
                 break
-            starved.popleft()
+            heappop(starved)
             job.unblock()
-            self.ceiling, self.port.gated, progress = -1, False, True
+            self.ceiling, self.port.gate, progress = -1, 0, True
         return progress
 
     # Memory
@@ -172,7 +173,7 @@ class Placer:
         return True
 
     def _evict(self, job: DataJob, resources: list[Resource]) -> bool:
-        self.port.gated = True
+        self.port.gate = job.id
         needed = sum([self.pool.round(r.nbytes) for r in resources if self.place not in r.replicas])
         # The job's own buffers go last: that helps only where they have fragmented the pool.
         for keep in (resources, []):

@@ -22,11 +22,10 @@ cdef class Port:
     cdef public DeviceState device
     cdef public Place place
     cdef public Estimates copy_estimates
-    cdef public list rotas
-    cdef public object logical, placer, programs, kept, halt, starved
+    cdef public list rotas, starved
+    cdef public object logical, placer, programs, kept, halt
     cdef public Py_ssize_t live, running
-    cdef public long long limit
-    cdef public bint gated
+    cdef public long long limit, gate
 
 cdef class Program:
     cdef object __weakref__

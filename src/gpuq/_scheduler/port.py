@@ -32,7 +32,7 @@ class DeviceState:
         self.index = index
         self.info = info
         self.limit = min(engine.options.memory_limit or info.memory, info.memory)  # bytes
-        self.largest = min(self.limit, info.limits.max_allocation)  # buffer
+        self.largest = min(self.limit, info.limits.max_buffer)  # buffer
         self.port: Port | None = None
         self.handle: Any = None  # the public Device
         self.epoch = Epoch()
@@ -74,8 +74,10 @@ class Port:
         self.halt: BaseException | None = None  # what every job not yet sent must fail with
         self.live = 0  # unfinished jobs, the scheduler's own included
         self.running = 0  # those of them that hold memory here
-        self.gated = False  # a job waits for memory, so no other may take or pin any
-        self.starved: deque[DataJob] = deque()  # the jobs that wait for memory, in order
+        self.starved: list[tuple[int, DataJob]] = []  # waiting for memory: a heap, oldest first
+        # While one of them needs room made, this is its id, and no later job may take or pin any.
+        # Earlier ones may, since they are few, and often free what it needs.
+        self.gate = 0
 
     def lose(self, error: BaseException) -> None:
         self.device.engine.fleet.lose(self.place, error)

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import weakref
 from typing import TYPE_CHECKING
 
 if TYPE_CHECKING:
@@ -10,7 +11,7 @@ if TYPE_CHECKING:
 
 
 class ScopeState:
-    """Its jobs may be on several engines, so no one lock guards it: each step here is atomic."""
+    """Its jobs may be on several engines."""
 
     def __init__(self, name: str | None, priority: int, parent: ScopeState | None) -> None:
         self.prefix: str = (parent.prefix if parent else "") + ("" if name is None else f"{name}/")
@@ -19,6 +20,9 @@ class ScopeState:
         self.jobs: dict[Work, None] = {}  # unfinished, in call order, inner scopes' included
         self.engines: dict[Engine, None] = {}
         self.ended = False
+        # The first cause of the error that ended it. Its owner has seen that, so no job of the
+        # scope reports it again. Weak: the error's traceback holds the scope's buffers.
+        self.raised: weakref.ref[BaseException] | None = None
 
     def active(self) -> ScopeState | None:
         """The scope that takes new jobs: a child task can outlive the one that it started in."""
@@ -45,14 +49,21 @@ class ScopeState:
             inner = inner.parent
         return inner is self
 
+    def has_raised(self, cause: BaseException) -> bool:
+        scope: ScopeState | None = self
+        while scope is not None and (scope.raised is None or scope.raised() is not cause):
+            scope = scope.parent
+        return scope is not None
+
     def jobs_on(self, engine: Engine) -> list[Work]:
-        return [job for job in self.jobs.copy() if job.engine is engine]
+        return [job for job in self.jobs if job.engine is engine]
 
     def shed(self, engine: Engine) -> None:
         """Drop the jobs whose loss nobody outside could notice. Call under the engine's lock.
 
         The latest go first, so that a job is needed exactly when a follower of it has been kept.
         """
+        engine.failures.forget(lambda job: job.told_by_scope())
         for job in reversed(self.jobs_on(engine)):
             private = all(each.private or self.contains(each.scope) for each in job.written())
             if private and not _needed(job):
@@ -61,7 +72,7 @@ class ScopeState:
 
 def _needed(job: Work) -> bool:
     for part in {job, *job.parts()}:
-        for follower in part.followers or ():
+        for follower in [part.follower, *(part.followers or ())] if part.follower else ():
             whole = follower.group or follower
             if whole is not job and whole.counted and whole.error is None:
                 return True

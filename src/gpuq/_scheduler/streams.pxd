@@ -14,7 +14,7 @@ cdef class Epoch:
 @cython.final
 cdef class StreamState:
     cdef public long long id
-    cdef public object device, handle
+    cdef public object owner, device, handle
     cdef public Py_ssize_t pending, staged
     cdef public Epoch epoch
     cdef public list lanes, blocked
@@ -26,6 +26,9 @@ cdef class StreamState:
 cdef class Streams:
     cdef public object ids
     cdef public dict owners
+    cdef StreamState recent
 
-    @cython.locals(entry=tuple, streams=list, stream=StreamState)
+    @cython.locals(stream=StreamState)
     cpdef StreamState current(self, Loop loop, device)
+    @cython.locals(entry=tuple, streams=list, stream=StreamState)
+    cdef StreamState _find(self, owner, device)

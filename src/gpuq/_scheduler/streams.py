@@ -45,8 +45,9 @@ class Epoch:
 class StreamState:
     """The jobs of one task, or of one thread outside any task, on one device."""
 
-    def __init__(self, id: int, device: Any) -> None:
+    def __init__(self, id: int, owner: weakref.ref[Any], device: Any) -> None:
         self.id = id
+        self.owner = owner
         self.device = device
         self.handle: Any = None  # a weak reference to the public Stream
         self.pending = 0
@@ -72,12 +73,20 @@ class Streams:
 
     def __init__(self, ids: Any) -> None:
         self.ids = ids
-        self.owners: dict[int, tuple[object, list[StreamState]]] = {}
+        self.recent: StreamState | None = None
+        self.owners: dict[int, tuple[weakref.ref[Any], list[StreamState]]] = {}
 
     def current(self, loop: Loop | None, device: Any) -> StreamState:
         owner = None if loop is None else loop.task()
         if owner is None:
             owner = current_thread()
+        stream = self.recent
+        if stream is not None and stream.device is device and stream.owner() is owner:
+            return stream
+        self.recent = stream = self._find(owner, device)
+        return stream
+
+    def _find(self, owner: object, device: Any) -> StreamState:
         key = id(owner)
         entry = self.owners.get(key)
         if entry is None:
@@ -87,6 +96,6 @@ class Streams:
         for stream in streams:
             if stream.device is device:
                 return stream
-        stream = StreamState(next(self.ids), device)
+        stream = StreamState(next(self.ids), entry[0], device)
         streams.append(stream)
         return stream

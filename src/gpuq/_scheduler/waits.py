@@ -2,15 +2,17 @@
 
 from __future__ import annotations
 
+import contextlib
 import threading
 from collections import deque
-from queue import Empty, SimpleQueue
+from queue import Empty
 from time import monotonic
 from typing import Any
 
 from gpuq._errors import ArgumentError
 from gpuq._scheduler.job import Work
-from gpuq._scheduler.loops import Loop, Sleeper
+from gpuq._scheduler.loops import Loop, Waiter
+from gpuq._scheduler.waiters import ThreadWaiter
 from gpuq._warn import warn
 
 # A wake-up through the poller costs about 60 µs, three times a short job. So the waiting side
@@ -27,36 +29,48 @@ class Watch:
         self.engine = engine
         self.loop = loop
         self.scheduled = False
+        self.wanted = False
         self.until = 0.0
 
     def request(self) -> None:
-        self.until = 0.0
+        self.wanted, self.until = True, 0.0
         if not self.scheduled:
             self._schedule()
 
     def turn(self) -> None:
+        loop = self.loop
+        assert loop is not None
         self.scheduled = False
+        if not self.wanted:
+            return
+        self._schedule()  # now, while the GPU works, rather than between its end and the next job
         if not self.until:
             self.until = monotonic() + _LOOK_SECONDS
-        if self.engine.look(self.until):
-            self._schedule()
+        loop.expected = True
+        try:
+            self.wanted = self.engine.look(self.until)
+        finally:
+            loop.drain()
 
     def _schedule(self) -> None:
         assert self.loop is not None
-        self.scheduled = True
-        self.loop.soon(self.turn)
+        try:
+            self.loop.soon(self.turn)
+            self.scheduled = True
+        except RuntimeError:
+            pass  # the loop is shutting down, and the pacer will notice
 
 
 class Waits:
     def __init__(self, engine: Any) -> None:
         self.engine = engine
-        self.lock = engine.lock
         self.awaited: set[Work] = set()
         self.broken: BaseException | None = None
         # Filled under the lock, and emptied by `notify` outside it: both can run foreign code.
         self.woken: deque[Loop] = deque()
-        self.last_woken: Loop | None = None
         self.warnings: deque[str] = deque()
+        self.news = False
+        self.last_woken: Loop | None = None
         self.recent = Watch(engine, None)
         self.watches = threading.local()
 
@@ -69,60 +83,62 @@ class Waits:
             self.recent = watch
         watch.request()
 
-    def attend(self, job: Work, loop: Loop, waiter: Any) -> None:
-        """Have `loop` resume `waiter` once `job` is settled."""
-        if not self._add(job, loop, waiter):
-            loop.resume(waiter)
+    def attend(self, job: Work, waiter: Waiter) -> None:
+        """Have a task's `waiter` resumed once `job` is settled."""
+        if not self._add(job, waiter):
+            waiter.resume()
             return
         # With no other task's jobs to merge with, waiting for the end of the turn only costs time.
         if not job.sent and job.stream is not None and job.stream.pending == self.engine.live:
-            self.engine.advance()
-        self.watch(loop)
+            self.engine.look(-1.0)
+        assert waiter.loop is not None
+        self.watch(waiter.loop)
 
     def block(self, job: Work, timeout: float | None) -> None:
+        now = monotonic()
         try:
-            deadline = monotonic() + (float("inf") if timeout is None else timeout)
+            deadline = now + (1e18 if timeout is None else timeout)
         except TypeError:
             raise ArgumentError(f"timeout must be seconds or None, not {timeout!r}.") from None
-        until = min(deadline, monotonic() + _LOOK_SECONDS)
-        while self.engine.look(until) and not job.settled:
-            pass
-        if job.settled:
-            return
-        waiter: SimpleQueue[None] = SimpleQueue()
+        until = max(now, min(deadline, now + _LOOK_SECONDS))
+        waiter = ThreadWaiter()
         try:
-            self._add(job, Sleeper(None), waiter)
+            self._add(job, waiter)
+            while self.engine.look(until) and not job.settled:
+                pass
             while not job.settled:
                 left = deadline - monotonic()
                 if not left > 0:
-                    raise TimeoutError(
-                        f"{job.name} is not done after {timeout} s. It keeps running."
-                    )
-                try:  # noqa: SIM105
-                    waiter.get(timeout=min(left, _NAP_SECONDS))
-                except Empty:
-                    pass
+                    raise TimeoutError(f"{job.name} is not done after {timeout} s. It goes on.")
+                with contextlib.suppress(Empty):
+                    waiter.bell.get(timeout=min(left, _NAP_SECONDS))
         finally:
-            waiter.put(None)
+            waiter.over = True
 
     def settle(self, job: Work, failure: BaseException | None) -> bool:
-        """Make the outcome visible, under the lock. Returns whether a failure reaches anybody."""
+        """Make the outcome visible, under the lock. Returns whether anybody is waiting for it."""
         if job.settled:
             return False
         if failure is not None:
             job.failure, job.value = failure, None
         job.settled = True
-        waiters, job.waiters = job.waiters, None
-        if waiters is None:
+        waiter, job.waiter = job.waiter, None
+        if waiter is None:
             return False
         self.awaited.discard(job)
         heard = False
-        for loop, waiter in waiters:
-            heard = heard or (failure is not None and not loop.abandoned(waiter))
-            loop.inbox.append(waiter)
-            if loop is not self.last_woken:
-                self.last_woken = loop
-                self.woken.append(loop)
+        while waiter is not None:
+            heard = heard or not waiter.over
+            if waiter.loop is None:
+                waiter.resume()
+            else:
+                waiter.loop.inbox.append(waiter)
+                if waiter.loop is not self.last_woken:
+                    self.last_woken = waiter.loop
+                    self.woken.append(waiter.loop)
+                    self.news = True
+            later, waiter.next = waiter.next, None
+            waiter = later
         return heard
 
     def abandon(self, error: BaseException) -> None:
@@ -131,31 +147,38 @@ class Waits:
         for job in list(self.awaited):
             self.settle(job, error)
 
+    def warn(self, message: str) -> None:
+        self.warnings.append(message)
+        self.news = True
+
     def notify(self) -> None:
         """Call after each release of the lock."""
+        if not self.news:
+            return
+        self.news = False
         try:
             while self.woken:
                 loop = self.woken.popleft()
                 self.last_woken = None  # before the delivery, which so covers all that was added
                 loop.deliver()
-            while self.warnings:
-                warn(self.warnings.popleft())
         except IndexError:
-            pass  # another thread took the last one, and sees to the rest
+            pass  # another thread took the last one
+        while self.warnings:
+            with contextlib.suppress(IndexError):
+                warn(self.warnings.popleft())
 
-    def _add(self, job: Work, loop: Loop, waiter: Any) -> bool:
-        with self.lock:
-            if self.broken is not None:
-                self.settle(job, self.broken)
-            if job.settled:
-                return False
-            waiters = job.waiters
-            if waiters is None:
-                job.waiters = [(loop, waiter)]
-                self.awaited.add(job)
-                return True
-            count = len(waiters)
-            if count >= 8 and not count & (count - 1):  # timeouts leave waiters behind
-                waiters[:] = [entry for entry in waiters if not entry[0].abandoned(entry[1])]
-            waiters.append((loop, waiter))
-            return True
+    def _add(self, job: Work, waiter: Waiter) -> bool:
+        """Takes no lock: it links the waiter and then reads `settled`, and `settle` the reverse.
+
+        So at least one side sees the other. If both do, resuming twice is harmless.
+        """
+        self.awaited.add(job)
+        while job.waiter is not None and job.waiter.over:  # left behind by a timeout
+            job.waiter = job.waiter.next
+        waiter.next, job.waiter = job.waiter, waiter
+        if self.broken is not None:
+            self.settle(job, self.broken)
+        if job.settled:
+            self.awaited.discard(job)
+            return False
+        return True
