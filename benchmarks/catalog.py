@@ -68,6 +68,7 @@ FIGURES = {
     "pipeline.up": ("↳ uploads alone", "ms"),
     "pipeline.kernel": ("↳ kernels alone", "ms"),
     "pipeline.down": ("↳ downloads alone", "ms"),
+    "pipeline.both": ("↳ uploads and downloads, no kernels", "ms"),
     **_ticker("pipeline"),
     "huge": ("5 GiB round trip", "s"),
     "huge.memory": ("↳ host memory beyond the arrays", "MiB"),

@@ -11,7 +11,6 @@ cdef long long _DIRECT_BYTES, _DIRECT_THREADS
 cdef object _ndarray
 
 @cython.final
-@cython.no_gc
 cdef class Binder:
     cdef Target target
     cdef object label

@@ -80,9 +80,15 @@ class Default:
             with self.lock:
                 engine = self.engine
                 if engine is None or engine.refusal is not None:
-                    engine = self.engine = start(_settings.options())
-                    Location.configured = None
+                    engine = self.engine = self._restart(engine)
         return engine
+
+    def _restart(self, old: Engine | None) -> Engine:
+        if old is not None and old.waits.broken is not None:  # nobody asked for other settings
+            lifetime.abort(old)
+            return start(old.options)
+        Location.configured = None
+        return start(_settings.options())
 
     def replace(self, engine: Engine) -> None:
         with self.lock:

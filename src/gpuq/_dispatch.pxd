@@ -10,6 +10,7 @@ from gpuq._scheduler.operands cimport Access, Span
 from gpuq._scheduler.port cimport DeviceState, Port
 
 cdef object _ndarray, _Kernel, _NONE
+cdef list _NO_SPANS
 
 @cython.locals(
     context=Context, state=DeviceState, engine=Engine, port=Port, target=Target, call=Call,

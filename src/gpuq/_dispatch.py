@@ -28,6 +28,7 @@ if TYPE_CHECKING:
 
 _ndarray = np.ndarray
 _Kernel = Kernel
+_NO_SPANS: list[Span] = []
 
 
 def dispatch(
@@ -114,7 +115,11 @@ def _dispatch(
                 binder.spans.append(span)
                 binder.accesses.append(access)
         bound = binder.bound
-        job = Dispatch(port, name, binder.spans, tuple(binder.accesses), binder.arrays or None)
+        if binder.spans:
+            job = Dispatch(port, name, binder.spans, tuple(binder.accesses), binder.arrays or None)
+        else:  # the fewer lists a pending job holds, the less often the collector runs
+            arrays: list[Any] = bound if len(bound) == len(binder.arrays) else binder.arrays
+            job = Dispatch(port, name, _NO_SPANS, (), arrays)
     job.bind(call.launch, bound)
     if after:
         for producer in after:

@@ -23,7 +23,7 @@ class scope:
 
     On a normal exit it waits for them, and raises an error of theirs that nobody has seen. On an
     error or a cancellation it drops those that are unsent, write only host arrays or buffers made
-    in the scope, and have no follower outside it. So shared state is never left half updated.
+    in the scope, and have no follower outside it. So a queued update of shared state still runs.
 
     Args:
         name: Put in front of its jobs' names, as "name/kernel".

@@ -91,6 +91,8 @@ async def pipeline(allocate: Callable[[int], Array]) -> Figures:
     spinner = await Spinner.lasting(max(up, down) / _CHUNKS, _CHUNK)
     kernel = await alone(partial(run, spinner=spinner))
 
+    both = await alone(partial(run, up=True, down=True))
+
     whole = partial(run, up=True, spinner=spinner, down=True)
     await whole()
     for out in outs:
@@ -104,6 +106,7 @@ async def pipeline(allocate: Callable[[int], Array]) -> Figures:
         "pipeline.up": up * 1e3,
         "pipeline.kernel": kernel * 1e3,
         "pipeline.down": down * 1e3,
+        "pipeline.both": both * 1e3,
     } | ticker.figures("pipeline")
 
 

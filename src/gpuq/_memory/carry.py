@@ -20,12 +20,14 @@ from gpuq._memory.raw import Array
 from gpuq._memory.storage import Place, Replica
 
 if TYPE_CHECKING:
-    from gpuq._device import Memory
+    from gpuq._device import Memory, Submission
 
 # Each thread stages this much at a time, which is all the staging memory that it ever holds.
-CHUNK_BYTES = 4 << 20
+CHUNK_BYTES = 8 << 20
+# A smaller move is cut finer, to use several threads. Below this, they mostly wait for the GIL.
+_LEAST_STEP_BYTES = 2 << 20
 # With no copy to overlap, longer steps waste less of the bus between submissions.
-_PINNED_STEP_BYTES = 32 << 20
+_PINNED_STEP_BYTES = 64 << 20
 
 Step: TypeAlias = Callable[["Scratch"], None]
 
@@ -111,7 +113,7 @@ def move(source: Extent, target: Extent, nbytes: int, scratch: Scratch) -> None:
     assert place is not None
     origin, goal = source.seen_from(place), target.seen_from(place)
     if origin and goal:
-        _dma(place, commands.copy(*origin, *goal, nbytes), upward=bool(source.address))
+        Dma(place, commands.copy(*origin, *goal, nbytes), bool(source.address))(scratch)
         return
     between = scratch.near(place)
     for start in range(0, nbytes, CHUNK_BYTES):
@@ -120,28 +122,54 @@ def move(source: Extent, target: Extent, nbytes: int, scratch: Scratch) -> None:
         move(between, target.shifted(start), length, scratch)
 
 
-def _dma(place: Place, command: bytes, upward: bool) -> None:
-    queue, submission = place.device.transfer[0 if upward else -1], None
-    try:
-        submission = queue.submit(command + commands.BARRIER_END)
-        while not queue.wait(submission.tick, 0.25):
-            if place.lost is not None:
-                raise DeviceLostError(str(place.lost))
-    except GpuqError as error:
-        # A device that cannot say whether it has finished is as good as lost.
-        if submission is not None or isinstance(error, DeviceLostError):
-            raise PlaceLostError(place, error) from None
-        raise
-    queue.release(submission)
+class Dma:
+    """A step that one device does by itself, and that can so begin before a thread has woken."""
+
+    def __init__(self, place: Place, command: bytes, upward: bool) -> None:
+        self._place = place
+        self._queue = place.device.transfer[0 if upward else -1]
+        self._batch = command + commands.BARRIER_END
+        self._submission: Submission | None = None
+        self._error: GpuqError | None = None
+
+    def begin(self) -> None:
+        """Returns at once. An error is kept for the thread that takes the step."""
+        if self._submission is None and self._error is None:
+            try:
+                self._submission = self._queue.submit(self._batch)
+            except GpuqError as error:
+                self._error = error
+
+    def __call__(self, _: Scratch) -> None:
+        self.begin()
+        if self._submission is None:
+            assert self._error is not None
+            lost = isinstance(self._error, DeviceLostError)
+            raise PlaceLostError(self._place, self._error) if lost else self._error
+        try:
+            while not self._queue.wait(self._submission.tick, 0.25):
+                if self._place.lost is not None:
+                    raise DeviceLostError(str(self._place.lost))
+        except GpuqError as error:  # a device that cannot say whether it is done is as good as lost
+            raise PlaceLostError(self._place, error) from None
+        self._queue.release(self._submission)
 
 
 def between_extents(pieces: list[Piece], target: Extent) -> Iterator[Step]:
     for start, nbytes, source in pieces:
-        direct = (source.pages or target.pages) and not (source.address and target.address)
-        stride = _PINNED_STEP_BYTES if direct else CHUNK_BYTES
+        stride = min(max(nbytes >> 2 & -4096, _LEAST_STEP_BYTES), CHUNK_BYTES)
+        pages, place = source.pages or target.pages, source.place or target.place
+        direct = None
+        if pages and place and not (source.address and target.address):
+            stride = _PINNED_STEP_BYTES
+            direct = place if place.imports.reached(pages) else None
         for at in range(0, nbytes, stride):
+            origin, goal = source.shifted(at), target.shifted(start + at)
             length = min(stride, nbytes - at)
-            yield partial(move, source.shifted(at), target.shifted(start + at), length)
+            if direct and (here := origin.seen_from(direct)) and (there := goal.seen_from(direct)):
+                yield Dma(direct, commands.copy(*here, *there, length), bool(source.address))
+            else:
+                yield partial(move, origin, goal, length)
 
 
 def from_array(array: Array, target: Extent) -> Iterator[Step]:

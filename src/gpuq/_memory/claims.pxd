@@ -4,18 +4,15 @@ cdef object _locate, _last_native
 
 cdef bint _is_native(dtype) except -1
 
-@cython.final
-@cython.no_gc
-cdef class Claim:
-    cdef public object array, target, label, owner, address
+cdef class Bounds:
     cdef public long long lo, hi
+
+cdef class Claim(Bounds):
+    cdef public object array, target, label, owner, address
     cdef public Py_ssize_t nbytes
     cdef public bint writes, writable, plain, held
 
-@cython.final
-@cython.no_gc
-cdef class Zone:
-    cdef public long long lo, hi
+cdef class Zone(Bounds):
     cdef public list claims, frozen
     cdef public Py_ssize_t writers
 
@@ -31,7 +28,8 @@ cdef class Claims:
     cpdef hold(self, Claim claim)
     @cython.locals(position=Py_ssize_t, zone=Zone)
     cpdef release(self, Claim claim)
-    @cython.locals(low=Py_ssize_t, high=Py_ssize_t, middle=Py_ssize_t, zone=Zone)
+    @cython.locals(low=Py_ssize_t, high=Py_ssize_t, middle=Py_ssize_t, bounds=Bounds)
     cdef Py_ssize_t _position(self, long long address) except -1
-    @cython.locals(zone=Zone)
+    cdef Zone _zone(self, Py_ssize_t position)
+    @cython.locals(bounds=Bounds)
     cdef Py_ssize_t _search(self, Claim claim, Py_ssize_t position) except -1

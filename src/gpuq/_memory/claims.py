@@ -37,7 +37,15 @@ def _is_native(dtype: object) -> bool:
     return True
 
 
-class Claim:
+class Bounds:
+    """The addresses [lo, hi)."""
+
+    def __init__(self, lo: int, hi: int) -> None:
+        self.lo = lo
+        self.hi = hi
+
+
+class Claim(Bounds):
     """One job's use of one array. Claims with the same `owner`, if not None, never conflict."""
 
     def __init__(self, array: Array, writes: bool, label: str, owner: object) -> None:
@@ -65,12 +73,11 @@ class Claim:
                 self.writable = False  # broadcast: many elements share one address
 
 
-class Zone:
+class Zone(Bounds):
     """Claims whose bounds overlap, and the arrays that they made read-only."""
 
     def __init__(self, claim: Claim) -> None:
-        self.lo = claim.lo
-        self.hi = claim.hi
+        Bounds.__init__(self, claim.lo, claim.hi)
         self.claims = [claim]
         self.writers = 1 if claim.writes else 0
         self.frozen: list[Array] | None = None
@@ -113,10 +120,10 @@ class Zone:
 
 
 class Claims:
-    """Disjoint zones in address order."""
+    """Disjoint zones in address order. An output that overlaps nothing stands for its own zone."""
 
     def __init__(self) -> None:
-        self.zones: list[Zone] = []
+        self.zones: list[Bounds] = []
 
     def check(self, claim: Claim) -> None:
         """Raise if the use would race with a pending job. For an array that is read at once."""
@@ -134,6 +141,10 @@ class Claims:
             )
         if not claim.nbytes:
             return
+        claim.held = True
+        if first == last and claim.writes:
+            self.zones.insert(first, claim)
+            return
         zone = Zone(claim)
         if not claim.writes and claim.writable:
             claim.array.flags.writeable = False
@@ -141,18 +152,21 @@ class Claims:
         if first == last:
             self.zones.insert(first, zone)
         else:
-            joined = self.zones[first]
-            for other in [*self.zones[first + 1 : last], zone]:
-                joined.absorb(other)
+            joined = self._zone(first)
+            for position in range(first + 1, last):
+                joined.absorb(self._zone(position))
+            joined.absorb(zone)
             del self.zones[first + 1 : last]
-        claim.held = True
 
     def release(self, claim: Claim) -> None:
         if not claim.held:
             return
         claim.held = False
         position = self._position(claim.lo)
-        zone = self.zones[position]
+        if self.zones[position] is claim:
+            del self.zones[position]
+            return
+        zone = self._zone(position)
         zone.claims.remove(claim)
         zone.writers -= claim.writes
         if zone.frozen is not None:
@@ -160,13 +174,20 @@ class Claims:
         if not zone.claims:
             del self.zones[position]
 
+    def _zone(self, position: int) -> Zone:
+        bounds = self.zones[position]
+        if isinstance(bounds, Claim):
+            bounds = self.zones[position] = Zone(bounds)
+        assert isinstance(bounds, Zone)
+        return bounds
+
     def _position(self, address: int) -> int:
         """That of the first zone that ends after `address`."""
         low, high = 0, len(self.zones)
         while low < high:
             middle = (low + high) >> 1
-            zone = self.zones[middle]
-            if zone.hi > address:
+            bounds = self.zones[middle]
+            if bounds.hi > address:
                 high = middle
             else:
                 low = middle + 1
@@ -175,10 +196,10 @@ class Claims:
     def _search(self, claim: Claim, position: int) -> int:
         """The end of the zones from `position` on that `claim` touches. Raises on a conflict."""
         while position < len(self.zones):
-            zone = self.zones[position]
-            if zone.lo >= claim.hi:
+            bounds = self.zones[position]
+            if bounds.lo >= claim.hi:
                 break
-            zone.refuse(claim)
+            self._zone(position).refuse(claim)
             position += 1
         return position
 

@@ -79,6 +79,10 @@ class Imports:
                     self._records[pages.address] = (memory, pages.backing, watch)
         return self._records[pages.address][0]
 
+    def reached(self, pages: Pages) -> bool:
+        """Whether `reach` has its answer ready."""
+        return pages.address in self._records
+
     def clear(self) -> None:
         """Let go of every page, once the device is closed."""
         self._records.clear()

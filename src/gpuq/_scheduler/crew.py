@@ -6,7 +6,7 @@ import threading
 from collections import deque
 from collections.abc import Callable, Iterator
 
-from gpuq._memory.carry import Scratch, Step
+from gpuq._memory.carry import Dma, Scratch, Step
 
 Done = Callable[[Exception | None], None]
 
@@ -43,6 +43,8 @@ class Crew:
         first = next(steps, None)
         if first is None:
             return False
+        if isinstance(first, Dma) and not self._queues and self._asleep == len(self.threads):
+            first.begin()  # a thread takes 0.3 ms to wake, and there is nobody to be fair to
         with self._changed:
             self._queues.setdefault(key, deque()).append(_Task(first, steps, done))
             self._summon()
@@ -85,7 +87,7 @@ class Crew:
             if self._queues:
                 self._summon()
         ok = True
-        if task.error is None:
+        if task.error is None or isinstance(step, Dma):  # it may have begun
             try:
                 step(scratch)
             except Exception as error:

@@ -5,6 +5,7 @@ cdef class Rota
 @cython.final
 cdef class Lane:
     cdef public Rota rota
+    cdef public Lane sibling
     cdef public int priority
     cdef public double weight, served, rank
     cdef long long serial

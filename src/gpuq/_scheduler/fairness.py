@@ -22,6 +22,7 @@ class Lane:
         self.head = 0
         self.served = 0.0  # seconds of GPU time over `weight`, on the rota's clock
         self.listed = False
+        self.sibling: Lane | None = None  # the next of its stream
         self.rank = 0.0  # with `serial`, its key in the rota's heap
         self.serial = 0
 

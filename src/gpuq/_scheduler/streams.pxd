@@ -17,7 +17,9 @@ cdef class StreamState:
     cdef public object owner, device, handle
     cdef public Py_ssize_t pending, staged
     cdef public Epoch epoch
-    cdef public list lanes, blocked
+    cdef public list blocked
+    cdef Lane lanes
+    cdef StreamState sibling
 
     @cython.locals(lane=Lane)
     cpdef Lane lane(self, Rota rota, int priority)
@@ -30,5 +32,5 @@ cdef class Streams:
 
     @cython.locals(stream=StreamState)
     cpdef StreamState current(self, Loop loop, device)
-    @cython.locals(entry=tuple, streams=list, stream=StreamState)
+    @cython.locals(first=StreamState, stream=StreamState)
     cdef StreamState _find(self, owner, device)

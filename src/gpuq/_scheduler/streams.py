@@ -53,15 +53,18 @@ class StreamState:
         self.pending = 0
         self.staged = 0  # bytes
         self.epoch = Epoch()
-        self.lanes: list[Lane] = []
+        # Chains, not lists: with 10,000 tasks, each further object on the way is a cache miss.
+        self.lanes: Lane | None = None
+        self.sibling: StreamState | None = None  # the same task's stream on another device
         self.blocked: list[Any] | None = None  # markers that wait for room under the bound
 
     def lane(self, rota: Rota, priority: int) -> Lane:
-        for lane in self.lanes:
-            if lane.rota is rota and lane.priority == priority:
-                return lane
-        lane = Lane(rota, priority)
-        self.lanes.append(lane)
+        lane = self.lanes
+        while lane is not None and (lane.rota is not rota or lane.priority != priority):
+            lane = lane.sibling
+        if lane is None:
+            lane = Lane(rota, priority)
+            lane.sibling, self.lanes = self.lanes, lane
         return lane
 
 
@@ -74,7 +77,7 @@ class Streams:
     def __init__(self, ids: Any) -> None:
         self.ids = ids
         self.recent: StreamState | None = None
-        self.owners: dict[int, tuple[weakref.ref[Any], list[StreamState]]] = {}
+        self.owners: dict[int, StreamState] = {}
 
     def current(self, loop: Loop | None, device: Any) -> StreamState:
         owner = None if loop is None else loop.task()
@@ -88,14 +91,12 @@ class Streams:
 
     def _find(self, owner: object, device: Any) -> StreamState:
         key = id(owner)
-        entry = self.owners.get(key)
-        if entry is None:
+        first = stream = self.owners.get(key)
+        while stream is not None and stream.device is not device:
+            stream = stream.sibling
+        if stream is None:
             # The callback's argument, the dead reference, serves as pop's default.
-            entry = self.owners[key] = (weakref.ref(owner, partial(self.owners.pop, key)), [])
-        streams = entry[1]
-        for stream in streams:
-            if stream.device is device:
-                return stream
-        stream = StreamState(next(self.ids), entry[0], device)
-        streams.append(stream)
+            watch = first.owner if first else weakref.ref(owner, partial(self.owners.pop, key))
+            stream = self.owners[key] = StreamState(next(self.ids), watch, device)
+            stream.sibling = first
         return stream
