@@ -9,7 +9,7 @@ from __future__ import annotations
 
 from collections import defaultdict
 
-from gpuq._kernel.opcodes import SHAPES, Op
+from gpuq._kernel.opcodes import SHAPES, Op, Storage
 from gpuq._kernel.spirv import Damaged, Module
 
 READ = 1
@@ -40,6 +40,10 @@ _USES = {
 
 # Arithmetic and comparisons cannot take a pointer; skipping them only saves time.
 _ON_VALUES = frozenset(range(126, 206)) - {Op.SELECT} | {Op.LABEL}
+# These move or compare a pointer without following it: CompositeConstruct, CompositeInsert,
+# ConvertPtrToU, Bitcast, ReturnValue, PtrEqual, PtrNotEqual and PtrDiff.
+_CARRIES = frozenset({80, 82, 117, 124, 254, 401, 402, 403, Op.VARIABLE, Op.FUNCTION_CALL})
+_POINTERS = (Op.TYPE_POINTER, Op.TYPE_UNTYPED_POINTER)
 _NUMBERS = (*range(Op.TYPE_BOOL, Op.TYPE_MATRIX + 1), Op.TYPE_POINTER)
 _HANDLES = (Op.TYPE_IMAGE, Op.TYPE_SAMPLER, Op.TYPE_SAMPLED_IMAGE)
 
@@ -49,7 +53,7 @@ def uses(module: Module, entry: int) -> dict[int, int]:
     found: dict[int, int] = defaultdict(int)
     sources: dict[int, list[int]] = defaultdict(list)
     handles = {id_ for id_, (op, _) in module.globals.items() if op in _HANDLES}
-    debugging = {id_ for id_, name in module.imports.items() if name.startswith("NonSemantic.")}
+    debugging = _debugging(module)
     data = _data_types(module)
 
     for op, operands in module.globals.values():
@@ -91,6 +95,38 @@ def uses(module: Module, entry: int) -> dict[int, int]:
     return dict(found)
 
 
+def through_addresses(module: Module, entry: int) -> int:
+    """READ and WRITE bits for all that the code does through physical pointers.
+
+    Such a pointer may come from any integer, so it is known by its type and not by its source.
+    """
+    types = {
+        id_
+        for id_, (op, operands) in module.globals.items()
+        if op in _POINTERS and operands[1] == Storage.PHYSICAL
+    }
+    if not types:
+        return 0
+    code = [each for function in reachable(module, entry) for each in module.functions[function]]
+    pointers = {
+        ids[1] for _, ids in [*module.globals.values(), *code] if ids[1:] and ids[0] in types
+    }
+    debugging = _debugging(module)
+    found = 0
+    for op, operands in code:
+        if op in _DERIVES or op in _CARRIES or (op == Op.EXT_INST and operands[2] in debugging):
+            continue
+        if op in SHAPES:
+            ids = operands[SHAPES[op].ids]
+        else:
+            ids = operands[2:] if operands and operands[0] in types else operands
+        rule = {Op.LOAD: (READ,), Op.STORE: (WRITE,)}.get(op) or _USES.get(op) or [_ALL] * len(ids)
+        for id_, use in zip(ids, rule, strict=False):
+            if id_ in pointers:
+                found |= use
+    return found
+
+
 def reachable(module: Module, entry: int) -> list[int]:
     """The functions that `entry` may run, itself included."""
     order, seen = [entry], {entry}
@@ -103,6 +139,11 @@ def reachable(module: Module, entry: int) -> list[int]:
                         seen.add(callee)
                         order.append(callee)
     return order
+
+
+def _debugging(module: Module) -> set[int]:
+    """The extended instruction sets that have no effect on what the code does."""
+    return {id_ for id_, name in module.imports.items() if name.startswith("NonSemantic.")}
 
 
 def _data_types(module: Module) -> set[int]:

@@ -35,6 +35,7 @@ class Kernel:
         include: Folders to search for `#include`, after that of the including file.
         constants: Specialization constants, by name or by id.
         local_size: The workgroup size, as an int or (x, y, z).
+        subgroup_size: The threads in a subgroup. By default the driver chooses.
 
     Raises:
         ShaderError: The source does not compile, or the SPIR-V is damaged or not a compute shader.
@@ -58,9 +59,12 @@ class Kernel:
         include: StrPath | Iterable[StrPath] = (),
         constants: Constants | None = None,
         local_size: LocalSize | None = None,
+        subgroup_size: int | None = None,
     ) -> None:
         name = "kernel" if name is None else name
-        self._create(source, None, entry, name, defines, include, constants, local_size)
+        self._create(
+            source, None, entry, name, defines, include, constants, local_size, subgroup_size
+        )
 
     @classmethod
     def load(
@@ -73,6 +77,7 @@ class Kernel:
         include: StrPath | Iterable[StrPath] = (),
         constants: Constants | None = None,
         local_size: LocalSize | None = None,
+        subgroup_size: int | None = None,
     ) -> Self:
         """Read a GLSL or SPIR-V file. The kernel is named after it, unless `name` is given."""
         if not isinstance(path, str | os.PathLike):
@@ -82,17 +87,26 @@ class Kernel:
         source = data if spirv.is_spirv(data) or file.suffix == ".spv" else glsl.decode(data)
         name = file.stem if name is None else name
         kernel = cls.__new__(cls)
-        kernel._create(source, file, entry, name, defines, include, constants, local_size)
+        kernel._create(
+            source, file, entry, name, defines, include, constants, local_size, subgroup_size
+        )
         return kernel
 
     def specialize(
-        self, constants: Constants | None = None, *, local_size: LocalSize | None = None
+        self,
+        constants: Constants | None = None,
+        *,
+        local_size: LocalSize | None = None,
+        subgroup_size: int | None = None,
     ) -> Self:
-        """A new kernel with these constants or this workgroup size. Earlier choices carry over."""
+        """A new kernel with these constants or sizes. Earlier choices carry over."""
         old = self._signature
         kernel = type(self).__new__(type(self))
         kernel._source = self._source
-        kernel._build(old.name, old.spirv, old.entry, old.specialization, constants, local_size)
+        subgroup_size = old.subgroup_size if subgroup_size is None else subgroup_size
+        kernel._build(
+            old.name, old.spirv, old.entry, old.specialization, constants, local_size, subgroup_size
+        )
         return kernel
 
     def prepare(self, device: Any = None) -> Any:
@@ -125,6 +139,11 @@ class Kernel:
         return self._signature.local_size
 
     @property
+    def subgroup_size(self) -> int | None:
+        """The threads in a subgroup, or None if the driver chooses."""
+        return self._signature.subgroup_size
+
+    @property
     def spirv(self) -> bytes:
         """The module that the driver gets. Specialization constants are sent beside it."""
         return self._signature.spirv
@@ -135,11 +154,11 @@ class Kernel:
 
     def __getstate__(self) -> tuple[Any, ...]:
         own = self._signature
-        return self._source, own.name, own.spirv, own.entry, own.specialization
+        return self._source, own.name, own.spirv, own.entry, own.specialization, own.subgroup_size
 
     def __setstate__(self, state: tuple[Any, ...]) -> None:
-        self._source, name, code, entry, specialization = state
-        self._build(name, code, entry, specialization, None, None)
+        self._source, name, code, entry, specialization, subgroup_size = state
+        self._build(name, code, entry, specialization, None, None, subgroup_size)
 
     def _create(
         self,
@@ -151,6 +170,7 @@ class Kernel:
         include: StrPath | Iterable[StrPath],
         constants: Constants | None,
         local_size: LocalSize | None,
+        subgroup_size: int | None,
     ) -> None:
         if not isinstance(name, str) or not isinstance(entry, str | None):
             raise ArgumentError(f"name and entry must be str, not {name!r} and {entry!r}.")
@@ -174,7 +194,7 @@ class Kernel:
                 f"A kernel's source is GLSL in a str or SPIR-V in bytes, not "
                 f"{type(source).__name__}. For a file, use Kernel.load(path)."
             )
-        self._build(name, code, entry, (), constants, local_size)
+        self._build(name, code, entry, (), constants, local_size, subgroup_size)
 
     def _build(
         self,
@@ -184,12 +204,15 @@ class Kernel:
         earlier: Iterable[tuple[int, bytes]],
         constants: Constants | None,
         local_size: LocalSize | None,
+        subgroup_size: int | None,
     ) -> None:
         if len(code) > spirv.MAX_BYTES:
             raise ShaderError(
                 f"{name}: the SPIR-V is over the limit of {spirv.MAX_BYTES >> 20} MiB."
             )
         size = None if local_size is None else workgroup.parse(name, local_size)
+        if subgroup_size is not None:
+            subgroup_size = workgroup.parse_subgroup(name, subgroup_size)
         with _blaming(name, specialized=bool(constants or size)):
             module = Module(code)
             entry = module.entry_point(entry_name, name)
@@ -209,7 +232,7 @@ class Kernel:
             if size is not None:
                 module = self._resize(name, module, entry, specialization, size)
                 entry = module.entry_point(entry.name, name)
-            self._signature = reflect(module, entry, name, specialization)
+            self._signature = reflect(module, entry, name, specialization, subgroup_size)
         if size is not None and self.local_size != size:
             raise ArgumentError(
                 f"{name}: the workgroup size stays {self.local_size}, not {size}. "

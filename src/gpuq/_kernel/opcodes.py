@@ -46,6 +46,7 @@ class Op:
     FUNCTION_CALL = 57
     VARIABLE = 59
     LOAD = 61
+    STORE = 62
     DECORATE = 71
     MEMBER_DECORATE = 72
     GROUP_DECORATE = 74
@@ -55,6 +56,7 @@ class Op:
     SELECT = 169
     LABEL = 248
     EXECUTION_MODE_ID = 331
+    TYPE_UNTYPED_POINTER = 4417
     UNTYPED_VARIABLE = 4418
     CONSTANT_REPLICATE = 4461
     SPEC_CONSTANT_REPLICATE = 4462
@@ -81,6 +83,7 @@ class Storage:
     WORKGROUP = 4
     PUSH_CONSTANT = 9
     STORAGE_BUFFER = 12
+    PHYSICAL = 5349
 
 
 class Shape(NamedTuple):
@@ -113,7 +116,7 @@ SHAPES = {
     # Types.
     **_shapes(0, 1, _NONE, 19, 20, 26, 73, 248),  # Void, Bool, Sampler; DecorationGroup, Label
     **_shapes(0, 3, _NONE, 21),  # Int
-    **_shapes(0, 2, _NONE, 22),  # Float
+    **_shapes(0, 2, _NONE, 22, 4417),  # Float, UntypedPointer
     **_shapes(0, 3, slice(1, 2), 23, 24),  # Vector, Matrix
     **_shapes(0, 8, slice(1, 2), 25),  # Image
     **_shapes(0, 2, slice(1, None), 27, 29, 33),  # SampledImage, RuntimeArray, Function

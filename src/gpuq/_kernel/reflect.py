@@ -8,7 +8,7 @@ from collections.abc import Mapping
 from typing import NamedTuple
 
 from gpuq._errors import ArgumentError, ShaderError
-from gpuq._kernel import access, constants
+from gpuq._kernel import access, constants, images
 from gpuq._kernel.layout import Layout, Layouts, Member, round_up
 from gpuq._kernel.matching import item_dtype
 from gpuq._kernel.opcodes import Decoration, Op, Storage
@@ -23,8 +23,6 @@ MAX_PUSH_BYTES = 1 << 16  # Devices offer 128 to 4,096; this only bounds what `p
 _ACCESS: tuple[Access, ...] = ("none", "read", "write", "read_write")  # By READ and WRITE bits.
 _BOUND = (Storage.UNIFORM_CONSTANT, Storage.UNIFORM, Storage.STORAGE_BUFFER)
 _WRITABLE = ("storage_buffer", "storage_image", "storage_texel_buffer", "unknown")
-_DIM_BUFFER = 5
-_NOT_SAMPLED = 2
 
 
 class _Variable(NamedTuple):
@@ -42,13 +40,18 @@ class _Resource(NamedTuple):
     kind: str
     length: int
     block: Layout | None
+    image: images.ImageType | None
     names: list[str]
     """Best first."""
     use: int | None
 
 
 def reflect(
-    module: Module, entry: EntryPoint, name: str, specialization: Mapping[int, bytes]
+    module: Module,
+    entry: EntryPoint,
+    name: str,
+    specialization: Mapping[int, bytes],
+    subgroup_size: int | None,
 ) -> Signature:
     values = constants.evaluate(module, specialization)
     local_size = Workgroup(module, entry.function).size(values)
@@ -94,19 +97,23 @@ def reflect(
         name=name,
         spirv=module.code,
         entry=entry.name,
-        key=hashlib.sha256(repr((entry.name, packed)).encode() + module.code).digest(),
+        key=hashlib.sha256(
+            repr((entry.name, packed, subgroup_size)).encode() + module.code
+        ).digest(),
         version=module.version,
         capabilities=frozenset(module.capabilities),
         extensions=frozenset(module.extensions),
         constants=tuple(constants.declared(module, specialization)),
         specialization=packed,
         local_size=local_size,
+        subgroup_size=subgroup_size,
         shared_bytes=_shared_bytes(module, layouts, variables),
         bindings=tuple(_binding(*pair, n) for pair, n in zip(merged, best, strict=False)),
         push_constants=tuple(
             PushConstant(m.name, m.offset, m.layout.size, m.layout.dtype, m.layout) for m in members
         ),
         push_size=push_size,
+        address_access=_ACCESS[access.through_addresses(module, entry.function)],
         names=names,
         labels=tuple(_keyword(n) or other for n, other in zip(best, unnamed, strict=True)),
         scalars=scalar_struct(members, push_size),
@@ -134,9 +141,9 @@ def _resource(module: Module, layouts: Layouts, variable: _Variable) -> _Resourc
         length = layouts.length(operands[2]) or 0 if op == Op.TYPE_ARRAY else 0
         type_id = operands[1]
     names = [module.names.get(variable.id, "")]
-    block = None
+    block = image = None
     if variable.storage == Storage.UNIFORM_CONSTANT:
-        kind = _handle_kind(module, type_id)
+        kind, image = images.describe(module, type_id)
     else:
         old_style = Decoration.BUFFER_BLOCK in module.decorations[type_id]
         is_storage = old_style or variable.storage == Storage.STORAGE_BUFFER
@@ -147,23 +154,7 @@ def _resource(module: Module, layouts: Layouts, variable: _Variable) -> _Resourc
         if len(block.members) == 1:
             names.append(block.members[0].name)
         names.append(module.names.get(type_id, ""))
-    return _Resource(kind, length, block, [name for name in names if name], variable.use)
-
-
-def _handle_kind(module: Module, type_id: int) -> str:
-    op, operands = module.globals.get(type_id, (0, []))
-    combined = op == Op.TYPE_SAMPLED_IMAGE
-    if combined:
-        op, operands = module.globals.get(operands[1], (0, []))
-    if op == Op.TYPE_IMAGE:
-        storage = operands[6] == _NOT_SAMPLED
-        if operands[2] == _DIM_BUFFER:
-            return "storage_texel_buffer" if storage else "uniform_texel_buffer"
-        if combined:
-            return "combined_image_sampler"
-        return "storage_image" if storage else "sampled_image"
-    others = {Op.TYPE_SAMPLER: "sampler", Op.TYPE_ACCELERATION_STRUCTURE: "acceleration_structure"}
-    return others.get(op, "unknown")
+    return _Resource(kind, length, block, image, [name for name in names if name], variable.use)
 
 
 def _aliases(module: Module, resources: list[_Resource]) -> list[_Resource]:
@@ -194,6 +185,7 @@ def _binding(slot: tuple[int, int], aliases: list[_Resource], name: str) -> Bind
         count=max(lengths) if all(lengths) else 0,
         dtype=item_dtype(blocks[0]) if blocks else None,
         access=_ACCESS[use],
+        image=next((alias.image for alias in aliases if alias.image), None),
         _blocks=blocks,
     )
 

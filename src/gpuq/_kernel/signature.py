@@ -4,18 +4,21 @@ from __future__ import annotations
 
 import math
 import struct
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Any, Literal
 
 import numpy as np
 
 from gpuq._errors import ArgumentError
+from gpuq._kernel.images import ImageType
 from gpuq._kernel.layout import Layout, round_up
 from gpuq._kernel.matching import objection
 from gpuq._kernel.packing import Misfit, pack_into
 
 Access = Literal["none", "read", "write", "read_write"]
+
+MAX_UNIFORM_BYTES = 1 << 20  # Most devices offer 64 KiB; this bounds what a dict is packed into.
 
 
 @dataclass(frozen=True, slots=True)
@@ -33,6 +36,8 @@ class Binding:
     """One element of the block's array, or else the whole block, as the shader lays it out."""
     access: Access
     """What the code does, whatever the declaration allows."""
+    image: ImageType | None = None
+    """Set for images and texel buffers."""
     _blocks: tuple[Layout, ...] = field(default=(), repr=False, compare=False)
 
 
@@ -45,6 +50,11 @@ class PushConstant:
     size: int
     dtype: np.dtype[Any] | None
     _layout: Layout = field(repr=False, compare=False)
+
+    @property
+    def address(self) -> bool:
+        """Whether it is a pointer or a 64-bit integer, and so may take a buffer's address."""
+        return self.dtype is not None and self.dtype.kind in "iu" and self.size == 8
 
 
 @dataclass(frozen=True, slots=True)
@@ -73,10 +83,14 @@ class Signature:
     constants: tuple[Constant, ...]
     specialization: tuple[tuple[int, bytes], ...]
     local_size: tuple[int, int, int]
+    subgroup_size: int | None
+    """What the pipeline must be built for; None leaves it to the driver."""
     shared_bytes: int
     bindings: tuple[Binding, ...]
     push_constants: tuple[PushConstant, ...]
     push_size: int
+    address_access: Access
+    """What the code does through physical pointers, wherever they come from."""
     names: dict[str, int]
     """The position for each keyword; -1 if several arguments have that name."""
     labels: tuple[str, ...]
@@ -106,9 +120,26 @@ class Signature:
             try:
                 pack_into(block, member.offset, member._layout, value)
             except Misfit as misfit:
-                path, _, rest = str(misfit).partition(" ")
-                raise ArgumentError(f"{self.name}: '{label}{path}' {rest}") from None
+                raise self._refusal(label, misfit) from None
         return bytes(block)
+
+    def pack_uniform(self, position: int, values: Mapping[str, object]) -> bytes:
+        """The block at `position`, from a value for each member of it or of one of its aliases."""
+        blocks, label = self._blocks(position, "a dict"), self.labels[position]
+        # Drivers fetch uniforms 16 bytes at a time, and may zero a piece that is not all in range.
+        size = round_up(max(block.size for block in blocks), 16)
+        if size > MAX_UNIFORM_BYTES or any(block.dtype is None for block in blocks):
+            raise ArgumentError(
+                f"{self.name}: '{label}' is a dict, but its block is over "
+                f"{MAX_UNIFORM_BYTES >> 20} MiB or of unknown size. Pass an array or a buffer."
+            )
+        best = max(blocks, key=lambda block: values.keys() == {m.name for m in block.members})
+        packed = bytearray(size)
+        try:
+            pack_into(packed, 0, best, values)
+        except Misfit as misfit:
+            raise self._refusal(label, misfit) from None
+        return bytes(packed)
 
     def check(self, position: int, dtype: np.dtype[Any], shape: tuple[int, ...]) -> int:
         """Refuse an array that may not be bound at `position`, or return the bytes to bind.
@@ -116,17 +147,29 @@ class Signature:
         Raw bytes given for 32-bit words are rounded up to a whole word, which the caller pads with
         zeros. The shader could not see the last few otherwise.
         """
-        binding, label = self.bindings[position], self.labels[position]
-        where = f"binding {binding.binding}" + (f" of set {binding.set}" if binding.set else "")
-        if not binding._blocks:
-            kind = binding.kind.replace("_", " ")
-            raise ArgumentError(
-                f"{self.name}: '{label}' is an array or buffer, but {where} takes: {kind}."
-            )
+        blocks, label = self._blocks(position, "an array or buffer"), self.labels[position]
+        where = _place(self.bindings[position])
         variable = label if label.isidentifier() else "array"
-        objections = [objection(block, dtype, shape, variable, where) for block in binding._blocks]
+        objections = [objection(block, dtype, shape, variable, where) for block in blocks]
         if all(objections):
             raise ArgumentError(f"{self.name}: '{label}' {objections[0]}")
         nbytes = dtype.itemsize * math.prod(shape)
-        words = all(s.itemsize >= 4 for block in binding._blocks for s in block.scalars)
+        words = all(s.itemsize >= 4 for block in blocks for s in block.scalars)
         return round_up(nbytes, 4) if words and dtype == np.uint8 else nbytes
+
+    def _blocks(self, position: int, given: str) -> tuple[Layout, ...]:
+        binding = self.bindings[position]
+        if not binding._blocks:
+            raise ArgumentError(
+                f"{self.name}: '{self.labels[position]}' is {given}, "
+                f"but {_place(binding)} takes: {binding.kind.replace('_', ' ')}."
+            )
+        return binding._blocks
+
+    def _refusal(self, label: str, misfit: Misfit) -> ArgumentError:
+        path, _, rest = str(misfit).partition(" ")
+        return ArgumentError(f"{self.name}: '{label}{path}' {rest}")
+
+
+def _place(binding: Binding) -> str:
+    return f"binding {binding.binding}" + (f" of set {binding.set}" if binding.set else "")

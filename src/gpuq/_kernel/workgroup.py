@@ -7,6 +7,7 @@ with either literals or the ids of constants.
 from __future__ import annotations
 
 import math
+import numbers
 import operator
 from typing import Any
 
@@ -39,6 +40,16 @@ def parse(kernel: str, given: Any) -> Size:
         )
     x, y, z, *_ = [*sizes, 1, 1]
     return x, y, z
+
+
+def parse_subgroup(kernel: str, given: Any) -> int:
+    """The user's `subgroup_size`. Vulkan's subgroups have at most 128 threads."""
+    size = operator.index(given) if isinstance(given, numbers.Integral) else 0
+    if isinstance(given, bool) or not 0 < size <= 128 or size & size - 1:
+        raise ArgumentError(
+            f"{kernel}: subgroup_size is {given!r}, but must be a power of two from 1 to 128."
+        )
+    return size
 
 
 class Workgroup:
