@@ -30,6 +30,8 @@ class Job(Coroutine[Any, Any, T_co]):
     """Rises in the order of the calls, within one scheduler."""
     name: str
     device: Device
+    gpu_time: float | None
+    """Seconds on the GPU, once it has run, if the scheduler has `timing` or `log` on."""
 
     @abstractmethod
     def __await__(self) -> Generator[Any, Any, T_co]: ...

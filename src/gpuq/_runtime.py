@@ -20,6 +20,8 @@ from gpuq._scheduler import lifetime
 from gpuq._scheduler.loops import running_loop
 
 if TYPE_CHECKING:
+    from structlog.typing import BindableLogger, FilteringBoundLogger
+
     from gpuq._device import Memory, Selection
     from gpuq._scheduler.port import DeviceState
     from gpuq._settings import StrPath
@@ -45,6 +47,9 @@ class Scheduler:
         memory_limit: Bytes per device, past which buffers spill to the host. By default
             GPUQ_MEMORY_LIMIT, else the driver's budget.
         migrate: If false, a kernel given a buffer of another device is an ArgumentError.
+        log: Where to send one event for each job: a path, which gets JSON lines, a structlog
+            logger, or True for structlog's own configuration. By default GPUQ_LOG, else nowhere.
+        timing: Measure each job's `gpu_time`, as `log` does too.
         queues: The most hardware compute queues to use on each device. The second is kept for
             high-priority jobs.
         max_batch_jobs: The most jobs in one submission. With 1, a lost device names its culprit.
@@ -65,6 +70,8 @@ class Scheduler:
         driver: StrPath | None = None,
         memory_limit: int | None = None,
         migrate: bool = True,
+        log: StrPath | FilteringBoundLogger | BindableLogger | bool | None = None,
+        timing: bool = False,
         queues: int = _settings.QUEUES,
         max_batch_jobs: int = _settings.MAX_BATCH_JOBS,
         max_pending_jobs: int = _settings.MAX_PENDING_JOBS,
@@ -212,13 +219,17 @@ class Stats:
     memory_reserved: int
     """Held from the driver: what is used, and what the pool keeps for reuse."""
     memory_budget: int
+    events_lost: int
+    """By the job log, for all the scheduler's devices together."""
 
 
 def stats(device: Device | int | None = None) -> Stats:
     """The figures for `device`. None sums all devices."""
     states = _states(device)
     states[0].engine.locked(lambda: None)
-    return Stats(*map(sum, zip(*map(_figures, states), strict=True)))
+    figures = [sum(column) for column in zip(*map(_figures, states), strict=True)]
+    journal = states[0].engine.journal
+    return Stats(*[*figures, 0 if journal is None else journal.lost])
 
 
 def trim(device: Device | int | None = None) -> int:

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import logging
 import numbers
 import os
 from pathlib import Path
@@ -32,6 +33,8 @@ def options(
     driver: StrPath | None = None,
     memory_limit: int | None = None,
     migrate: bool = True,
+    log: object = None,
+    timing: bool = False,
     queues: int = QUEUES,
     max_batch_jobs: int = MAX_BATCH_JOBS,
     max_pending_jobs: int = MAX_PENDING_JOBS,
@@ -51,6 +54,8 @@ def options(
         if memory_limit is None
         else count("memory_limit", memory_limit),
         migrate=bool(migrate),
+        log=_log(_variable("LOG") if log is None else log),
+        timing=bool(timing),
         queues=count("queues", queues),
         max_batch_jobs=count("max_batch_jobs", max_batch_jobs),
         max_pending_jobs=count("max_pending_jobs", max_pending_jobs),
@@ -82,6 +87,19 @@ def _bytes(name: str) -> int | None:
     if text is None:
         return None
     return count(f"GPUQ_{name} (bytes)", int(text) if text.isdecimal() else text)
+
+
+def _log(log: object) -> object:
+    if isinstance(log, str | os.PathLike):
+        return _path("log", log)
+    if log is None or log is False:
+        return None
+    if log is not True and (isinstance(log, logging.Logger) or not hasattr(log, "info")):
+        raise ArgumentError(
+            f"log must be a path, a structlog logger or True, not {log!r}. "
+            "For a logger of the standard library, pass structlog.wrap_logger(logger)."
+        )
+    return log
 
 
 def _path(name: str, value: StrPath | None) -> str | None:

@@ -17,7 +17,7 @@
 
 _Static_assert(sizeof(VkBuffer) == 8, "a batch holds handles as 64-bit values");
 
-enum { OP_DISPATCH = 1, OP_COPY, OP_FILL, OP_BARRIER, OP_MARK };
+enum { OP_DISPATCH = 1, OP_COPY, OP_FILL, OP_BARRIER, OP_MARK, OP_LABEL };
 enum { MAX_DESCRIPTORS = 64, MAX_PUSH_BYTES = 4096 };
 
 /* What follows each opcode. Packed, so these can be read at any address. */
@@ -36,7 +36,8 @@ typedef struct { uint32_t src_stages, dst_stages, src_access, dst_access; } Barr
     X(vkBeginCommandBuffer) X(vkEndCommandBuffer) X(vkQueueSubmit) X(vkGetSemaphoreCounterValue) \
     X(vkResetQueryPool) X(vkGetQueryPoolResults) X(vkCmdBindPipeline) X(vkCmdPushConstants) \
     X(vkCmdPushDescriptorSetKHR) X(vkCmdDispatch) X(vkCmdCopyBuffer) X(vkCmdFillBuffer) \
-    X(vkCmdPipelineBarrier) X(vkCmdWriteTimestamp) X(vkWaitSemaphores)
+    X(vkCmdPipelineBarrier) X(vkCmdWriteTimestamp) X(vkWaitSemaphores) \
+    X(vkCmdBeginDebugUtilsLabelEXT) X(vkCmdEndDebugUtilsLabelEXT)
 
 /* The state of one pass over a batch. */
 typedef struct {
@@ -44,6 +45,7 @@ typedef struct {
     VkCommandBuffer target;
     VkQueryPool queries;
     uint32_t marks, marks_found;
+    bool labelled;
     /* The previous dispatch, whose state is still bound. */
     VkPipeline pipeline;
     const Descriptor *descriptors;
@@ -158,6 +160,26 @@ static bool record_barrier(const Encoder *self, Pass *pass)
     return true;
 }
 
+static void end_label(const Encoder *self, Pass *pass)
+{
+    if (pass->labelled)
+        self->vkCmdEndDebugUtilsLabelEXT(pass->target);
+    pass->labelled = false;
+}
+
+static bool record_label(const Encoder *self, Pass *pass)
+{
+    const Opcode *size = take(pass, sizeof *size);
+    const char *text = size && size->value ? take(pass, size->value) : NULL;
+    if (!text || text[size->value - 1] || !self->vkCmdBeginDebugUtilsLabelEXT)
+        return false;
+    end_label(self, pass);
+    self->vkCmdBeginDebugUtilsLabelEXT(
+        pass->target, &(VkDebugUtilsLabelEXT){.sType = VK_STRUCTURE_TYPE_DEBUG_UTILS_LABEL_EXT,
+                                              .pLabelName = text});
+    return pass->labelled = true;
+}
+
 /* Records the next command. False if it is unknown or cut short. */
 static bool record(const Encoder *self, Pass *pass)
 {
@@ -180,6 +202,8 @@ static bool record(const Encoder *self, Pass *pass)
             self->vkCmdFillBuffer(pass->target, fill->buffer, fill->offset, fill->size, fill->word);
         return fill != NULL;
     }
+    case OP_LABEL:
+        return record_label(self, pass);
     case OP_MARK:
         if (pass->marks_found < pass->marks)
             self->vkCmdWriteTimestamp(pass->target, VK_PIPELINE_STAGE_BOTTOM_OF_PIPE_BIT,
@@ -212,6 +236,7 @@ static VkResult send_batch(const Encoder *self, Pass *pass, uint64_t tick, const
             break;
         }
     }
+    end_label(self, pass);
     /* Even after a bad command: a buffer that is still recording cannot be begun again. */
     *function = "vkEndCommandBuffer";
     result = self->vkEndCommandBuffer(pass->target);

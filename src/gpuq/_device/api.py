@@ -98,6 +98,12 @@ class Api:
             self._functions[name] = ffi.cast(f"PFN_{name}", pointer)
         return self._functions[name]
 
+    def address(self, name: str) -> int:
+        """For the C encoder. The functions for labels are optional, and then 0."""
+        if "DebugUtils" in name and not self._get_address(self._owner, name.encode()):
+            return 0
+        return as_int(self.function(name))
+
     def invoke(self, name: str, *args: object) -> int:
         """The VkResult, or 0 if there is none. Every call from Python into Vulkan passes here."""
         return self.function(name)(*args) or 0

@@ -5,6 +5,7 @@
     fill       fill(buffer, offset, nbytes, word), with offset and nbytes multiples of 4
     barrier    BARRIER_COMPUTE, BARRIER_ALL or BARRIER_END
     timestamp  MARK
+    label      label(text), which names the commands up to the next label, for debuggers
 
 Each starts with a 32-bit opcode. _encoder.c reads the same layouts.
 """
@@ -20,7 +21,7 @@ from typing import NamedTuple
 MAX_DESCRIPTORS = 64
 MAX_PUSH_BYTES = 4096
 
-_OP_DISPATCH, _OP_COPY, _OP_FILL, _OP_BARRIER, _OP_MARK = range(1, 6)
+_OP_DISPATCH, _OP_COPY, _OP_FILL, _OP_BARRIER, _OP_MARK, _OP_LABEL = range(1, 7)
 
 _OPCODE = Struct("=I")
 _HEADER = Struct("=I2Q3I")  # pipeline, layout, set, descriptor count, push size; then the slots
@@ -30,6 +31,8 @@ _DESCRIPTOR = Struct("=3Q")  # as VkDescriptorBufferInfo
 _COPY = Struct("=I5Q")
 _FILL = Struct("=I3QI")
 _BARRIER = Struct("=5I")
+_LABEL = Struct("=2I")  # the size of the text that follows, with its closing NUL
+_LABEL_BYTES = 255
 
 # VkPipelineStageFlagBits, and the VkAccessFlagBits of each stage.
 STAGE_COMPUTE, STAGE_TRANSFER, STAGE_HOST = 0x800, 0x1000, 0x4000
@@ -70,6 +73,12 @@ def header(
     """The part that all dispatches of a pipeline share. A slot is (binding, VkDescriptorType)."""
     fixed = _HEADER.pack(_OP_DISPATCH, pipeline, layout, set_number, len(slots), push_size)
     return fixed + b"".join(_SLOT.pack(*slot) for slot in slots)
+
+
+def label(text: str) -> bytes:
+    cut = text.replace("\0", " ").encode(errors="replace")[:_LABEL_BYTES]
+    whole = cut.decode(errors="ignore").encode() + b"\0"  # never half a character
+    return _LABEL.pack(_OP_LABEL, len(whole)) + whole
 
 
 class Descriptor(NamedTuple):
@@ -115,7 +124,11 @@ class Mark(NamedTuple):
     number: int  # counted from 0 in each batch
 
 
-Command = Dispatch | Copy | Fill | Barrier | Mark
+class Label(NamedTuple):
+    text: bytes
+
+
+Command = Dispatch | Copy | Fill | Barrier | Mark | Label
 
 
 def decode(batch: bytes) -> Iterator[Command]:
@@ -157,5 +170,7 @@ def decode(batch: bytes) -> Iterator[Command]:
             read(_OPCODE)
             yield Mark(marks)
             marks += 1
+        elif opcode == _OP_LABEL and (text := take(read(_LABEL)[1])).endswith(b"\0"):
+            yield Label(text[:-1])
         else:
             raise malformed()

@@ -109,7 +109,7 @@ class PythonEncoder:
 
     def _record(self, target: CData, pool: CData, decoded: list[commands.Command]) -> None:
         call = self._context.api.call
-        previous = None
+        previous, labelled = None, False
         for command in decoded:
             match command:
                 case commands.Dispatch():
@@ -125,6 +125,14 @@ class PythonEncoder:
                 case commands.Mark(number):
                     stage = VK.PIPELINE_STAGE_BOTTOM_OF_PIPE_BIT
                     call("vkCmdWriteTimestamp", target, stage, pool, number)
+                case commands.Label(text):
+                    if labelled:
+                        call("vkCmdEndDebugUtilsLabelEXT", target)
+                    arena, labelled = Arena(), True
+                    label = arena.struct("VkDebugUtilsLabelEXT", pLabelName=arena.data(text))
+                    call("vkCmdBeginDebugUtilsLabelEXT", target, label)
+        if labelled:
+            call("vkCmdEndDebugUtilsLabelEXT", target)
 
     def _dispatch(
         self, target: CData, command: commands.Dispatch, previous: commands.Dispatch | None

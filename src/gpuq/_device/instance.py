@@ -28,6 +28,7 @@ class Instance:
     """Thread-safe. It owns the devices that it opens.
 
     `loader` is the path of the Vulkan loader, and `driver` that of the only driver manifest to use.
+    Batches may hold labels only with `labels` or `validation`.
     With `validation`, `on_message(severity, message_id, text)` hears the layer, from any thread and
     from inside Vulkan calls, so it must make none itself.
     """
@@ -36,6 +37,7 @@ class Instance:
         self,
         *,
         validation: bool = False,
+        labels: bool = False,
         loader: StrPath | None = None,
         driver: StrPath | None = None,
         on_message: OnMessage | None = None,
@@ -48,7 +50,7 @@ class Instance:
         found = Loader(loader, driver)
         try:
             with found.searching():
-                self._connect(found, validation, on_message)
+                self._connect(found, validation, labels, on_message)
                 usable = self._discover()
         except BaseException as error:
             self.close()
@@ -97,7 +99,9 @@ class Instance:
             if self._validation:
                 _listening.discard(self._validation)
 
-    def _connect(self, loader: Loader, validation: bool, on_message: OnMessage | None) -> None:
+    def _connect(
+        self, loader: Loader, validation: bool, labels: bool, on_message: OnMessage | None
+    ) -> None:
         api, arena = Api(loader.get_address, ffi.NULL), Arena()
         layers, extensions, structs = [], [], []
         if validation:
@@ -105,6 +109,8 @@ class Instance:
             layers.append(LAYER)
             extensions += self._validation.extensions
             structs += self._validation.structs
+        elif labels:
+            extensions.append("VK_EXT_debug_utils")  # the loader itself provides it
         portable = _wants_portability(api)
         if portable:
             extensions.append(_PORTABILITY)

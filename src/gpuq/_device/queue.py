@@ -89,7 +89,7 @@ class Queue:
         self._recorder: threading.Thread | None = None
         if COMPILED:
             self._encoder = self._compiled = CompiledEncoder(
-                lambda name: as_int(context.api.function(name)),
+                context.api.address,
                 error_for,
                 context.gate.error,
                 as_int(context.device),

@@ -1,7 +1,9 @@
 cimport cython
 from gpuq._scheduler.commands cimport Command
 from gpuq._scheduler.fairness cimport Lane, Rota
+from gpuq._scheduler.job cimport Work
 from gpuq._scheduler.port cimport Port
+from gpuq._scheduler.tracer cimport QueueClock, Tracer
 
 cdef double _BATCH_SECONDS, _LEAST_WINDOW, _WIDEST_WINDOW
 cdef double _UNTIMED_SECONDS, _DOUBT_SECONDS, _BELIEF_SECONDS
@@ -22,6 +24,9 @@ cdef class Batcher:
     cdef public Port port
     cdef public object queue
     cdef public Rota rota
+    cdef str name
+    cdef Tracer tracer
+    cdef QueueClock clock
     cdef public list flight
     cdef public double budget, window, freed_at
     cdef public unsigned long long tick
@@ -40,6 +45,10 @@ cdef class Batcher:
     @cython.locals(batch=Batch, top=cython.longlong, lane=Lane, job=Command)
     cdef Batch _gather(self)
     cdef _submit(self, Batch batch)
+    @cython.locals(job=Command)
+    cdef _note_sending(self, Batch batch)
+    @cython.locals(job=Command, each=Work)
+    cdef _note_running(self, Batch batch, marks, double began, double now)
     @cython.locals(level=cython.longlong, job=Command, parts=list, shown=bint)
     cdef bytes _pack(self, Batch batch)
     @cython.locals(now=double, seconds=double, ratio=double, job=Command, lane=Lane)

@@ -12,7 +12,9 @@ from gpuq._errors import DeviceLostError, GpuqError
 from gpuq._scheduler.commands import Command
 from gpuq._scheduler.estimates import BATCH_SECONDS
 from gpuq._scheduler.fairness import Lane, Rota
+from gpuq._scheduler.job import Work
 from gpuq._scheduler.port import Port
+from gpuq._scheduler.tracer import QueueClock, Tracer
 
 if TYPE_CHECKING:
     from gpuq._device import Queue, Submission
@@ -59,6 +61,9 @@ class Batcher:
         self.port = port
         self.queue = queue
         self.rota = rota
+        self.name = f"compute {port.rotas.index(rota)}"
+        self.tracer: Tracer | None = port.device.engine.tracer
+        self.clock = QueueClock()
         self.most_jobs = most_jobs
         # A cap of one job is for finding a guilty kernel, which must then be alone on its queue.
         self.most_batches = _MOST_IN_FLIGHT if most_jobs > 1 else 1
@@ -144,7 +149,7 @@ class Batcher:
             ):
                 break
             lane.pop()
-            if not job.admit():
+            if not job.take_turn():
                 continue
             if job.error is None:
                 job.charged = job.estimate.seconds
@@ -152,8 +157,6 @@ class Batcher:
                 batch.charged += job.charged
                 batch.transfers = batch.transfers or job.transfers
                 self.rota.charge(lane, job.charged)
-            job.sent = True
-            job.producer = job.producers = None
             job.level = max(job.level, self.level)
             top = max(top, job.level)
             batch.jobs.append(job)
@@ -169,7 +172,9 @@ class Batcher:
         self.budget += batch.budget
         if not batch.charged or self.port.place.lost is not None:
             return
-        if self.timed and (self.doubt or batch.budget >= _UNTIMED_SECONDS):
+        if self.tracer is not None:
+            self._note_sending(batch)
+        elif self.timed and (self.doubt or batch.budget >= _UNTIMED_SECONDS):
             batch.marks, self.doubt = 2, False
         packed = self._pack(batch)
         try:
@@ -181,6 +186,16 @@ class Batcher:
         else:
             batch.tick = self.tick = submission.tick
             self.port.device.batches += 1
+
+    def _note_sending(self, batch: Batch) -> None:
+        assert self.tracer is not None
+        self.tracer.batches += 1
+        running = [job for job in batch.jobs if job.error is None]
+        batch.marks = len(running) + 1 if self.timed else 0
+        for job in running:
+            if job.record is not None:
+                job.record.batch, job.record.queue = self.tracer.batches, self.name
+                job.record.submitted_at = batch.sent_at
 
     def _pack(self, batch: Batch) -> bytes:
         level = 0
@@ -194,15 +209,20 @@ class Batcher:
         parts = [commands.BARRIER_ALL] if len(self.flight) > 1 else []
         if batch.marks:
             parts.append(commands.MARK)
-        level, shown = -1, self.unified
+        level, shown, name = -1, self.unified, None
         for job in batch.jobs:
             if job.error is None:
                 if job.level != level and level >= 0:
                     parts.append(barrier)
                     self.port.device.barriers += 1
                 level, shown = job.level, shown or job.arrays is not None
+                if self.tracer is not None and job.name != name:
+                    name = job.name
+                    parts.append(commands.label(name))
                 job.pack(self.port.place, parts)
-        if batch.marks:
+                if batch.marks and self.tracer is not None:
+                    parts.append(commands.MARK)
+        if batch.marks and self.tracer is None:
             parts.append(commands.MARK)
         if shown:  # the host will touch what it wrote
             parts.append(commands.BARRIER_END)
@@ -225,8 +245,10 @@ class Batcher:
             return
         now = monotonic()
         seconds, self.freed_at = now - max(batch.sent_at, self.freed_at), now
+        if self.tracer is not None:
+            self._note_running(batch, marks, now - seconds, now)
         if marks:
-            seconds = (marks[1] - marks[0]) * 1e-9
+            seconds = (marks[len(marks) - 1] - marks[0]) * 1e-9
         elif self.timed and seconds < _BELIEF_SECONDS:
             self.doubt = self.doubt or seconds > _DOUBT_SECONDS
             return
@@ -239,6 +261,17 @@ class Batcher:
                 lane.charge(job.charged * (ratio - 1))
                 job.estimate.learn(job.charged * ratio, batch.id)
 
+    def _note_running(self, batch: Batch, marks: Sequence[int], began: float, now: float) -> None:
+        running: list[Work] = [job for job in batch.jobs if job.error is None]
+        if marks:
+            self.clock.place(running, marks, batch.sent_at, now)
+            return
+        for each in running:  # all that the host knows
+            if each.record is not None:
+                each.record.ran(began, now)
+
     def _fail(self, batch: Batch, error: BaseException) -> None:
         for job in batch.jobs:
+            if job.record is not None and job.error is None and batch.submission is not None:
+                job.record.ran(batch.sent_at, batch.sent_at)  # it was sent, and may have run
             job.fail(error)

@@ -9,6 +9,7 @@ from __future__ import annotations
 import os
 from collections.abc import Callable, Iterator
 from functools import partial
+from time import monotonic
 from typing import TYPE_CHECKING
 
 from gpuq._errors import DeviceLostError, GpuqError, OutOfMemoryError
@@ -36,13 +37,21 @@ class Errand(Work):
     A move or a spill covers the bytes [`lo`, `hi`) of its resource.
     """
 
-    def __init__(self, port: Port, label: str, then: Callable[[Errand], None]) -> None:
-        Work.__init__(self, port.device, label)
+    def __init__(
+        self, port: Port, kind: str, cause: Work, then: Callable[[Errand], None], nbytes: int = 0
+    ) -> None:
+        Work.__init__(self, port.device, f"{kind} for {cause.name}")
+        self.kind = kind
+        self.nbytes = nbytes
+        self.cause: Work | None = cause
         self.port = port
         self.internal = self.sent = True
         self.counted = False
         self.then: Callable[[Errand], None] | None = then
         self.lo = self.hi = 0
+
+    def describe(self) -> tuple[str, int]:
+        return self.kind, self.nbytes
 
     def leave(self) -> None:
         then, self.then = self.then, None
@@ -63,6 +72,11 @@ class Transfer(DataJob):
         self.nbytes = spans[0].hi - spans[0].lo
         self.foreign = 0  # how many of them were not on its device
 
+    def describe(self) -> tuple[str, int]:
+        if isinstance(self.source, Claim):
+            return "upload", self.nbytes
+        return "download" if isinstance(self.target, Claim) else "copy", self.nbytes
+
     def reserve(self) -> None:
         DataJob.reserve(self)
         for end in (self.source, self.target):
@@ -79,7 +93,7 @@ class Transfer(DataJob):
             crew, steps = chores.down, carry.into_array(self._pieces(), target.target)
         else:
             crew, steps = chores.down, carry.between_extents(self._pieces(), self._destination())
-        return not crew.run(self.stream, steps, partial(chores.finish, self, self.pinned or []))
+        return not chores.run(self, crew, steps, self.pinned or [])
 
     def release(self) -> None:
         source, target = self.source, self.target
@@ -129,10 +143,20 @@ class Chores:
     ) -> Errand:
         """Start an errand, which has at least one step."""
         self.engine.register(errand)
-        crew.run(errand, steps, partial(self.finish, errand, uses or []))
+        if self.engine.tracer is not None:
+            self.engine.tracer.begin(errand, errand.cause)
+        errand.cause = None
+        self.run(errand, crew, steps, uses or [])
         return errand
 
-    def build(self, program: Program) -> Work:
+    def run(self, job: Work, crew: Crew, steps: Iterator[Step], uses: list[Replica]) -> bool:
+        """Hand `job` to a crew, which retires it. Returns False if there is nothing to do."""
+        if job.record is not None:
+            job.record.submitted_at = monotonic()
+            job.record.queue = crew.name if crew is self.up or crew is self.down else "host"
+        return crew.run(job.stream or job, steps, partial(self.finish, job, uses))
+
+    def build(self, program: Program, cause: Work) -> Work:
         """The errand that builds a pipeline. After a failure, the next job tries again."""
 
         def create(_: Scratch) -> None:
@@ -144,16 +168,21 @@ class Chores:
                 program.header = program.pipeline.header
 
         if program.build is None:
-            errand = Errand(program.port, f"build {program.signature.name}", publish)
+            errand = Errand(program.port, "pipeline", cause, publish)
             program.build = self.launch(errand, self.builders, iter([create]))
         return program.build
 
     def discard(self, release: Callable[[], None]) -> None:
         """Give something back to the driver, which can take milliseconds."""
-        self.keepers.run(None, iter([lambda _: release()]), lambda _: None)
+        self.keepers.run(None, iter([lambda _: release()]), lambda *_: None)
 
-    def finish(self, job: Work, uses: list[Replica], error: Exception | None) -> None:
+    def finish(self, job: Work, uses: list[Replica], began: float, error: Exception | None) -> None:
         """Called on a crew's thread."""
+        record = job.record
+        if record is not None:
+            record.ran(began, monotonic())
+            if record.queue != "host":
+                record.gpu = record.ended_at - record.started_at
         self.engine.locked(partial(self._finish, job, uses, error))
 
     def _finish(self, job: Work, uses: list[Replica], error: Exception | None) -> None:

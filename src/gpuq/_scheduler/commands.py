@@ -85,11 +85,14 @@ class Dispatch(Command):
         self.bound: list[Operand] | None = bound
         self.estimate = launch.estimate
 
+    def describe(self) -> tuple[str, int]:
+        return "dispatch", sum([each.nbytes for each in self.arrays]) if self.arrays else 0
+
     def enter(self) -> None:
         assert self.launch is not None
         DataJob.enter(self)
         if self.launch.program.header is None:
-            self.depend(self.engine.chores.build(self.launch.program))
+            self.depend(self.engine.chores.build(self.launch.program, self))
 
     def pack(self, place: Place, parts: list[bytes]) -> None:
         launch = self.launch
@@ -115,6 +118,11 @@ class Copy(Command):
         self.target: Operand | None = target
         self.nbytes = nbytes
 
+    def describe(self) -> tuple[str, int]:
+        if isinstance(self.source, Staged):
+            return "upload", self.nbytes
+        return "download" if isinstance(self.target, Staged) else "copy", self.nbytes
+
     def enter(self) -> None:
         assert self.port is not None
         DataJob.enter(self)
@@ -138,6 +146,9 @@ class Fill(Copy):
     Vulkan fills only whole aligned words with one word. Anything else starts from `source`, a
     staged run of the pattern, and doubles what is already there.
     """
+
+    def describe(self) -> tuple[str, int]:
+        return "fill", 0
 
     def repeat(self, word: int) -> None:
         self.word = word

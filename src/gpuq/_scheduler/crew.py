@@ -5,10 +5,12 @@ from __future__ import annotations
 import threading
 from collections import deque
 from collections.abc import Callable, Iterator
+from time import monotonic
 
 from gpuq._memory.carry import Dma, Scratch, Step
 
-Done = Callable[[Exception | None], None]
+# Takes the time when the first step began, and the first error.
+Done = Callable[[float, Exception | None], None]
 
 
 class _Task:
@@ -17,6 +19,7 @@ class _Task:
         self.rest = rest
         self.done = done
         self.running = 0
+        self.began = 0.0
         self.error: Exception | None = None
 
 
@@ -30,7 +33,7 @@ class Crew:
 
     def __init__(self, name: str, size: int) -> None:
         self.threads: list[threading.Thread] = []
-        self._name = name
+        self.name = name
         self._size = size
         self._changed = threading.Condition(threading.Lock())
         self._queues: dict[object, deque[_Task]] = {}
@@ -39,14 +42,16 @@ class Crew:
         self._halt: Exception | None = None
 
     def run(self, key: object, steps: Iterator[Step], done: Done) -> bool:
-        """Call `done` with the first error once `steps` have run. False if there are none."""
+        """Call `done` once `steps` have run. False if there are none."""
         first = next(steps, None)
         if first is None:
             return False
+        task = _Task(first, steps, done)
         if isinstance(first, Dma) and not self._queues and self._asleep == len(self.threads):
+            task.began = monotonic()
             first.begin()  # a thread takes 0.3 ms to wake, and there is nobody to be fair to
         with self._changed:
-            self._queues.setdefault(key, deque()).append(_Task(first, steps, done))
+            self._queues.setdefault(key, deque()).append(task)
             self._summon()
         return True
 
@@ -65,7 +70,7 @@ class Crew:
             self._asleep -= 1
             self._changed.notify()
         elif len(self.threads) < self._size and not self._stopping:
-            thread = threading.Thread(target=self._work, name=f"gpuq-{self._name}", daemon=True)
+            thread = threading.Thread(target=self._work, name=f"gpuq-{self.name}", daemon=True)
             thread.start()
             self.threads.append(thread)
 
@@ -97,7 +102,7 @@ class Crew:
             finished = task.next is None and not task.running
         del step
         if finished:
-            task.done(task.error)
+            task.done(task.began, task.error)
         return ok
 
     def _take(self) -> tuple[_Task, Step]:
@@ -109,6 +114,7 @@ class Crew:
         task.error = task.error or self._halt
         task.next = None if task.error else next(task.rest, None)
         task.running += 1
+        task.began = task.began or monotonic()
         if task.next is None:
             queue.popleft()
         if queue:

@@ -5,6 +5,7 @@ from gpuq._scheduler.job cimport Work
 from gpuq._scheduler.loops cimport Loop, running_loop
 from gpuq._scheduler.port cimport DeviceState, Port
 from gpuq._scheduler.streams cimport Streams, StreamState
+from gpuq._scheduler.tracer cimport Tracer
 from gpuq._scheduler.waits cimport Waits
 
 cdef object _acquire, _release
@@ -21,6 +22,8 @@ cdef class Engine:
     cdef public Rota host
     cdef public list batchers, ports, devices
     cdef public Streams streams
+    cdef public object journal
+    cdef public Tracer tracer
     cdef public Waits waits
 
     @cython.locals(loop=Loop, stream=StreamState)

@@ -14,6 +14,7 @@ from time import monotonic
 from typing import Any, TypeVar
 
 from gpuq._errors import ClosedError, GpuqError
+from gpuq._log.journal import BACKLOG, Journal
 from gpuq._scheduler import poller
 from gpuq._scheduler.batcher import Batcher
 from gpuq._scheduler.chores import Chores
@@ -28,6 +29,7 @@ from gpuq._scheduler.options import Options
 from gpuq._scheduler.port import Port
 from gpuq._scheduler.scopes import ScopeState
 from gpuq._scheduler.streams import Streams, StreamState
+from gpuq._scheduler.tracer import Tracer
 from gpuq._scheduler.waits import Waits
 from gpuq._warn import warn
 
@@ -47,7 +49,7 @@ _release = LOCK.release
 
 
 class Engine:
-    def __init__(self, options: Options) -> None:
+    def __init__(self, options: Options, journal: Journal | None) -> None:
         self.options = options
         self.migrate = options.migrate
         self.most_jobs = options.max_batch_jobs
@@ -75,6 +77,8 @@ class Engine:
         self.chores = Chores(self)
         self.fleet = Fleet(self)
         self.devices = self.fleet.devices
+        self.journal = journal
+        self.tracer = Tracer(journal) if options.timing or journal is not None else None
         self.pacer = poller.pacer(self.fleet.pace)
         self.pacing = False  # the pacer's `awake`, where the hot path can read it cheaply
         self.pacer.thread.start()
@@ -87,6 +91,8 @@ class Engine:
         stream = self.streams.current(loop, job.state)
         if stream.pending >= self.most_pending or stream.staged >= self.most_staged:
             self._wait_at_bound(stream)
+        if self.journal is not None and len(self.journal.records) >= BACKLOG:
+            self.journal.give_way()
         if scope is not None:
             scope = scope.active()
         try:
@@ -127,6 +133,8 @@ class Engine:
     def enter(self, job: Work, stream: StreamState, scope: ScopeState | None) -> None:
         self.register(job)
         job.stream, job.scope = stream, scope
+        if self.tracer is not None:
+            self.tracer.begin(job, None)
         priority = _NORMAL if job.counted else LOW
         if scope is not None:
             priority = scope.priority
@@ -151,11 +159,14 @@ class Engine:
             for producer in job.after:
                 job.follow(producer)
         job.enter()
+        if job.record is not None:
+            job.record.turn += job.record.lapse(monotonic())  # the call's own time
         job.unblock()
 
     def register(self, job: Work) -> None:
-        self.last_id += 1
-        job.id = self.last_id
+        if not job.id:
+            self.last_id += 1
+            job.id = self.last_id
         self.live += 1
         if job.port is not None:
             job.port.live += 1
@@ -304,11 +315,8 @@ class Engine:
         while (lane := self.host.turn()) is not None:
             job = lane.first()
             lane.pop()
-            if job.lane is lane and job.admit():
-                job.sent = True
-                job.producer = job.producers = None
-                if job.start():
-                    self.retire(job)
+            if job.lane is lane and job.take_turn() and job.start():
+                self.retire(job)
 
     def _expects_soon(self) -> bool:
         for batcher in self.batchers:  # noqa: SIM110
@@ -339,6 +347,9 @@ class Engine:
         self.live -= 1
         if job.port is not None:
             job.port.live -= 1
+        if job.record is not None:
+            assert self.tracer is not None
+            self.tracer.end(job)
         error = job.error
         if not self.waits.settle(job, error) and error is not None and not job.internal:
             self.failures.record(job, error)

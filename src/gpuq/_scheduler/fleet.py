@@ -34,6 +34,7 @@ class Fleet:
         self.engine = engine
         self.instance = Instance(
             validation=options.validation,
+            labels=options.timing or options.log is not None,
             loader=options.loader,
             driver=options.driver,
             on_message=engine.failures.on_validation,

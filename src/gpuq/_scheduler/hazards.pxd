@@ -18,6 +18,7 @@ cdef class Resource(Storage):
     cdef public list edges, segments, moves
     cdef public Py_ssize_t users
     cdef Py_ssize_t sweep_at
+    cdef long long author
     cdef public bint freed, private
 
     @cython.locals(first=Py_ssize_t, last=Py_ssize_t, position=Py_ssize_t, segment=Segment, reader=Work)

@@ -46,6 +46,7 @@ class Resource(Storage):
         self.edges = [0, nbytes]
         self.segments = [Segment(None, [])]
         self.sweep_at = _SWEEP_FLOOR
+        self.author = 0  # for the log: the id of a finished job that wrote all of it
         self.users = 0  # unfinished jobs
         self.freed = False
         self.moves: list[Any] = []  # the moves and spills of it that are under way
@@ -65,6 +66,8 @@ class Resource(Storage):
             segment = self.segments[position]
             if segment.writer is not None:
                 job.follow(segment.writer)
+            elif job.record is not None and self.author:
+                job.record.follows(self.author, None)
             if writes:
                 if segment.readers:
                     for reader in segment.readers:
@@ -85,7 +88,10 @@ class Resource(Storage):
             return
         if len(self.segments) > 1:
             del self.segments[1:], self.edges[1:-1]
+            self.author, self.segments[0].writer = 0, None
         segment = self.segments[0]
+        if segment.writer is not None:
+            self.author = segment.writer.id
         segment.writer = None
         if segment.readers:
             segment.readers = []

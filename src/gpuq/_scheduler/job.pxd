@@ -1,4 +1,5 @@
 cimport cython
+from gpuq._log.record cimport Record
 from gpuq._scheduler.fairness cimport Lane, Rota
 from gpuq._scheduler.loops cimport Loop, TrioLoop, Waiter, running_loop
 from gpuq._scheduler.port cimport DeviceState, Port
@@ -12,6 +13,7 @@ cdef class Work:
     cdef public object engine, label, scope, error, value, failure
     cdef public DeviceState state
     cdef public Port port
+    cdef public Record record
     cdef public StreamState stream
     cdef public Lane lane
     cdef public Work group, follower, producer
@@ -42,6 +44,7 @@ cdef class Work:
     @cython.locals(mine=Lane, theirs=Lane)
     cdef bint shares_queue(self, Work other) noexcept
     cpdef unblock(self)
+    cpdef bint take_turn(self) except -1
     @cython.locals(job=Work, stack=list)
     cpdef promote(self, int priority)
     cpdef outcome(self)

@@ -3,9 +3,11 @@
 from __future__ import annotations
 
 import sys
+from time import monotonic
 from typing import TYPE_CHECKING, Any
 
 from gpuq._errors import DependencyError, JobCancelledError
+from gpuq._log.record import Record
 from gpuq._scheduler.fairness import Lane, Rota
 from gpuq._scheduler.loops import TrioLoop, Waiter, running_loop
 from gpuq._scheduler.port import DeviceState, Port
@@ -47,6 +49,7 @@ class Work:
         self.device_epoch: Epoch | None = None
         self.stream_epoch: Epoch | None = None
         self.staged = 0  # bytes
+        self.record: Record | None = None  # with timing on
 
         self.waiting = 0
         # Most jobs have one edge each way, so a list is made only for the others.
@@ -97,6 +100,10 @@ class Work:
         """The jobs that do this one's work, the essential one first."""
         return [self]
 
+    def describe(self) -> tuple[str | None, int]:
+        """Its kind, and the bytes that it moves, for the log. With no kind, it is left out."""
+        return None, 0
+
     def written(self) -> list[Any]:
         return []
 
@@ -107,7 +114,11 @@ class Work:
     # Edges
 
     def follow(self, producer: Work) -> None:
-        if producer.retired or producer is self:
+        if producer is self:
+            return
+        if self.record is not None:
+            self.record.follows(producer.id, producer.record)
+        if producer.retired:
             return
         if producer.sent and self.shares_queue(producer):
             return  # a batch starts with a barrier while others are in flight
@@ -146,6 +157,8 @@ class Work:
 
     def _release(self, follower: Work) -> None:
         if self.retired:
+            if follower.record is not None and self.record is not None:
+                follower.record.waited_for(self.record.kind, monotonic())
             follower.unblock()
         elif follower.shares_queue(self):
             follower.level = max(follower.level, self.level + 1)
@@ -194,9 +207,21 @@ class Work:
         )
 
     def unblock(self) -> None:
+        if self.record is not None:
+            self.record.dependency += self.record.lapse(monotonic())
         self.waiting -= 1
         if not self.waiting and self.lane is not None:
             self.lane.push(self)
+
+    def take_turn(self) -> bool:
+        """Its lane has put it forward. Returns whether it goes now."""
+        if self.record is not None:
+            self.record.turn += self.record.lapse(monotonic())
+        if not self.admit():
+            return False
+        self.sent = True
+        self.producer = self.producers = None
+        return True
 
     def promote(self, priority: int) -> None:
         """Raise this job, and all that it waits for, to `priority`."""
@@ -220,6 +245,11 @@ class Work:
     @property
     def device(self) -> Any:
         return self.state.handle
+
+    @property
+    def gpu_time(self) -> float | None:
+        record = self.parts()[0].record
+        return None if record is None or record.gpu < 0 else record.gpu
 
     def done(self) -> bool:
         return self.settled

@@ -9,6 +9,8 @@ from collections.abc import Sequence
 from time import monotonic
 
 from gpuq._errors import ClosedError, GpuqError, JobCancelledError, UnsupportedError
+from gpuq._log.journal import Journal
+from gpuq._log.sinks import open_sink
 from gpuq._scheduler.engine import LOCK, Engine
 from gpuq._scheduler.markers import Marker
 from gpuq._scheduler.options import Options
@@ -28,7 +30,13 @@ _forked = False
 def start(options: Options) -> Engine:
     if _forked:
         raise UnsupportedError(_FORKED)
-    engine = Engine(options)
+    journal = None if options.log is None else Journal(open_sink(options.log))
+    try:
+        engine = Engine(options, journal)
+    except BaseException:
+        if journal is not None:
+            journal.close()
+        raise
     _engines.add(engine)
     return engine
 
@@ -65,6 +73,7 @@ def close(engine: Engine) -> None:
         abort(engine)
         raise
     engine.fleet.close(None)
+    _close_log(engine)
     _engines.discard(engine)
     if faults := engine.failures.take_faults():
         raise faults
@@ -90,8 +99,15 @@ def abort(engine: Engine) -> None:
             end.result(_GRACE_SECONDS)
     except TimeoutError:
         return
+    finally:
+        _close_log(engine)
     if engine.fleet.close(deadline + _GRACE_SECONDS):
         _engines.discard(engine)
+
+
+def _close_log(engine: Engine) -> None:
+    if engine.journal is not None:
+        engine.journal.close()
 
 
 def _at_exit() -> None:
@@ -107,6 +123,7 @@ def _in_child() -> None:
     for engine in _engines:
         _forked = True
         engine.inside = False
+        engine.journal = None
         engine.refusal = engine.waits.broken = UnsupportedError(_FORKED)
     _engines.clear()
 

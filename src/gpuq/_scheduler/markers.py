@@ -24,6 +24,9 @@ class Marker(Work):
         self.hold: Callable[[Marker], None] | None = hold
         self.covers = covers
 
+    def describe(self) -> tuple[str | None, int]:
+        return self.label if self.label == "synchronize" else None, 0
+
     def enter(self) -> None:
         hold, self.hold = self.hold, None
         assert hold is not None
@@ -43,11 +46,14 @@ class Prepare(Work):
         Work.__init__(self, program.port.device, f"prepare {program.signature.name}")
         self.program: Program | None = program
 
+    def describe(self) -> tuple[str, int]:
+        return "prepare", 0
+
     def enter(self) -> None:
         program, self.program = self.program, None
         assert program is not None
         if program.header is None:
-            self.depend(self.engine.chores.build(program))
+            self.depend(self.engine.chores.build(program, self))
 
 
 class Group(Work):
@@ -67,6 +73,7 @@ class Group(Work):
 
     def enter(self) -> None:
         assert self.stream is not None
+        self.lead.id = self.id  # so that the log has the job that the caller holds
         for step in self.steps:
             step.group, step.internal = self, True
             self.engine.enter(step, self.stream, self.scope)

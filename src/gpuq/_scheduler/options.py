@@ -21,6 +21,8 @@ class Options:
     driver: str | None
     memory_limit: int | None
     migrate: bool
+    log: object  # a path, a logger, True or None
+    timing: bool
     queues: int
     max_batch_jobs: int
     max_pending_jobs: int

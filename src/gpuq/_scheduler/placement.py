@@ -9,6 +9,7 @@ from __future__ import annotations
 
 from collections.abc import Iterator
 from heapq import heappop, heappush
+from time import monotonic
 from typing import TYPE_CHECKING
 
 from gpuq._errors import GpuqError, OutOfMemoryError
@@ -75,6 +76,8 @@ class Placer:
                     continue
                 break
             heappop(starved)
+            if job.record is not None:
+                job.record.memory += job.record.lapse(monotonic())
             job.unblock()
             self.ceiling, self.port.gate, progress = -1, 0, True
         return progress
@@ -168,7 +171,7 @@ class Placer:
 
         self.errands += 1
         self.chores.launch(
-            Errand(self.port, "allocate", adopt), self.chores.keepers, iter([allocate])
+            Errand(self.port, "allocate", job, adopt), self.chores.keepers, iter([allocate])
         )
         return True
 
@@ -217,7 +220,7 @@ class Placer:
         for resource, ranges in stale.items():
             found = [part for lo, hi in ranges.all() for part in resource.sources(lo, hi, None)]
             if found:
-                job.depend(self._move("move", resource, found, resource.replicas[self.place]))
+                job.depend(self._move("move", job, resource, found, resource.replicas[self.place]))
 
     def _spill(self, job: DataJob, replica: Replica) -> None:
         """Copy to the host what only `replica` holds, which makes it a spare."""
@@ -226,16 +229,17 @@ class Placer:
         host = resource.replicas.get(None) or resource.add(None, None)
         found = [(replica, lo, hi) for lo, hi in resource.only_in(replica)]
         if found:
-            self._move("spill", resource, found, host, job)
+            self._move("spill", job, resource, found, host)
 
     def _move(
         self,
-        label: str,
+        kind: str,
+        job: DataJob,
         resource: Resource,
         found: list[tuple[Replica, int, int]],
         target: Replica,
-        starved: DataJob | None = None,
     ) -> Errand:
+        spills = kind == "spill"
         uses = [target, *(replica for replica, _, _ in found)]
 
         def arrive(errand: Errand) -> None:
@@ -243,21 +247,21 @@ class Placer:
                 for _, lo, hi in found:
                     target.valid.add(lo, hi)
                     self.port.device.bytes_moved += hi - lo
-            elif starved is not None:
-                starved.fail(errand.error)
+            elif spills:
+                job.fail(errand.error)
             for replica in uses:
                 replica.pins -= 1
-            self.errands -= starved is not None
+            self.errands -= spills
             resource.moves.remove(errand)
             resource.review()
             resource.leave()
 
-        errand = Errand(self.port, label, arrive)
+        errand = Errand(self.port, kind, job, arrive, sum([hi - lo for _, lo, hi in found]))
         errand.lo = min([lo for _, lo, _ in found])
         errand.hi = max([hi for _, _, hi in found])
         for replica in uses:
             replica.pins += 1
-        self.errands += starved is not None
+        self.errands += spills
         resource.users += 1
         resource.moves.append(errand)
         pieces = [Piece(lo, hi - lo, Extent.of(replica, lo)) for replica, lo, hi in found]

@@ -1,0 +1,1 @@
+"""The job log: its records, how they are written, and what reads them."""

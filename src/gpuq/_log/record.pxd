@@ -1,0 +1,22 @@
+cimport cython
+
+@cython.final
+cdef class Record:
+    cdef public str kind, event, name, priority, queue, error, cause
+    cdef public object context, nbytes
+    cdef public long long job, device, stream, batch
+    cdef public list after, ahead
+    cdef public double queued_at, charged_to, submitted_at, started_at, ended_at, done_at, gpu
+    cdef public double dependency, turn, pipeline, memory
+
+    cpdef follows(self, job, Record record)
+    cpdef double lapse(self, double now) noexcept
+    cpdef waited_for(self, str kind, double now)
+    @cython.locals(record=Record)
+    cpdef ran(self, double started_at, double ended_at)
+    cpdef str head(self, run, double epoch)
+
+@cython.locals(micros=cython.longlong)
+cdef str _moment(double monotonic, double epoch)
+@cython.locals(nanos=cython.longlong)
+cdef str _micros(double seconds)
