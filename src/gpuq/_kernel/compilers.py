@@ -92,7 +92,6 @@ _PROTOTYPES: dict[str, tuple[Any, ...]] = {
 _VULKAN = 0
 _VULKAN_1_2 = 1 << 22 | 2 << 12
 _COMPUTE_SHADER = 2
-_MAX_INCLUDE_DEPTH = 200
 
 
 class Shaderc:
@@ -116,11 +115,9 @@ class Shaderc:
         answers = {name: answer(name, text) for name, text in texts.items()}
         # An empty name means failure, and the content is then the message.
         unknown = answer(b"", b"write each #include on a line of its own")
-        too_deep = answer(b"", b"the files include each other without end: add an #ifndef guard")
 
-        def resolve(_data: int, name: bytes, _kind: int, _includer: bytes, depth: int) -> int:
-            found = too_deep if depth > _MAX_INCLUDE_DEPTH else answers.get(name, unknown)
-            return ctypes.addressof(found)
+        def resolve(_data: int, name: bytes, _kind: int, _includer: bytes, _depth: int) -> int:
+            return ctypes.addressof(answers.get(name, unknown))
 
         callbacks = _Resolve(resolve), _Release(lambda _data, _answer: None)
         name, text = next(iter(texts.items()))

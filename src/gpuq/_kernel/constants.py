@@ -18,7 +18,7 @@ from gpuq._kernel.layout import scalar_dtype
 from gpuq._kernel.opcodes import Decoration, Op
 from gpuq._kernel.packing import Misfit, pack_scalar
 from gpuq._kernel.signature import Constant
-from gpuq._kernel.spirv import Damaged, Module
+from gpuq._kernel.spirv import Damaged, Declarations
 
 SPECIALIZABLE = (Op.SPEC_CONSTANT, Op.SPEC_CONSTANT_TRUE, Op.SPEC_CONSTANT_FALSE)
 
@@ -70,7 +70,7 @@ _OPERATIONS: dict[int, tuple[bool, Callable[..., int]]] = {
 }
 
 
-def declared(module: Module, specialization: Mapping[int, bytes]) -> list[Constant]:
+def declared(module: Declarations, specialization: Mapping[int, bytes]) -> list[Constant]:
     """The specialization constants in order of id, the named ones first within an id.
 
     An unnamed constant that shares its id with another is left out: that is how a compiler
@@ -99,7 +99,7 @@ def declared(module: Module, specialization: Mapping[int, bytes]) -> list[Consta
     return constants
 
 
-def shared_defaults(module: Module) -> dict[int, bytes]:
+def shared_defaults(module: Declarations) -> dict[int, bytes]:
     """Values that make constants with one id agree: each would otherwise keep its own default."""
     defaults: dict[int, list[tuple[bool, bytes]]] = {}
     for id_, (op, operands) in module.globals.items():
@@ -135,7 +135,7 @@ def choose(kernel: str, constants: list[Constant], given: Mapping[Any, object]) 
     return chosen
 
 
-def evaluate(module: Module, specialization: Mapping[int, bytes]) -> Values:
+def evaluate(module: Declarations, specialization: Mapping[int, bytes]) -> Values:
     """Every constant that has a value. Definitions precede uses, so one pass is enough."""
     values: Values = {}
     for id_, (op, operands) in module.globals.items():
@@ -162,7 +162,7 @@ def evaluate(module: Module, specialization: Mapping[int, bytes]) -> Values:
     return values
 
 
-def _operate(module: Module, values: Values, type_id: int, op: int, ids: list[int]) -> Any:
+def _operate(module: Declarations, values: Values, type_id: int, op: int, ids: list[int]) -> Any:
     if op == Op.COMPOSITE_EXTRACT:
         value = values[ids[0]]
         for index in ids[1:]:
@@ -196,7 +196,7 @@ def _wrap(value: int, dtype: np.dtype[Any], signed: bool) -> int:
     return value - span if signed and value >= span // 2 else value
 
 
-def _component(module: Module, type_id: int) -> np.dtype[Any]:
+def _component(module: Declarations, type_id: int) -> np.dtype[Any]:
     op, operands = module.globals[type_id]
     dtype = scalar_dtype(module, operands[1] if op == Op.TYPE_VECTOR else type_id)
     if dtype is None:
@@ -204,7 +204,7 @@ def _component(module: Module, type_id: int) -> np.dtype[Any]:
     return dtype
 
 
-def _dtype(module: Module, type_id: int) -> np.dtype[Any]:
+def _dtype(module: Declarations, type_id: int) -> np.dtype[Any]:
     dtype = scalar_dtype(module, type_id)
     if dtype is None:
         raise Damaged(f"a scalar constant has the type %{type_id}, which is not a scalar")

@@ -24,6 +24,7 @@ from gpuq._errors import ArgumentError, ShaderError
 MAX_BYTES = 4 << 20
 MAX_FILES = 1000
 _RECIPE = "vulkan1.2 unoptimized 1"  # Change it with the compilers' options, to retire old entries.
+_MAX_RECURSION = 16  # How many times one file may be open inside itself.
 _MAX_REPORTED_LINES = 20
 
 _INCLUDE = r'(?m)^([ \t]*(?:/\*[^*\n]*\*/[ \t]*)?)#[ \t]*include[ \t]*(?:"([^"\n]+)"|<([^>\n]+)>)'
@@ -79,10 +80,12 @@ def gather(
     """Read all that `text` may include, whichever way its conditions go."""
     files = [(text, origin, path)]
     indices = {} if path is None else {os.path.realpath(path): 0}
+    guards: dict[int, int] = {}
+    generated: set[int] = set()
     total = len(text)
 
     def check_size() -> None:
-        if total > MAX_BYTES or len(files) > MAX_FILES:
+        if total > MAX_BYTES or len(indices) > MAX_FILES:
             raise ShaderError(
                 f"{origin}: the source and its includes are over the limit of "
                 f"{MAX_BYTES >> 20} MiB or {MAX_FILES:,} files."
@@ -104,17 +107,25 @@ def gather(
             files.append((decode(data), str(found), found))
             total += len(data)
             check_size()
+        elif index <= len(texts):  # Every cycle has such a step, back to a file already read.
+            if index not in guards:
+                guards[index] = len(files)
+                generated.add(len(files))
+                files.append((_guard(index), str(found), None))
+            index = guards[index]
         return f'{indent}#include "{file_name(index)}"'
 
     check_size()
-    texts = []
+    texts: list[str] = []
     for content, name, file in files:  # `redirect` adds to them as this goes.
         folders = [*([] if file is None else [file.parent]), *include]
         if "\0" in content:
             raise ShaderError(f"{name} is neither SPIR-V nor GLSL text: it holds a zero byte.")
         content = content.removeprefix("\ufeff").replace("\r\n", "\n").replace("\r", "\n")
         content = content.encode(errors="replace").decode()  # No lone surrogates.
-        texts.append(re.sub(_INCLUDE, redirect, content) if "include" in content else content)
+        if "include" in content and len(texts) not in generated:
+            content = re.sub(_INCLUDE, redirect, content)
+        texts.append(content)
     return Source(tuple(texts), tuple(name for _, name, _ in files), _macros(origin, defines))
 
 
@@ -148,6 +159,22 @@ def compiler_name() -> str | None:
 
     compiler = compilers.find()
     return None if compiler is None else compiler.name
+
+
+def _guard(index: int) -> str:
+    """A file that includes file `index`, unless that is open too many times already.
+
+    Only the preprocessor can tell whether a cycle of includes ends, and not every compiler bounds
+    the depth. After the error, guards include nothing, since some compilers carry on.
+    """
+    lines = ["#if defined(GPUQ_ENDLESS)"]
+    for depth in range(_MAX_RECURSION):
+        flag = f"GPUQ_OPEN_{index}_{depth}"
+        lines += [f"#elif !defined({flag})", f"#define {flag}"]
+        lines += [f'#include "{file_name(index)}"', f"#undef {flag}"]
+    lines += ["#else", "#define GPUQ_ENDLESS", "#line 1"]
+    lines += ["#error this file includes itself without end: give it an include guard", "#endif"]
+    return "\n".join(lines)
 
 
 def _macros(origin: str, defines: Mapping[str, object] | None) -> tuple[tuple[str, str], ...]:

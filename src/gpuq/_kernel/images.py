@@ -5,7 +5,7 @@ from __future__ import annotations
 from dataclasses import dataclass
 
 from gpuq._kernel.opcodes import Op
-from gpuq._kernel.spirv import Damaged, Module
+from gpuq._kernel.spirv import Damaged, Declarations
 
 # SPIR-V's Dim and Image Format enumerations, in order. Formats have their GLSL names.
 _DIMS = ("1d", "2d", "3d", "cube", "rect", "buffer", "subpass")
@@ -36,7 +36,7 @@ class ImageType:
     """What a texel is read as: "float", "int" or "uint"."""
 
 
-def describe(module: Module, type_id: int) -> tuple[str, ImageType | None]:
+def describe(module: Declarations, type_id: int) -> tuple[str, ImageType | None]:
     """The kind of descriptor that a variable of this opaque type takes, and its image's type."""
     op, operands = module.globals.get(type_id, (0, []))
     combined = op == Op.TYPE_SAMPLED_IMAGE
@@ -64,7 +64,7 @@ def describe(module: Module, type_id: int) -> tuple[str, ImageType | None]:
     return "storage_image" if storage else "sampled_image", image
 
 
-def _sampled_type(module: Module, type_id: int) -> str:
+def _sampled_type(module: Declarations, type_id: int) -> str:
     op, operands = module.globals.get(type_id, (0, []))
     if op == Op.TYPE_INT:
         return "int" if operands[2] else "uint"

@@ -9,17 +9,19 @@ from pathlib import Path
 from typing import Any, ClassVar, Self
 
 from gpuq._errors import ArgumentError, ShaderError
-from gpuq._kernel import glsl, spirv, workgroup
+from gpuq._kernel import glsl, outline, spirv, workgroup
 from gpuq._kernel.constants import choose, declared, evaluate, shared_defaults
 from gpuq._kernel.layout import BadLength
 from gpuq._kernel.reflect import reflect
 from gpuq._kernel.signature import Binding, Constant, PushConstant, Signature
-from gpuq._kernel.spirv import Damaged, EntryPoint, Module
-from gpuq._kernel.workgroup import Size, Workgroup
+from gpuq._kernel.spirv import Damaged, Module
+from gpuq._kernel.workgroup import Resizer, Size, Workgroup
 
 StrPath = str | os.PathLike[str]
 Constants = Mapping[str, object] | Mapping[int, object] | Mapping[str | int, object]
 LocalSize = int | Sequence[int]
+
+_OTHER_LANGUAGES = {".hlsl": "dxc -spirv -T cs_6_0", ".slang": "slangc -target spirv"}
 
 
 class Kernel:
@@ -84,6 +86,11 @@ class Kernel:
             raise ArgumentError(f"Kernel.load takes a path, not {type(path).__name__}.")
         file = Path(path)
         data = glsl.read_file(file, spirv.MAX_BYTES)
+        if file.suffix in _OTHER_LANGUAGES and not spirv.is_spirv(data):
+            raise ShaderError(
+                f"{file}: gpuq compiles only GLSL. Make SPIR-V of this with "
+                f"`{_OTHER_LANGUAGES[file.suffix]}`, and load that."
+            )
         source = data if spirv.is_spirv(data) or file.suffix == ".spv" else glsl.decode(data)
         name = file.stem if name is None else name
         kernel = cls.__new__(cls)
@@ -214,8 +221,8 @@ class Kernel:
         if subgroup_size is not None:
             subgroup_size = workgroup.parse_subgroup(name, subgroup_size)
         with _blaming(name, specialized=bool(constants or size)):
-            module = Module(code)
-            entry = module.entry_point(entry_name, name)
+            found = outline.read(code, entry_name, name)
+            module, entry = found.module, found.entry
             known = declared(module, {})
             chosen = {} if constants is None else choose(name, known, constants)
             if size is not None:
@@ -229,10 +236,9 @@ class Kernel:
                                 "but constants= or another axis gives it another value."
                             )
             specialization = shared_defaults(module) | dict(earlier) | chosen
-            if size is not None:
-                module = self._resize(name, module, entry, specialization, size)
-                entry = module.entry_point(entry.name, name)
-            self._signature = reflect(module, entry, name, specialization, subgroup_size)
+            if size is not None and (resized := self._resize(name, found, specialization, size)):
+                found = outline.read(resized, entry.name, name)
+            self._signature = reflect(found, name, specialization, subgroup_size)
         if size is not None and self.local_size != size:
             raise ArgumentError(
                 f"{name}: the workgroup size stays {self.local_size}, not {size}. "
@@ -242,17 +248,16 @@ class Kernel:
     def _resize(
         self,
         name: str,
-        module: Module,
-        entry: EntryPoint,
+        found: outline.Outline,
         specialization: Mapping[int, bytes],
         size: Size,
-    ) -> Module:
-        """Change the axes that specialization constants have not brought to `size`."""
-        group, values = Workgroup(module, entry.function), evaluate(module, specialization)
-        old = group.size(values)
+    ) -> bytes | None:
+        """New code, if specialization constants have not brought every axis to `size`."""
+        group = Workgroup(found.module, found.entry.function)
+        old = group.size(evaluate(found.module, specialization))
         fixed = {axis: size[axis] for axis in range(3) if size[axis] != old[axis]}
         if not fixed:
-            return module
+            return None
         if any(map(group.is_derived, fixed)):
             raise ArgumentError(
                 f"{name}: the workgroup size {old} is computed from specialization constants, so "
@@ -261,14 +266,16 @@ class Kernel:
         if self._source is not None and self._source.mentions("gl_WorkGroupSize"):
             # The compiler folds it into other numbers, so only compiling again is right.
             axes = {axis: size[axis] for axis, id_ in enumerate(group.spec_ids()) if id_ is None}
-            return Module(glsl.to_spirv(self._source.resized(axes)))
-        if sign := group.reliance(values, list(fixed), maybe_folded=self._source is None):
+            return glsl.to_spirv(self._source.resized(axes))
+        module = Module(found.code)
+        resizer, values = Resizer(module, found.entry.function), evaluate(module, specialization)
+        if sign := resizer.reliance(values, list(fixed), maybe_folded=self._source is None):
             raise ArgumentError(
                 f"{name}: local_size={size} could give wrong results: the workgroup size is fixed "
                 f"at {old}, and the code {sign}. Declare `layout(local_size_x_id = 0) in;` and "
                 "use gl_WorkGroupSize."
             )
-        return Module(group.patched(fixed))
+        return resizer.patched(fixed)
 
 
 @contextlib.contextmanager

@@ -8,10 +8,12 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from gpuq._kernel.opcodes import Decoration, Op
-from gpuq._kernel.spirv import Damaged, Module
+from gpuq._kernel.spirv import Damaged, Declarations
 
 _MAX_DEPTH = 64  # Far beyond real shaders, and within Python's recursion limit.
 _MAX_DTYPE_BYTES = 2**31 - 1  # numpy keeps an item's size in a C int.
+# Slang puts an array, or the vectors of a matrix, in a struct that the source does not have.
+_WRAPPERS = ("_Array_std", "_Array_natural", "_MatrixStorage_")
 
 
 class Member(NamedTuple):
@@ -37,7 +39,7 @@ class Layout(NamedTuple):
     """0 for a runtime array."""
     stride: int = 0
     by_column: bool = False
-    """A matrix whose elements are its columns."""
+    """A matrix whose elements are what the source calls its columns."""
     address: bool = False
 
     def __repr__(self) -> str:
@@ -51,7 +53,7 @@ class BadLength(Exception):
 _UNKNOWN = Layout(0, 1, None)
 
 
-def scalar_dtype(module: Module, type_id: int) -> np.dtype[Any] | None:
+def scalar_dtype(module: Declarations, type_id: int) -> np.dtype[Any] | None:
     """The dtype of a scalar type. Floats that numpy lacks, such as bfloat16, are void."""
     op, operands = module.globals.get(type_id, (0, []))
     if op == Op.TYPE_BOOL:
@@ -75,7 +77,7 @@ class Layouts:
     is how Vulkan counts shared memory against its limit.
     """
 
-    def __init__(self, module: Module, constants: Mapping[int, Any]) -> None:
+    def __init__(self, module: Declarations, constants: Mapping[int, Any]) -> None:
         self._module = module
         self._constants = constants
         self._done: dict[tuple[int, int, bool], Layout] = {}
@@ -86,6 +88,8 @@ class Layouts:
         """A matrix's stride and order are set on the member that holds it, so they pass down."""
         if depth > _MAX_DEPTH:
             raise Damaged(f"types are nested more than {_MAX_DEPTH} deep")
+        if self._module.globals.get(type_id, (0,))[0] == Op.TYPE_STRUCT:
+            matrix_stride, row_major = 0, False  # Its members have their own.
         key = type_id, matrix_stride, row_major
         if key not in self._done:
             self._done[key] = self._build(*key, depth + 1)
@@ -118,8 +122,10 @@ class Layouts:
             if column.element is None:
                 raise Damaged("a matrix is not made of vectors")
             if row_major:
-                return _row(_vector(column.element, columns), column.length, matrix_stride)
-            return _row(column, columns, matrix_stride)._replace(by_column=True)
+                matrix = _row(_vector(column.element, columns), column.length, matrix_stride)
+            else:
+                matrix = _row(column, columns, matrix_stride)
+            return matrix._replace(by_column=row_major == self._module.transposed)
         if op in (Op.TYPE_ARRAY, Op.TYPE_RUNTIME_ARRAY):
             element = self.of(operands[1], matrix_stride, row_major, depth)
             stride = self._module.decorations[type_id].get(Decoration.ARRAY_STRIDE, 0)
@@ -143,6 +149,10 @@ class Layouts:
             name = self._module.member_names.get((type_id, index), "")
             members.append(Member(name, offset, layout))
             end = max(end, offset + layout.size)
+        name = self._module.names.get(type_id, "")
+        if name.startswith(_WRAPPERS) and len(members) == 1 and members[0].offset == 0:
+            is_matrix = name.startswith("_MatrixStorage_")
+            return members[0].layout._replace(by_column=is_matrix and "_ColMajor" in name)
         return Layout(
             size=end,
             alignment=max((m.layout.alignment for m in members), default=1),

@@ -9,6 +9,7 @@ from typing import NamedTuple
 
 
 class Op:
+    SOURCE = 3
     NAME = 5
     MEMBER_NAME = 6
     EXTENSION = 10
@@ -49,6 +50,7 @@ class Op:
     STORE = 62
     DECORATE = 71
     MEMBER_DECORATE = 72
+    DECORATION_GROUP = 73
     GROUP_DECORATE = 74
     GROUP_MEMBER_DECORATE = 75
     VECTOR_SHUFFLE = 79

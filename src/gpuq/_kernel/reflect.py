@@ -1,4 +1,4 @@
-"""From a module, an entry point and constants to a signature."""
+"""From the outline of a module, and constants, to a signature."""
 
 from __future__ import annotations
 
@@ -7,14 +7,15 @@ from collections import defaultdict
 from collections.abc import Mapping
 from typing import NamedTuple
 
-from gpuq._errors import ArgumentError, ShaderError
+from gpuq._errors import ArgumentError, ShaderError, UnsupportedError
 from gpuq._kernel import access, constants, images
 from gpuq._kernel.layout import Layout, Layouts, Member, round_up
 from gpuq._kernel.matching import item_dtype
 from gpuq._kernel.opcodes import Decoration, Op, Storage
+from gpuq._kernel.outline import Outline
 from gpuq._kernel.packing import scalar_struct
 from gpuq._kernel.signature import Access, Binding, PushConstant, Signature
-from gpuq._kernel.spirv import Damaged, EntryPoint, Module
+from gpuq._kernel.spirv import Damaged, Declarations
 from gpuq._kernel.workgroup import Workgroup
 
 DISPATCH_KEYWORDS = frozenset({"threads", "groups", "device", "name", "after", "reads", "writes"})
@@ -47,12 +48,12 @@ class _Resource(NamedTuple):
 
 
 def reflect(
-    module: Module,
-    entry: EntryPoint,
+    outline: Outline,
     name: str,
     specialization: Mapping[int, bytes],
     subgroup_size: int | None,
 ) -> Signature:
+    module, entry = outline.module, outline.entry
     values = constants.evaluate(module, specialization)
     local_size = Workgroup(module, entry.function).size(values)
     if min(local_size) < 1:
@@ -61,12 +62,17 @@ def reflect(
             "Set it with local_size= or constants=."
         )
     layouts = Layouts(module, values)
-    variables = _variables(module, entry)
+    variables = _variables(module, outline.uses)
 
     slots: dict[tuple[int, int], list[_Resource]] = defaultdict(list)
     for variable in variables:
         if variable.storage in _BOUND:
             marks = module.decorations[variable.id]
+            if Decoration.BUILT_IN in marks:
+                raise UnsupportedError(
+                    f"{name}: it takes its resources from a descriptor heap, which gpuq does not "
+                    "provide. Give each one a binding."
+                )
             if Decoration.BINDING not in marks:
                 label = module.names.get(variable.id) or f"%{variable.id}"
                 raise ShaderError(f"{name}: '{label}' has no binding. Add layout(binding = N).")
@@ -74,7 +80,7 @@ def reflect(
             slots[slot].append(_resource(module, layouts, variable))
     merged = [(slot, _aliases(module, slots[slot])) for slot in sorted(slots)]
 
-    members = _push_members(name, layouts, variables)
+    members = _push_members(name, module, layouts, variables)
     push_size = round_up(max((m.offset + m.layout.size for m in members), default=0), 4)
     if push_size > MAX_PUSH_BYTES:
         raise ShaderError(
@@ -95,14 +101,15 @@ def reflect(
     packed = tuple(sorted(specialization.items()))
     return Signature(
         name=name,
-        spirv=module.code,
+        spirv=outline.code,
         entry=entry.name,
         key=hashlib.sha256(
-            repr((entry.name, packed, subgroup_size)).encode() + module.code
+            repr((entry.name, packed, subgroup_size)).encode() + outline.digest
         ).digest(),
         version=module.version,
         capabilities=frozenset(module.capabilities),
         extensions=frozenset(module.extensions),
+        features=_features(module, entry.function, variables),
         constants=tuple(constants.declared(module, specialization)),
         specialization=packed,
         local_size=local_size,
@@ -113,15 +120,14 @@ def reflect(
             PushConstant(m.name, m.offset, m.layout.size, m.layout.dtype, m.layout) for m in members
         ),
         push_size=push_size,
-        address_access=_ACCESS[access.through_addresses(module, entry.function)],
+        address_access=_ACCESS[outline.address_use],
         names=names,
         labels=tuple(_keyword(n) or other for n, other in zip(best, unnamed, strict=True)),
         scalars=scalar_struct(members, push_size),
     )
 
 
-def _variables(module: Module, entry: EntryPoint) -> list[_Variable]:
-    uses = access.uses(module, entry.function)
+def _variables(module: Declarations, uses: Mapping[int, int]) -> list[_Variable]:
     variables = []
     for id_, (op, operands) in module.globals.items():
         if op == Op.VARIABLE:
@@ -134,7 +140,7 @@ def _variables(module: Module, entry: EntryPoint) -> list[_Variable]:
     return variables
 
 
-def _resource(module: Module, layouts: Layouts, variable: _Variable) -> _Resource:
+def _resource(module: Declarations, layouts: Layouts, variable: _Variable) -> _Resource:
     type_id, length = variable.type, 1
     op, operands = module.globals.get(type_id, (0, []))
     if op in (Op.TYPE_ARRAY, Op.TYPE_RUNTIME_ARRAY):
@@ -157,7 +163,7 @@ def _resource(module: Module, layouts: Layouts, variable: _Variable) -> _Resourc
     return _Resource(kind, length, block, image, [name for name in names if name], variable.use)
 
 
-def _aliases(module: Module, resources: list[_Resource]) -> list[_Resource]:
+def _aliases(module: Declarations, resources: list[_Resource]) -> list[_Resource]:
     """The variables that describe a binding, those in use first."""
     used = [resource for resource in resources if resource.use is not None]
     if used and len(module.entry_points) > 1:
@@ -190,9 +196,11 @@ def _binding(slot: tuple[int, int], aliases: list[_Resource], name: str) -> Bind
     )
 
 
-def _push_members(name: str, layouts: Layouts, variables: list[_Variable]) -> tuple[Member, ...]:
+def _push_members(
+    name: str, module: Declarations, layouts: Layouts, variables: list[_Variable]
+) -> tuple[Member, ...]:
     declared = [v for v in variables if v.storage == Storage.PUSH_CONSTANT]
-    if len(declared) > 1:
+    if len(declared) > 1 or len(module.entry_points) > 1:
         declared = [v for v in declared if v.use is not None]
     if not declared:
         return ()
@@ -204,7 +212,7 @@ def _push_members(name: str, layouts: Layouts, variables: list[_Variable]) -> tu
     return block.members
 
 
-def _shared_bytes(module: Module, layouts: Layouts, variables: list[_Variable]) -> int:
+def _shared_bytes(module: Declarations, layouts: Layouts, variables: list[_Variable]) -> int:
     separate = overlaid = 0
     for variable in variables:
         if variable.storage == Storage.WORKGROUP and variable.use is not None:
@@ -215,6 +223,18 @@ def _shared_bytes(module: Module, layouts: Layouts, variables: list[_Variable]) 
                 size = layout.length * layout.stride or layout.size
                 separate = round_up(separate, layout.alignment) + size
     return separate + overlaid
+
+
+def _features(module: Declarations, function: int, variables: list[_Variable]) -> frozenset[str]:
+    features = set()
+    if Workgroup(module, function).by_ids:
+        features.add("maintenance4")
+    for variable in variables:
+        op, operands = module.globals[variable.id]
+        initializer = operands[3:] if op == Op.VARIABLE else operands[4:]
+        if variable.storage == Storage.WORKGROUP and initializer:
+            features.add("shaderZeroInitializeWorkgroupMemory")
+    return frozenset(features)
 
 
 def _keyword(name: str) -> str:

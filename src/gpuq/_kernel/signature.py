@@ -80,6 +80,8 @@ class Signature:
     version: tuple[int, int]
     capabilities: frozenset[int]
     extensions: frozenset[str]
+    features: frozenset[str]
+    """The Vulkan features that it needs, and that no capability or extension stands for."""
     constants: tuple[Constant, ...]
     specialization: tuple[tuple[int, bytes], ...]
     local_size: tuple[int, int, int]

@@ -14,13 +14,18 @@ from collections.abc import Sequence
 from typing import NamedTuple
 
 from gpuq._errors import ShaderError
-from gpuq._kernel.opcodes import SHAPES, TERMINATORS, Op
+from gpuq._kernel.opcodes import SHAPES, TERMINATORS, Decoration, Op
 
 MAX_BYTES = 16 << 20
 MAGIC = b"\x03\x02\x23\x07"
 HEADER_WORDS = 5
 BOUND_WORD = 3
 _MAX_BOUND = 0x3FFFFF  # "Universal Limits" in the SPIR-V specification
+# A compiler of HLSL or Slang says so in OpSource, which may be stripped, and some in the header.
+_TRANSPOSING_LANGUAGES = (5, 11)  # HLSL, Slang
+_TRANSPOSING_COMPILERS = (14, 40)  # DXC, slangc
+# Others are dropped, so that a group cannot copy any number of them to any number of ids.
+_DECORATIONS = frozenset(value for name, value in vars(Decoration).items() if name.isupper())
 _COMPUTE = 5
 _STAGES = {
     0: "a vertex shader",
@@ -45,19 +50,16 @@ class EntryPoint(NamedTuple):
     name: str
 
 
-class Module:
-    """A parsed module. Decorations map to their first operand, or to 0 if they have none."""
+class Declarations:
+    """What a module says before its code. Decorations map to their first operand, or else to 0."""
 
-    def __init__(self, code: bytes) -> None:
-        self.code = _little_endian(code)
-        words = struct.unpack(f"<{len(code) // 4}I", self.code)
-        self.version = (words[1] >> 16, words[1] >> 8 & 0xFF)
+    def __init__(self, header: bytes, instructions: Sequence[Instruction]) -> None:
+        _, version, generator, self.bound = struct.unpack_from("<4I", header)
+        self.version = (version >> 16, version >> 8 & 0xFF)
         if not (1, 0) <= self.version <= (1, 6):
             raise Damaged("its version is {}.{}, not 1.0 to 1.6".format(*self.version))
-        self.bound = words[BOUND_WORD]
-        if self.bound > _MAX_BOUND:
-            raise Damaged(f"its id bound is {self.bound:,}, over the limit of {_MAX_BOUND:,}")
-
+        self.transposed = generator >> 16 in _TRANSPOSING_COMPILERS
+        """Whether what the source calls a matrix's rows, the module calls its columns."""
         self.capabilities: set[int] = set()
         self.extensions: set[str] = set()
         self.imports: dict[int, str] = {}
@@ -68,17 +70,8 @@ class Module:
         self.decorations: dict[int, dict[int, int]] = defaultdict(dict)
         self.member_decorations: dict[tuple[int, int], dict[int, int]] = defaultdict(dict)
         self.globals: dict[int, Instruction] = {}
-        self.functions: dict[int, list[Instruction]] = {}
-
-        self.instructions = _split(list(words))
-        _check_ids(self.instructions, self.bound)
-        opcodes = [op for op, _ in self.instructions]
-        if opcodes.count(Op.MEMORY_MODEL) != 1 or Op.FUNCTION not in opcodes:
-            raise Damaged("it has no memory model or no function")
-        self.first_function = opcodes.index(Op.FUNCTION)
-        for op, operands in self.instructions[: self.first_function]:
+        for op, operands in instructions:
             self._declare(op, operands)
-        self._read_functions()
 
     def entry_point(self, wanted: str | None, kernel: str) -> EntryPoint:
         """The compute entry point called `wanted`; by default the only one, or else `main`."""
@@ -104,7 +97,8 @@ class Module:
 
     def _declare(self, op: int, operands: list[int]) -> None:
         if op == Op.DECORATE:
-            self.decorations[operands[0]][operands[1]] = operands[2] if operands[2:] else 0
+            if operands[1] in _DECORATIONS:
+                self.decorations[operands[0]][operands[1]] = operands[2] if operands[2:] else 0
         elif op == Op.MEMBER_DECORATE:
             member = self.member_decorations[operands[0], operands[1]]
             member[operands[2]] = operands[3] if operands[3:] else 0
@@ -118,6 +112,8 @@ class Module:
         elif op == Op.GROUP_MEMBER_DECORATE:
             for pair in zip(operands[1::2], operands[2::2], strict=False):
                 self.member_decorations[pair].update(self.decorations[operands[0]])
+        elif op == Op.SOURCE:
+            self.transposed |= operands[0] in _TRANSPOSING_LANGUAGES
         elif op == Op.CAPABILITY:
             self.capabilities.add(operands[0])
         elif op == Op.EXTENSION:
@@ -132,6 +128,22 @@ class Module:
             raise Damaged("it has code outside a function")
         elif (shape := SHAPES.get(op)) and shape.result is not None:
             self.globals[operands[shape.result]] = op, operands
+
+
+class Module(Declarations):
+    """A whole module, checked."""
+
+    def __init__(self, code: bytes) -> None:
+        self.code = little_endian(code)
+        self.instructions = split(self.code)
+        _check_ids(self.instructions, struct.unpack_from("<I", self.code, 4 * BOUND_WORD)[0])
+        opcodes = [op for op, _ in self.instructions]
+        if opcodes.count(Op.MEMORY_MODEL) != 1 or Op.FUNCTION not in opcodes:
+            raise Damaged("it has no memory model or no function")
+        self.first_function = opcodes.index(Op.FUNCTION)
+        super().__init__(self.code, self.instructions[: self.first_function])
+        self.functions: dict[int, list[Instruction]] = {}
+        self._read_functions()
 
     def _read_functions(self) -> None:
         body: list[Instruction] | None = None
@@ -177,7 +189,7 @@ def assemble(header: bytes, bound: int, instructions: Sequence[Instruction]) -> 
     return struct.pack(f"<{len(words)}I", *words)
 
 
-def _little_endian(code: bytes) -> bytes:
+def little_endian(code: bytes) -> bytes:
     if len(code) % 4 or len(code) < 4 * HEADER_WORDS:
         raise Damaged(f"its {len(code)} bytes are not a header and a whole number of words")
     if code.startswith(MAGIC):
@@ -187,7 +199,8 @@ def _little_endian(code: bytes) -> bytes:
     return words.tobytes()
 
 
-def _split(words: list[int]) -> list[Instruction]:
+def split(code: bytes) -> list[Instruction]:
+    words = list(struct.unpack(f"<{len(code) // 4}I", code))
     instructions = []
     start, total = HEADER_WORDS, len(words)
     while start < total:
@@ -202,6 +215,8 @@ def _split(words: list[int]) -> list[Instruction]:
 
 def _check_ids(instructions: list[Instruction], bound: int) -> None:
     """Every id is in range and defined once. This also finds a module cut between functions."""
+    if bound > _MAX_BOUND:
+        raise Damaged(f"its id bound is {bound:,}, over the limit of {_MAX_BOUND:,}")
     defined: list[int] = []
     used: list[int] = []
     perhaps_defined: list[int] = []

@@ -15,7 +15,7 @@ from gpuq._errors import ArgumentError
 from gpuq._kernel import access
 from gpuq._kernel.constants import Values
 from gpuq._kernel.opcodes import SHAPES, Decoration, Op, Storage
-from gpuq._kernel.spirv import Damaged, Instruction, Module, assemble
+from gpuq._kernel.spirv import Damaged, Declarations, Instruction, Module, assemble
 
 Size = tuple[int, int, int]
 
@@ -55,17 +55,18 @@ def parse_subgroup(kernel: str, given: Any) -> int:
 class Workgroup:
     """How one entry point declares its size."""
 
-    def __init__(self, module: Module, function: int) -> None:
+    def __init__(self, module: Declarations, function: int) -> None:
         self._module = module
         self._function = function
         self._literals: list[int] = []
         self._axes: list[int] = []
         self._built_in: int | None = None
+        self.by_ids = False
         for _, operands in module.modes:
             if operands[:2] == [function, _LOCAL_SIZE]:
                 self._literals = operands[2:]
             elif operands[:2] == [function, _LOCAL_SIZE_ID]:
-                self._axes = operands[2:]
+                self._axes, self.by_ids = operands[2:], True
         for id_, (op, operands) in module.globals.items():
             is_composite = op in _COMPOSITES or op in _REPLICATES
             if is_composite and module.decorations[id_].get(Decoration.BUILT_IN) == _WORKGROUP_SIZE:
@@ -88,6 +89,15 @@ class Workgroup:
     def is_derived(self, axis: int) -> bool:
         """Whether the size on this axis is an expression in specialization constants."""
         return bool(self._axes) and self._module.globals[self._axes[axis]][0] == Op.SPEC_CONSTANT_OP
+
+
+class Resizer(Workgroup):
+    """Changes a size that is fixed, which takes the code as well as the declarations."""
+
+    _module: Module
+
+    def __init__(self, module: Module, function: int) -> None:
+        super().__init__(module, function)
 
     def reliance(self, values: Values, axes: list[int], maybe_folded: bool) -> str | None:
         """A sign that the code was written or compiled for its present size on these axes.
