@@ -3,7 +3,7 @@
 import gc
 
 import pytest
-from support import LAYER, open_scheduler
+from support import LAYER, MINIMUM, open_scheduler
 
 
 @pytest.fixture(scope="session", autouse=True)
@@ -38,4 +38,4 @@ def pytest_report_header():
     import gpuq._runtime
 
     layer = ".".join(map(str, LAYER)) if LAYER else "missing"
-    return f"gpuq: compiled={gpuq._runtime.COMPILED}, validation layer {layer}"
+    return f"gpuq: compiled={gpuq._runtime.COMPILED}, minimum={MINIMUM}, validation layer {layer}"

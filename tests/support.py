@@ -2,18 +2,48 @@
 
 import dataclasses
 import functools
+import os
 
 import gpuq
-from gpuq._device import Instance
+from gpuq._device import Instance, instance
+
+MINIMUM = os.environ.get("GPUQ_TEST_MINIMUM") == "1"
+
+
+def minimum(info):
+    """The least that a Vulkan 1.2 device may offer, in the ways that gpuq has to work around."""
+    limits = dataclasses.replace(
+        info.limits,
+        max_storage_range=128 << 20,
+        max_groups=(65535, 65535, 65535),
+        max_push_bytes=128,
+        max_allocations=4096,
+        storage_alignment=256,
+        uniform_alignment=256,
+        texel_alignment=256,
+        max_push_descriptors=0,
+    )
+    family = next(each for each in info.queue_families if "compute" in each.uses)
+    return dataclasses.replace(
+        info,
+        limits=limits,
+        queue_families=(dataclasses.replace(family, count=1),),
+        extensions=tuple(name for name in info.extensions if name != "VK_KHR_push_descriptor"),
+    )
+
+
+if MINIMUM:
+    _probe = instance.probe
+    instance.probe = lambda *args: minimum(_probe(*args))
 
 
 def _layer_version():
     try:
-        instance = Instance(validation=True)
+        vulkan = Instance(validation=True)
     except gpuq.GpuqError:
         return None
-    instance.close()
-    return instance.layer_version
+    vulkan.close()
+    return vulkan.layer_version
 
 
 LAYER = _layer_version()

@@ -25,6 +25,7 @@ from gpuq._errors import (
     UnsupportedError,
 )
 from gpuq._handles import Device, Job, Stream
+from gpuq._image import Image
 from gpuq._kernel import Kernel
 from gpuq._map import imap, map
 from gpuq._runtime import (
@@ -64,6 +65,7 @@ __all__ = [
     "DeviceInfo",
     "DeviceLostError",
     "GpuqError",
+    "Image",
     "Job",
     "JobCancelledError",
     "Kernel",

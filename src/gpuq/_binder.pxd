@@ -4,6 +4,7 @@ from gpuq._memory.claims cimport Claim
 from gpuq._plan cimport Parameter, Plan, Target
 from gpuq._routes cimport inward, outward
 from gpuq._scheduler.commands cimport Dispatch
+from gpuq._scheduler.general cimport Extras
 from gpuq._scheduler.job cimport Work
 from gpuq._scheduler.operands cimport Access, Operand, Span, Staged
 
@@ -16,10 +17,14 @@ cdef class Binder:
     cdef object label
     cdef bint direct
     cdef readonly list bound, spans, accesses, arrays
+    cdef readonly Extras extras
     cdef object detour
 
-    @cython.locals(parameter=Parameter, first=Parameter, access=Access, nbytes=cython.longlong, operand=Operand)
+    @cython.locals(parameter=Parameter, given=bint, access=Access, nbytes=cython.longlong, operand=Operand)
     cpdef bind(self, Plan plan, tuple args)
+    cpdef Extras more(self)
+    @cython.locals(first=Parameter)
+    cdef Operand _shared_array(self, Plan plan, tuple args, Parameter parameter, long long nbytes)
     cpdef Work wrap(self, Dispatch job)
     cdef Operand _array(self, Parameter parameter, array, long long nbytes, bint writes)
     @cython.locals(other=Parameter)

@@ -1,27 +1,34 @@
-"""Binds what a device cannot take as it is: numpy arrays, and views at awkward offsets."""
+"""Binds all but plain buffers: arrays, views at awkward offsets, images, dicts and dummies."""
 
 from __future__ import annotations
 
+from collections.abc import Mapping
+from math import prod
 from typing import Any
 
 import numpy as np
 
-from gpuq._arrays import check_array
+from gpuq import _formats
+from gpuq._arrays import check_array, misplaced
 from gpuq._buffer import Buffer
 from gpuq._errors import ArgumentError
+from gpuq._image import Image, SampledImage, temporary_image
 from gpuq._memory.claims import Claim, overlap
-from gpuq._memory.raw import Array
+from gpuq._memory.raw import Array, native
 from gpuq._plan import Parameter, Plan, Target
 from gpuq._routes import across, inward, outward, repeated, temporary
 from gpuq._scheduler.commands import Dispatch
+from gpuq._scheduler.general import Extras
 from gpuq._scheduler.job import Work
 from gpuq._scheduler.markers import Group
 from gpuq._scheduler.operands import Access, Operand, Span, Staged
+from gpuq._scheduler.texels import Picture, Sampled, TexelView
 
 # A kernel works straight on an array's staged copy if both are small. Every access then crosses
 # the bus, which is far cheaper than two more commands for a little work, and far dearer for a lot.
 _DIRECT_BYTES = 64 << 10
 _DIRECT_THREADS = 1 << 16
+_DUMMY_BYTES = 16
 _NO_BYTES = np.empty(0, np.uint8)
 _ndarray = np.ndarray
 
@@ -38,7 +45,7 @@ class Detour:
 class Binder:
     """Collects one dispatch's operands."""
 
-    def __init__(self, target: Target, label: str, threads: int) -> None:
+    def __init__(self, target: Target, label: str, threads: int, extras: Extras | None) -> None:
         self.target = target
         self.label = label
         self.direct = threads <= _DIRECT_THREADS
@@ -47,6 +54,7 @@ class Binder:
         self.accesses: list[Access] = []
         self.arrays: list[Staged] = []
         self.detour: Detour | None = None
+        self.extras = extras
 
     def bind(self, plan: Plan, args: tuple[Any, ...]) -> None:
         for parameter in plan.parameters:
@@ -54,22 +62,34 @@ class Binder:
             if access is None:
                 continue
             value = args[parameter.position]
-            nbytes = parameter.size(value.dtype, value.shape)
-            self.target.check_range(parameter, nbytes)
+            if not parameter.block and not parameter.texels:
+                self.bound.append(self._image(parameter, value))
+                continue
+            given = type(value) is Buffer or isinstance(value, _ndarray)
+            if not given:
+                value = _stand_in_array(parameter, value)
+            if parameter.block:
+                nbytes = parameter.size(value.dtype, value.shape)
+                self.target.check_range(parameter, nbytes)
+            else:
+                nbytes, view = value.nbytes, self._texel_view(parameter, value)
             if isinstance(value, Buffer):
                 operand = self._buffer(plan, args, parameter, value._span, nbytes)
-            elif plan.bindings == 1:
+            elif plan.bindings == 1 or not given:
                 operand = self._array(parameter, value, nbytes, access.writes)
             else:
-                first, writes = self._twins(plan, args, parameter)
-                if first is parameter:
-                    operand = self._array(parameter, value, nbytes, writes)
-                else:
-                    operand = self.bound[first.slot]
-            self.bound.append(operand)
+                operand = self._shared_array(plan, args, parameter, nbytes)
             if isinstance(operand, Span):
                 self.spans.append(operand)
                 self.accesses.append(access)
+            if parameter.texels:
+                view.source, operand = operand, view
+            self.bound.append(operand)
+
+    def more(self) -> Extras:
+        if self.extras is None:
+            self.extras = Extras()
+        return self.extras
 
     def wrap(self, job: Dispatch) -> Work:
         return job if self.detour is None else Group(self.detour.before, job, self.detour.behind)
@@ -81,16 +101,96 @@ class Binder:
             staged = Staged(Claim(array, writes, parameter.label, None), nbytes, True)
             self.arrays.append(staged)
             return staged
+        whole, part = self._stand_in(nbytes, array.nbytes)
+        self._carry(parameter, array, part, writes)
+        return whole
+
+    def _carry(self, parameter: Parameter, array: Array, span: Span, writes: bool) -> None:
+        assert self.detour is not None
         port, owner = self.target.port, object()
-        detour, whole, part = self._stand_in(nbytes, array.nbytes)
-        detour.before.append(
-            inward(port, self.label, Claim(array, False, parameter.label, owner), part)
+        self.detour.before.append(
+            inward(port, self.label, Claim(array, False, parameter.label, owner), span)
         )
         if writes:
-            detour.behind.append(
-                outward(port, self.label, part, Claim(array, True, parameter.label, owner))
+            self.detour.behind.append(
+                outward(port, self.label, span, Claim(array, True, parameter.label, owner))
             )
-        return whole
+
+    def _shared_array(
+        self, plan: Plan, args: tuple[Any, ...], parameter: Parameter, nbytes: int
+    ) -> Operand:
+        """An array that several bindings have is copied once."""
+        first, writes = self._twins(plan, args, parameter)
+        if first is parameter:
+            return self._array(parameter, args[parameter.position], nbytes, writes)
+        operand = self.bound[first.slot]
+        return operand.source if isinstance(operand, TexelView) else operand
+
+    def _texel_view(self, parameter: Parameter, value: Any) -> TexelView:
+        """The view, as yet of nothing."""
+        label, binding, port = parameter.label, parameter.binding, self.target.port
+        assert binding.image is not None
+        format = _formats.texel_format(label, binding.image, native(value.dtype), value.shape)
+        _formats.check_use(label, port, format, binding.kind)
+        count, most = prod(value.shape) // format.channels, port.device.info.limits.max_texels
+        if count > most:
+            raise ArgumentError(
+                f"{label} has {count} texels, over the limit of {most} on {port.device} "
+                "(maxTexelBufferElements). Dispatch on one slice of it at a time."
+            )
+        view = TexelView(Operand(), value.nbytes, format)
+        self.more().views.append(view)
+        return view
+
+    def _image(self, parameter: Parameter, value: Any) -> Operand:
+        label, binding, port = parameter.label, parameter.binding, self.target.port
+        filter, address, picture, sampler = None, "clamp", None, 0
+        if isinstance(value, SampledImage):
+            value, filter, address = value.image, value.filter, value.address
+        if binding.image is not None:
+            if value is None or isinstance(value, _ndarray):
+                value = self._image_of(parameter, value)
+            if not isinstance(value, Image):
+                raise misplaced(label, value, "an Image, or an array to make one from")
+            _formats.check_image(label, binding.image, value)
+            use = "storage_image" if binding.kind == "storage_image" else "sampled_image"
+            _formats.check_use(label, port, value._form.format, use)
+            picture = self._picture(parameter, value._texels._span)
+        elif value is None:
+            return Sampled(None, port.logical.images.sampler("nearest", address, False))
+        elif not isinstance(value, Image):
+            raise misplaced(label, value, "a sampler, as image.sampled() gives")
+        if binding.kind.endswith("sampler"):
+            format = value._form.format
+            filter = _formats.choose_filter(label, port, format, filter)
+            sampler = port.logical.images.sampler(filter, address, format.sampled_type != "float")
+        return Sampled(picture, sampler)
+
+    def _image_of(self, parameter: Parameter, array: Array | None) -> Image:
+        declared, label = parameter.binding.image, parameter.label
+        assert declared is not None
+        assert parameter.access is not None
+        writes = array is not None and parameter.access.writes
+        array = _formats.blank(declared) if array is None else array
+        check_array(label, array)
+        normalized, home = declared.sampled_type == "float", self.target.port.device
+        image = temporary_image(label, array.shape, native(array.dtype), normalized, home)
+        self.detour = self.detour or Detour()
+        self.detour.temporaries.append(image._texels)
+        self._carry(parameter, array, image._texels._span, writes)
+        return image
+
+    def _picture(self, parameter: Parameter, span: Span) -> Picture:
+        assert parameter.access is not None
+        pictures = self.more().pictures
+        found = [each for each in pictures if each.span is span]
+        if not found:
+            found.append(Picture(span))
+            pictures += found
+        found[0].writes = found[0].writes or parameter.access.writes
+        self.spans.append(span)
+        self.accesses.append(parameter.access)
+        return found[0]
 
     def _buffer(
         self, plan: Plan, args: tuple[Any, ...], parameter: Parameter, span: Span, nbytes: int
@@ -114,13 +214,15 @@ class Binder:
                         "would be copied. Start the view at a multiple of 256 bytes, or pass the "
                         "whole buffer and an offset",
                     )
-        detour, whole, part = self._stand_in(nbytes, span.hi - span.lo)
+        whole, part = self._stand_in(nbytes, span.hi - span.lo)
+        detour = self.detour
+        assert detour is not None
         detour.before.append(across(self.target.port, self.label, span, part))
         if parameter.access.writes:
             detour.behind.append(across(self.target.port, self.label, part, span))
         return whole
 
-    def _stand_in(self, nbytes: int, used: int) -> tuple[Detour, Span, Span]:
+    def _stand_in(self, nbytes: int, used: int) -> tuple[Span, Span]:
         """A temporary of `nbytes`, zero past `used`: the whole of it, and the part that is used."""
         buffer = temporary(self.target.port, nbytes)
         detour = self.detour = self.detour or Detour()
@@ -129,7 +231,7 @@ class Binder:
         if used < nbytes:
             last_word = Span(resource, nbytes - 4, nbytes)
             detour.before.append(repeated(self.target.port, self.label, b"\0", last_word))
-        return detour, buffer._span, Span(resource, 0, used)
+        return buffer._span, Span(resource, 0, used)
 
     def _twins(
         self, plan: Plan, args: tuple[Any, ...], parameter: Parameter
@@ -140,16 +242,16 @@ class Binder:
         first, writes = parameter, parameter.access.writes
         for other in plan.parameters:
             value = args[other.position]
-            if other is parameter or other.access is None or isinstance(value, Buffer):
+            if other is parameter or other.access is None or not isinstance(value, _ndarray):
+                continue
+            if not other.block and not other.texels:
                 continue
             if not (other.access.writes or parameter.access.writes or value is array):
                 continue
             if value is not array and (_owners(value, array) or not overlap(value, array)):
                 continue
             same = value is array or value.__array_interface__ == array.__array_interface__
-            if not same or other.size(value.dtype, value.shape) != parameter.size(
-                array.dtype, array.shape
-            ):
+            if not same or _bound_bytes(other, value) != _bound_bytes(parameter, array):
                 raise _overlapping(
                     parameter,
                     other,
@@ -160,11 +262,29 @@ class Binder:
         return first, writes
 
 
+def _bound_bytes(parameter: Parameter, array: Array) -> int:
+    return parameter.size(array.dtype, array.shape) if parameter.block else array.nbytes
+
+
+def _stand_in_array(parameter: Parameter, value: Any) -> Array:
+    """Zeros for None, and a uniform block's bytes for a dict."""
+    binding = parameter.binding
+    if value is None and binding.image is not None:
+        return _formats.blank(binding.image)
+    if value is None:
+        return np.zeros(max([_DUMMY_BYTES, *[block.size for block in binding._blocks]]), np.uint8)
+    if parameter.uniform and isinstance(value, Mapping):
+        return np.frombuffer(parameter.signature.pack_uniform(parameter.index, value), np.uint8)
+    wanted = (
+        "a Buffer, a numpy array or a dict" if parameter.uniform else "a Buffer or a numpy array"
+    )
+    raise misplaced(parameter.label, value, wanted)
+
+
 def _owners(first: Array, second: Array) -> bool:
     """Whether both allocated their own memory: the quick way to know that they are apart."""
     return first.flags.owndata and second.flags.owndata
 
 
 def _overlapping(first: Parameter, second: Parameter, why: str) -> ArgumentError:
-    other = second.signature.labels[second.position]
-    return ArgumentError(f"{first.label} and '{other}' overlap and one is written, but {why}.")
+    return ArgumentError(f"{first.label} and {second.name} overlap and one is written, but {why}.")

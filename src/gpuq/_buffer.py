@@ -9,9 +9,10 @@ from typing import TYPE_CHECKING, Any, NoReturn
 import numpy as np
 
 from gpuq._arrays import to_dtype
-from gpuq._errors import ArgumentError, OutOfMemoryError
+from gpuq._errors import ArgumentError, OutOfMemoryError, UnsupportedError
+from gpuq._scheduler.general import Fix
 from gpuq._scheduler.hazards import Resource
-from gpuq._scheduler.operands import Span
+from gpuq._scheduler.operands import READ, Span
 from gpuq._scheduler.port import DeviceState
 from gpuq._warn import size_text
 
@@ -75,6 +76,24 @@ class Buffer:
     def device(self) -> Device:
         """Where it was made. This never changes, though its data follows jobs to other devices."""
         return self._span.resource.home.handle  # type: ignore[no-any-return]
+
+    @property
+    def address(self) -> int:
+        """Where kernels on its own device find it. List it in `reads` or `writes` of their jobs.
+
+        From the first call until it is freed, the buffer keeps its memory there and cannot spill.
+        That call may block while the memory is found.
+        """
+        resource = self._span.resource
+        check_addressable(resource.home)
+        resource.home.engine.check_open()
+        port = resource.home.open()
+        replica = resource.replicas.get(port.place)
+        if replica is not None and replica.fixed and not resource.freed:
+            return self._span.device_address(port.place)
+        job = Fix(port, "address", [Span(resource, 0, 0)], (READ,))
+        port.device.engine.enqueue(job, None)
+        return job.result() + self._span.lo  # type: ignore[no-any-return]
 
     def __len__(self) -> int:
         if not self._shape:
@@ -191,6 +210,13 @@ def new_span(nbytes: int, home: DeviceState, scope: ScopeState | None) -> Span:
             "Split the data into several buffers: those that are idle can spill to the host."
         )
     return Span(Resource(nbytes, home, None if scope is None else scope.active()), 0, nbytes)
+
+
+def check_addressable(device: DeviceState) -> None:
+    if "bufferDeviceAddress" not in device.info.features:
+        raise UnsupportedError(
+            f"{device} lacks bufferDeviceAddress, so its buffers have no address. Bind them."
+        )
 
 
 def _pick(index: Any, length: int, axis: int) -> tuple[int, int, bool]:

@@ -5,6 +5,7 @@ from gpuq._context cimport Context, current
 from gpuq._plan cimport Call, Parameter, Plan, Target
 from gpuq._scheduler.commands cimport Dispatch
 from gpuq._scheduler.engine cimport Engine
+from gpuq._scheduler.general cimport Extras, GeneralDispatch
 from gpuq._scheduler.job cimport Work
 from gpuq._scheduler.operands cimport Access, Span
 from gpuq._scheduler.port cimport DeviceState, Port
@@ -14,7 +15,8 @@ cdef list _NO_SPANS
 
 @cython.locals(
     context=Context, state=DeviceState, engine=Engine, port=Port, target=Target, call=Call,
-    binder=Binder, spans=list, bound=list,
+    binder=Binder, spans=list, bound=list, arrays=list, accesses=tuple, extras=Extras,
+    general=GeneralDispatch,
     job=Dispatch, producer=Work, whole=Work,
 )
 cdef Work _dispatch(Plan plan, tuple args, threads, groups, device, name, list after, list extra)
@@ -24,7 +26,8 @@ cdef Plan _plan_of(kernel)
     buffer=Buffer, access=Access,
 )
 cdef DeviceState _choose_device(Context context, Plan plan, tuple args, device, list extra)
-@cython.locals(parameter=Parameter)
+cdef Buffer _buffer_in(value)
+@cython.locals(parameter=Parameter, buffer=Buffer)
 cdef _check_homes(Plan plan, tuple args, list extra, DeviceState state)
 cdef _check_home(label, DeviceState home, DeviceState state)
 @cython.locals(spans=list, parameter=Parameter, buffer=Buffer, span=Span, nbytes=cython.longlong)

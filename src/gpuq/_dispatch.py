@@ -2,20 +2,22 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Mapping
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
 from gpuq._arrays import misplaced
 from gpuq._binder import Binder
-from gpuq._buffer import Buffer
+from gpuq._buffer import Buffer, check_addressable
 from gpuq._context import Context, current, mixed
 from gpuq._errors import ArgumentError
+from gpuq._image import Image, SampledImage
 from gpuq._kernel import Kernel
-from gpuq._plan import Plan, Target
+from gpuq._plan import INDIRECT, Plan, Target
 from gpuq._scheduler.commands import Dispatch
 from gpuq._scheduler.engine import Engine
+from gpuq._scheduler.general import Extras, GeneralDispatch
 from gpuq._scheduler.job import Work
 from gpuq._scheduler.markers import Prepare
 from gpuq._scheduler.operands import READ, UPDATE, Access, Span
@@ -36,7 +38,7 @@ def dispatch(
     /,
     *args: Any,
     threads: int | Sequence[int] | None = None,
-    groups: int | Sequence[int] | None = None,
+    groups: int | Sequence[int] | Buffer | None = None,
     device: Device | int | None = None,
     name: str | None = None,
     after: Iterable[Job[Any]] = (),
@@ -50,17 +52,19 @@ def dispatch(
 
     Args:
         *args: One for each of `kernel.bindings`, then the push constants in declared order. A
-            binding takes a Buffer or a numpy array. An array that the kernel writes holds the
-            result once the job is done: leave it alone until then. One `bytes` in place of the
-            push constants is the raw block.
+            binding takes a Buffer, a numpy array or an Image; a list of those for a descriptor
+            array; a dict for a uniform block; or None for a dummy. An array that the kernel writes
+            holds the result once the job is done: leave it alone until then. A pointer among the
+            push constants takes a Buffer. One `bytes` in place of them all is the raw block.
         threads: How many invocations, as an int or (x, y, z). Rounded up to whole workgroups.
-        groups: How many workgroups. Give exactly one of `threads` and `groups`.
+        groups: How many workgroups, or a Buffer of three uint32 that says so when the job runs.
+            Give exactly one of `threads` and `groups`.
         device: Where to run. By default the active device, else that of the first buffer that is
             written, else of the first that is read, else device 0. Data follows the job.
         name: What logs and errors call the job. By default the kernel's name.
         after: Jobs to follow, beyond those that the buffers imply. If one fails, so does this.
-        reads: Further buffers to order the job by, as if it read them.
-        writes: The same, as if it read and wrote them.
+        reads: Further buffers that the kernel reads, through their addresses.
+        writes: The same, for those that it may also write.
         **named: Any argument, by its name in the shader. A name that is one of the keywords above
             takes a trailing underscore.
 
@@ -71,6 +75,8 @@ def dispatch(
     plan = _plan_of(kernel)
     if named or len(args) != plan.count:
         args = plan.arrange(args, named)
+    if plan.lists:
+        plan, args = plan.spread(args)
     if name is None:
         name = plan.name
     elif not isinstance(name, str):
@@ -96,31 +102,51 @@ def _dispatch(
     extra: list[tuple[Span, Access]] | None,
 ) -> Work:
     context = current()
+    extras, unbound = None, extra
+    if plan.pointers or type(groups) is Buffer:
+        extras, extra = Extras(), []
+        args = _take_pointers(plan, args, extras, extra)
+        if type(groups) is Buffer:
+            extras.grid, groups = _grid_span(plan, groups), INDIRECT
+            extra.append((extras.grid, READ))
+        extra = extra + (unbound or []) or None
     state = _choose_device(context, plan, args, device, extra)
+    if extras is not None and extras.pointers:
+        check_addressable(state)
+    if unbound is not None and plan.signature.address_access != "none":
+        _check_addresses(plan, unbound, state)
     engine: Engine = state.engine
     port = state.open()
     target = plan.target(port)
     call = plan.call(target, args, threads, groups)
 
     binder = None
+    arrays: list[Any] | None
     spans = _bind_in_place(plan, target, args) if extra is None else None
     if spans is not None:
         bound: list[Any] = spans
-        job = Dispatch(port, name, spans, plan.accesses, None)
+        accesses, arrays, extras = plan.accesses, None, None
     else:
-        binder = Binder(target, name, call.total)
+        binder = Binder(target, name, call.total, extras)
         binder.bind(plan, args)
         if extra is not None:
             for span, access in extra:
                 binder.spans.append(span)
                 binder.accesses.append(access)
-        bound = binder.bound
+        bound, extras = binder.bound, binder.extras
         if binder.spans:
-            job = Dispatch(port, name, binder.spans, tuple(binder.accesses), binder.arrays or None)
+            spans, accesses, arrays = binder.spans, tuple(binder.accesses), binder.arrays or None
         else:  # the fewer lists a pending job holds, the less often the collector runs
-            arrays: list[Any] = bound if len(bound) == len(binder.arrays) else binder.arrays
-            job = Dispatch(port, name, _NO_SPANS, (), arrays)
-    job.bind(call.launch, bound)
+            alike = extras is None and len(bound) == len(binder.arrays)
+            spans, accesses, arrays = _NO_SPANS, (), bound if alike else binder.arrays
+    if target.pushes and extras is None:
+        job = Dispatch(port, name, spans, accesses, arrays)
+        job.bind(call.launch, bound)
+    else:
+        job = general = GeneralDispatch(port, name, spans, accesses, arrays)
+        general.bind(call.launch, bound)
+        if extras is not None:
+            general.extend(extras)
     if after:
         for producer in after:
             if producer.engine is not engine:
@@ -145,7 +171,7 @@ def _plan_of(kernel: Any) -> Plan:
         raise misplaced("dispatch: the first argument", kernel, "a gpuq.Kernel")
     plan = kernel._plan
     if plan is None:
-        plan = kernel._plan = Plan(kernel._signature)
+        plan = kernel._plan = Plan(kernel._signature, None)
     return plan  # type: ignore[no-any-return]
 
 
@@ -156,38 +182,92 @@ def _choose_device(
     device: Any,
     extra: list[tuple[Span, Access]] | None,
 ) -> DeviceState:
-    """Also checks that each binding has a buffer or an array, and that the buffers may meet."""
+    """Also checks that the buffers may meet."""
     home: DeviceState | None = None
     rank = -1  # of the use that `home` comes from: none, a read, a write
     alike = True
     for parameter in plan.parameters:
-        value = args[parameter.position]
-        if type(value) is Buffer:
-            buffer = value
+        buffer = _buffer_in(args[parameter.position])
+        if buffer is not None:
             access = parameter.access
             use = 0 if access is None else 2 if access.writes else 1
             alike = alike and (home is None or home is buffer._span.resource.home)
             if use > rank:
                 home, rank = buffer._span.resource.home, use
-        elif not isinstance(value, _ndarray):
-            raise misplaced(parameter.label, value, "a Buffer or a numpy array")
-    if home is None and extra:
-        home = extra[0][0].resource.home
+        elif parameter.access is None:
+            _check_unused(parameter.label, args[parameter.position])
+    if extra is not None:
+        for span, access in extra:
+            use = 2 if access.writes else 1
+            if use > rank:
+                home, rank = span.resource.home, use
     state = context.place(device, home)
     if home is not None and not (alike and state is home and extra is None):
         _check_homes(plan, args, extra, state)
     return state
 
 
+def _buffer_in(value: Any) -> Buffer | None:
+    """The buffer that holds an argument's data, if one does."""
+    if type(value) is Buffer:
+        return value
+    if type(value) is _ndarray:
+        return None
+    image = value.image if isinstance(value, SampledImage) else value
+    return image._texels if isinstance(image, Image) else None
+
+
+def _check_unused(label: str, value: Any) -> None:
+    """A number here means that the arguments have slipped by one."""
+    if value is not None and not isinstance(value, _ndarray | Mapping):
+        raise misplaced(label, value, "a Buffer or a numpy array, or None since it is unused")
+
+
+def _take_pointers(
+    plan: Plan, args: tuple[Any, ...], extras: Extras, used: list[tuple[Span, Access]]
+) -> tuple[Any, ...]:
+    """The arguments with 0 for each buffer's address, which is known only at the job's turn."""
+    if len(args) != plan.count:  # a raw push block
+        return args
+    values = list(args)
+    for at, offset in plan.pointers:
+        value = values[plan.bindings + at]
+        if isinstance(value, Buffer):
+            extras.pointers.append((offset, value._span))
+            used.append((value._span, plan.pointer_access))
+            values[plan.bindings + at] = 0
+    return tuple(values)
+
+
+def _grid_span(plan: Plan, buffer: Buffer) -> Span:
+    span = buffer._span
+    if buffer.dtype not in (np.uint32, np.int32) or buffer.size != 3 or span.lo % 4:
+        raise ArgumentError(
+            f"{plan.name}: groups= is {buffer!r}, but must hold three aligned uint32: the counts "
+            "along x, y and z. Pass a slice or a view of it that does."
+        )
+    return span
+
+
+def _check_addresses(plan: Plan, used: list[tuple[Span, Access]], state: DeviceState) -> None:
+    for span, _ in used:
+        home = span.resource.home
+        if home is not state and any([each.fixed for each in span.resource.replicas.values()]):  # noqa: C419
+            raise ArgumentError(
+                f"{plan.name}: a buffer in reads= or writes= has its address on {home}, but the "
+                f"job runs on {state}. Use device={home.index}, or pass the Buffer as the pointer."
+            )
+
+
 def _check_homes(
     plan: Plan, args: tuple[Any, ...], extra: list[tuple[Span, Access]] | None, state: DeviceState
 ) -> None:
     for parameter in plan.parameters:
-        value = args[parameter.position]
-        if isinstance(value, Buffer):
-            _check_home(parameter.label, value._span.resource.home, state)
+        buffer = _buffer_in(args[parameter.position])
+        if buffer is not None:
+            _check_home(parameter.label, buffer._span.resource.home, state)
     for span, _ in extra or ():
-        _check_home(f"{plan.name}: a buffer in reads= or writes=", span.resource.home, state)
+        _check_home(f"{plan.name}: a buffer that is not bound", span.resource.home, state)
 
 
 def _check_home(label: str, home: DeviceState, state: DeviceState) -> None:
@@ -206,7 +286,7 @@ def _bind_in_place(plan: Plan, target: Target, args: tuple[Any, ...]) -> list[Sp
     for parameter in plan.parameters:
         if parameter.access is not None:
             value = args[parameter.position]
-            if type(value) is not Buffer:
+            if type(value) is not Buffer or not parameter.block:
                 return None
             buffer = value
             span = buffer._span

@@ -8,10 +8,11 @@ cdef object _MISSING, _pack_groups
 
 @cython.final
 cdef class Parameter:
-    cdef readonly object signature, label
-    cdef readonly Py_ssize_t position, slot
+    cdef readonly object signature, binding, name, label
+    cdef readonly Py_ssize_t index, position
+    cdef public Py_ssize_t slot
     cdef readonly Access access
-    cdef readonly bint uniform
+    cdef readonly bint uniform, block, texels
     cdef dict sizes
     cdef tuple recent
 
@@ -36,8 +37,9 @@ cdef class Target:
     cdef readonly Program program
     cdef readonly object name, local_size, most_groups, most_threads
     cdef readonly long long width, local_threads
+    cdef readonly bint pushes
     cdef Call recent
-    cdef long long storage_range, uniform_range, storage_mask, uniform_mask
+    cdef long long storage_range, uniform_range, storage_mask, uniform_mask, texel_mask
 
     cpdef tuple grid(self, threads, groups)
     @cython.locals(limit=cython.longlong)
@@ -48,9 +50,11 @@ cdef class Target:
 cdef class Plan:
     cdef readonly object signature, name, pack_scalars
     cdef readonly Py_ssize_t bindings, count
-    cdef readonly list parameters
+    cdef readonly list parameters, pointers
+    cdef readonly Access pointer_access
+    cdef readonly bint lists
     cdef readonly tuple accesses
-    cdef dict names, targets
+    cdef dict names, targets, spreads
     cdef Target recent
 
     @cython.locals(target=Target)

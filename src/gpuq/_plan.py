@@ -10,8 +10,9 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 
 from gpuq._arrays import check_dtype
-from gpuq._device import check_support, commands
+from gpuq._device import check_support, commands, pushes_descriptors
 from gpuq._errors import ArgumentError
+from gpuq._lists import elements, sized
 from gpuq._memory.raw import native
 from gpuq._scheduler.commands import Launch
 from gpuq._scheduler.estimates import magnitude
@@ -25,19 +26,30 @@ _ACCESSES = {"none": None, "read": READ, "write": WRITE, "read_write": UPDATE}
 _MISSING = object()
 _MOST_SIZES = 64
 _pack_groups = commands.groups
+# What a grid counts as when only the device knows its size, and at most.
+_MOST_GROUPS = 1 << 48
+INDIRECT = object()
 
 
 class Parameter:
-    """One binding. `access` is None if the code never touches it, and then it has no `slot`."""
+    """One descriptor: a binding, or an element of one. `access` is None if the code never uses it.
 
-    def __init__(self, signature: Signature, position: int) -> None:
-        binding = signature.bindings[position]
+    `position` counts the arguments with lists spread out, and `index` counts the bindings.
+    """
+
+    def __init__(self, signature: Signature, index: int, position: int, suffix: str) -> None:
+        binding = signature.bindings[index]
         self.signature = signature
+        self.binding = binding
+        self.index = index
         self.position = position
-        self.label = f"{signature.name}: '{signature.labels[position]}'"
+        self.slot = -1  # its place among those that are used
+        self.name = f"'{signature.labels[index]}{suffix}'"
+        self.label = f"{signature.name}: {self.name}"
         self.access: Access | None = _ACCESSES[binding.access]
-        self.slot = sum([each.access != "none" for each in signature.bindings[:position]])
         self.uniform = binding.kind == "uniform_buffer"
+        self.block = self.uniform or binding.kind == "storage_buffer"
+        self.texels = binding.kind.endswith("texel_buffer")
         self.sizes: dict[tuple[Any, Any], int] = {}
         self.recent: tuple[Any, Any, int] = (None, None, 0)  # one tuple, so threads may race on it
 
@@ -49,7 +61,7 @@ class Parameter:
         nbytes = self.sizes.get((dtype, shape))
         if nbytes is None:
             check_dtype(self.label, dtype)
-            nbytes = self.signature.check(self.position, native(dtype), shape)
+            nbytes = self.signature.check(self.index, native(dtype), shape)
             if len(self.sizes) >= _MOST_SIZES:
                 self.sizes.clear()
             self.sizes[dtype, shape] = nbytes
@@ -88,6 +100,7 @@ class Target:
         check_support(info, signature)
         self.port = port
         self.program: Program = port.program(signature)
+        self.pushes = pushes_descriptors(info, signature)
         self.name = signature.name
         self.local_size = signature.local_size
         self.width = signature.local_size[0]
@@ -104,6 +117,7 @@ class Target:
         self.storage_range = info.limits.max_storage_range
         self.uniform_range = info.limits.max_uniform_range
         self.storage_mask = info.limits.storage_alignment - 1
+        self.texel_mask = info.limits.texel_alignment - 1
         self.uniform_mask = info.limits.uniform_alignment - 1
 
     def grid(self, threads: Any, groups: Any) -> tuple[bytes, int]:
@@ -117,6 +131,8 @@ class Target:
                 "groups= (how many workgroups). A shader's own argument of either name is spelt "
                 "threads_ or groups_."
             )
+        if groups is INDIRECT:
+            return b"", _MOST_GROUPS
         if groups is None:
             counts = self._axes("threads", threads)
             counts = [-(-counts[axis] // self.local_size[axis]) for axis in range(3)]
@@ -130,7 +146,7 @@ class Target:
                     "(maxComputeWorkGroupCount, and 2**32 threads). Use larger workgroups, another "
                     "axis or several dispatches."
                 )
-        return _pack_groups(*counts), min(counts[0] * counts[1] * counts[2], 1 << 48)
+        return _pack_groups(*counts), min(counts[0] * counts[1] * counts[2], _MOST_GROUPS)
 
     def check_range(self, parameter: Parameter, nbytes: int) -> None:
         limit = self.uniform_range if parameter.uniform else self.storage_range
@@ -142,6 +158,8 @@ class Target:
             )
 
     def aligned(self, parameter: Parameter, offset: int) -> bool:
+        if parameter.texels:
+            return not offset & self.texel_mask
         return not offset & (self.uniform_mask if parameter.uniform else self.storage_mask)
 
     def _axes(self, keyword: str, value: Any) -> list[int]:
@@ -160,15 +178,35 @@ class Target:
 
 
 class Plan:
-    """Kept on the kernel. Threads share it, so each cache in it is replaced in one step."""
+    """Kept on the kernel. Threads share it, so each cache in it is replaced in one step.
 
-    def __init__(self, signature: Signature) -> None:
+    A kernel with descriptor arrays is dispatched by the plan that `spread` gives, which has one
+    parameter for each of their elements, as `lengths` counts them.
+    """
+
+    def __init__(self, signature: Signature, lengths: tuple[int, ...] | None) -> None:
         self.signature = signature
         self.name = signature.name
         self.names = signature.names
-        self.bindings = len(signature.bindings)
-        self.count = len(signature.labels)
-        self.parameters = [Parameter(signature, position) for position in range(self.bindings)]
+        self.parameters: list[Parameter] = []
+        for index, binding in enumerate(signature.bindings):
+            suffixes = [""]
+            if lengths is not None and binding.count != 1:
+                suffixes = [f"[{i}]" for i in range(lengths[index])]
+            for suffix in suffixes:
+                self.parameters.append(Parameter(signature, index, len(self.parameters), suffix))
+        used = [each for each in self.parameters if each.access is not None]
+        for slot, parameter in enumerate(used):
+            parameter.slot = slot
+        self.bindings = len(self.parameters)
+        self.count = self.bindings + len(signature.push_constants)
+        self.lists = lengths is None and any([each.count != 1 for each in signature.bindings])  # noqa: C419
+        self.spreads: dict[tuple[int, ...], Plan] = {}
+        # The push constants that may be given a buffer: their place among the values, and offset.
+        self.pointers = [
+            (at, each.offset) for at, each in enumerate(signature.push_constants) if each.address
+        ]
+        self.pointer_access: Access = _ACCESSES[signature.address_access] or READ
         self.accesses = tuple([p.access for p in self.parameters if p.access is not None])
         self.pack_scalars = None if signature.scalars is None else signature.scalars.pack
         self.recent: Target | None = None
@@ -197,12 +235,30 @@ class Plan:
             values[position] = value
         if len(args) + len(named) == self.count:
             return tuple(values)
+        for position in range(self.bindings):
+            if values[position] is _MISSING and self.parameters[position].access is None:
+                values[position] = None
         missing = [position for position in range(self.count) if values[position] is _MISSING]
+        if not missing:
+            return tuple(values)
         raw = missing == list(range(self.bindings + 1, self.count))
         if raw and isinstance(values[self.bindings], bytes | bytearray):
             return tuple(values[: self.bindings + 1])
         labels = [f"'{self.signature.labels[position]}'" for position in missing]
         raise self._wrong(f"is missing {', '.join(labels)}")
+
+    def spread(self, args: tuple[Any, ...]) -> tuple[Plan, tuple[Any, ...]]:
+        """The plan and the arguments, with each descriptor array's list spread out."""
+        lists = [
+            elements(each.label, each.binding, args[each.position]) for each in self.parameters
+        ]
+        lengths = tuple([len(items) for items in lists])
+        plan = self.spreads.get(lengths)
+        if plan is None:
+            if len(self.spreads) >= _MOST_SIZES:
+                self.spreads.clear()
+            plan = self.spreads[lengths] = Plan(sized(self.signature, lengths), lengths)
+        return plan, (*[item for items in lists for item in items], *args[self.bindings :])
 
     def call(self, target: Target, args: tuple[Any, ...], threads: Any, groups: Any) -> Call:
         """Check and pack the grid and the push constants, unless the last call had the same."""

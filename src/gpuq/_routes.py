@@ -40,8 +40,9 @@ def outward(port: Port, label: str, source: Span, claim: Claim) -> Work:
 def across(port: Port, label: str, source: Span, target: Span) -> Work:
     """A copy between spans that do not overlap."""
     origin, goal = source.resource, target.resource
-    both_fit = origin is goal or origin.nbytes + goal.nbytes <= port.limit // 2
-    if origin.latest is not port.device or not both_fit:
+    if origin.latest is not port.device or (
+        origin is not goal and origin.room(port.place) + goal.room(port.place) > port.limit // 2
+    ):
         return Transfer(port, label, source, target)
     job = Copy(port, label, [source, target], (READ, REPLACE), None)
     job.bind(source, target, source.hi - source.lo)

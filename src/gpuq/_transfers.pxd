@@ -8,4 +8,5 @@ from gpuq._scheduler.port cimport DeviceState
 
 cdef _start(Work job, Context context)
 cdef _new_array(Buffer like)
+cdef Buffer _data(label, value)
 cdef DeviceState _home(label, buffer)

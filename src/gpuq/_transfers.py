@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from math import prod
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, overload
 
 import numpy as np
 
@@ -11,6 +11,7 @@ from gpuq._arrays import check_array, misplaced, to_array, to_dtype, to_layout, 
 from gpuq._buffer import Buffer, allocate
 from gpuq._context import Context, current, mixed
 from gpuq._errors import ArgumentError
+from gpuq._image import Image
 from gpuq._memory.claims import Claim
 from gpuq._memory.pages import Pages, host_array
 from gpuq._memory.raw import Array, native
@@ -83,9 +84,21 @@ def asarray(
     return upload(source, device=device).result()
 
 
+if TYPE_CHECKING:
+
+    @overload
+    def upload(
+        array: ArrayLike, *, out: Buffer | None = None, device: Device | int | None = None
+    ) -> Job[Buffer]: ...
+    @overload
+    def upload(
+        array: ArrayLike, *, out: Image, device: Device | int | None = None
+    ) -> Job[Image]: ...
+
+
 def upload(
-    array: ArrayLike, *, out: Buffer | None = None, device: Device | int | None = None
-) -> Job[Buffer]:
+    array: ArrayLike, *, out: Buffer | Image | None = None, device: Device | int | None = None
+) -> Job[Any]:
     """Copy `array` to a new buffer, or to `out`, which has its dtype and size. Gives the buffer.
 
     The job is done once the array has been read: during the call if it is up to 256 KiB, and else
@@ -96,25 +109,24 @@ def upload(
     context = current()
     if out is None:
         state = context.place(device, None)
-        out = allocate(source.shape, native(source.dtype), state, context.scope)
+        out = target = allocate(source.shape, native(source.dtype), state, context.scope)
     else:
-        state = _writer(context, device, _home("upload: out", out))
-        _match("upload", "the array", source, out)
-    target: Buffer = out
+        target = _data("upload: out", out)
+        state = _writer(context, device, target._span.resource.home)
+        _match("upload", "the array", source, target)
     claim = Claim(source, False, label, None)
     job = inward(state.open(), "upload", claim, target._span)
-    job.value = target
+    job.value = out
     job.settled = claim.nbytes <= SMALL_BYTES
     return _start(job, context)
 
 
-def download(buffer: Buffer, *, out: Array | None = None) -> Job[Array]:
+def download(buffer: Buffer | Image, *, out: Array | None = None) -> Job[Array]:
     """Copy `buffer` to a new array, or to `out`, which has its dtype and size. Gives the array.
 
     The array is the caller's own, and outlives the buffer. Leave `out` alone until the job is done.
     """
-    _home("download: the source", buffer)
-    source: Buffer = buffer
+    source = _data("download: the source", buffer)
     if out is None:
         out = _new_array(source)
     elif not isinstance(out, np.ndarray):
@@ -128,9 +140,10 @@ def download(buffer: Buffer, *, out: Array | None = None) -> Job[Array]:
     return _start(job, current())
 
 
-def copy(buffer: Buffer, *, out: Buffer) -> Job[None]:
+def copy(buffer: Buffer | Image, *, out: Buffer | Image) -> Job[None]:
     """Copy `buffer` to `out`, which has its dtype and size, on any device. They may overlap."""
-    origin, home = _home("copy: the source", buffer), _home("copy: out", out)
+    buffer, out = _data("copy: the source", buffer), _data("copy: out", out)
+    origin, home = buffer._span.resource.home, out._span.resource.home
     if origin.engine is not home.engine:
         raise mixed("copy: out", origin.engine, home.engine)
     _match("copy", "the source", buffer, out)
@@ -146,10 +159,11 @@ def copy(buffer: Buffer, *, out: Buffer) -> Job[None]:
     return _start(Group([there], back, []), context)
 
 
-def fill(buffer: Buffer, value: object) -> Job[None]:
+def fill(buffer: Buffer | Image, value: object) -> Job[None]:
     """Set every element of `buffer` to `value`, which its dtype must be able to hold."""
     context = current()
-    state = _writer(context, None, _home("fill: the target", buffer))
+    buffer = _data("fill: the target", buffer)
+    state = _writer(context, None, buffer._span.resource.home)
     pattern = to_pattern(value, buffer.dtype)
     if len(pattern) > SMALL_BYTES:
         raise ArgumentError(
@@ -182,6 +196,15 @@ def _new_array(like: Buffer) -> Array:
     if like.nbytes <= SMALL_BYTES:
         return np.empty(like._shape, like._dtype)
     return np.ndarray(like._shape, like._dtype, host_array(like.nbytes))
+
+
+def _data(label: str, value: object) -> Buffer:
+    """To a transfer, an image is the buffer of its texels."""
+    if isinstance(value, Buffer):
+        return value
+    if not isinstance(value, Image):
+        raise misplaced(label, value, "a Buffer or an Image")
+    return value._texels
 
 
 def _home(label: str, buffer: object) -> DeviceState:

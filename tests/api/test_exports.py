@@ -20,7 +20,17 @@ ERRORS = {
     "ShaderError": (),
     "UnsupportedError": (),
 }
-CLASSES = {"Buffer", "Device", "DeviceInfo", "Job", "Kernel", "Scheduler", "Stats", "Stream"}
+CLASSES = {
+    "Image",
+    "Buffer",
+    "Device",
+    "DeviceInfo",
+    "Job",
+    "Kernel",
+    "Scheduler",
+    "Stats",
+    "Stream",
+}
 SIGNATURES = {
     "asarray": "(array, dtype=None, *, device=None)",
     "copy": "(buffer, *, out)",
@@ -67,7 +77,8 @@ def test_every_export_has_help():
 @pytest.mark.parametrize(
     ("kind", "names"),
     [
-        (gpuq.Buffer, "device dtype free nbytes ndim reshape shape size to view"),
+        (gpuq.Buffer, "address device dtype free nbytes ndim reshape shape size to view"),
+        (gpuq.Image, "device dtype format free nbytes sampled shape"),
         (gpuq.Device, "index info kind name uuid"),
         (gpuq.Scheduler, "close"),
         (gpuq.Stream, "device id ready synchronize"),

@@ -44,6 +44,8 @@ class Bench:
     def dispatch(self, pipeline, *ranges, push=b"", groups=1):
         ranges = [r if isinstance(r, tuple) else (r.buffer, 0, r.nbytes) for r in ranges]
         descriptors = b"".join(commands.descriptor(*each) for each in ranges)
+        if pipeline.sets is not None:
+            descriptors = pipeline.sets.take(descriptors).packed
         return pipeline.header + commands.groups(groups, 1, 1) + descriptors + bytes(push)
 
     def add(self, pipeline, target, amount):

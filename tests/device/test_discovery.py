@@ -124,11 +124,8 @@ def test_closing_an_instance_closes_its_devices(tmp_path):
         instance.open(instance.infos[0], cache_dir=tmp_path)
 
 
-def test_a_device_needs_push_descriptors_and_little_else(open_bench, narrow):
-    with pytest.raises(UnsupportedError, match="VK_KHR_push_descriptor"):
-        open_bench(narrow("VK_KHR_push_descriptor"))
-    info = narrow()
-    kept = {"VK_KHR_push_descriptor", "VK_KHR_portability_subset", "timelineSemaphore"}
+def test_a_device_needs_little(open_bench, narrow):
+    kept = {"VK_KHR_portability_subset", "timelineSemaphore"}
     bench = open_bench(narrow(*{*info.extensions, *info.features} - kept, api_version=(1, 2, 0)))
     memory, words = bench.host(64)
     bench.run(bench.add(bench.pipeline(), memory, 1))

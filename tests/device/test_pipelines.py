@@ -36,7 +36,10 @@ def test_only_used_bindings_get_descriptors_in_any_one_set(bench, number):
     (measured, _), (out, words) = bench.host(12), bench.host(1)
     batch = bench.dispatch(pipeline, measured, out)
     (decoded,) = commands.decode(batch)
-    assert decoded.set == number and [each.binding for each in decoded.descriptors] == [3, 9]
+    if pipeline.sets is None:
+        assert decoded.set == number and [each.binding for each in decoded.descriptors] == [3, 9]
+    else:
+        assert [bool(handle) for handle in decoded.sets] == [False] * number + [True]
     bench.run(batch)
     assert words[0] == 12
 
@@ -84,6 +87,8 @@ SHARED = X + "shared uint s[100]; void main() { s[x[0]] = 1; x[1] = s[x[2]]; }"
 PUSH = X + "layout(push_constant) uniform P { uint p[30]; }; void main() { x[0] = p[29]; }"
 BALLOT = f"""#extension GL_KHR_shader_subgroup_ballot : require
     {X} void main() {{ x[0] = subgroupBallot(true).x; }}"""
+PICTURE = """layout(binding = 0, r32f) uniform image2D picture;
+    void main() { imageStore(picture, ivec2(0), vec4(1)); }"""
 POINTER = """#extension GL_EXT_buffer_reference : require
     layout(buffer_reference) buffer R { uint r; };
     layout(push_constant) uniform P { R p; }; void main() { p.r = 1; }"""
@@ -98,7 +103,8 @@ POINTER = """#extension GL_EXT_buffer_reference : require
         (PUSH, {"max_push_bytes": 64}, "120 bytes of push constants.* allows 64"),
         (TWO, {"max_storage_buffers": 0}, "max_storage_buffers"),
         (TWO, {"max_uniform_buffers": 0}, "max_uniform_buffers"),
-        (TWO, {"max_push_descriptors": 1}, "2 bindings.* allows 1"),
+        (TWO, {"max_resources": 1}, "2 resources.* allows 1"),
+        (PICTURE, {"max_storage_images": 0}, "max_storage_images"),
         (TWO, {"max_sets": 0}, "max_sets"),
         (BALLOT, {"subgroups": Subgroups(1, ("basic",))}, "subgroup_ballot"),
     ],
@@ -113,21 +119,14 @@ def test_a_lesser_device_names_what_it_lacks(narrow, make_shader, body, changes,
     ("body", "message"),
     [
         (X + "void main() { x[0] = uint(double(x[1]) / 3.0lf); }", "shaderFloat64"),
-        (TWO.replace("binding = 1", "set = 1, binding = 1"), r"sets \[0, 1\]"),
-        ("layout(binding = 0) buffer X { uint x; } a[2]; void main() { a[1].x = 1; }", "array"),
-        (
-            (
-                "layout(binding = 0, r32f) uniform image2D picture;"
-                "void main() { imageStore(picture, ivec2(0), vec4(1)); }"
-            ),
-            "'picture' is of kind storage_image",
-        ),
-        (POINTER, "device addresses"),
+        (PICTURE.replace("image2D", "image1D").replace("ivec2", "int"), "'picture' is a 1d image"),
+        (PICTURE.replace("r32f", "rgb10_a2"), "'picture' has the format rgb10_a2"),
+        (POINTER, "bufferDeviceAddress"),
     ],
 )
 def test_what_cannot_be_bound_is_refused(shared_bench, narrow, body, message):
     with pytest.raises(UnsupportedError, match=message):
-        shared_bench(narrow("shaderFloat64")).pipeline(body)
+        shared_bench(narrow("shaderFloat64", "bufferDeviceAddress")).pipeline(body)
 
 
 @pytest.mark.parametrize(

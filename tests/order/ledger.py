@@ -12,6 +12,7 @@ from dataclasses import dataclass
 from typing import NamedTuple
 
 from gpuq._device import commands
+from gpuq._device.api import as_int
 from gpuq._memory import raw
 
 # VkPipelineStageFlagBits and VkAccessFlagBits, stated apart from the code under test.
@@ -67,6 +68,7 @@ class Ledger:
         self._uses = uses
         self._pipelines = {}
         self._buffers = {}
+        self._sets = {}
         for state in scheduler._engine.devices:
             self._watch_device(state.open().logical)
         copy = raw.copy
@@ -99,6 +101,12 @@ class Ledger:
 
                 _after(memory, "window", note_window)
 
+        def note_call(_, name, *args):
+            if name == "vkUpdateDescriptorSetWithTemplate":
+                self._sets[device, as_int(args[1])] = list(struct.iter_unpack("=3Q", args[3]))
+                self._events.append(Copied([Touch((device, as_int(args[1])), 0, 1, HOST, "w")]))
+
+        _after(device._context.api, "invoke", note_call)
         _after(device, "create_pipeline", note_pipeline)
         _after(device, "allocate", note_memory)
         _after(device, "import_host", note_memory)
@@ -135,6 +143,13 @@ class Ledger:
             return Touch(space, base + offset, base + offset + nbytes, stage, use)
 
         match command:
+            case commands.Dispatch(pipeline=pipeline, sets=(handle,)):
+                # The host must not rewrite a set that is in use, any more than the bytes.
+                bound = zip(
+                    self._sets[device, handle], self._pipelines[device, pipeline], strict=True
+                )
+                touches = [touch(*descriptor, COMPUTE, use) for descriptor, use in bound]
+                return [Touch((device, handle), 0, 1, COMPUTE, "r"), *touches]
             case commands.Dispatch(pipeline=pipeline, descriptors=descriptors):
                 uses = self._pipelines[device, pipeline]
                 return [

@@ -38,6 +38,7 @@ def coarse(info):
 NARROWINGS = {
     "plain robust access": without("robustBufferAccess2"),
     "no host import": without("VK_EXT_external_memory_host"),
+    "no push descriptors": without("VK_KHR_push_descriptor"),
     "unified memory": unified,
     "256-byte alignment": coarse,
 }

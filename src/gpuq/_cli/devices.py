@@ -50,6 +50,9 @@ def execute(args: argparse.Namespace) -> None:
     output.show(f"compiled path: {_path()}")
     missing = "none, so kernels must be SPIR-V. Install the `glsl` extra, shaderc or glslang."
     output.show(f"GLSL compiler: {compiler or missing}")
+    for info in infos:
+        for fault in info.faults:
+            output.show(f"known fault of device {info.index}: {fault}")
     if settings.devices is None and selected[0].kind == "software":
         output.complain("warning", software_notice(selected[0]))
 

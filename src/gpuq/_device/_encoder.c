@@ -18,14 +18,21 @@
 _Static_assert(sizeof(VkBuffer) == 8, "a batch holds handles as 64-bit values");
 
 enum { OP_DISPATCH = 1, OP_COPY, OP_FILL, OP_BARRIER, OP_MARK, OP_LABEL };
+enum { OP_LOAD_IMAGE = 16, OP_STORE_IMAGE };
 enum { MAX_DESCRIPTORS = 64, MAX_PUSH_BYTES = 4096 };
 
 /* What follows each opcode. Packed, so these can be read at any address. */
 #pragma pack(push, 1)
 typedef struct { uint32_t value; } Opcode;
-typedef struct { VkPipeline pipeline; VkPipelineLayout layout; uint32_t set, count, push; } Header;
+typedef struct {
+    VkPipeline pipeline;
+    VkPipelineLayout layout;
+    uint32_t set, count, sets, push;
+} Header;
 typedef struct { uint32_t binding, type; } Slot;
-typedef struct { uint32_t x, y, z; } Groups;
+typedef struct { uint32_t x, y, z; VkBuffer buffer; uint64_t offset; } Groups;
+typedef struct { VkDescriptorSet handle; } Set;
+typedef struct { VkImage image; VkBuffer buffer; uint64_t offset; uint32_t x, y, z; } Texels;
 typedef struct { VkBuffer buffer; uint64_t offset, size; } Descriptor;
 typedef struct { VkBuffer src; uint64_t from; VkBuffer dst; uint64_t to, size; } Copy;
 typedef struct { VkBuffer buffer; uint64_t offset, size; uint32_t word; } Fill;
@@ -37,6 +44,8 @@ typedef struct { uint32_t src_stages, dst_stages, src_access, dst_access; } Barr
     X(vkResetQueryPool) X(vkGetQueryPoolResults) X(vkCmdBindPipeline) X(vkCmdPushConstants) \
     X(vkCmdPushDescriptorSetKHR) X(vkCmdDispatch) X(vkCmdCopyBuffer) X(vkCmdFillBuffer) \
     X(vkCmdPipelineBarrier) X(vkCmdWriteTimestamp) X(vkWaitSemaphores) \
+    X(vkCmdBindDescriptorSets) X(vkCmdDispatchIndirect) \
+    X(vkCmdCopyBufferToImage) X(vkCmdCopyImageToBuffer) \
     X(vkCmdBeginDebugUtilsLabelEXT) X(vkCmdEndDebugUtilsLabelEXT)
 
 /* The state of one pass over a batch. */
@@ -105,6 +114,17 @@ static void push_descriptors(const Encoder *self, const Pass *pass, const Header
                                     header->set, header->count, writes);
 }
 
+/* A null handle stands for a gap in the numbering. */
+static void bind_sets(const Encoder *self, const Pass *pass, const Header *header, const Set *sets)
+{
+    for (uint32_t i = 0; i < header->sets; i++) {
+        VkDescriptorSet set = sets[i].handle;
+        if (set)
+            self->vkCmdBindDescriptorSets(pass->target, VK_PIPELINE_BIND_POINT_COMPUTE,
+                                          header->layout, i, 1, &set, 0, NULL);
+    }
+}
+
 /* Vulkan takes whole words, and a block may end in an 8- or 16-bit member. */
 static void push_constants(const Encoder *self, const Pass *pass, const Header *header,
                            const char *push)
@@ -119,9 +139,10 @@ static void push_constants(const Encoder *self, const Pass *pass, const Header *
 static bool record_dispatch(const Encoder *self, Pass *pass)
 {
     const Header *header = take(pass, sizeof *header);
-    if (!header || header->count > MAX_DESCRIPTORS || header->push > MAX_PUSH_BYTES)
+    if (!header || header->count > MAX_DESCRIPTORS || header->push > MAX_PUSH_BYTES ||
+        (header->count && (header->sets || !self->vkCmdPushDescriptorSetKHR)))
         return false;
-    size_t descriptor_bytes = header->count * sizeof(Descriptor);
+    size_t descriptor_bytes = header->count * sizeof(Descriptor) + header->sets * sizeof(Set);
     const Slot *slots = take(pass, header->count * sizeof *slots);
     const Groups *groups = take(pass, sizeof *groups);
     const Descriptor *descriptors = take(pass, descriptor_bytes);
@@ -133,11 +154,18 @@ static bool record_dispatch(const Encoder *self, Pass *pass)
     bool fresh = !pass->descriptors || header->pipeline != pass->pipeline;
     if (fresh)
         self->vkCmdBindPipeline(pass->target, VK_PIPELINE_BIND_POINT_COMPUTE, header->pipeline);
-    if (header->count && (fresh || memcmp(descriptors, pass->descriptors, descriptor_bytes)))
-        push_descriptors(self, pass, header, slots, descriptors);
+    if (fresh || memcmp(descriptors, pass->descriptors, descriptor_bytes)) {
+        if (header->count)
+            push_descriptors(self, pass, header, slots, descriptors);
+        else
+            bind_sets(self, pass, header, (const Set *)descriptors);
+    }
     if (header->push && (fresh || memcmp(push, pass->push, header->push)))
         push_constants(self, pass, header, push);
-    self->vkCmdDispatch(pass->target, groups->x, groups->y, groups->z);
+    if (groups->buffer)
+        self->vkCmdDispatchIndirect(pass->target, groups->buffer, groups->offset);
+    else
+        self->vkCmdDispatch(pass->target, groups->x, groups->y, groups->z);
     pass->pipeline = header->pipeline;
     pass->descriptors = descriptors;
     pass->push = push;
@@ -157,6 +185,38 @@ static bool record_barrier(const Encoder *self, Pass *pass)
     };
     if (src && dst)
         self->vkCmdPipelineBarrier(pass->target, src, dst, 0, 1, &memory, 0, NULL, 0, NULL);
+    return true;
+}
+
+static bool record_texels(const Encoder *self, Pass *pass, bool load)
+{
+    const Texels *texels = take(pass, sizeof *texels);
+    if (!texels)
+        return false;
+    VkBufferImageCopy whole = {
+        .bufferOffset = texels->offset,
+        .imageSubresource = {VK_IMAGE_ASPECT_COLOR_BIT, 0, 0, 1},
+        .imageExtent = {texels->x, texels->y, texels->z},
+    };
+    if (!load) {
+        self->vkCmdCopyImageToBuffer(pass->target, texels->image, VK_IMAGE_LAYOUT_GENERAL,
+                                     texels->buffer, 1, &whole);
+        return true;
+    }
+    VkImageMemoryBarrier discard = {
+        .sType = VK_STRUCTURE_TYPE_IMAGE_MEMORY_BARRIER,
+        .dstAccessMask = VK_ACCESS_TRANSFER_WRITE_BIT,
+        .oldLayout = VK_IMAGE_LAYOUT_UNDEFINED,
+        .newLayout = VK_IMAGE_LAYOUT_GENERAL,
+        .srcQueueFamilyIndex = UINT32_MAX, /* VK_QUEUE_FAMILY_IGNORED */
+        .dstQueueFamilyIndex = UINT32_MAX,
+        .image = texels->image,
+        .subresourceRange = {VK_IMAGE_ASPECT_COLOR_BIT, 0, 1, 0, 1},
+    };
+    self->vkCmdPipelineBarrier(pass->target, VK_PIPELINE_STAGE_TRANSFER_BIT,
+                               VK_PIPELINE_STAGE_TRANSFER_BIT, 0, 0, NULL, 0, NULL, 1, &discard);
+    self->vkCmdCopyBufferToImage(pass->target, texels->buffer, texels->image,
+                                 VK_IMAGE_LAYOUT_GENERAL, 1, &whole);
     return true;
 }
 
@@ -187,6 +247,9 @@ static bool record(const Encoder *self, Pass *pass)
     switch (opcode ? opcode->value : 0) {
     case OP_DISPATCH:
         return record_dispatch(self, pass);
+    case OP_LOAD_IMAGE:
+    case OP_STORE_IMAGE:
+        return record_texels(self, pass, opcode->value == OP_LOAD_IMAGE);
     case OP_BARRIER:
         return record_barrier(self, pass);
     case OP_COPY: {

@@ -99,8 +99,8 @@ class Api:
         return self._functions[name]
 
     def address(self, name: str) -> int:
-        """For the C encoder. The functions for labels are optional, and then 0."""
-        if "DebugUtils" in name and not self._get_address(self._owner, name.encode()):
+        """For the C encoder. The functions of extensions are optional, and then 0."""
+        if name.endswith(("EXT", "KHR")) and not self._get_address(self._owner, name.encode()):
             return 0
         return as_int(self.function(name))
 

@@ -1,6 +1,9 @@
 """The packed batch: commands as byte strings, joined with no padding, in native byte order.
 
-    dispatch   pipeline.header + groups(x, y, z) + a descriptor(...) per used binding + push bytes
+    dispatch   pipeline.header + grid + bindings + push bytes
+                 grid      groups(x, y, z), or indirect(buffer, offset)
+                 bindings  a descriptor(...) per used binding; if pipeline.sets, what that gives
+    image      load_image(image, buffer, offset, x, y, z) from tight texels, or store_image(...)
     copy       copy(src, src_offset, dst, dst_offset, nbytes)
     fill       fill(buffer, offset, nbytes, word), with offset and nbytes multiples of 4
     barrier    BARRIER_COMPUTE, BARRIER_ALL or BARRIER_END
@@ -22,11 +25,15 @@ MAX_DESCRIPTORS = 64
 MAX_PUSH_BYTES = 4096
 
 _OP_DISPATCH, _OP_COPY, _OP_FILL, _OP_BARRIER, _OP_MARK, _OP_LABEL = range(1, 7)
+_OP_LOAD_IMAGE, _OP_STORE_IMAGE = 16, 17
 
 _OPCODE = Struct("=I")
-_HEADER = Struct("=I2Q3I")  # pipeline, layout, set, descriptor count, push size; then the slots
+# pipeline, layout, the set to push, its descriptors, sets to bind, push size; then the slots
+_HEADER = Struct("=I2Q4I")
 _SLOT = Struct("=2I")  # binding, VkDescriptorType
-_GROUPS = Struct("=3I")
+_GRID = Struct("=3I2Q")  # counts, or else the buffer and offset that hold them
+_SET = Struct("=Q")
+_TEXELS = Struct("=I3Q3I")
 _DESCRIPTOR = Struct("=3Q")  # as VkDescriptorBufferInfo
 _COPY = Struct("=I5Q")
 _FILL = Struct("=I3QI")
@@ -35,15 +42,21 @@ _LABEL = Struct("=2I")  # the size of the text that follows, with its closing NU
 _LABEL_BYTES = 255
 
 # VkPipelineStageFlagBits, and the VkAccessFlagBits of each stage.
-STAGE_COMPUTE, STAGE_TRANSFER, STAGE_HOST = 0x800, 0x1000, 0x4000
-_UNIFORM_READ, _SHADER_READ, _SHADER_WRITE = 0x8, 0x20, 0x40
+STAGE_INDIRECT, STAGE_COMPUTE, STAGE_TRANSFER, STAGE_HOST = 0x2, 0x800, 0x1000, 0x4000
+_INDIRECT_READ, _UNIFORM_READ, _SHADER_READ, _SHADER_WRITE = 0x1, 0x8, 0x20, 0x40
 _TRANSFER_READ, _TRANSFER_WRITE, _HOST_READ, _HOST_WRITE = 0x800, 0x1000, 0x2000, 0x4000
 ACCESS_COMPUTE = _UNIFORM_READ | _SHADER_READ | _SHADER_WRITE
 _ACCESS_DEVICE = ACCESS_COMPUTE | _TRANSFER_READ | _TRANSFER_WRITE
 _STAGES_DEVICE = STAGE_COMPUTE | STAGE_TRANSFER
 _WRITES_DEVICE = _SHADER_WRITE | _TRANSFER_WRITE
+# The stages and accesses that a queue lacks if it only transfers.
+OF_KERNELS = STAGE_INDIRECT | STAGE_COMPUTE, _INDIRECT_READ | ACCESS_COMPUTE
 
-groups: Callable[[int, int, int], bytes] = _GROUPS.pack
+groups: Callable[[int, int, int], bytes] = Struct("=3I16x").pack
+indirect: Callable[[int, int], bytes] = Struct("=12x2Q").pack
+# An image is in the general layout from its first load on. Loading discards what it held.
+load_image: Callable[..., bytes] = functools.partial(_TEXELS.pack, _OP_LOAD_IMAGE)
+store_image: Callable[..., bytes] = functools.partial(_TEXELS.pack, _OP_STORE_IMAGE)
 descriptor: Callable[[int, int, int], bytes] = _DESCRIPTOR.pack
 copy: Callable[[int, int, int, int, int], bytes] = functools.partial(_COPY.pack, _OP_COPY)
 fill: Callable[[int, int, int, int], bytes] = functools.partial(_FILL.pack, _OP_FILL)
@@ -53,7 +66,11 @@ BARRIER_COMPUTE = _BARRIER.pack(
     _OP_BARRIER, STAGE_COMPUTE, STAGE_COMPUTE, _SHADER_WRITE, ACCESS_COMPUTE
 )
 BARRIER_ALL = _BARRIER.pack(
-    _OP_BARRIER, _STAGES_DEVICE, _STAGES_DEVICE, _WRITES_DEVICE, _ACCESS_DEVICE
+    _OP_BARRIER,
+    _STAGES_DEVICE | STAGE_INDIRECT,
+    _STAGES_DEVICE | STAGE_INDIRECT,
+    _WRITES_DEVICE,
+    _ACCESS_DEVICE | _INDIRECT_READ,
 )
 # Waiting for a batch does not make its writes visible to the host. Ending it with this does.
 BARRIER_END = _BARRIER.pack(
@@ -68,10 +85,18 @@ MARK = _OPCODE.pack(_OP_MARK)
 
 
 def header(
-    pipeline: int, layout: int, set_number: int, slots: Sequence[tuple[int, int]], push_size: int
+    pipeline: int,
+    layout: int,
+    set_number: int,
+    slots: Sequence[tuple[int, int]],
+    sets: int,
+    push_size: int,
 ) -> bytes:
-    """The part that all dispatches of a pipeline share. A slot is (binding, VkDescriptorType)."""
-    fixed = _HEADER.pack(_OP_DISPATCH, pipeline, layout, set_number, len(slots), push_size)
+    """The part that all dispatches of a pipeline share.
+
+    They either push `slots`, each (binding, VkDescriptorType), or bind `sets` descriptor sets.
+    """
+    fixed = _HEADER.pack(_OP_DISPATCH, pipeline, layout, set_number, len(slots), sets, push_size)
     return fixed + b"".join(_SLOT.pack(*slot) for slot in slots)
 
 
@@ -96,6 +121,16 @@ class Dispatch(NamedTuple):
     groups: tuple[int, ...]
     descriptors: tuple[Descriptor, ...]
     push: bytes
+    sets: tuple[int, ...]  # by number, with 0 in the gaps
+    indirect: tuple[int, int] | None
+
+
+class Texels(NamedTuple):
+    loads: bool
+    image: int
+    buffer: int
+    offset: int
+    extent: tuple[int, ...]
 
 
 class Copy(NamedTuple):
@@ -128,7 +163,7 @@ class Label(NamedTuple):
     text: bytes
 
 
-Command = Dispatch | Copy | Fill | Barrier | Mark | Label
+Command = Dispatch | Texels | Copy | Fill | Barrier | Mark | Label
 
 
 def decode(batch: bytes) -> Iterator[Command]:
@@ -153,13 +188,18 @@ def decode(batch: bytes) -> Iterator[Command]:
         (opcode,) = read(_OPCODE)
         at = start
         if opcode == _OP_DISPATCH:
-            _, pipeline, layout, set_number, count, push_size = read(_HEADER)
-            if count > MAX_DESCRIPTORS or push_size > MAX_PUSH_BYTES:
+            _, pipeline, layout, set_number, count, set_count, push_size = read(_HEADER)
+            if count > MAX_DESCRIPTORS or push_size > MAX_PUSH_BYTES or (count and set_count):
                 raise malformed()
             slots = [read(_SLOT) for _ in range(count)]
-            counts = read(_GROUPS)
+            x, y, z, buffer, offset = read(_GRID)
             descriptors = tuple(Descriptor(*slot, *read(_DESCRIPTOR)) for slot in slots)
-            yield Dispatch(pipeline, layout, set_number, counts, descriptors, take(push_size))
+            sets = tuple(read(_SET)[0] for _ in range(set_count))
+            push, source = take(push_size), (buffer, offset) if buffer else None
+            yield Dispatch(pipeline, layout, set_number, (x, y, z), descriptors, push, sets, source)
+        elif opcode in (_OP_LOAD_IMAGE, _OP_STORE_IMAGE):
+            _, image, buffer, offset, *extent = read(_TEXELS)
+            yield Texels(opcode == _OP_LOAD_IMAGE, image, buffer, offset, tuple(extent))
         elif opcode == _OP_COPY:
             yield Copy(*read(_COPY)[1:])
         elif opcode == _OP_FILL:

@@ -50,9 +50,10 @@ class Gate:
 class Handle:
     """A Vulkan object. Its identity tells it apart, since two objects may share a value."""
 
-    __slots__ = ("kind", "pointer", "value")
+    __slots__ = ("alive", "kind", "pointer", "value")
 
     def __init__(self, kind: str, pointer: CData) -> None:
+        self.alive = True
         self.kind = kind
         self.pointer = pointer
         self.value = as_int(pointer)
@@ -66,6 +67,7 @@ class Context:
         self.device = device
         self.gate = Gate(name)
         self._alive: dict[Handle, None] = {}
+        self.named: dict[tuple[str, int], Handle] = {}  # the latest of each kind and value
 
     def call(self, name: str, *args: object) -> int:
         return self.api.call(name, self.device, *args)
@@ -77,6 +79,7 @@ class Context:
         """Make a Vk<kind>, by vkCreate<kind> unless `function` names another."""
         handle = Handle(kind, self.get(function or f"vkCreate{kind}", f"Vk{kind}", *args, ffi.NULL))
         self._alive[handle] = None
+        self.named[kind, handle.value] = handle
         return handle
 
     def destroy(self, handle: Handle) -> None:
@@ -85,6 +88,8 @@ class Context:
             del self._alive[handle]
         except KeyError:
             return
+        handle.alive = False
+        self.named.pop((handle.kind, handle.value), None)
         name = "vkFreeMemory" if handle.kind == "DeviceMemory" else f"vkDestroy{handle.kind}"
         self.call(name, handle.pointer, ffi.NULL)
 

@@ -8,18 +8,14 @@ from pathlib import Path
 
 from gpuq._device.api import Api, Arena, CData, ffi
 from gpuq._device.context import Context
-from gpuq._device.features import (
-    PUSH_DESCRIPTOR,
-    FeatureChain,
-    enabled_extensions,
-    enabled_features,
-)
+from gpuq._device.features import FeatureChain, enabled_extensions, enabled_features
+from gpuq._device.images import Images
 from gpuq._device.info import DeviceInfo, QueueFamily
 from gpuq._device.memory import Allocator, Memory
 from gpuq._device.pipeline import Pipeline, build_pipeline
 from gpuq._device.queue import Queue
 from gpuq._device.support import Shader, check_support
-from gpuq._errors import ArgumentError, UnsupportedError
+from gpuq._errors import ArgumentError
 
 # A queue's family, and its index there.
 Place = tuple[QueueFamily, int]
@@ -66,11 +62,6 @@ class LogicalDevice:
     ) -> None:
         if queues < 1:
             raise ArgumentError(f"queues is {queues}, but a device needs at least 1.")
-        if PUSH_DESCRIPTOR not in info.extensions:
-            raise UnsupportedError(
-                f"{info.name} lacks {PUSH_DESCRIPTOR}, which gpuq needs. "
-                "Update its driver, or choose another device."
-            )
         compute = place_compute(info.queue_families, queues)
         places = compute + place_transfer(info.queue_families)
         counts = Counter(family.index for family, _ in places)
@@ -94,6 +85,7 @@ class LogicalDevice:
         self.compute = tuple(self._queues[: len(compute)])
         self.transfer = tuple(self._queues[len(compute) :]) or self.compute[:1]
         self.alignment = self._allocator.alignment
+        self.images = Images(self._allocator, instance, physical, info)
 
     def allocate(self, nbytes: int, *, host: bool) -> Memory:
         """Host memory is mapped and coherent. Device memory is too, if `info.unified_memory`.

@@ -8,6 +8,8 @@ from gpuq._device import commands
 from gpuq._device.api import VK, Arena, CData, error_for, ffi
 from gpuq._device.context import Context, Handle
 
+_FAMILY_IGNORED = 0xFFFFFFFF
+
 
 class Encoder(Protocol):
     """Turns batches into Vulkan commands for one queue. Handles are passed as integers."""
@@ -115,6 +117,8 @@ class PythonEncoder:
                 case commands.Dispatch():
                     self._dispatch(target, command, previous)
                     previous = command
+                case commands.Texels():
+                    self._texels(target, command)
                 case commands.Barrier():
                     self._barrier(target, command)
                 case commands.Copy(src, src_offset, dst, dst_offset, nbytes) if nbytes:
@@ -153,11 +157,47 @@ class PythonEncoder:
                 write.dstBinding, write.descriptorType = each.binding, each.type
                 write.descriptorCount, write.pBufferInfo = 1, ranges + at
             call("vkCmdPushDescriptorSetKHR", target, point, layout, command.set, count, writes)
+        if not (previous and previous.sets == command.sets):
+            for number, handle in enumerate(command.sets):
+                if handle:
+                    one = [ffi.cast("VkDescriptorSet", handle)]
+                    bind = "vkCmdBindDescriptorSets"
+                    call(bind, target, point, layout, number, 1, one, 0, ffi.NULL)
         if command.push and not (previous and previous.push == command.push):
             words = command.push + bytes(-len(command.push) % 4)
             stage = VK.SHADER_STAGE_COMPUTE_BIT
             call("vkCmdPushConstants", target, layout, stage, 0, len(words), words)
-        call("vkCmdDispatch", target, *command.groups)
+        if command.indirect:
+            call("vkCmdDispatchIndirect", target, _buffer(command.indirect[0]), command.indirect[1])
+        else:
+            call("vkCmdDispatch", target, *command.groups)
+
+    def _texels(self, target: CData, command: commands.Texels) -> None:
+        call, arena = self._context.api.call, Arena()
+        image, buffer = ffi.cast("VkImage", command.image), _buffer(command.buffer)
+        color, general = VK.IMAGE_ASPECT_COLOR_BIT, VK.IMAGE_LAYOUT_GENERAL
+        whole = arena.struct(
+            "VkBufferImageCopy",
+            bufferOffset=command.offset,
+            imageSubresource=(color, 0, 0, 1),
+            imageExtent=command.extent,
+        )
+        if not command.loads:
+            call("vkCmdCopyImageToBuffer", target, image, general, buffer, 1, whole)
+            return
+        discard = arena.struct(
+            "VkImageMemoryBarrier",
+            dstAccessMask=VK.ACCESS_TRANSFER_WRITE_BIT,
+            oldLayout=VK.IMAGE_LAYOUT_UNDEFINED,
+            newLayout=general,
+            srcQueueFamilyIndex=_FAMILY_IGNORED,
+            dstQueueFamilyIndex=_FAMILY_IGNORED,
+            image=image,
+            subresourceRange=(color, 0, 1, 0, 1),
+        )
+        stage, none = commands.STAGE_TRANSFER, (0, ffi.NULL)
+        call("vkCmdPipelineBarrier", target, stage, stage, 0, *none, *none, 1, discard)
+        call("vkCmdCopyBufferToImage", target, buffer, image, general, 1, whole)
 
     def _barrier(self, target: CData, command: commands.Barrier) -> None:
         stages = command.src_stages & self._stages, command.dst_stages & self._stages

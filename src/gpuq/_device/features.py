@@ -28,7 +28,10 @@ _GROUPS = (
         (1, 1),
         None,
         "robustBufferAccess sparseBinding shaderFloat64 shaderInt64 shaderInt16 "
-        "shaderUniformBufferArrayDynamicIndexing shaderStorageBufferArrayDynamicIndexing",
+        "shaderUniformBufferArrayDynamicIndexing shaderStorageBufferArrayDynamicIndexing "
+        "shaderSampledImageArrayDynamicIndexing shaderStorageImageArrayDynamicIndexing "
+        "shaderImageGatherExtended shaderStorageImageExtendedFormats "
+        "shaderStorageImageReadWithoutFormat shaderStorageImageWriteWithoutFormat",
     ),
     _Group(
         "Vulkan11Features",
@@ -45,7 +48,13 @@ _GROUPS = (
         "shaderBufferInt64Atomics shaderSharedInt64Atomics shaderFloat16 shaderInt8 "
         "scalarBlockLayout uniformBufferStandardLayout shaderSubgroupExtendedTypes "
         "subgroupBroadcastDynamicId hostQueryReset timelineSemaphore vulkanMemoryModel "
-        "vulkanMemoryModelDeviceScope vulkanMemoryModelAvailabilityVisibilityChains",
+        "vulkanMemoryModelDeviceScope vulkanMemoryModelAvailabilityVisibilityChains "
+        "bufferDeviceAddress runtimeDescriptorArray "
+        "shaderUniformTexelBufferArrayDynamicIndexing shaderStorageTexelBufferArrayDynamicIndexing "
+        "shaderUniformBufferArrayNonUniformIndexing shaderStorageBufferArrayNonUniformIndexing "
+        "shaderSampledImageArrayNonUniformIndexing shaderStorageImageArrayNonUniformIndexing "
+        "shaderUniformTexelBufferArrayNonUniformIndexing "
+        "shaderStorageTexelBufferArrayNonUniformIndexing",
     ),
     _Group("Maintenance4Features", (1, 3), "VK_KHR_maintenance4", "maintenance4"),
     _Group(
@@ -60,6 +69,13 @@ _GROUPS = (
         "VK_KHR_zero_initialize_workgroup_memory",
         "shaderZeroInitializeWorkgroupMemory",
     ),
+    _Group(
+        "SubgroupSizeControlFeatures",
+        (1, 3),
+        "VK_EXT_subgroup_size_control",
+        "subgroupSizeControl computeFullSubgroups",
+    ),
+    _Group("ImageRobustnessFeatures", (1, 3), "VK_EXT_image_robustness", "robustImageAccess"),
     _Group("Robustness2FeaturesEXT", None, "VK_EXT_robustness2", "robustBufferAccess2"),
     _Group(
         "ShaderAtomicFloatFeaturesEXT",
@@ -67,7 +83,8 @@ _GROUPS = (
         "VK_EXT_shader_atomic_float",
         "shaderBufferFloat32Atomics shaderBufferFloat32AtomicAdd shaderBufferFloat64Atomics "
         "shaderBufferFloat64AtomicAdd shaderSharedFloat32Atomics shaderSharedFloat32AtomicAdd "
-        "shaderSharedFloat64Atomics shaderSharedFloat64AtomicAdd",
+        "shaderSharedFloat64Atomics shaderSharedFloat64AtomicAdd "
+        "shaderImageFloat32Atomics shaderImageFloat32AtomicAdd",
     ),
     _Group(
         "ShaderAtomicFloat2FeaturesEXT",

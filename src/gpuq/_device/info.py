@@ -27,6 +27,15 @@ class Limits:
     max_sets: int
     max_storage_buffers: int
     max_uniform_buffers: int
+    max_samplers: int
+    max_sampled_images: int  # and uniform texel buffers
+    max_storage_images: int  # and storage texel buffers
+    max_resources: int  # of all these but samplers, in one kernel
+    max_image_2d: int  # texels along each axis
+    max_image_3d: int
+    max_texels: int  # of a texel buffer
+    texel_alignment: int
+    image_granularity: int  # images and buffers may not share a page of this size
     max_push_descriptors: int  # 0 without VK_KHR_push_descriptor
     max_allocation: int
     max_buffer: int  # over max_allocation only where a buffer can span several allocations
@@ -65,6 +74,8 @@ class Heap:
 class Subgroups:
     size: int
     operations: tuple[str, ...]  # those that kernels may use, such as "ballot"
+    sizes: tuple[int, ...] = ()  # those that a kernel can ask for, if the device lets it choose
+    most_per_workgroup: int = 0  # for a kernel that does ask
 
 
 @dataclass(frozen=True)
@@ -106,6 +117,7 @@ class DeviceInfo:
     extensions: tuple[str, ...] = field(repr=False)  # all that the driver offers
     features: tuple[str, ...] = field(repr=False)  # those that gpuq enables, by Vulkan's names
     pipeline_cache_uuid: str = field(repr=False)
+    faults: tuple[str, ...] = field(repr=False)  # what its driver is known to get wrong
 
 
 def rank_memory(

@@ -46,6 +46,7 @@ class Memory:
         self._pieces = pieces
         self._buffer = buffer
         self._imported = imported
+        self._device_address = 0
         self._windows: dict[int, Handle] = {}
 
     def window(self, offset: int, nbytes: int) -> tuple[int, int]:
@@ -75,6 +76,20 @@ class Memory:
             undo.pop_all()
         self._windows[buffer.value] = buffer
         return buffer.value, 0
+
+    def device_address(self) -> int:
+        """Where kernels find its first byte."""
+        context = self._allocator.context
+        if not self._device_address:
+            request = Arena().struct("VkBufferDeviceAddressInfo", buffer=self._buffer.pointer)
+            with context.gate:
+                self._device_address = context.call("vkGetBufferDeviceAddress", request)
+        return self._device_address
+
+    def bind_image(self, image: Handle, offset: int) -> None:
+        """Call inside the context's gate."""
+        (piece,) = self._pieces
+        self._allocator.context.call("vkBindImageMemory", image.pointer, piece.pointer, offset)
 
     def close_window(self, buffer: int) -> None:
         if window := self._windows.pop(buffer, None):
@@ -116,6 +131,13 @@ class Allocator:
             | VK.BUFFER_USAGE_TRANSFER_DST_BIT
             | VK.BUFFER_USAGE_INDIRECT_BUFFER_BIT
         )
+        # Imported pages only ever take part in copies, and drivers may not import for more.
+        self._own_usage = (
+            VK.BUFFER_USAGE_UNIFORM_TEXEL_BUFFER_BIT | VK.BUFFER_USAGE_STORAGE_TEXEL_BUFFER_BIT
+        )
+        self._addressable = "bufferDeviceAddress" in enabled_features(info)
+        if self._addressable:
+            self._own_usage |= VK.BUFFER_USAGE_SHADER_DEVICE_ADDRESS_BIT
         self._lock = threading.Lock()
         self._held: dict[Handle, int] = {}  # each allocation's bytes in the device heap
         self._sparse: dict[Handle, int] = {}  # the bytes of each that is under a sparse buffer
@@ -131,6 +153,7 @@ class Allocator:
         )
         self._device_place = self._place(needs.memoryTypeBits, host=False)
         self._host_place = self._place(needs.memoryTypeBits, host=True)
+        self.device_type = self._device_place[1].index
 
     def allocate(self, nbytes: int, host: bool) -> Memory:
         heap, kind = self._host_place if host else self._device_place
@@ -193,17 +216,22 @@ class Allocator:
 
     def create_buffer(self, nbytes: int, imported: bool, flags: int = 0) -> Handle:
         arena = Arena()
-        create = arena.struct("VkBufferCreateInfo", flags=flags, size=nbytes, usage=self._usage)
-        if len(self._families) > 1:
-            create.sharingMode = VK.SHARING_MODE_CONCURRENT
-            create.queueFamilyIndexCount = len(self._families)
-            create.pQueueFamilyIndices = arena.array("uint32_t", self._families)
+        usage = self._usage if imported else self._usage | self._own_usage
+        create = arena.struct("VkBufferCreateInfo", flags=flags, size=nbytes, usage=usage)
+        self.share(arena, create)
         if imported:
             create.pNext = arena.struct(
                 "VkExternalMemoryBufferCreateInfo",
                 handleTypes=VK.EXTERNAL_MEMORY_HANDLE_TYPE_HOST_ALLOCATION_BIT_EXT,
             )
         return self.context.create("Buffer", create)
+
+    def share(self, arena: Arena, create: CData) -> None:
+        """Let every queue use the buffer or image that `create` describes."""
+        if len(self._families) > 1:
+            create.sharingMode = VK.SHARING_MODE_CONCURRENT
+            create.queueFamilyIndexCount = len(self._families)
+            create.pQueueFamilyIndices = arena.array("uint32_t", self._families)
 
     def _allocate_sparse(self, nbytes: int, binder: Queue) -> Memory:
         context, limits = self.context, self._info.limits
@@ -266,7 +294,11 @@ class Allocator:
     def _reserve(
         self, size: int, kind: MemoryType, source: CData, undo: contextlib.ExitStack
     ) -> Handle:
-        request = Arena().struct(
+        arena = Arena()
+        if self._addressable and not source:
+            flags = VK.MEMORY_ALLOCATE_DEVICE_ADDRESS_BIT
+            source = arena.struct("VkMemoryAllocateFlagsInfo", flags=flags)
+        request = arena.struct(
             "VkMemoryAllocateInfo", pNext=source, allocationSize=size, memoryTypeIndex=kind.index
         )
         handle = self.context.create("DeviceMemory", request, function="vkAllocateMemory")

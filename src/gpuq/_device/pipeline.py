@@ -11,9 +11,10 @@ from gpuq import _cache
 from gpuq._device import commands
 from gpuq._device.api import VK, Arena, CData, ffi
 from gpuq._device.context import Context, Handle
+from gpuq._device.descriptors import SetPool, Slot
 from gpuq._device.features import enabled_features
 from gpuq._device.info import DeviceInfo
-from gpuq._device.support import Shader, used_bindings
+from gpuq._device.support import Shader, pushes_descriptors, used_bindings
 from gpuq._errors import DeviceLostError, GpuqError, OutOfMemoryError, ShaderError
 
 # VkPipelineCacheHeaderVersionOne: its size, its version, vendor, device and cache UUID.
@@ -21,10 +22,16 @@ _CACHE_HEADER = struct.Struct("<4I16s")
 
 
 class Pipeline:
-    """A kernel built for one device. `header` starts each of its dispatches in a batch."""
+    """A kernel built for one device. `header` starts each of its dispatches in a batch.
 
-    def __init__(self, context: Context, handles: list[Handle], header: bytes) -> None:
+    `sets` supplies its descriptor sets, unless its descriptors are pushed.
+    """
+
+    def __init__(
+        self, context: Context, handles: list[Handle], header: bytes, sets: SetPool | None
+    ) -> None:
         self.header = header
+        self.sets = sets
         self._context = context
         self._handles = handles
 
@@ -34,17 +41,20 @@ class Pipeline:
 
 
 def build_pipeline(context: Context, info: DeviceInfo, shader: Shader, folder: Path) -> Pipeline:
-    used = used_bindings(shader)
-    number = used[0].set if used else 0
-    slots = [(each.binding, getattr(VK, f"DESCRIPTOR_TYPE_{each.kind.upper()}")) for each in used]
+    used, pushes = used_bindings(shader), pushes_descriptors(info, shader)
+    # Sets are numbered by position, so empty ones fill the gaps.
+    slots: list[list[Slot]] = [[] for _ in range(used[-1].set + 1 if used else 0)]
+    for each in used:
+        slots[each.set].append(Slot(each.binding, each.kind, each.count or 1))
     handles: list[Handle] = []
     try:
-        # Sets are numbered by position, so empty ones stand before the one in use.
-        for contents in [*[[]] * number, slots]:
-            handles.append(_set_layout(context, contents))
+        for contents in slots:
+            handles.append(_set_layout(context, contents, pushes))
         layout = _layout(context, handles, shader.push_size)
         handles.append(layout)
+        sets = None if pushes else SetPool(context, handles[: len(slots)], slots, handles)
         pipeline = _compile(context, info, shader, layout, folder)
+        handles.append(pipeline)
     except BaseException as error:
         for handle in reversed(handles):
             context.destroy(handle)
@@ -56,16 +66,20 @@ def build_pipeline(context: Context, info: DeviceInfo, shader: Shader, folder: P
                 f"Check it with spirv-val, or turn validation on. ({error})"
             ) from error
         raise
-    header = commands.header(pipeline.value, layout.value, number, slots, shader.push_size)
-    return Pipeline(context, [*handles, pipeline], header)
+    pushed = [(slot.binding, slot.type) for slot in slots[-1]] if pushes and used else []
+    number, bound = (max(0, len(slots) - 1), 0) if pushes else (0, len(slots))
+    header = commands.header(pipeline.value, layout.value, number, pushed, bound, shader.push_size)
+    return Pipeline(context, handles, header, sets)
 
 
-def _set_layout(context: Context, slots: list[tuple[int, int]]) -> Handle:
+def _set_layout(context: Context, slots: list[Slot], pushes: bool) -> Handle:
     arena = Arena()
-    bindings = [(binding, kind, 1, VK.SHADER_STAGE_COMPUTE_BIT) for binding, kind in slots]
+    bindings = [
+        (each.binding, each.type, each.length, VK.SHADER_STAGE_COMPUTE_BIT) for each in slots
+    ]
     create = arena.struct(
         "VkDescriptorSetLayoutCreateInfo",
-        flags=VK.DESCRIPTOR_SET_LAYOUT_CREATE_PUSH_DESCRIPTOR_BIT_KHR if slots else 0,
+        flags=VK.DESCRIPTOR_SET_LAYOUT_CREATE_PUSH_DESCRIPTOR_BIT_KHR if slots and pushes else 0,
         bindingCount=len(bindings),
         pBindings=arena.array("VkDescriptorSetLayoutBinding", bindings),
     )
@@ -111,6 +125,7 @@ def _compile(
             pName=arena.data(shader.entry.encode()),
             pSpecializationInfo=_specialization(arena, shader),
         )
+        _require_subgroups(arena, stage, info, shader)
         create = arena.struct(
             "VkComputePipelineCreateInfo",
             stage=stage[0],
@@ -124,6 +139,17 @@ def _compile(
             with contextlib.suppress(GpuqError):  # the pipeline is good without its cache entry
                 _write_cache(context, cache, path)
         return pipeline
+
+
+def _require_subgroups(arena: Arena, stage: CData, info: DeviceInfo, shader: Shader) -> None:
+    size, features = shader.subgroup_size, enabled_features(info)
+    if size in info.subgroups.sizes and "subgroupSizeControl" in features:
+        assert size is not None
+        stage.pNext = arena.struct(
+            "VkPipelineShaderStageRequiredSubgroupSizeCreateInfo", requiredSubgroupSize=size
+        )
+        if "computeFullSubgroups" in features and not shader.local_size[0] % size:
+            stage.flags = VK.PIPELINE_SHADER_STAGE_CREATE_REQUIRE_FULL_SUBGROUPS_BIT
 
 
 def _specialization(arena: Arena, shader: Shader) -> CData:

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from gpuq._device.api import VK, Api, Arena, CData, as_text, as_version, chain, ffi
 from gpuq._device.device import place_compute, place_transfer
+from gpuq._device.faults import known_faults
 from gpuq._device.features import IMPORT_HOST, PUSH_DESCRIPTOR, FeatureChain
 from gpuq._device.info import (
     CooperativeMatrix,
@@ -72,7 +73,13 @@ def probe(api: Api, physical: CData) -> DeviceInfo:
     push = arena.struct("VkPhysicalDevicePushDescriptorPropertiesKHR")
     host = arena.struct("VkPhysicalDeviceExternalMemoryHostPropertiesEXT")
     sizes = arena.struct("VkPhysicalDeviceMaintenance4Properties")
-    optional = {PUSH_DESCRIPTOR: push, IMPORT_HOST: host, "maintenance4": sizes}
+    control = arena.struct("VkPhysicalDeviceSubgroupSizeControlProperties")
+    optional = {
+        PUSH_DESCRIPTOR: push,
+        IMPORT_HOST: host,
+        "maintenance4": sizes,
+        "subgroupSizeControl": control,
+    }
     known = [struct for need, struct in optional.items() if need in extensions + features]
     head = chain([arena.struct("VkPhysicalDeviceProperties2"), v11, v12, *known])
     api.call("vkGetPhysicalDeviceProperties2", physical, head)
@@ -103,13 +110,23 @@ def probe(api: Api, physical: CData) -> DeviceInfo:
         subgroups=Subgroups(
             v11.subgroupSize,
             tuple(name for bit, name in enumerate(_OPERATIONS.split()) if operations >> bit & 1),
+            _subgroup_sizes(control),
+            control.maxComputeWorkgroupSubgroups,
         ),
         types=tuple(name for name, need in _TYPES.items() if need is None or need in features),
         cooperative_matrices=_matrices(api, physical) if "cooperativeMatrix" in features else (),
         extensions=extensions,
         features=features,
         pipeline_cache_uuid=_uuid(base.pipelineCacheUUID),
+        faults=known_faults(as_text(v12.driverName)),
     )
+
+
+def _subgroup_sizes(control: CData) -> tuple[int, ...]:
+    if not control.requiredSubgroupSizeStages & VK.SHADER_STAGE_COMPUTE_BIT:
+        return ()
+    powers = (1 << bit for bit in range(control.maxSubgroupSize.bit_length()))
+    return tuple(size for size in powers if size >= control.minSubgroupSize)
 
 
 def _uuid(raw: CData) -> str:
@@ -137,6 +154,15 @@ def _limits(
         max_sets=core.maxBoundDescriptorSets,
         max_storage_buffers=core.maxPerStageDescriptorStorageBuffers,
         max_uniform_buffers=core.maxPerStageDescriptorUniformBuffers,
+        max_samplers=core.maxPerStageDescriptorSamplers,
+        max_sampled_images=core.maxPerStageDescriptorSampledImages,
+        max_storage_images=core.maxPerStageDescriptorStorageImages,
+        max_resources=core.maxPerStageResources,
+        max_image_2d=core.maxImageDimension2D,
+        max_image_3d=core.maxImageDimension3D,
+        max_texels=core.maxTexelBufferElements,
+        texel_alignment=core.minTexelBufferOffsetAlignment,
+        image_granularity=core.bufferImageGranularity,
         max_push_descriptors=push.maxPushDescriptors,
         max_allocation=allocation,
         max_buffer=max(allocation, min(buffer, sparse_bytes)),

@@ -82,7 +82,7 @@ class Queue:
         self._pool = context.create("CommandPool", create)
         queue = context.get("vkGetDeviceQueue", "VkQueue", family.index, index)
         computes = "compute" in family.uses
-        lacks = (0, 0) if computes else (commands.STAGE_COMPUTE, commands.ACCESS_COMPUTE)
+        lacks = (0, 0) if computes else commands.OF_KERNELS
         self._handle = queue
         self._encoder: Encoder
         self._compiled: CompiledEncoder | None = None

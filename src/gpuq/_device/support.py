@@ -3,13 +3,29 @@
 from __future__ import annotations
 
 import math
+from collections import Counter
 from collections.abc import Iterator, Sequence
 from typing import Protocol
 
 from gpuq._device.commands import MAX_DESCRIPTORS, MAX_PUSH_BYTES
-from gpuq._device.features import enabled_extensions, enabled_features
+from gpuq._device.features import PUSH_DESCRIPTOR, enabled_extensions, enabled_features
+from gpuq._device.formats import FORMATS
 from gpuq._device.info import DeviceInfo
 from gpuq._errors import UnsupportedError
+
+# The most descriptors that gpuq binds to one kernel. Each is an operand of its every job.
+MOST_BOUND = 4096
+
+
+class ImageType(Protocol):
+    @property
+    def dim(self) -> str: ...
+    @property
+    def arrayed(self) -> bool: ...
+    @property
+    def multisampled(self) -> bool: ...
+    @property
+    def format(self) -> str | None: ...
 
 
 class Binding(Protocol):
@@ -22,7 +38,9 @@ class Binding(Protocol):
     @property
     def kind(self) -> str: ...
     @property
-    def count(self) -> int | None: ...
+    def count(self) -> int: ...
+    @property
+    def image(self) -> ImageType | None: ...
     @property
     def access(self) -> str: ...
 
@@ -40,6 +58,8 @@ class Shader(Protocol):
     def key(self) -> bytes: ...
     @property
     def local_size(self) -> tuple[int, int, int]: ...
+    @property
+    def subgroup_size(self) -> int | None: ...
     @property
     def specialization(self) -> tuple[tuple[int, bytes], ...]: ...
     @property
@@ -59,7 +79,6 @@ class Shader(Protocol):
 # From the Vulkan registry's <spirvcapabilities>: those that every Vulkan 1.2 device accepts, and
 # the float controls, which depend on the width of the type and are left to the driver.
 _ALWAYS = {0, 1, 40, 43, 44, 46, 47, 49, 50, 51, 4437, 5301, *range(4464, 4469)}
-_DEVICE_ADDRESSES = 5347
 
 # The others, each with the features, extensions or subgroup operations of which one will do.
 _CAPABILITIES = {
@@ -68,9 +87,14 @@ _CAPABILITIES = {
     11: "shaderInt64",
     12: "shaderBufferInt64Atomics shaderSharedInt64Atomics",
     22: "shaderInt16",
+    25: "shaderImageGatherExtended",
     28: "shaderUniformBufferArrayDynamicIndexing",
+    29: "shaderSampledImageArrayDynamicIndexing",
     30: "shaderStorageBufferArrayDynamicIndexing",
+    31: "shaderStorageImageArrayDynamicIndexing",
     39: "shaderInt8",
+    55: "shaderStorageImageReadWithoutFormat",
+    56: "shaderStorageImageWriteWithoutFormat",
     61: "subgroup_basic",
     62: "subgroup_vote",
     63: "subgroup_arithmetic",
@@ -94,8 +118,18 @@ _CAPABILITIES = {
     4450: "storagePushConstant8",
     5055: "VK_KHR_shader_clock",
     5297: "subgroup_partitioned",
+    5302: "runtimeDescriptorArray",
+    5304: "shaderUniformTexelBufferArrayDynamicIndexing",
+    5305: "shaderStorageTexelBufferArrayDynamicIndexing",
+    5306: "shaderUniformBufferArrayNonUniformIndexing",
+    5307: "shaderSampledImageArrayNonUniformIndexing",
+    5308: "shaderStorageBufferArrayNonUniformIndexing",
+    5309: "shaderStorageImageArrayNonUniformIndexing",
+    5311: "shaderUniformTexelBufferArrayNonUniformIndexing",
+    5312: "shaderStorageTexelBufferArrayNonUniformIndexing",
     5345: "vulkanMemoryModel",
     5346: "vulkanMemoryModelDeviceScope",
+    5347: "bufferDeviceAddress",
     5373: "shaderSMBuiltins",
     5612: "shaderBufferFloat32AtomicMinMax shaderSharedFloat32AtomicMinMax",
     5613: "shaderBufferFloat64AtomicMinMax shaderSharedFloat64AtomicMinMax",
@@ -114,40 +148,65 @@ _EXTENSIONS = {
 }
 _NEVER_ENABLED = {"SPV_KHR_maximal_reconvergence", "SPV_KHR_relaxed_extended_instruction"}
 
+# Each kind of descriptor that gpuq binds, and the limits that it counts towards.
+_KINDS = {
+    "storage_buffer": ("max_storage_buffers", "max_resources"),
+    "uniform_buffer": ("max_uniform_buffers", "max_resources"),
+    "storage_image": ("max_storage_images", "max_resources"),
+    "storage_texel_buffer": ("max_storage_images", "max_resources"),
+    "sampled_image": ("max_sampled_images", "max_resources"),
+    "uniform_texel_buffer": ("max_sampled_images", "max_resources"),
+    "combined_image_sampler": ("max_sampled_images", "max_samplers", "max_resources"),
+    "sampler": ("max_samplers",),
+}
+_FORMATS = {None, *(format.name for format in FORMATS)}
+
 
 def used_bindings(shader: Shader) -> list[Binding]:
     """Those that get a descriptor. Vulkan needs none for a binding that the code never touches."""
     return [binding for binding in shader.bindings if binding.access != "none"]
 
 
+def pushes_descriptors(info: DeviceInfo, shader: Shader) -> bool:
+    """Whether it takes the short way, which is for a few single buffers in one set."""
+    used = used_bindings(shader)
+    room = info.limits.max_push_descriptors if PUSH_DESCRIPTOR in info.extensions else 0
+    return len(used) <= min(room, MAX_DESCRIPTORS) and all(
+        each.set == used[0].set
+        and each.count == 1
+        and each.kind.endswith("_buffer")
+        and not each.image
+        for each in used
+    )
+
+
 def check_support(info: DeviceInfo, shader: Shader) -> None:
     """Raise UnsupportedError if the device cannot run `shader`. It makes no Vulkan call."""
-    for check in (_binding_faults, _feature_faults, _limit_faults):
+    for check in (_binding_faults, _feature_faults, _limit_faults, _subgroup_faults):
         for fault in check(info, shader):
             raise UnsupportedError(f"{shader.name}: {fault}")
 
 
 def _binding_faults(info: DeviceInfo, shader: Shader) -> Iterator[str]:
-    used = used_bindings(shader)
-    for binding in used:
-        if binding.kind not in ("storage_buffer", "uniform_buffer"):
+    for binding in used_bindings(shader):
+        name, image = repr(binding.name), binding.image
+        if binding.kind not in _KINDS:
+            yield f"{name} is of kind {binding.kind}, which gpuq cannot bind. Use a buffer."
+        if binding.set >= info.limits.max_sets:
             yield (
-                f"{binding.name!r} is of kind {binding.kind}, but gpuq binds only storage and "
-                "uniform buffers. Pass the data in a buffer."
+                f"it uses descriptor set {binding.set}, but {info.name} has "
+                f"{info.limits.max_sets} (max_sets). Number its sets from 0."
             )
-        if binding.count != 1:
+        if image is None:
+            continue
+        if image.dim not in ("2d", "3d", "buffer") or image.arrayed or image.multisampled:
+            form = image.dim + " array" * image.arrayed + " multisampled" * image.multisampled
+            yield f"{name} is a {form} image, but gpuq has only plain 2d and 3d. Use one of those."
+        if image.format not in _FORMATS:
             yield (
-                f"{binding.name!r} is an array of descriptors, which gpuq cannot bind. "
-                "Give each buffer a binding of its own."
+                f"{name} has the format {image.format}, but gpuq has only those whose channels "
+                "are all of 8, 16 or 32 bits. Use one such as rgba8 or r32f."
             )
-    sets = sorted({binding.set for binding in used})
-    if len(sets) > 1:
-        yield f"it uses descriptor sets {sets}, but gpuq binds only one. Put its bindings in set 0."
-    if sets and sets[0] >= info.limits.max_sets:
-        yield (
-            f"it uses descriptor set {sets[0]}, but {info.name} has {info.limits.max_sets} "
-            "(max_sets). Put its bindings in set 0."
-        )
 
 
 def _feature_faults(info: DeviceInfo, shader: Shader) -> Iterator[str]:
@@ -161,8 +220,6 @@ def _feature_faults(info: DeviceInfo, shader: Shader) -> Iterator[str]:
             f"it is SPIR-V {shader.version[0]}.{shader.version[1]}, but {info.name} takes at most "
             f"{newest[0]}.{newest[1]}. Compile it with --target-env=vulkan1.2."
         )
-    if _DEVICE_ADDRESSES in shader.capabilities:
-        yield "it uses buffer device addresses, which gpuq does not enable. Use bindings instead."
     capabilities = sorted(shader.capabilities - _ALWAYS)
     unknown = [f"capability {number}" for number in capabilities if number not in _CAPABILITIES]
     if unknown := unknown + sorted(shader.extensions & _NEVER_ENABLED):
@@ -183,10 +240,11 @@ def _feature_faults(info: DeviceInfo, shader: Shader) -> Iterator[str]:
 
 def _limit_faults(info: DeviceInfo, shader: Shader) -> Iterator[str]:
     limits = info.limits
-    kinds = [binding.kind for binding in used_bindings(shader)]
-    storage, uniform = kinds.count("storage_buffer"), kinds.count("uniform_buffer")
+    used = used_bindings(shader)
+    counts: Counter[str] = Counter()
+    for binding in used:
+        counts.update(dict.fromkeys(_KINDS[binding.kind], binding.count or 1))
     threads = math.prod(shader.local_size)
-    descriptors = min(limits.max_push_descriptors, MAX_DESCRIPTORS)
     push_bytes = min(limits.max_push_bytes, MAX_PUSH_BYTES)
     axes = zip("xyz", shader.local_size, limits.max_local_size, strict=True)
     for seen, what, most, limit in (
@@ -199,9 +257,26 @@ def _limit_faults(info: DeviceInfo, shader: Shader) -> Iterator[str]:
             "max_shared_bytes",
         ),
         (shader.push_size, "bytes of push constants", push_bytes, "max_push_bytes"),
-        (storage, "storage buffers", limits.max_storage_buffers, "max_storage_buffers"),
-        (uniform, "uniform buffers", limits.max_uniform_buffers, "max_uniform_buffers"),
-        (len(kinds), "bindings", descriptors, "max_push_descriptors"),
+        *((n, top[4:].replace("_", " "), getattr(limits, top), top) for top, n in counts.items()),
+        (sum(each.count or 1 for each in used), "descriptors", MOST_BOUND, "under gpuq"),
     ):
         if seen > most:
             yield f"it uses {seen} {what}, but {info.name} allows {most} ({limit}). Use fewer."
+
+
+def _subgroup_faults(info: DeviceInfo, shader: Shader) -> Iterator[str]:
+    size, subgroups = shader.subgroup_size, info.subgroups
+    if size is None:
+        return
+    choices = subgroups.sizes if "subgroupSizeControl" in enabled_features(info) else ()
+    if size not in (choices or (subgroups.size,)):
+        offered = " or ".join(map(str, choices or (subgroups.size,)))
+        yield (
+            f"it asks for subgroups of {size}, but those of {info.name} have {offered} threads. "
+            "Choose another subgroup_size, or leave it out."
+        )
+    if choices and math.prod(shader.local_size) > size * subgroups.most_per_workgroup:
+        yield (
+            f"its workgroup is more than the {subgroups.most_per_workgroup} subgroups of {size} "
+            f"that {info.name} allows. Use a smaller local_size."
+        )

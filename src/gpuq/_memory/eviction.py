@@ -49,4 +49,4 @@ class Eviction:
     @staticmethod
     def _idle(replica: Replica, keep: Sequence[Storage]) -> Storage | None:
         storage = replica.storage()
-        return None if replica.pins or storage in keep else storage
+        return None if replica.pins or replica.fixed or storage in keep else storage

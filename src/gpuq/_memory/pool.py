@@ -9,7 +9,7 @@ from bisect import bisect_left, insort
 from typing import TYPE_CHECKING
 
 if TYPE_CHECKING:
-    from gpuq._device import Memory
+    from gpuq._device import Memory, Texture
 
 # With blocks over half of this on their own, 4,096 allocations reach 128 GiB.
 CHUNK_BYTES = 64 << 20
@@ -27,6 +27,7 @@ class Block:
         self.key: tuple[int, int, Block] | None = None  # its entry in the free list, if free
         self.buffer = 0
         self.offset = 0
+        self.texture: Texture | None = None  # an image that lies in it, and ends with it
 
 
 class Pool:
@@ -72,6 +73,9 @@ class Pool:
     def give(self, block: Block) -> None:
         """Take back a block that no submitted command uses any more."""
         block.memory.close_window(block.buffer)
+        if block.texture is not None:
+            block.texture.destroy()
+            block.texture = None
         self.used -= block.size
         before, after = block.before, block.after
         if after is not None and after.key is not None:

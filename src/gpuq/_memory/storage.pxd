@@ -16,9 +16,13 @@ cdef class Replica:
     cdef public Block block
     cdef public Py_ssize_t pins
     cdef public long long used
+    cdef public bint fixed
 
 cdef class Storage:
     cdef object __weakref__
     cdef readonly long long nbytes
     cdef public dict replicas, spoiled
     cdef public Replica sole
+    cdef public object form
+
+    cpdef room(self, Place place)

@@ -12,7 +12,7 @@ from gpuq._memory.raw import Array
 from gpuq._memory.staging import Staging
 
 if TYPE_CHECKING:
-    from gpuq._device import LogicalDevice
+    from gpuq._device import ImageForm, LogicalDevice
 
 
 class Place:
@@ -41,6 +41,7 @@ class Replica:
         self.array: Array | None = host_array(storage.nbytes) if place is None else None
         self.valid = Ranges()
         self.pins = 0  # jobs that count on it staying where it is
+        self.fixed = False  # its address is out, so it stays until its storage is freed
         self.used = 0  # the id of the last such job
 
 
@@ -56,6 +57,13 @@ class Storage:
         self.replicas: dict[Place | None, Replica] = {}
         self.sole: Replica | None = None  # set while one whole replica is all there is to know
         self.spoiled: dict[BaseException, Ranges] = {}
+        self.form: ImageForm | None = None  # set if the bytes are an image's texels
+
+    def room(self, place: Place) -> int:
+        """The size of its block there. An image keeps its texture behind its texels."""
+        if self.form is None:
+            return self.nbytes
+        return self.nbytes + place.device.images.room(self.form)
 
     def add(self, place: Place | None, block: Block | None) -> Replica:
         replica = Replica(self, place, block)
@@ -98,7 +106,7 @@ class Storage:
                 replica.valid.add(lo, hi)
             else:
                 replica.valid.remove(lo, hi)
-                if not replica.valid and not replica.pins:
+                if not replica.valid and not replica.pins and not replica.fixed:
                     self.drop(replica)
         self.review()
 

@@ -52,7 +52,7 @@ class DataJob(Work):
             resource.users += 1
             resource.order(self, span.lo, span.hi, access.writes)
             if access.writes:
-                resource.latest = self.state
+                resource.latest, resource.version = self.state, self.id
 
     def admit(self) -> bool:
         port = self.port

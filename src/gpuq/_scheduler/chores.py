@@ -165,7 +165,7 @@ class Chores:
         def publish(_: Errand) -> None:
             program.build = None
             if program.pipeline is not None:
-                program.header = program.pipeline.header
+                program.header, program.sets = program.pipeline.header, program.pipeline.sets
 
         if program.build is None:
             errand = Errand(program.port, "pipeline", cause, publish)

@@ -15,6 +15,7 @@ cdef class Segment:
 cdef class Resource(Storage):
     cdef public DeviceState home, latest
     cdef public object scope
+    cdef public long long version
     cdef public list edges, segments, moves
     cdef public Py_ssize_t users
     cdef Py_ssize_t sweep_at

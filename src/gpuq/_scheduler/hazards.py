@@ -41,6 +41,7 @@ class Resource(Storage):
         Storage.__init__(self, nbytes)
         self.home = home
         self.latest = home  # where the last job that was called writes it
+        self.version = 0  # the id of that job
         self.scope = scope
         self.private = False  # a temporary, which only the call that made it can see
         self.edges = [0, nbytes]

@@ -77,6 +77,11 @@ class Span(Operand):
             )
         return self.packed
 
+    def device_address(self, place: Place) -> int:
+        block = self.replica(place).block
+        assert block is not None
+        return block.memory.device_address() + block.start + self.lo
+
     def locate(self, place: Place) -> tuple[int, int]:
         block: Block | None = self.replica(place).block
         assert block is not None

@@ -40,7 +40,7 @@ class Placer:
         self.ceiling = -1  # what the pool may reserve during this shortage; -1 outside one
 
     def check_fit(self, job: DataJob, room: int) -> None:
-        needed = sum([self.pool.round(resource.nbytes) for resource in self._resources(job)])
+        needed = sum([self._room(resource) for resource in self._resources(job)])
         if needed > room:
             raise self._too_large(job, needed, room)
 
@@ -94,14 +94,17 @@ class Placer:
             found.sort(key=_size, reverse=True)
         return found
 
+    def _room(self, resource: Resource) -> int:
+        return self.pool.round(resource.room(self.place))
+
     def _take(self, resources: list[Resource], blocks: dict[Resource, Block]) -> list[int]:
         """Fill `blocks` from the pool. Returns the sizes that it could not supply."""
         lacking = []
         for resource in resources:
             if self.place not in resource.replicas:
-                block = self.pool.take(resource.nbytes)
+                block = self.pool.take(resource.room(self.place))
                 if block is None:
-                    lacking.append(self.pool.round(resource.nbytes))
+                    lacking.append(self._room(resource))
                 else:
                     blocks[resource] = block
         return lacking
@@ -177,7 +180,7 @@ class Placer:
 
     def _evict(self, job: DataJob, resources: list[Resource]) -> bool:
         self.port.gate = job.id
-        needed = sum([self.pool.round(r.nbytes) for r in resources if self.place not in r.replicas])
+        needed = sum([self._room(r) for r in resources if self.place not in r.replicas])
         # The job's own buffers go last: that helps only where they have fragmented the pool.
         for keep in (resources, []):
             if self.eviction.drop_spare(keep):
@@ -204,7 +207,8 @@ class Placer:
         return OutOfMemoryError(
             f"{job.name} needs {size_text(needed)} at once, but {job.state} can give only "
             f"{size_text(room)}. {remedy} on smaller buffers: "
-            "a view needs room for its whole buffer."
+            "a view needs room for its whole buffer, an image for twice its texels, and a buffer "
+            "whose .address was taken cannot spill."
         )
 
     # Data

@@ -30,6 +30,6 @@ cdef class Port:
 cdef class Program:
     cdef object __weakref__
     cdef public Port port
-    cdef public object signature, pipeline, build
+    cdef public object signature, pipeline, build, sets
     cdef public bytes header
     cdef public Estimates estimates

@@ -14,6 +14,7 @@ from gpuq._scheduler.streams import Epoch
 
 if TYPE_CHECKING:
     from gpuq._device import DeviceInfo, LogicalDevice, Pipeline
+    from gpuq._device.descriptors import SetPool
     from gpuq._kernel import Signature
     from gpuq._scheduler.access import DataJob
     from gpuq._scheduler.engine import Engine
@@ -99,6 +100,7 @@ class Program:
         self.signature = signature
         self.pipeline: Pipeline | None = None
         self.header: bytes | None = None  # set once the pipeline is built
+        self.sets: SetPool | None = None  # and so is this, unless it pushes its descriptors
         self.build: Work | None = None  # the job that is building it
         self.estimates = Estimates()
 

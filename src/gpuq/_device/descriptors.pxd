@@ -1,0 +1,25 @@
+cimport cython
+
+@cython.final
+cdef class Sheet:
+    cdef readonly bytes packed, content
+    cdef readonly Py_ssize_t users
+    cdef list sets, objects
+
+    cpdef give_back(self)
+    cdef bint intact(self) except -1
+
+@cython.final
+cdef class SetPool:
+    cdef readonly list ring
+    cdef object context, unpack
+    cdef list owned, slots, layouts, templates, mortal
+    cdef dict known
+    cdef Py_ssize_t hand, kept
+
+    @cython.locals(sheet=Sheet)
+    cpdef Sheet take(self, bytes content)
+    @cython.locals(size=Py_ssize_t, sheet=Sheet)
+    cdef Sheet _idle(self)
+    @cython.locals(i=Py_ssize_t)
+    cdef _write(self, Sheet sheet, bytes content)

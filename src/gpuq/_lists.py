@@ -1,0 +1,48 @@
+"""Descriptor arrays, which take lists."""
+
+from __future__ import annotations
+
+import dataclasses
+from collections.abc import Sequence
+from typing import TYPE_CHECKING, Any
+
+from gpuq._arrays import misplaced
+from gpuq._device.support import MOST_BOUND
+from gpuq._errors import ArgumentError, UnsupportedError
+
+if TYPE_CHECKING:
+    from gpuq._kernel import Binding, Signature
+
+
+def elements(label: str, binding: Binding, value: Any) -> Sequence[Any]:
+    """One value for each of the binding's descriptors."""
+    if binding.count == 1:
+        return (value,)
+    if binding.access == "none":
+        return ()
+    listed = isinstance(value, list | tuple)
+    if not listed and value is not None:
+        raise misplaced(f"{label}, an array of descriptors,", value, "a list")
+    if listed and (not value or len(value) != (binding.count or len(value))):
+        raise ArgumentError(
+            f"{label} has {len(value)} items, but the shader takes "
+            f"{binding.count or 'at least 1'}. Give None for any that it does not reach."
+        )
+    length = len(value) if listed else binding.count or 1
+    if length > MOST_BOUND:
+        raise UnsupportedError(
+            f"{label} has {length} descriptors, but gpuq binds {MOST_BOUND} at most. Use fewer."
+        )
+    return value if listed else [None] * length
+
+
+def sized(signature: Signature, lengths: tuple[int, ...]) -> Signature:
+    """The signature with a length for each unsized array. Each length needs its own pipeline."""
+    if all(binding.count for binding in signature.bindings):
+        return signature
+    bindings = [
+        dataclasses.replace(binding, count=binding.count or length)
+        for binding, length in zip(signature.bindings, lengths, strict=True)
+    ]
+    key = signature.key + repr(lengths).encode()
+    return dataclasses.replace(signature, bindings=tuple(bindings), key=key)

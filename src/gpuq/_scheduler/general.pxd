@@ -1,0 +1,30 @@
+cimport cython
+from gpuq._device.descriptors cimport SetPool, Sheet
+from gpuq._memory.storage cimport Place
+from gpuq._scheduler.access cimport DataJob
+from gpuq._scheduler.commands cimport Dispatch, Launch
+from gpuq._scheduler.job cimport Work
+from gpuq._scheduler.operands cimport Operand, Span
+
+@cython.final
+cdef class Extras:
+    cdef public Span grid
+    cdef public list pointers, pictures, views
+
+cdef class GeneralDispatch(Dispatch):
+    cdef Extras extras
+    cdef Sheet sheet
+    cdef bytes push
+
+    cpdef extend(self, Extras extras)
+    @cython.locals(place=Place)
+    cpdef bint admit(self) except -1
+    @cython.locals(launch=Launch, extras=Extras, operand=Operand)
+    cpdef pack(self, Place place, list parts)
+    @cython.locals(loader=Work)
+    cdef bint _follow_loaders(self, Extras extras, Place place) except -1
+    @cython.locals(sets=SetPool, operand=Operand, descriptors=list)
+    cdef _resolve(self, Place place)
+
+cdef class Fix(DataJob):
+    pass
