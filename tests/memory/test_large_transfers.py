@@ -64,7 +64,7 @@ def test_awkward_arrays_span_chunks(gpu, arrange):
 @pytest.mark.parametrize("narrow", [None, NARROWINGS["no host import"]], ids=["imports", "staged"])
 def test_staging_is_bounded_whatever_the_size(watch, monkeypatch, narrow):
     monkeypatch.setattr("gpuq._scheduler.chores._COPY_THREADS", 2)
-    array = words(96 * MIB)
+    array = words(24 * CHUNK_BYTES)
     out = np.empty_like(array)
     with open_scheduler(2, narrow=narrow):
         drivers = watch(0), watch(1)
@@ -109,11 +109,11 @@ def test_kernels_run_while_a_transfer_is_under_way(gpu, monkeypatch):
 def test_chunks_take_the_transfer_queues(gpu, watch):
     up, down = (watch().logical.transfer[end] for end in (0, -1))
     before = up.completed()
-    buffer = gpuq.asarray(words(3 * CHUNK_BYTES))
-    assert up.completed() == before + 3
+    buffer = gpuq.asarray(words(5 * CHUNK_BYTES))
+    assert up.completed() == before + 5
     before = down.completed()
     gpuq.download(buffer).result()
-    assert down.completed() == before + 3
+    assert down.completed() == before + 5
 
 
 def test_unified_memory_needs_no_staging(watch, host_copies):

@@ -370,6 +370,7 @@ static PyObject *encoder_serve(Encoder *self, PyObject *Py_UNUSED(ignored))
             self->dead = true;
         PyThread_release_lock(self->idle);
     }
+    PyThread_release_lock(self->posted); /* for a twin, if starting this thread was retried */
     PyEval_RestoreThread(saved);
     Py_RETURN_NONE;
 }

@@ -2,11 +2,13 @@
 
 from __future__ import annotations
 
+import _thread
 import contextlib
 import os
 import threading
 import time
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
+from typing import TypeVar
 
 from gpuq._device import commands
 from gpuq._device.api import VK, Arena, CData, as_int, error_for
@@ -15,6 +17,8 @@ from gpuq._device.encoder import Encoder, PythonEncoder
 from gpuq._device.features import enabled_features
 from gpuq._device.info import DeviceInfo, QueueFamily
 from gpuq._errors import UnsupportedError
+
+T = TypeVar("T")
 
 COMPILED = os.environ.get("GPUQ_PURE_PYTHON") != "1"
 if COMPILED:
@@ -110,13 +114,13 @@ class Queue:
         counts as lost.
         """
         with self._lock:
-            slot = self._spare.pop() if self._spare else self._new_slot()
+            slot = self._spare.pop() if self._spare else _despite_ctrl_c(self._new_slot)
             try:
                 if marks > slot.capacity:
-                    self._make_room(slot, marks)
+                    _despite_ctrl_c(self._make_room, slot, marks)
                 if len(batch) >= _POST_BYTES and self._compiled is not None:
                     if self._recorder is None:
-                        self._start_recorder(self._compiled)
+                        _despite_ctrl_c(self._start_recorder, self._compiled)
                     tick = self._compiled.post(slot.commands, slot.queries, marks, batch)
                 else:
                     tick = self._encoder.submit(slot.commands, slot.queries, marks, batch)
@@ -195,6 +199,23 @@ class Queue:
             slot.queries, slot.capacity = slot.pool.value, capacity
             if old is not None:
                 self._context.destroy(old)
+
+
+def _despite_ctrl_c(function: Callable[..., T], *args: object) -> T:
+    """For the rare interpreted steps of a submission, which are safe to repeat.
+
+    An interrupt would find the caller's batch half sent, so it is put off until they are done.
+    """
+    interrupted = False
+    try:
+        while True:
+            try:
+                return function(*args)
+            except KeyboardInterrupt:
+                interrupted = True
+    finally:
+        if interrupted:
+            _thread.interrupt_main()
 
 
 class Clock:
