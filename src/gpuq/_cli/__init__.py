@@ -23,6 +23,8 @@ COMMANDS = {
     "devices": "list the devices, and show which are selected",
     "inspect": "show the arguments that a kernel takes",
     "run": "run a kernel on .npy files",
+    "report": "summarize a job log",
+    "trace": "draw a job log as a timeline",
 }
 
 _EXAMPLES = """\
@@ -30,6 +32,7 @@ examples:
   gpuq demo
   gpuq inspect saxpy.comp
   gpuq run saxpy.comp x=x.npy y=y.npy a=2 n=1000 --threads 1000 --save y=out.npy
+  gpuq trace jobs.jsonl -o jobs.html
 
 `gpuq COMMAND --help` describes a command."""
 

@@ -7,6 +7,7 @@ Meanwhile a ticker measures how late the event loop runs.
 examples:
   gpuq demo
   gpuq demo --tasks 256 --requests 100
+  gpuq demo --log demo.jsonl --trace demo.html
   GPUQ_DEVICES=0,0 gpuq demo    two logical devices on one GPU
 """
 
@@ -14,6 +15,9 @@ from __future__ import annotations
 
 import argparse
 import asyncio
+import itertools
+import os
+import tempfile
 import time
 from typing import NamedTuple
 
@@ -73,14 +77,33 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
         default=50,
         help="requests from each task (default: %(default)s)",
     )
+    parser.add_argument("--log", metavar="FILE", help="append an event for each job to this file")
+    parser.add_argument("--trace", metavar="FILE", help="draw the log, as FILE.html or FILE.json")
 
 
 def execute(args: argparse.Namespace) -> None:
-    with gpuq.Scheduler():
-        asyncio.run(demonstrate(Pipeline.shipped(), args.tasks, args.requests))
+    log = args.log if args.log is not None else os.environ.get("GPUQ_LOG") or None
+    log = log and os.path.expanduser(log)
+    if args.trace is None:
+        _run(args, log)
+        return
+    from gpuq._cli import trace
+
+    with tempfile.TemporaryDirectory(prefix="gpuq-") as folder:
+        log = os.path.join(folder, "demo") if log is None else log
+        trace.check_output(args.trace, log)
+        _run(args, log)
+        trace.draw(log, args.trace)
 
 
-async def demonstrate(pipeline: Pipeline, tasks: int, requests: int) -> None:
+def _run(args: argparse.Namespace, log: str | None) -> None:
+    with gpuq.Scheduler(log=log):
+        asyncio.run(demonstrate(Pipeline.shipped(), args.tasks, args.requests, log is not None))
+
+
+async def demonstrate(pipeline: Pipeline, tasks: int, requests: int, logged: bool) -> None:
+    if logged:
+        from structlog.contextvars import bind_contextvars
     devices = gpuq.devices()
     places = devices * min(tasks, _MAX_TASKS + 1)
     total = len(places) * requests
@@ -101,9 +124,13 @@ async def demonstrate(pipeline: Pipeline, tasks: int, requests: int) -> None:
     gains = np.linspace(0.5, 2, requests).tolist()
     results = np.full((len(places), requests, _BLOCKS), np.nan, np.float32)
 
+    request_ids = itertools.count(1)
+
     async def serve(task: int, count: int) -> None:
         with gpuq.use(places[task]):
             for request in range(count):
+                if logged:
+                    bind_contextvars(request_id=next(request_ids))
                 results[task, request] = await pipeline.process(signals[task], gains[request])
 
     # One request on each device builds its pipelines, which is no part of the throughput.

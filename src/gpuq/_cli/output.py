@@ -9,7 +9,7 @@ from __future__ import annotations
 import json
 import logging
 import sys
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 
 
 def printable(text: str) -> str:
@@ -24,11 +24,24 @@ def show_json(document: object) -> None:
     print(json.dumps(document, indent=2, allow_nan=False), flush=True)
 
 
-def show_table(header: Sequence[str], rows: Iterable[Sequence[object]]) -> None:
+def show_long_json(document: Mapping[str, object]) -> None:
+    """A line for each key. Full indenting is done in Python, at many times the time and memory."""
+    opening = "{"
+    for key, value in document.items():
+        print(f"{opening}\n  {json.dumps(key)}:", json.dumps(value, allow_nan=False), end="")
+        opening = ","
+    print("\n}", flush=True)
+
+
+def show_table(
+    header: Sequence[str], rows: Iterable[Sequence[object]], *, figures: bool = False
+) -> None:
+    """With `figures`, every column but the first is aligned to the right."""
+    align = str.rjust if figures else str.ljust
     lines = [[printable(str(cell)) for cell in row] for row in (header, *rows)]
     widths = [max(map(len, column)) for column in zip(*lines, strict=True)]
-    for line in lines:
-        show("  ".join(map(str.ljust, line, widths)).rstrip())
+    for first, *rest in lines:
+        show("  ".join([first.ljust(widths[0]), *map(align, rest, widths[1:])]).rstrip())
 
 
 def complain(severity: str, message: str) -> None:

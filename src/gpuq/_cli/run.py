@@ -30,7 +30,7 @@ from numpy.typing import NDArray
 
 import gpuq
 from gpuq import ArgumentError, Kernel
-from gpuq._cli import arrays, options, output
+from gpuq._cli import arrays, files, options, output
 
 _ZEROS = "zeros:"
 _PRINTED_IN_FULL = 100  # Elements. Of a larger array, only the edges are printed.
@@ -142,7 +142,7 @@ def _destinations(kernel: Kernel, saves: list[tuple[str, str]], source: str) -> 
         position = _position(kernel, name)
         if position >= len(kernel.bindings):
             raise ArgumentError(f"Cannot save {name!r}: it is a push constant. Name a binding.")
-        target = arrays.destination(path)
+        target = files.destination(path)
         if target in found or target == Path(os.path.realpath(source)):
             clash = "another result goes there" if target in found else "it is the kernel"
             raise ArgumentError(f"Cannot save to {path!r}: {clash}. Choose another name.")

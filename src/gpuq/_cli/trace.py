@@ -1,0 +1,64 @@
+"""Draw a job log as a timeline, with a track for each queue and each stream.
+
+the name of the output chooses its format:
+  FILE.html   one page that needs no network: zoom, search, and click a job to
+              see what it waited for
+  FILE.json   for Perfetto, with arrows for dependencies
+
+examples:
+  gpuq trace jobs.jsonl -o jobs.html
+  gpuq trace jobs.jsonl -o jobs.json
+"""
+
+from __future__ import annotations
+
+import argparse
+import contextlib
+import functools
+import os
+from pathlib import Path
+
+from gpuq import ArgumentError
+from gpuq._cli import files, output
+from gpuq._log import perfetto, table, webpage
+
+_SUFFIXES = (".html", ".json")
+
+
+def add_arguments(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument("log", metavar="LOG", help="a file of JSON lines")
+    parser.add_argument(
+        "-o", "--output", metavar="FILE", required=True, help="the .html or .json file to write"
+    )
+
+
+def execute(args: argparse.Namespace) -> None:
+    log = os.path.expanduser(args.log)
+    check_output(args.output, log)
+    draw(log, args.output)
+
+
+def check_output(path: str, log: str) -> None:
+    if not path.lower().endswith(_SUFFIXES):
+        raise ArgumentError(
+            f"Cannot tell the format from the name {path!r}. End it in .html for a web page, or "
+            "in .json for Perfetto."
+        )
+    target = files.destination(path)
+    is_log = target == Path(os.path.realpath(log))
+    with contextlib.suppress(OSError):
+        is_log = is_log or target.samefile(log)
+    if is_log:
+        raise ArgumentError(f"Cannot save to {path!r}: it is the log. Choose another name.")
+
+
+def draw(log: str, path: str) -> None:
+    jobs = table.load(log, with_bound=True)
+    if jobs.omissions:
+        output.complain("warning", jobs.omissions)
+    if path.lower().endswith(".html"):
+        write = functools.partial(webpage.write, jobs, title=os.path.basename(log))
+    else:
+        write = functools.partial(perfetto.write, jobs)
+    files.save({files.destination(path): write})
+    output.show(f"{len(jobs):,} job{'' if len(jobs) == 1 else 's'} drawn in {path}")
