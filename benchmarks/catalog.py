@@ -27,6 +27,7 @@ ENTERED = {
 
 # Methods that the targets tell apart.
 PLAIN = "plain call"
+SETS = "descriptor sets"  # the plain call, on a device that is denied push descriptors
 BY_HAND = "by hand"  # ends the name of any method in which the caller does a scheduler's work
 
 

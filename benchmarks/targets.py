@@ -4,7 +4,7 @@ import operator
 from collections.abc import Callable
 from dataclasses import dataclass
 
-from .catalog import BY_HAND, FIGURES, PEERS, PLAIN, Result, Run
+from .catalog import BY_HAND, FIGURES, PEERS, PLAIN, SETS, Result, Run
 
 _COMPARISONS = {"<": operator.lt, "≤": operator.le, "≥": operator.ge, ">": operator.gt}
 _RATES = ("k/s", "GB/s")
@@ -59,6 +59,17 @@ def _ratio(figure: str, *others: str, method: str = PLAIN) -> Measure:
     def measure(run: Run) -> tuple[float, str]:
         value, base = _own(run, figure, method), max(_own(run, name, method) for name in others)
         return value / base, f"{value / base:.2f}x: {number(value)} / {number(base)}"
+
+    return measure
+
+
+def _sets(figure: str) -> Measure:
+    """How many times slower the descriptor-set path is than the plain call."""
+
+    def measure(run: Run) -> tuple[float, str]:
+        value, base = _own(run, figure, SETS), _own(run, figure, PLAIN)
+        ratio = base / value if FIGURES[figure][1] in _RATES else value / base
+        return ratio, f"{ratio:.2f}x: {number(value)} against {number(base)}"
 
     return measure
 
@@ -165,6 +176,10 @@ TARGETS = [
     _race("3 buffers and 2 scalars / CuPy", "chain3", _cupy, "<", 1),
     _race("one awaited dispatch / C spinning", "roundtrip", _spinning_floor, "≤", 2),
     *_race_peers("256 tasks", "requests", "≥", 2),
+    *(
+        Target(figure, f"{figure}: descriptor sets / plain call", _sets(figure), "≤", 1.5)
+        for figure in ("chain", "chain3", "roundtrip", "requests")
+    ),
     _race("start to first result / best peer", "startup", _any_peer, "<", 1),
     _bound("CPU while idle", "idle", "<", 1),
     _bound("CPU awaiting a long kernel", "waiting", "<", 5),

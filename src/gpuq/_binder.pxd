@@ -18,7 +18,7 @@ cdef class Binder:
     cdef bint direct
     cdef readonly list bound, spans, accesses, arrays
     cdef readonly Extras extras
-    cdef object detour
+    cdef object detour, pictures, neighbours
 
     @cython.locals(parameter=Parameter, given=bint, access=Access, nbytes=cython.longlong, operand=Operand)
     cpdef bind(self, Plan plan, tuple args)
@@ -29,5 +29,5 @@ cdef class Binder:
     cdef Operand _array(self, Parameter parameter, array, long long nbytes, bint writes)
     @cython.locals(other=Parameter)
     cdef Operand _buffer(self, Plan plan, tuple args, Parameter parameter, Span span, long long nbytes)
-    @cython.locals(other=Parameter, first=Parameter)
+    @cython.locals(other=Parameter, first=Parameter, others=list)
     cdef tuple _twins(self, Plan plan, tuple args, Parameter parameter)

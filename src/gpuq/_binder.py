@@ -13,6 +13,7 @@ from gpuq._arrays import check_array, misplaced
 from gpuq._buffer import Buffer
 from gpuq._errors import ArgumentError
 from gpuq._image import Image, SampledImage, temporary_image
+from gpuq._lists import neighbours
 from gpuq._memory.claims import Claim, overlap
 from gpuq._memory.raw import Array, native
 from gpuq._plan import Parameter, Plan, Target
@@ -29,6 +30,8 @@ from gpuq._scheduler.texels import Picture, Sampled, TexelView
 _DIRECT_BYTES = 64 << 10
 _DIRECT_THREADS = 1 << 16
 _DUMMY_BYTES = 16
+# Up to here, comparing every pair of arrays is quicker than sorting them.
+_FEW_BINDINGS = 16
 _NO_BYTES = np.empty(0, np.uint8)
 _ndarray = np.ndarray
 
@@ -55,6 +58,8 @@ class Binder:
         self.arrays: list[Staged] = []
         self.detour: Detour | None = None
         self.extras = extras
+        self.pictures: dict[Span, Picture] | None = None
+        self.neighbours: dict[int, list[Parameter]] | None = None
 
     def bind(self, plan: Plan, args: tuple[Any, ...]) -> None:
         for parameter in plan.parameters:
@@ -182,15 +187,16 @@ class Binder:
 
     def _picture(self, parameter: Parameter, span: Span) -> Picture:
         assert parameter.access is not None
-        pictures = self.more().pictures
-        found = [each for each in pictures if each.span is span]
-        if not found:
-            found.append(Picture(span))
-            pictures += found
-        found[0].writes = found[0].writes or parameter.access.writes
+        if self.pictures is None:
+            self.pictures = {}
+        if span not in self.pictures:
+            self.pictures[span] = Picture(span)
+            self.more().pictures.append(self.pictures[span])
+        picture = self.pictures[span]
+        picture.writes = picture.writes or parameter.access.writes
         self.spans.append(span)
         self.accesses.append(parameter.access)
-        return found[0]
+        return picture
 
     def _buffer(
         self, plan: Plan, args: tuple[Any, ...], parameter: Parameter, span: Span, nbytes: int
@@ -239,8 +245,11 @@ class Binder:
         """The first binding that has this very array, and whether any that has it is written."""
         assert parameter.access is not None
         array = args[parameter.position]
-        first, writes = parameter, parameter.access.writes
-        for other in plan.parameters:
+        first, writes, others = parameter, parameter.access.writes, plan.parameters
+        if plan.bindings > _FEW_BINDINGS:
+            self.neighbours = self.neighbours or neighbours(plan.parameters, args)
+            others = self.neighbours[parameter.position]
+        for other in others:
             value = args[other.position]
             if other is parameter or other.access is None or not isinstance(value, _ndarray):
                 continue
@@ -272,7 +281,7 @@ def _stand_in_array(parameter: Parameter, value: Any) -> Array:
     if value is None and binding.image is not None:
         return _formats.blank(binding.image)
     if value is None:
-        return np.zeros(max([_DUMMY_BYTES, *[block.size for block in binding._blocks]]), np.uint8)
+        return np.zeros(max([_DUMMY_BYTES] + [each.size for each in binding._blocks]), np.uint8)
     if parameter.uniform and isinstance(value, Mapping):
         return np.frombuffer(parameter.signature.pack_uniform(parameter.index, value), np.uint8)
     wanted = (

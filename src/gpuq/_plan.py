@@ -61,7 +61,11 @@ class Parameter:
         nbytes = self.sizes.get((dtype, shape))
         if nbytes is None:
             check_dtype(self.label, dtype)
-            nbytes = self.signature.check(self.index, native(dtype), shape)
+            try:
+                nbytes = self.signature.check(self.index, native(dtype), shape)
+            except ArgumentError as error:  # which names the binding, and not the element
+                whole = f"'{self.signature.labels[self.index]}'"
+                raise ArgumentError(str(error).replace(whole, self.name, 1)) from None
             if len(self.sizes) >= _MOST_SIZES:
                 self.sizes.clear()
             self.sizes[dtype, shape] = nbytes
@@ -258,7 +262,7 @@ class Plan:
             if len(self.spreads) >= _MOST_SIZES:
                 self.spreads.clear()
             plan = self.spreads[lengths] = Plan(sized(self.signature, lengths), lengths)
-        return plan, (*[item for items in lists for item in items], *args[self.bindings :])
+        return plan, tuple([item for items in lists for item in items]) + args[self.bindings :]
 
     def call(self, target: Target, args: tuple[Any, ...], threads: Any, groups: Any) -> Call:
         """Check and pack the grid and the push constants, unless the last call had the same."""

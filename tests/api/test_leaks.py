@@ -19,6 +19,8 @@ import gpuq
 
 pytestmark = pytest.mark.usefixtures("gpu")
 
+POOLED = ("Slot", "Sheet")
+
 
 def settle():
     gpuq.synchronize().result(PATIENCE)
@@ -31,7 +33,7 @@ def census():
     settle()
     kinds = collections.Counter(map(type, gc.get_objects()))
     ours = {kind: n for kind, n in kinds.items() if str(kind.__module__).startswith("gpuq")}
-    return collections.Counter({kind: n for kind, n in ours.items() if kind.__name__ != "Slot"})
+    return collections.Counter({kind: n for kind, n in ours.items() if kind.__name__ not in POOLED})
 
 
 def growth(work):

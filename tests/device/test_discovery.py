@@ -98,9 +98,11 @@ def test_an_old_loader_that_refuses_layer_settings_still_validates(
         # Only a layer that got its settings sees a hazard between kernels.
         body = """layout(binding = 0) readonly buffer X { uint x; };
         layout(binding = 1) writeonly buffer Y { uint y; }; void main() { y = x; }"""
-        start = device.create_pipeline(make_shader(body)).header + commands.groups(1, 1, 1)
+        pipeline = device.create_pipeline(make_shader(body))
+        start = pipeline.header + commands.groups(1, 1, 1)
+        bind = (lambda pair: pipeline.sets.take(pair).packed) if pipeline.sets else bytes
         a, b = (commands.descriptor(device.allocate(4, host=False).buffer, 0, 4) for _ in "ab")
-        device.compute[0].submit(start + a + b + start + b + a)
+        device.compute[0].submit(start + bind(a + b) + start + bind(b + a))
     assert asked == [True, False]
     assert messages and all(message.startswith("SYNC-HAZARD") for message in messages)
 
@@ -125,6 +127,7 @@ def test_closing_an_instance_closes_its_devices(tmp_path):
 
 
 def test_a_device_needs_little(open_bench, narrow):
+    info = narrow()
     kept = {"VK_KHR_portability_subset", "timelineSemaphore"}
     bench = open_bench(narrow(*{*info.extensions, *info.features} - kept, api_version=(1, 2, 0)))
     memory, words = bench.host(64)

@@ -30,6 +30,7 @@ def test_every_word_is_its_own_across_the_seams(open_bench, narrow, without):
     bench = open_bench(narrow(*without, max_allocation=2 * MIB + 100))
     add, nbytes = bench.pipeline(), 5 * MIB + 256
     host, words = bench.host(MIB // 4)
+    bench.run(bench.add(add, host, 0))  # so that its descriptor pool exists, if it has one
     before = list(bench.device._context._alive)
     memory = bench.device.allocate(nbytes, host=False)
     assert memory.address == 0 and len(memory._pieces) == 3

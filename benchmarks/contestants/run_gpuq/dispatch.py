@@ -1,6 +1,8 @@
 """The cost of a dispatch, of waiting for one, and of many small requests."""
 
 import asyncio
+import dataclasses
+from collections.abc import Awaitable, Callable
 from functools import partial
 
 import numpy as np
@@ -9,7 +11,7 @@ import gpuq
 
 from ... import measure
 from ...case import GROUP, REQUEST, SHADERS, Array, Case, Figures
-from ...catalog import PLAIN
+from ...catalog import PLAIN, SETS
 from .kernels import inc
 
 
@@ -89,15 +91,26 @@ async def three_calls(array: Array) -> Array:
     return await gpuq.download(buffer)
 
 
+async def with_sets(run: Callable[[], Awaitable[Figures]]) -> Figures:
+    info = gpuq.current_device().info
+    extensions = tuple(name for name in info.extensions if name != "VK_KHR_push_descriptor")
+    async with gpuq.Scheduler([dataclasses.replace(info, extensions=extensions)]):
+        return await run()
+
+
 CASES = [
     Case("chain", PLAIN, partial(chain, named=False)),
     Case("chain", "named arguments", partial(chain, named=True)),
+    Case("chain", SETS, partial(with_sets, partial(chain, named=False))),
     Case("chain3", PLAIN, partial(chain3, named=False)),
     Case("chain3", "named arguments", partial(chain3, named=True)),
+    Case("chain3", SETS, partial(with_sets, partial(chain3, named=False))),
     Case("roundtrip", PLAIN, roundtrip),
+    Case("roundtrip", SETS, partial(with_sets, roundtrip)),
     Case("roundtrip", "uvloop", roundtrip, uvloop=True),
     Case("roundtrip", "blocking", blocking_roundtrip),
     Case("requests", PLAIN, partial(measure.requests, lambda: request)),
+    Case("requests", SETS, partial(with_sets, partial(measure.requests, lambda: request))),
     Case("requests", "uvloop", partial(measure.requests, lambda: request), uvloop=True),
     Case("requests", "named arguments", partial(measure.requests, lambda: named_request)),
     Case("requests", "upload, dispatch, download", partial(measure.requests, lambda: three_calls)),

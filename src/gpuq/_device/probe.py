@@ -118,7 +118,7 @@ def probe(api: Api, physical: CData) -> DeviceInfo:
         extensions=extensions,
         features=features,
         pipeline_cache_uuid=_uuid(base.pipelineCacheUUID),
-        faults=known_faults(as_text(v12.driverName)),
+        faults=known_faults(as_text(v12.driverName), as_text(v12.driverInfo)),
     )
 
 
