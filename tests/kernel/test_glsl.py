@@ -70,10 +70,15 @@ def test_a_missing_include_matters_only_if_reached(each_compiler):
         Kernel(source, defines={"X": 1})
 
 
-def test_includes_that_never_end(tmp_path):
-    write(tmp_path / "size.glsl", '#include "size.glsl"\n')
-    with pytest.raises(ShaderError):
+@pytest.mark.parametrize("back_to", ["size.glsl", "other.glsl"])
+def test_includes_that_never_end(each_compiler, tmp_path, back_to):
+    write(tmp_path / "size.glsl", '#include "other.glsl"\n' * 3)
+    write(tmp_path / "other.glsl", f'#include "{back_to}"\n' * 3)
+    with pytest.raises(ShaderError, match=f"{back_to}:1: .*includes itself without end"):
         Kernel(INCLUDING, include=[tmp_path])
+
+
+def test_a_cycle_of_includes_that_ends(each_compiler, tmp_path):
     write(tmp_path / "size.glsl", '#ifndef SIZE\n#define SIZE 2\n#include "size.glsl"\n#endif')
     assert Kernel(INCLUDING, include=[tmp_path]).local_size == (2, 1, 1)
 
@@ -137,6 +142,8 @@ def test_things_that_are_not_shaders(tmp_path):
         Kernel.load(tmp_path / "gone.comp")
     with pytest.raises(ShaderError, match="neither SPIR-V nor GLSL"):
         Kernel.load(write(tmp_path / "a.png", b"\x89PNG\0\0"))
+    with pytest.raises(ShaderError, match="slangc -target spirv"):
+        Kernel.load(write(tmp_path / "a.slang", "void main() {}"))
     with pytest.raises(ShaderError, match="not SPIR-V"):
         Kernel.load(write(tmp_path / "a.spv", b""))
     with pytest.raises(ShaderError, match=r"Kernel\.load"):

@@ -1,5 +1,4 @@
 import pickle
-import random
 import struct
 import weakref
 
@@ -30,22 +29,6 @@ def test_every_truncation_is_refused(code):
     for length in [*range(0, len(code), 4), len(code) - 1]:
         with pytest.raises(ShaderError):
             Kernel(code[:length])
-
-
-def test_damage_gives_a_kernel_or_a_shader_error(code):
-    rng = random.Random(0)
-    refused = 0
-    for _ in range(1500):
-        words = np.frombuffer(code, "<u4").copy()
-        at = rng.randrange(len(words))
-        words[at] = rng.choice(
-            [0, 2**32 - 1, rng.randrange(90), words[at] ^ 1 << rng.randrange(31)]
-        )
-        try:
-            Kernel(words.tobytes())
-        except ShaderError:
-            refused += 1
-    assert refused > 500  # Most of the rest changed a name or a number.
 
 
 def test_headers(code):

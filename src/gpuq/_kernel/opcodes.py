@@ -60,6 +60,7 @@ class Op:
     EXECUTION_MODE_ID = 331
     TYPE_UNTYPED_POINTER = 4417
     UNTYPED_VARIABLE = 4418
+    TYPE_COOPERATIVE_MATRIX = 4456
     CONSTANT_REPLICATE = 4461
     SPEC_CONSTANT_REPLICATE = 4462
     TYPE_ACCELERATION_STRUCTURE = 5341
@@ -125,6 +126,7 @@ SHAPES = {
     **_shapes(0, 3, slice(1, 3), 28),  # Array
     **_shapes(0, 1, slice(1, None), 30, 5341),  # Struct, AccelerationStructure
     **_shapes(0, 3, slice(2, 3), 32),  # Pointer
+    **_shapes(0, 6, slice(1, 6), 4456),  # CooperativeMatrix
     # Constants, variables and functions.
     **_shapes(1, 2, _NONE, 1, 41, 42, 46, 48, 49, 55),  # Undef, True, False, Null, Parameter
     **_shapes(1, 3, _NONE, 43, 50, 52),  # Constant, SpecConstant, SpecConstantOp

@@ -17,7 +17,7 @@ from gpuq._kernel import access, constants, spirv
 from gpuq._kernel.opcodes import SHAPES, Decoration, Op, Storage
 from gpuq._kernel.spirv import Damaged, Declarations, EntryPoint, Instruction, Module
 
-_FORMAT = 1  # Raise it whenever a module would get another outline, to retire old entries.
+_FORMAT = 2  # Raise it whenever a module would get another outline, to retire old entries.
 MIN_CACHED_BYTES = 8 << 10  # A smaller module is read in a millisecond or two.
 
 _USE = 0xFFFF  # Our own instruction: an id, then its READ and WRITE bits.
@@ -30,6 +30,8 @@ _INTERFACE = {
     Storage.PUSH_CONSTANT,
     Storage.STORAGE_BUFFER,
 }
+_ROOTS = (Op.DECORATION_GROUP, Op.TYPE_COOPERATIVE_MATRIX)
+_ROOT_DECORATIONS = {Decoration.SPEC_ID, Decoration.BUILT_IN}
 _ANNOTATIONS = {Op.NAME, Op.MEMBER_NAME, Op.DECORATE, Op.MEMBER_DECORATE}
 _ALWAYS = {
     Op.CAPABILITY,
@@ -101,9 +103,7 @@ def _needed(module: Module) -> set[int]:
         if op in (Op.VARIABLE, Op.UNTYPED_VARIABLE):
             if operands[2] in _INTERFACE:
                 pending.append(id_)
-        elif op == Op.DECORATION_GROUP or not module.decorations[id_].keys().isdisjoint(
-            (Decoration.SPEC_ID, Decoration.BUILT_IN)
-        ):
+        elif op in _ROOTS or module.decorations[id_].keys() & _ROOT_DECORATIONS:
             pending.append(id_)
     needed: set[int] = set()
     while pending:

@@ -8,7 +8,7 @@ from collections.abc import Mapping
 from typing import NamedTuple
 
 from gpuq._errors import ArgumentError, ShaderError, UnsupportedError
-from gpuq._kernel import access, constants, images
+from gpuq._kernel import access, constants, images, needs
 from gpuq._kernel.layout import Layout, Layouts, Member, round_up
 from gpuq._kernel.matching import item_dtype
 from gpuq._kernel.opcodes import Decoration, Op, Storage
@@ -109,7 +109,8 @@ def reflect(
         version=module.version,
         capabilities=frozenset(module.capabilities),
         extensions=frozenset(module.extensions),
-        features=_features(module, entry.function, variables),
+        features=needs.features(module, entry.function),
+        matrices=needs.matrices(module, values),
         constants=tuple(constants.declared(module, specialization)),
         specialization=packed,
         local_size=local_size,
@@ -223,18 +224,6 @@ def _shared_bytes(module: Declarations, layouts: Layouts, variables: list[_Varia
                 size = layout.length * layout.stride or layout.size
                 separate = round_up(separate, layout.alignment) + size
     return separate + overlaid
-
-
-def _features(module: Declarations, function: int, variables: list[_Variable]) -> frozenset[str]:
-    features = set()
-    if Workgroup(module, function).by_ids:
-        features.add("maintenance4")
-    for variable in variables:
-        op, operands = module.globals[variable.id]
-        initializer = operands[3:] if op == Op.VARIABLE else operands[4:]
-        if variable.storage == Storage.WORKGROUP and initializer:
-            features.add("shaderZeroInitializeWorkgroupMemory")
-    return frozenset(features)
 
 
 def _keyword(name: str) -> str:

@@ -6,7 +6,7 @@ import math
 import struct
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
-from typing import Any, Literal
+from typing import Any, Literal, NamedTuple
 
 import numpy as np
 
@@ -68,6 +68,17 @@ class Constant:
     value: bool | int | float
 
 
+class MatrixType(NamedTuple):
+    """A type of cooperative matrix."""
+
+    use: str
+    """Its part in `a @ b + c`: "a", "b" or "accumulator"."""
+    rows: int
+    columns: int
+    component: str
+    """numpy's name for the type, such as "float16"; "void16" or "void8" if it has none."""
+
+
 @dataclass(frozen=True, slots=True, eq=False, repr=False)
 class Signature:
     """A specialized entry point. A position counts the bindings, then the push constants."""
@@ -82,6 +93,7 @@ class Signature:
     extensions: frozenset[str]
     features: frozenset[str]
     """The Vulkan features that it needs, and that no capability or extension stands for."""
+    matrices: tuple[MatrixType, ...]
     constants: tuple[Constant, ...]
     specialization: tuple[tuple[int, bytes], ...]
     local_size: tuple[int, int, int]

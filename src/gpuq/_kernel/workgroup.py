@@ -122,8 +122,11 @@ class Resizer(Workgroup):
         code = [module.globals[id_] for id_ in values if id_ != self._built_in]
         for function in access.reachable(module, self._function):
             code += module.functions[function]
+        # For SPIR-V 1.6, glslang declares the size as a plain vector even if nothing reads it.
+        read = {*used, *(id_ for instruction in code for id_ in _ids(*instruction))}
+        code = [(op, ids) for op, ids in code if op != Op.CONSTANT_COMPOSITE or ids[1] in read]
         for op, operands in code:
-            for id_ in operands[SHAPES[op].ids] if op in SHAPES else operands:
+            for id_ in _ids(op, operands):
                 value = values.get(id_)
                 if not isinstance(value, tuple) and value in suspects:
                     return f"uses the number {value}, which may stand for that"
@@ -164,3 +167,10 @@ class Resizer(Workgroup):
     def _is_aggregate(self, pointer: int) -> bool:
         pointee = self._module.globals.get(self._module.pointee(pointer))
         return pointee is not None and pointee[0] in (Op.TYPE_ARRAY, Op.TYPE_STRUCT)
+
+
+def _ids(op: int, operands: list[int]) -> list[int]:
+    """The operands that may be ids."""
+    if op == Op.SPEC_CONSTANT_OP:
+        return operands[3:]
+    return operands[SHAPES[op].ids] if op in SHAPES else operands
