@@ -1,5 +1,7 @@
 """Images, samplers and texel buffers."""
 
+import asyncio
+
 import numpy as np
 import pytest
 from api.common import PATIENCE, ramp, read, refused, same, shader
@@ -120,6 +122,21 @@ def test_kernels_see_every_kind_of_write_in_order():
         seen.append([first_texel(image, device=device) for device in (0, 0, 1)])
     for ys, wanted in zip(seen, [0, 1, 10, 11, 20, 30, 0, 1], strict=True):
         assert [read(y)[0] for y in ys] == [wanted] * 3
+
+
+async def test_a_reader_never_overtakes_the_one_that_loads():
+    image, late, early = gpuq.Image((1, 1)), gpuq.zeros(1), gpuq.zeros(1)
+
+    async def look(y, depth):
+        for _ in range(depth):
+            gpuq.fill(y, 0)
+        await gpuq.dispatch(shader(COMBINED), image, y, threads=1)
+
+    for value in range(20):
+        await gpuq.fill(image, value)
+        # The first reader is deep in the batch, behind a chain. The second waits for nothing.
+        await asyncio.gather(look(late, 3), look(early, 0))
+        assert read(late)[0] == read(early)[0] == value
 
 
 def test_readers_on_two_queues_share_one_load(monkeypatch):

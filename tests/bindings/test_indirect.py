@@ -3,10 +3,12 @@
 import numpy as np
 import pytest
 from api.common import ramp, read, refused, same, shader
+from order.ledger import INDIRECT, Ledger, Sent, faults
 from order.narrowings import without
 from support import increment, open_scheduler
 
 import gpuq
+from gpuq._device import commands
 
 pytestmark = pytest.mark.usefixtures("gpu")
 
@@ -35,6 +37,27 @@ def test_an_indirect_count_is_read_in_its_turn(device):
     gpuq.fill(counts, 0)
     gpuq.dispatch(shader(COUNT), total, groups=counts[1:4])
     assert read(total)[0] == 1 + 8 + 27 + 64
+
+
+def test_barriers_cover_the_reading_of_an_indirect_count(monkeypatch):
+    with open_scheduler() as scheduler:
+        ledger = Ledger(scheduler, {"inc": "u", "count": "u"}, monkeypatch)
+        counts, total = gpuq.asarray([0, 1, 1], "u4"), gpuq.zeros(1, "u4")
+        for _ in range(40):
+            increment(counts[:1])
+            gpuq.dispatch(shader(COUNT, "count"), total, groups=counts)
+        assert read(total)[0] == sum(range(41))
+        events = ledger.take()
+    assert faults(events) == []
+
+    def narrowed(entry):
+        barrier = isinstance(entry, commands.Barrier)
+        return entry._replace(dst_stages=entry.dst_stages & ~INDIRECT) if barrier else entry
+
+    for event in events:
+        if isinstance(event, Sent):
+            event.entries[:] = map(narrowed, event.entries)
+    assert faults(events)
 
 
 def test_a_wrong_indirect_count_is_refused():

@@ -29,6 +29,12 @@ layout(push_constant) uniform N { uint n; };
 void main() { for (uint k = 0; k < n; k++) total[0] += (k + 1) * parts[k].x[0]++; }"""
 
 
+def need_long_lists():
+    info = gpuq.current_device().info
+    if "runtimeDescriptorArray" not in info.features or info.limits.max_storage_buffers < 512:
+        pytest.skip("the device takes no long or unsized arrays of descriptors")
+
+
 @pytest.mark.parametrize("make", [np.array, gpuq.asarray])
 def test_sets_with_gaps_and_a_dict(make):
     b = make(np.zeros(8, "u4"))
@@ -68,6 +74,8 @@ def test_the_wrong_kind_of_argument_is_refused(changes, words):
 
 @pytest.mark.parametrize("length", ["4", ""], ids=["sized", "unsized"])
 def test_a_list_binds_each_item_and_tracks_it(length):
+    if not length:
+        need_long_lists()
     whole, array, total = gpuq.asarray(ramp(8)), np.full(1, 100, "u4"), gpuq.zeros(1, "u4")
     other = gpuq.zeros(1, "u4", device=1)
     increment(other)
@@ -77,6 +85,7 @@ def test_a_list_binds_each_item_and_tracks_it(length):
 
 
 def test_an_unsized_array_takes_any_length():
+    need_long_lists()
     for n in (1, 3, 300, 3):
         rows, total = np.ones((n, 1), "u4"), np.zeros(1, "u4")
         gpuq.dispatch(shader(LISTED % ""), list(rows), total, n, groups=1).result()
@@ -84,6 +93,7 @@ def test_an_unsized_array_takes_any_length():
 
 
 def test_a_long_list_still_finds_its_twins_and_overlaps():
+    need_long_lists()
     rows, total = np.zeros((40, 2), "u4"), np.zeros(1, "u4")
     gpuq.dispatch(shader(LISTED % ""), [*rows, rows[7]], total, 40, groups=1).result()
     assert (rows[:, 0] == 1).all()
@@ -154,6 +164,7 @@ def test_the_pool_never_rewrites_a_set_in_use_and_stays_small(shared_pool):
 @pytest.fixture
 def shared_pool():
     """A pool whose sets are large, so that it keeps few, and 40 different contents for them."""
+    need_long_lists()
     device = gpuq.current_device()._state.open().logical
     pipeline = device.create_pipeline(shader(LISTED % 511)._signature)
     memory = device.allocate(4096, host=False)

@@ -135,7 +135,7 @@ def test_a_bad_batch_sends_nothing_and_uses_no_tick(bench, monkeypatch):
     ]
     bad = [part[:length] for part in parts for length in range(1, len(part))]
     bad += [bytes(4), commands.header(0, 0, 0, [(0, 7)] * 65, 0, 0) + bytes(4096)]
-    bad += [commands.header(0, 0, 0, [], 4100) + bytes(8192)]
+    bad += [commands.header(0, 0, 0, [], 0, 4100) + bytes(8192)]
     for tail in bad:
         with pytest.raises(ValueError, match=f"malformed at byte {len(good)}\\."):
             bench.queue.submit(good + tail)

@@ -16,9 +16,9 @@ from gpuq._device.api import as_int
 from gpuq._memory import raw
 
 # VkPipelineStageFlagBits and VkAccessFlagBits, stated apart from the code under test.
-COMPUTE, TRANSFER, HOST = 0x800, 0x1000, 0x4000
-_READ = {COMPUTE: 0x20, TRANSFER: 0x800, HOST: 0x2000}
-_WRITE = {COMPUTE: 0x40, TRANSFER: 0x1000, HOST: 0x4000}
+INDIRECT, COMPUTE, TRANSFER, HOST = 0x2, 0x800, 0x1000, 0x4000
+_READ = {INDIRECT: 0x1, COMPUTE: 0x20, TRANSFER: 0x800, HOST: 0x2000}
+_WRITE = {INDIRECT: 0, COMPUTE: 0x40, TRANSFER: 0x1000, HOST: 0x4000}
 # Mapped memory goes by its address, so two devices that import the same pages are seen to meet.
 MAPPED = "mapped"
 
@@ -143,6 +143,9 @@ class Ledger:
             return Touch(space, base + offset, base + offset + nbytes, stage, use)
 
         match command:
+            case commands.Dispatch(indirect=(buffer, offset)):
+                rest = self._entry(device, command._replace(indirect=None))
+                return [touch(buffer, offset, 12, INDIRECT, "r"), *rest]
             case commands.Dispatch(pipeline=pipeline, sets=(handle,)):
                 # The host must not rewrite a set that is in use, any more than the bytes.
                 bound = zip(
@@ -195,7 +198,7 @@ class _Pending:
         if barrier.src_stages & self.touch.stage:
             self.stages |= barrier.dst_stages
             if barrier.src_access & _WRITE[self.touch.stage]:
-                for stage in (COMPUTE, TRANSFER, HOST):
+                for stage in _READ:
                     if barrier.dst_stages & stage:
                         self.visible |= barrier.dst_access & (_READ[stage] | _WRITE[stage])
 

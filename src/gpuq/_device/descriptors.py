@@ -20,9 +20,9 @@ _MORTAL = {
     "sampled_image": ("ImageView", 1),
     "combined_image_sampler": ("ImageView", 1),
 }
-# A pool doubles until it holds about this many descriptors: a few megabytes at most, and enough for
-# the buffers of a thousand tasks. From there on it grows only if all its sets are in use.
-_KEPT_DESCRIPTORS = 4096
+# A pool doubles until it has reached either of these, which is enough for the buffers of a thousand
+# tasks. From there on it grows only if all its sets are in use.
+_KEPT_SHEETS, _KEPT_DESCRIPTORS = 1024, 4096
 _FIRST_SHEETS = 4
 
 
@@ -90,7 +90,7 @@ class SetPool:
                 owned.append(_template(context, layouts[number], entries))
                 self.templates.append(owned[-1].pointer)
         self.unpack = struct.Struct(f"={3 * count}Q").unpack
-        self.kept = _KEPT_DESCRIPTORS // count
+        self.kept = min(_KEPT_SHEETS, _KEPT_DESCRIPTORS // count)
 
     def take(self, content: bytes) -> Sheet:
         """Sets that hold these packed descriptors, until they are given back."""
