@@ -5,7 +5,6 @@ from __future__ import annotations
 import operator
 import reprlib
 import sys
-import warnings
 from typing import Any
 
 import numpy as np
@@ -80,10 +79,10 @@ def to_layout(shape: Any, dtype: Any) -> tuple[tuple[int, ...], np.dtype[Any]]:
         lengths = tuple([operator.index(length) for length in lengths])
     except TypeError:
         lengths = (-1,)
-    if len(lengths) > _MOST_DIMENSIONS or min(lengths, default=0) < 0:
+    if len(lengths) > _MOST_DIMENSIONS or not all(0 <= each < 1 << 62 for each in lengths):
         raise ArgumentError(
             f"{reprlib.repr(shape)} is not a shape. "
-            f"Give an int or up to {_MOST_DIMENSIONS} ints, none negative."
+            f"Give an int or up to {_MOST_DIMENSIONS} ints, each from 0 to 2**62."
         )
     element = to_dtype(dtype)
     return lengths + element.shape, element.base
@@ -95,11 +94,12 @@ def to_pattern(value: Any, dtype: np.dtype[Any]) -> bytes:
         raise misplaced("fill: the value", value, "a number")
     element = np.zeros((), dtype)
     try:
-        with warnings.catch_warnings(), np.errstate(over="raise", invalid="raise"):
-            warnings.simplefilter("error")
-            element[()] = value
+        fits = _holds(dtype, value)
+        if fits:
+            with np.errstate(over="raise", invalid="raise"):
+                element[()] = value
             fits = _same(element, value)
-    except (TypeError, ValueError, ArithmeticError, Warning):
+    except (TypeError, ValueError, ArithmeticError, IndexError):
         fits = False
     if not fits:
         raise ArgumentError(
@@ -109,14 +109,23 @@ def to_pattern(value: Any, dtype: np.dtype[Any]) -> bytes:
     return element.tobytes()
 
 
-def _same(element: Array, value: Any) -> bool:
-    names = element.dtype.names
-    if names is not None:
-        parts = value if isinstance(value, tuple | np.void) else [value] * len(names)
-        return all(_same(element[name], parts[i]) for i, name in enumerate(names))
+def _holds(dtype: np.dtype[Any], value: Any) -> bool:
+    """Whether numpy can assign it without a warning."""
+    if dtype.names is not None:
+        return all(_holds(dtype[name], part) for name, part in _fields(dtype, value))
     given = np.asarray(value)
-    if given.ndim > element.ndim:
-        return False
+    return given.ndim <= dtype.ndim and (given.dtype.kind != "c" or dtype.base.kind == "c")
+
+
+def _same(element: Array, value: Any) -> bool:
+    if element.dtype.names is not None:
+        return all(_same(element[name], part) for name, part in _fields(element.dtype, value))
+    given = np.asarray(value)
     if element.dtype.kind in "fc":
         return given.dtype.kind in "biufc" or isinstance(value, int)
     return bool(np.all(element == given)) or element.dtype.kind in "mM"
+
+
+def _fields(dtype: np.dtype[Any], value: Any) -> list[tuple[str, Any]]:
+    each = isinstance(value, tuple | np.void)
+    return [(name, value[i] if each else value) for i, name in enumerate(dtype.names or ())]

@@ -81,6 +81,7 @@ class _Caller:
     def __init__(self, item: object, priority: Priority) -> None:
         self.item = item
         self.priority = priority
+        self.scope = current().scope
         self.outcome: object = None
 
 
@@ -123,7 +124,11 @@ class _Batch:
             callers = self._callers.copy()
             if callers:
                 Context(engine, None, None).install()
-                outcomes = await _call(fn, owner, callers)
+                _lend(callers, 1)
+                try:
+                    outcomes = await _call(fn, owner, callers)
+                finally:
+                    _lend(callers, -1)
         finally:
             self._close()
             if outcomes is None:
@@ -136,6 +141,13 @@ class _Batch:
         if not self._closed.is_set():
             self._unlist()
             self._closed.set()
+
+
+def _lend(callers: list[_Caller], change: int) -> None:
+    """While the batch runs, a cancelled caller's scope must not drop the jobs behind its item."""
+    for caller in callers:
+        if caller.scope is not None:
+            caller.scope.lend(change)
 
 
 async def _call(fn: Any, owner: tuple[object, ...], callers: list[_Caller]) -> Sequence[object]:

@@ -14,7 +14,7 @@ cdef object _ndarray
 cdef class Binder:
     cdef Target target
     cdef object label
-    cdef bint direct
+    cdef long long threads
     cdef readonly list bound, spans, accesses, arrays
     cdef object detour
 

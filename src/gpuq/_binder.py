@@ -41,7 +41,7 @@ class Binder:
     def __init__(self, target: Target, label: str, threads: int) -> None:
         self.target = target
         self.label = label
-        self.direct = threads <= _DIRECT_THREADS
+        self.threads = threads
         self.bound: list[Operand] = []
         self.spans: list[Span] = []
         self.accesses: list[Access] = []
@@ -77,7 +77,12 @@ class Binder:
     def _array(self, parameter: Parameter, array: Array, nbytes: int, writes: bool) -> Operand:
         if type(array) is not _ndarray:
             check_array(parameter.label, array)
-        if nbytes <= _DIRECT_BYTES and (self.direct or not nbytes):
+        if not nbytes and parameter.bytewise and self.threads:
+            raise ArgumentError(
+                f"{parameter.label} is empty, and Vulkan binds at least one byte, so the kernel "
+                "would see one element. Skip the dispatch, or give it threads=0."
+            )
+        if nbytes <= _DIRECT_BYTES and (self.threads <= _DIRECT_THREADS or not nbytes):
             staged = Staged(Claim(array, writes, parameter.label, None), nbytes, True)
             self.arrays.append(staged)
             return staged

@@ -29,3 +29,5 @@ cdef _check_homes(Plan plan, tuple args, list extra, DeviceState state)
 cdef _check_home(label, DeviceState home, DeviceState state)
 @cython.locals(spans=list, parameter=Parameter, buffer=Buffer, span=Span, nbytes=cython.longlong)
 cdef list _bind_in_place(Plan plan, Target target, tuple args)
+@cython.locals(nbytes=Py_ssize_t, position=Py_ssize_t, buffer=Buffer)
+cdef Py_ssize_t _volume(Plan plan, tuple args) except -1

@@ -100,7 +100,7 @@ def _dispatch(
     engine: Engine = state.engine
     port = state.open()
     target = plan.target(port)
-    call = plan.call(target, args, threads, groups)
+    call = plan.call(target, args, threads, groups, _volume(plan, args))
 
     binder = None
     spans = _bind_in_place(plan, target, args) if extra is None else None
@@ -198,6 +198,18 @@ def _check_home(label: str, home: DeviceState, state: DeviceState) -> None:
             f"{label} is on {home}, but the job runs on {state}, and the scheduler has "
             f"migrate=False. Pass buffer.to({state.index}), or use device={home.index}."
         )
+
+
+def _volume(plan: Plan, args: tuple[Any, ...]) -> int:
+    nbytes = 0
+    for position in range(plan.bindings):
+        value = args[position]
+        if type(value) is Buffer:
+            buffer = value
+            nbytes += buffer._span.hi - buffer._span.lo
+        elif isinstance(value, _ndarray):
+            nbytes += value.nbytes
+    return nbytes
 
 
 def _bind_in_place(plan: Plan, target: Target, args: tuple[Any, ...]) -> list[Span] | None:

@@ -11,7 +11,7 @@ from typing import TYPE_CHECKING, Any, Generic, TypeVar
 
 from gpuq import _runtime
 from gpuq._arrays import misplaced
-from gpuq._errors import ArgumentError, ClosedError, DeviceLostError
+from gpuq._errors import ArgumentError, ClosedError, DeviceLostError, JobCancelledError
 from gpuq._scope import current_priority, scope
 from gpuq._settings import count
 
@@ -102,6 +102,7 @@ class _Run(Generic[Item, Result]):
         self.changed = anyio.Event()
         self.results: dict[int, Result] = {}
         self.given = 0
+        self.missing = 1  # the results still to come, and the end of the items
         self.error: Exception | None = None
         self.finished = False
         self.tick: Callable[[], object] = lambda: None
@@ -124,10 +125,17 @@ class _Run(Generic[Item, Result]):
                     await self.slots.acquire()
                     item = await self._next()
                     if item is _END:
+                        self.missing -= 1
                         return
+                    self.missing += 1
                     workers.start_soon(guarded, self._work, index, item)
 
             await guarded(hand_out)
+        if self.missing and self.error is None:  # a task group takes this for a quiet way out
+            self.error = JobCancelledError(
+                "map: fn or items raised a cancellation of its own, such as that of a task that it "
+                "awaited. Catch it there, and return a value or raise an ordinary error."
+            )
         self.finished = True
         self.changed.set()
 
@@ -151,6 +159,7 @@ class _Run(Generic[Item, Result]):
                     raise
             finally:
                 self.load[device] -= 1
+        self.missing -= 1
         self.tick()
         self.slots.release()
         self.changed.set()

@@ -11,7 +11,7 @@ cdef class Parameter:
     cdef readonly object signature, label
     cdef readonly Py_ssize_t position, slot
     cdef readonly Access access
-    cdef readonly bint uniform
+    cdef readonly bint uniform, bytewise
     cdef dict sizes
     cdef tuple recent
 
@@ -22,6 +22,7 @@ cdef class Parameter:
 cdef class Call:
     cdef readonly Launch launch
     cdef readonly long long total
+    cdef int bulk
     cdef object threads
     cdef tuple values
 
@@ -57,8 +58,8 @@ cdef class Plan:
     cpdef Target target(self, Port port)
     @cython.locals(values=list, position=Py_ssize_t)
     cpdef tuple arrange(self, tuple args, dict named)
-    @cython.locals(call=Call, count=cython.longlong, values=tuple, plain=bint)
-    cpdef Call call(self, Target target, tuple args, threads, groups)
+    @cython.locals(call=Call, bulk=int, count=cython.longlong, values=tuple, plain=bint)
+    cpdef Call call(self, Target target, tuple args, threads, groups, long long nbytes)
     cdef bytes _push(self, tuple values, bint plain)
     @cython.locals(key=cython.longlong, bits=int)
-    cdef Py_ssize_t _size_class(self, long long groups, tuple values) except -1
+    cdef Py_ssize_t _size_class(self, long long groups, int bulk, values) except -1

@@ -5,6 +5,7 @@ from __future__ import annotations
 import difflib
 import operator
 import struct
+from collections.abc import Iterable
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
@@ -38,6 +39,7 @@ class Parameter:
         self.access: Access | None = _ACCESSES[binding.access]
         self.slot = sum([each.access != "none" for each in signature.bindings[:position]])
         self.uniform = binding.kind == "uniform_buffer"
+        self.bytewise = binding.dtype is not None and binding.dtype.itemsize == 1
         self.sizes: dict[tuple[Any, Any], int] = {}
         self.recent: tuple[Any, Any, int] = (None, None, 0)  # one tuple, so threads may race on it
 
@@ -60,10 +62,13 @@ class Parameter:
 class Call:
     """A launch, and the arguments that it was made from."""
 
-    def __init__(self, launch: Launch, threads: Any, values: tuple[Any, ...], total: int) -> None:
+    def __init__(
+        self, launch: Launch, threads: Any, values: tuple[Any, ...], total: int, bulk: int
+    ) -> None:
         self.launch = launch
         self.threads = threads
         self.values = values
+        self.bulk = bulk
         self.total = total  # threads, over all axes
 
     def matches(self, threads: Any, args: tuple[Any, ...], start: int) -> bool:
@@ -204,10 +209,18 @@ class Plan:
         labels = [f"'{self.signature.labels[position]}'" for position in missing]
         raise self._wrong(f"is missing {', '.join(labels)}")
 
-    def call(self, target: Target, args: tuple[Any, ...], threads: Any, groups: Any) -> Call:
+    def call(
+        self, target: Target, args: tuple[Any, ...], threads: Any, groups: Any, nbytes: int
+    ) -> Call:
         """Check and pack the grid and the push constants, unless the last call had the same."""
         call = target.recent
-        if call is not None and groups is None and call.matches(threads, args, self.bindings):
+        bulk = magnitude(nbytes) // 2
+        if (
+            call is not None
+            and groups is None
+            and call.bulk == bulk
+            and call.matches(threads, args, self.bindings)
+        ):
             return call
         packed, count = target.grid(threads, groups)
         values = args[self.bindings :]
@@ -215,8 +228,13 @@ class Plan:
         for value in values:
             plain = plain and (type(value) is int or type(value) is float)
         push = self._push(values, plain)
-        launch = Launch(target.program, packed, push, self._size_class(count, values))
-        call = Call(launch, threads, values, count * target.local_threads)
+        launch = Launch(
+            target.program,
+            packed,
+            push,
+            self._size_class(count, bulk, values if plain else memoryview(push).cast("I")),
+        )
+        call = Call(launch, threads, values, count * target.local_threads, bulk)
         if plain and type(threads) is int:  # anything else may change while it is the same object
             target.recent = call
         return call
@@ -229,20 +247,16 @@ class Plan:
                 pass
         return self.signature.pack(values)
 
-    def _size_class(self, groups: int, values: tuple[Any, ...]) -> int:
+    def _size_class(self, groups: int, bulk: int, values: Iterable[Any]) -> int:
         """Dispatches of one class are expected to take about as long as each other.
 
-        An integer argument is often a loop's length, so its magnitude counts like that of the grid.
+        A loop's length is often a buffer's or an integer argument's, so their magnitudes count too.
         """
-        key = magnitude(groups)
+        key = magnitude(groups) * 67 + bulk
         for value in values:
             if type(value) is int:
                 bits = value.bit_length()
-            elif type(value) is not float and isinstance(value, np.integer):
-                bits = int(value).bit_length()
-            else:
-                continue
-            key = (key * 67 + bits // 2) % 1_000_000_007
+                key = (key * 67 + bits // 2) % 1_000_000_007
         return key
 
     def _unknown(self, key: str) -> ArgumentError:

@@ -14,6 +14,7 @@ from gpuq._scheduler.engine import Engine
 from gpuq._scheduler.fairness import NORMAL, PRIORITIES
 from gpuq._scheduler.markers import Marker
 from gpuq._scheduler.scopes import ScopeState
+from gpuq._warn import warn
 
 Priority = Literal["low", "normal", "high"]
 
@@ -38,6 +39,8 @@ class scope:
             raise ArgumentError(f"A scope's name must be a str, not {name!r}.")
         if not isinstance(priority, str) or priority not in PRIORITIES:
             raise ArgumentError(f'priority must be "low", "normal" or "high", not {priority!r}.')
+        if name in PRIORITIES and priority == "normal" != name:
+            warn(f'scope("{name}") only names the scope. To rank it, use scope(priority="{name}").')
         self._name = name
         self._priority = PRIORITIES.index(priority)
         self._open: tuple[ScopeState, Token[Context]] | None = None

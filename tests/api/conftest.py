@@ -88,9 +88,7 @@ def script(tmp_path):
     """Runs a program in a new process, checks its exit status, and gives its two outputs."""
 
     def script(source, *, status=0, **variables):
-        path = os.pathsep.join(
-            [str(Path(gpuq.__file__).parents[1]), str(Path(__file__).parents[1])]
-        )
+        path = os.pathsep.join([str(Path(gpuq.__file__).parents[1]), *sys.path])
         done = subprocess.run(
             [sys.executable, "-W", "error", "-c", textwrap.dedent(source)],
             env={**os.environ, "PYTHONPATH": path, **variables},

@@ -27,6 +27,10 @@ INSTALL_SOFTWARE = (
 _NAME = {"win32": "vulkan-1.dll", "darwin": "libvulkan.1.dylib"}.get(sys.platform, "libvulkan.so.1")
 _environment_lock = threading.Lock()
 
+# Python's shutdown must not unload the drivers: a kernel may still be running, or this may be a
+# forked child, which shares their state with its parent.
+_FLAGS = getattr(os, "RTLD_NOW", 0) | getattr(os, "RTLD_NODELETE", 0)
+
 
 class Loader:
     """The loader at `path`, else the one under `sys.prefix`, else the system's."""
@@ -86,7 +90,7 @@ class Loader:
 @functools.cache  # for good: cffi unloads a library that is no longer referred to
 def _open(path: str) -> tuple[CData, CData]:
     try:
-        library = ffi.dlopen(path)
+        library = ffi.dlopen(path, _FLAGS)
         return library, library.vkGetInstanceProcAddr
     except (OSError, AttributeError) as error:
         raise NoDeviceError(

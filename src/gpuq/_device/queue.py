@@ -151,7 +151,8 @@ class Queue:
         try:
             if not submission.marks:
                 return ()
-            return self._clock.convert(self._encoder.timestamps(slot.queries, submission.marks))
+            readings = self._encoder.timestamps(slot.queries, submission.marks)
+            return _despite_ctrl_c(self._clock.convert, readings)  # long division checks for it
         finally:
             self._spare.append(slot)  # needs no lock: only `submit` takes slots away
 
@@ -202,7 +203,7 @@ class Queue:
 
 
 def _despite_ctrl_c(function: Callable[..., T], *args: object) -> T:
-    """For the rare interpreted steps of a submission, which are safe to repeat.
+    """For the repeatable steps of a submission that Ctrl-C can reach even when compiled.
 
     An interrupt would find the caller's batch half sent, so it is put off until they are done.
     """

@@ -124,6 +124,7 @@ def to_spirv(source: Source) -> bytes:
     entry = _cache.Location.current() / "spirv" / key
     code = _cache.read(entry)
     if code is None:
+        _check_version(source)
         from gpuq._kernel import compilers  # Imports ctypes and subprocess: not on the warm path.
 
         compiler = compilers.find()
@@ -140,6 +141,16 @@ def to_spirv(source: Source) -> bytes:
             raise ShaderError(_report(source, str(rejection))) from None
         _cache.write(entry, code)
     return code
+
+
+def _check_version(source: Source) -> None:
+    """Given a version with no compute shaders, glslang prints all its built-ins to stdout."""
+    versions = re.findall(r"#[ \t]*version[ \t]+(\d{1,9})", source.texts[0])
+    if max(map(int, versions), default=0) < 310:
+        raise ShaderError(
+            f"{source.origins[0]}: GLSL starts with a line such as `#version 450`, and compute "
+            "shaders need 310 or later. For a file, use Kernel.load."
+        )
 
 
 def compiler_name() -> str | None:
@@ -185,7 +196,5 @@ def _report(source: Source, log: str) -> str:
             if quoted and quoted[0].strip() and "#error" not in line:
                 lines.insert(position + 1, f"    {quoted[0].strip()[:200]}")
             break
-    if not source.mentions("version"):
-        lines.append("GLSL starts with a line such as `#version 450`. For a file, use Kernel.load.")
     details = re.sub(copy, lambda match: source.origins[int(match[1])], "\n".join(lines))
     return f"{source.origins[0]} does not compile:\n{details}"

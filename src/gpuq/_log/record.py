@@ -32,7 +32,7 @@ class Record:
         self.queue = "host"
         self.after: list[int] = []
         self.ahead: list[Record] | None = None  # its producers, while they may still be running
-        self.queued_at = self.charged_to = now
+        self.queued_at = self.charged_to = self.ready_at = now
         self.submitted_at = self.started_at = self.ended_at = self.done_at = 0.0
         self.gpu = -1.0
         self.dependency = self.turn = self.pipeline = self.memory = 0.0
@@ -53,6 +53,10 @@ class Record:
         self.charged_to += seconds
         return seconds
 
+    def unblocked(self, now: float) -> None:
+        self.dependency += self.lapse(now)
+        self.ready_at = now
+
     def waited_for(self, kind: str, now: float) -> None:
         """Charge the wait so far to a job of that kind."""
         if kind == "pipeline":
@@ -63,13 +67,15 @@ class Record:
             self.dependency += self.lapse(now)
 
     def ran(self, started_at: float, ended_at: float) -> None:
-        """Once sent, a job waits for its producers on the same queue, and then for its turn."""
+        """A job is ready once its producers on its queue are sent, but waits for them to end."""
         self.started_at = max(started_at, self.submitted_at)
         self.ended_at = max(ended_at, self.started_at)
-        if self.ahead is not None:
-            for record in self.ahead:
-                self.dependency += self.lapse(min(record.ended_at, self.started_at))
         self.turn += self.lapse(self.started_at)
+        if self.ahead is not None:
+            behind = max([record.ended_at for record in self.ahead]) - self.ready_at
+            behind = min(max(behind, 0.0), self.turn)
+            self.turn -= behind
+            self.dependency += behind
 
     def head(self, run: str, epoch: float) -> str:
         """Its JSON object, but for the bound values and the closing brace."""

@@ -13,6 +13,8 @@ from gpuq._log.schema import FAILED, KEYS
 
 # structlog.contextvars keeps each key in a variable with this prefix, and Ellipsis once unbound.
 _PREFIX = "structlog_"
+# These would collide with the parameters of structlog's own methods.
+_LOGGER_KEYS = KEYS | {"self", "method_name"}
 _encode = json.JSONEncoder(separators=(",", ":"), allow_nan=False).encode
 
 # The start of an event's JSON object, and the context of its call.
@@ -20,14 +22,14 @@ Event = tuple[str, Context | None]
 
 
 class Sink(Protocol):
-    def write(self, events: list[Event]) -> tuple[int, Exception | None]:
+    def write(self, events: list[Event]) -> tuple[int, BaseException | None]:
         """Returns how many were lost, and why."""
 
     def close(self) -> None: ...
 
 
-def bound_values(context: Context | None) -> dict[str, Any]:
-    """What was bound at the call. A key that is one of ours is renamed."""
+def bound_values(context: Context | None, taken: frozenset[str] = KEYS) -> dict[str, Any]:
+    """What was bound at the call. A key that is `taken` is renamed."""
     if not context:
         return {}
     bound = {
@@ -35,7 +37,7 @@ def bound_values(context: Context | None) -> dict[str, Any]:
         for variable, value in context.items()
         if value is not Ellipsis and variable.name.startswith(_PREFIX)
     }
-    for key in sorted(KEYS.intersection(bound)):
+    for key in sorted(taken.intersection(bound)):
         free = key
         while free in bound:
             free = f"bound_{free}"
@@ -49,11 +51,11 @@ def _as_json(value: object) -> str:
         # JSON would turn {1: "a", "1": "b"} into two equal keys.
         if not isinstance(value, dict | list | tuple) or _has_text_keys(value):
             return text
-    except (TypeError, ValueError, RuntimeError):
+    except BaseException:  # the value's own code may raise anything
         pass
     try:
         return _encode(repr(value))
-    except Exception:
+    except BaseException:
         return _encode(object.__repr__(value))
 
 
@@ -77,7 +79,7 @@ class FileSink:
             ) from None
         self._torn = self._ends_mid_line(path)
 
-    def write(self, events: list[Event]) -> tuple[int, Exception | None]:
+    def write(self, events: list[Event]) -> tuple[int, BaseException | None]:
         lines = "".join([head + self._tail(context) for head, context in events]).encode()
         data, done = b"\n" * self._torn + lines, 0
         try:
@@ -114,14 +116,14 @@ class LoggerSink:
     def __init__(self, logger: Any) -> None:
         self._logger = logger
 
-    def write(self, events: list[Event]) -> tuple[int, Exception | None]:
+    def write(self, events: list[Event]) -> tuple[int, BaseException | None]:
         lost, failure = 0, None
         for head, context in events:
-            fields = json.loads(head + "}") | bound_values(context)
+            fields = json.loads(head + "}") | bound_values(context, _LOGGER_KEYS)
             event = fields.pop("event")
             try:
                 (self._logger.error if event == FAILED else self._logger.info)(event, **fields)
-            except Exception as error:
+            except BaseException as error:  # even SystemExit, which would end only this thread
                 lost, failure = lost + 1, error
         return lost, failure
 

@@ -8,7 +8,7 @@ cdef class Bounds:
     cdef public long long lo, hi
 
 cdef class Claim(Bounds):
-    cdef public object array, target, label, owner, address
+    cdef public object array, view, label, owner, address
     cdef public Py_ssize_t nbytes
     cdef public bint writes, writable, plain, held
 

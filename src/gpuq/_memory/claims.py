@@ -23,7 +23,7 @@ _last_native: object = None
 
 def overlap(first: Array, second: Array) -> bool:
     try:
-        return np.shares_memory(first, second, max_work=_MAX_WORK)
+        return np.shares_memory(np.asarray(first), np.asarray(second), max_work=_MAX_WORK)
     except np.exceptions.TooHardError:
         return True
 
@@ -59,8 +59,8 @@ class Claim(Bounds):
         self.lo = self.address
         self.hi = self.lo + self.nbytes
         self.held = False
-        # Results go through a view of our own, which stays writable if `array` is frozen.
-        self.target = array if self.plain else array.view(np.ndarray)
+        # Our own view: it stays writable if `array` is frozen, and runs no code of a subclass.
+        self.view = array if self.plain else np.asarray(array).view()
         if not contiguous and self.nbytes:
             self._measure()
 
@@ -99,7 +99,7 @@ class Zone(Bounds):
                 and other.lo < claim.hi
                 and claim.lo < other.hi
                 and (claim.owner is None or other.owner is not claim.owner)
-                and overlap(other.array, claim.array)
+                and overlap(other.view, claim.view)
             ):
                 doing = "will write" if other.writes else "is still reading"
                 raise ArgumentError(
@@ -146,7 +146,7 @@ class Claims:
             self.zones.insert(first, claim)
             return
         zone = Zone(claim)
-        if not claim.writes and claim.writable:
+        if not claim.writes and claim.writable and _can_thaw(claim.array, self.zones[first:last]):
             claim.array.flags.writeable = False
             zone.frozen = [claim.array]
         if first == last:
@@ -202,6 +202,18 @@ class Claims:
             self._zone(position).refuse(claim)
             position += 1
         return position
+
+
+def _can_thaw(array: Array, near: list[Bounds]) -> bool:
+    """numpy never makes an array writable again if it cannot ask the owner, as with DLPack."""
+    for zone in near:
+        if isinstance(zone, Zone) and any(each is array.base for each in zone.frozen or ()):
+            return True
+    try:
+        array.flags.writeable = True
+    except ValueError:
+        return False
+    return True
 
 
 def _depth(array: object) -> int:

@@ -22,3 +22,4 @@ cdef class Storage:
     cdef readonly long long nbytes
     cdef public dict replicas, spoiled
     cdef public Replica sole
+    cdef object unsound

@@ -56,6 +56,7 @@ class Storage:
         self.replicas: dict[Place | None, Replica] = {}
         self.sole: Replica | None = None  # set while one whole replica is all there is to know
         self.spoiled: dict[BaseException, Ranges] = {}
+        self.unsound: Ranges | None = None  # all of those together, to spare a walk over them
 
     def add(self, place: Place | None, block: Block | None) -> Replica:
         replica = Replica(self, place, block)
@@ -80,6 +81,7 @@ class Storage:
         for replica in list(self.replicas.values()):
             self.drop(replica)
         self.spoiled.clear()
+        self.unsound = None
 
     def review(self) -> None:
         """Bring `sole` and the places' `shared` up to date."""
@@ -132,8 +134,14 @@ class Storage:
         self.mend(lo, hi)
         if lo < hi:
             self.spoiled.setdefault(error, Ranges()).add(lo, hi)
+            if self.unsound is None:
+                self.unsound = Ranges()
+            self.unsound.add(lo, hi)
 
     def mend(self, lo: int, hi: int) -> None:
+        if self.unsound is None or not self.unsound.within(lo, hi):
+            return
+        self.unsound.remove(lo, hi)
         for error, ranges in list(self.spoiled.items()):
             ranges.remove(lo, hi)
             if not ranges:
@@ -141,7 +149,8 @@ class Storage:
 
     def spoiler(self, lo: int, hi: int) -> BaseException | None:
         """The earliest error that spoiled any of [lo, hi)."""
-        for error, ranges in self.spoiled.items():
-            if ranges.within(lo, hi):
-                return error
+        if self.unsound is not None and self.unsound.within(lo, hi):
+            for error, ranges in self.spoiled.items():
+                if ranges.within(lo, hi):
+                    return error
         return None

@@ -7,11 +7,12 @@ from gpuq._scheduler.operands cimport Access, Span
 from gpuq._scheduler.port cimport Port
 
 cdef list _NO_SPANS
+cdef long long _HEAD_START
 
 cdef class DataJob(Work):
     cdef public list spans, pinned
     cdef public tuple accesses
-    cdef public bint admitted
+    cdef public bint running, admitted
 
     cdef init_data(self, Port port, label, list spans, tuple accesses)
     @cython.locals(span=Span, pool=Pool, most=cython.longlong)
@@ -23,11 +24,13 @@ cdef class DataJob(Work):
     cpdef fail(self, error)
     cpdef pin(self, Replica replica)
     cpdef grant(self)
+    cpdef long long seniority(self) noexcept
+    cpdef bint gated(self) noexcept
     @cython.locals(replica=Replica, span=Span)
     cpdef leave(self)
     @cython.locals(position=Py_ssize_t, span=Span, access=Access)
     cdef _inspect(self, Port port)
-    @cython.locals(span=Span, resource=Resource)
+    @cython.locals(span=Span, resource=Resource, nbytes=cython.longlong)
     cdef bint _pin_resident(self, Port port) except -1
     @cython.locals(position=Py_ssize_t, span=Span, access=Access)
     cdef _spoil(self, error)

@@ -12,6 +12,8 @@ from gpuq._scheduler.operands import Access, Span
 from gpuq._scheduler.port import Port
 
 _NO_SPANS: list[Span] = []
+# In job ids, for each step of priority. Finite, so that no priority starves another.
+_HEAD_START = 1 << 15
 
 
 class DataJob(Work):
@@ -30,6 +32,7 @@ class DataJob(Work):
         self.spans = spans
         self.accesses = accesses
         self.pinned: list[Replica] | None = None  # not None once it has been granted memory
+        self.running = False  # counted in its port's `running`
         self.admitted = False
 
     def reserve(self) -> None:
@@ -85,13 +88,22 @@ class DataJob(Work):
 
     def grant(self) -> None:
         assert self.port is not None
-        self.pinned = []
+        self.pinned, self.running = [], True
         self.port.running += 1
+
+    def seniority(self) -> int:
+        """Its rank when memory is short, lowest first: by age, with a head start for urgency."""
+        assert self.lane is not None
+        return self.id + (2 - self.lane.priority) * _HEAD_START
+
+    def gated(self) -> bool:
+        assert self.port is not None
+        return 0 < self.port.gate < self.seniority()
 
     def leave(self) -> None:
         if self.pinned is not None:
             assert self.port is not None
-            self.port.running -= 1
+            self.port.running -= self.running
             for replica in self.pinned:
                 replica.pins -= 1
             self.pinned = None
@@ -124,13 +136,21 @@ class DataJob(Work):
         """The short way, for buffers that are whole on this device and nowhere else."""
         if not self.spans:
             return True
-        if self.pinned is not None or 0 < port.gate < self.id:
+        if self.pinned is not None:
             return False
+        nbytes = 0
         for span in self.spans:
             resource: Resource = span.resource
             if resource.sole is None or resource.sole.place is not port.place or resource.moves:
                 return False
-        self.grant()
+            nbytes += resource.nbytes
+        if not self.gated():
+            self.grant()
+        elif port.running and nbytes <= port.limit >> 4:
+            # A small job slips by while the starved one must wait anyway, and is not waited for.
+            self.pinned = []
+        else:
+            return False
         for span in self.spans:
             assert span.resource.sole is not None
             self.pin(span.resource.sole)

@@ -88,9 +88,9 @@ class Transfer(DataJob):
         if self.error is not None:
             return True
         if isinstance(source, Claim):
-            crew, steps = chores.up, carry.from_array(source.array, self._destination())
+            crew, steps = chores.up, carry.from_array(source.view, self._destination())
         elif isinstance(target, Claim):
-            crew, steps = chores.down, carry.into_array(self._pieces(), target.target)
+            crew, steps = chores.down, carry.into_array(self._pieces(), target.view)
         else:
             crew, steps = chores.down, carry.between_extents(self._pieces(), self._destination())
         return not chores.run(self, crew, steps, self.pinned or [])

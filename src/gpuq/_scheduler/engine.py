@@ -351,8 +351,11 @@ class Engine:
             assert self.tracer is not None
             self.tracer.end(job)
         error = job.error
-        if not self.waits.settle(job, error) and error is not None and not job.internal:
-            self.failures.record(job, error)
+        heard = self.waits.settle(job, error)
+        if error is not None and not job.internal:
+            job.heard = heard
+            if not heard:
+                self.failures.record(job, error)
         job.release_followers()
         if job.counted:
             self._uncount(job)

@@ -3,6 +3,8 @@ from gpuq._memory.storage cimport Storage
 from gpuq._scheduler.job cimport Work
 from gpuq._scheduler.port cimport DeviceState
 
+cdef Py_ssize_t _MOST_SEGMENTS
+
 @cython.final
 cdef class Segment:
     cdef public Work writer

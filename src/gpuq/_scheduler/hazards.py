@@ -14,6 +14,7 @@ if TYPE_CHECKING:
 
 # Finished jobs are swept out whenever a list has doubled, but not from lists shorter than this.
 _SWEEP_FLOOR = 16
+_MOST_SEGMENTS = 32
 
 
 class Segment:
@@ -62,6 +63,9 @@ class Resource(Storage):
                 self._sweep()
             first = self._split(lo)
             last = self._split(hi)
+        # A read of many segments is ordered as a write, which merges them. That costs some needless
+        # waiting between readers, but keeps a loop that reads a growing prefix linear.
+        writes = writes or last - first > _MOST_SEGMENTS
         for position in range(first, last):
             segment = self.segments[position]
             if segment.writer is not None:

@@ -22,7 +22,7 @@ cdef class Work:
     cdef public Waiter waiter
     cdef public long long id, level
     cdef public Py_ssize_t waiting, staged
-    cdef public bint counted, internal, sent, retired, settled
+    cdef public bint counted, internal, sent, retired, settled, heard
 
     cdef init_work(self, DeviceState state, label)
     cpdef Rota rota(self, int priority)

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import sys
+from functools import partial
 from time import monotonic
 from typing import TYPE_CHECKING, Any
 
@@ -64,6 +65,7 @@ class Work:
         self.error: BaseException | None = None
 
         self.settled = False
+        self.heard = False  # it has failed, and a waiter is on its way to see that
         self.value: Any = None
         self.failure: BaseException | None = None
         self.waiter: Waiter | None = None  # the latest, which links to the rest
@@ -208,7 +210,7 @@ class Work:
 
     def unblock(self) -> None:
         if self.record is not None:
-            self.record.dependency += self.record.lapse(monotonic())
+            self.record.unblocked(monotonic())
         self.waiting -= 1
         if not self.waiting and self.lane is not None:
             self.lane.push(self)
@@ -258,14 +260,14 @@ class Work:
         return bool(self.engine.locked(self._cancel))
 
     def _cancel(self) -> bool:
-        return not self.settled and self.drop("was cancelled")
+        error = JobCancelledError(f"{self.name} was cancelled before it ran.")
+        return not self.settled and self.drop(error)
 
-    def drop(self, reason: str) -> bool:
+    def drop(self, error: JobCancelledError) -> bool:
         """Make it do nothing, unless it is too late. Call under the engine's lock."""
         parts = self.parts()
         if parts[0].sent or self.error is not None:
             return False
-        error = JobCancelledError(f"{self.name} {reason} before it ran.")
         self.fail(error)
         for part in parts:
             if not part.sent:
@@ -282,8 +284,15 @@ class Work:
     def outcome(self) -> Any:
         if self.failure is None:
             return self.value
+        self.heard = False
         self.engine.failures.seen(self)
         raise self.failure.with_traceback(None)
+
+    def overlook(self) -> None:
+        """A waiter was cancelled. If the job had just failed, nobody has seen why."""
+        if self.heard and self.failure is not None and not self.engine.inside_here():
+            self.heard = False
+            self.engine.locked(partial(self.engine.failures.record, self, self.failure))
 
     def __repr__(self) -> str:
         state = "pending" if not self.settled else "done" if self.failure is None else "failed"
@@ -315,6 +324,7 @@ class Work:
         return next(self)
 
     def throw(self, error: Any, value: Any = None, traceback: Any = None) -> None:
+        self.overlook()
         raise error if value is None else value
 
     def close(self) -> None:

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import atexit
 import contextlib
+import ctypes
 import os
 from collections.abc import Sequence
 from time import monotonic
@@ -125,7 +126,19 @@ def _in_child() -> None:
         engine.inside = False
         engine.journal = None
         engine.refusal = engine.waits.broken = UnsupportedError(_FORKED)
+    if _engines:
+        _skip_driver_teardown()
     _engines.clear()
+
+
+def _skip_driver_teardown() -> None:
+    """Once Python has shut down, leave as `os._exit` would.
+
+    A driver's exit handlers wait for threads that the child lacks, and free what the parent uses.
+    """
+    with contextlib.suppress(AttributeError, OSError):  # on_exit is glibc's
+        libc = ctypes.CDLL(None)
+        libc.on_exit(libc._exit, None)  # handlers run last to first, and get the exit status
 
 
 atexit.register(_at_exit)

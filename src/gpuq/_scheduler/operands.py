@@ -110,7 +110,7 @@ class Staged(Operand):
         if claim.plain:
             _copy(slot.address, claim.address, claim.nbytes)
         else:
-            np.copyto(raw.view(slot.address, claim.array), claim.array)
+            np.copyto(raw.view(slot.address, claim.view), claim.view)
         if self.nbytes > claim.nbytes:
             raw.view(slot.address + claim.nbytes, np.empty(self.nbytes - claim.nbytes, "u1")).fill(
                 0
@@ -124,7 +124,7 @@ class Staged(Operand):
                 if claim.plain:
                     _copy(claim.address, slot.address, claim.nbytes)
                 else:
-                    np.copyto(claim.target, raw.view(slot.address, claim.array))
+                    np.copyto(claim.view, raw.view(slot.address, claim.view))
             _claims.release(claim)
         if slot is not None:
             place.staging.give(slot)

@@ -52,9 +52,9 @@ class Placer:
                     job.follow(move)
         if job.waiting:
             return False
-        if job.pinned is None and (0 < self.port.gate < job.id or not self._grant(job)):
+        if job.pinned is None and (job.gated() or not self._grant(job)):
             job.waiting += 1
-            heappush(self.port.starved, (job.id, job))
+            heappush(self.port.starved, (job.seniority(), job.id, job))
             return False
         self._fetch(job)
         if job.waiting:
@@ -68,7 +68,7 @@ class Placer:
         """Find memory for the starved jobs, in order. Returns whether any of them can go on."""
         starved, progress = self.port.starved, False
         while starved and not self.errands:
-            job = starved[0][1]
+            job = starved[0][2]
             if self.port.halt is not None:
                 job.fail(self.port.halt)
             if job.error is None and not self._grant(job):
@@ -176,7 +176,7 @@ class Placer:
         return True
 
     def _evict(self, job: DataJob, resources: list[Resource]) -> bool:
-        self.port.gate = job.id
+        self.port.gate = self.port.starved[0][0]
         needed = sum([self.pool.round(r.nbytes) for r in resources if self.place not in r.replicas])
         # The job's own buffers go last: that helps only where they have fragmented the pool.
         for keep in (resources, []):

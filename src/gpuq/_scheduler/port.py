@@ -74,9 +74,9 @@ class Port:
         self.halt: BaseException | None = None  # what every job not yet sent must fail with
         self.live = 0  # unfinished jobs, the scheduler's own included
         self.running = 0  # those of them that hold memory here
-        self.starved: list[tuple[int, DataJob]] = []  # waiting for memory: a heap, oldest first
-        # While one of them needs room made, this is its id, and no later job may take or pin any.
-        # Earlier ones may, since they are few, and often free what it needs.
+        self.starved: list[tuple[int, int, DataJob]] = []  # waiting for memory: a heap by seniority
+        # While one of them needs room made, this is its seniority, and no junior may take or pin
+        # any. Seniors may, since they are few, and often free what it needs.
         self.gate = 0
 
     def lose(self, error: BaseException) -> None:

@@ -5,6 +5,8 @@ from __future__ import annotations
 import weakref
 from typing import TYPE_CHECKING
 
+from gpuq._errors import JobCancelledError
+
 if TYPE_CHECKING:
     from gpuq._scheduler.engine import Engine
     from gpuq._scheduler.job import Work
@@ -20,6 +22,7 @@ class ScopeState:
         self.jobs: dict[Work, None] = {}  # unfinished, in call order, inner scopes' included
         self.engines: dict[Engine, None] = {}
         self.ended = False
+        self.lent = 0  # batches under way that may yet use its buffers for other callers too
         # The first cause of the error that ended it. Its owner has seen that, so no job of the
         # scope reports it again. Weak: the error's traceback holds the scope's buffers.
         self.raised: weakref.ref[BaseException] | None = None
@@ -44,6 +47,12 @@ class ScopeState:
             scope.jobs.pop(job, None)
             scope = scope.parent
 
+    def lend(self, change: int) -> None:
+        scope: ScopeState | None = self
+        while scope is not None:
+            scope.lent += change
+            scope = scope.parent
+
     def contains(self, inner: ScopeState | None) -> bool:
         while inner is not None and inner is not self:
             inner = inner.parent
@@ -64,10 +73,14 @@ class ScopeState:
         The latest go first, so that a job is needed exactly when a follower of it has been kept.
         """
         engine.failures.forget(lambda job: job.told_by_scope())
+        if self.lent:
+            return
+        name = f"the scope {self.prefix[:-1]!r}" if self.prefix else "its scope"
+        error = JobCancelledError(f"The job was dropped before it ran, when {name} ended early.")
         for job in reversed(self.jobs_on(engine)):
             private = all(each.private or self.contains(each.scope) for each in job.written())
             if private and not _needed(job):
-                job.drop("was dropped with its scope")
+                job.drop(error)
 
 
 def _needed(job: Work) -> bool:

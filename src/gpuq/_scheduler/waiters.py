@@ -80,8 +80,10 @@ class TrioWaiter(Waiter):
         job.engine.waits.attend(job, self)
         try:
             yield from self._event.wait().__await__()
-        finally:
+        except BaseException:
             self.over = True
+            job.overlook()
+            raise
         return job.outcome()
 
 
