@@ -10,6 +10,7 @@ SUITES = {
     "resources": ("idle", "waiting", "lateness", "million", "scaling"),
     "transfer": ("ordinary", "new", "pinned", "devices", "pipeline", "huge"),
     "fairness": ("latency", "shares", "crowd"),
+    "log": ("logged", "report", "timing"),
 }
 WORKLOADS = tuple(workload for suite in SUITES.values() for workload in suite)
 
@@ -80,6 +81,16 @@ FIGURES = {
     "shares": ("two floods, the longer kernel's share", "%"),
     "crowd.few": ("256 tasks", "k/s"),
     "crowd.many": ("10,000 tasks", "k/s"),
+    "logged": ("a chain of a million jobs, logged to a file", "k/s"),
+    "logged.memory": ("↳ peak memory beyond numpy", "MiB"),
+    "logged.growth": ("↳ growth after the first fifth", "MiB"),
+    "report.tenth": ("`gpuq report`, 100,000 jobs", "s"),
+    "report.tenth_memory": ("↳ peak memory", "MiB"),
+    "report": ("`gpuq report`, a million jobs", "s"),
+    "report.memory": ("↳ peak memory", "MiB"),
+    "timing.wall": ("a 10 ms kernel, by the wall clock", "ms"),
+    "timing.logged": ("↳ as logged", "ms"),
+    "timing.error": ("↳ the difference", "%"),
 }
 
 

@@ -196,6 +196,12 @@ TARGETS = [
     _bound("↳ the flood's throughput", "latency.flood", "≥", 90, "high priority"),
     Target("shares", "two floods, the larger share", _larger_share, "≤", 60),
     Target("crowd", "10,000 tasks / 256", _ratio("crowd.many", "crowd.few"), "≥", 0.7),
+    _bound("a chain with the file log on", "logged", "≥", 50),
+    _bound("↳ growth", "logged.growth", "<", _FLAT_MIB),
+    _bound("report on a million jobs", "report", "<", 15),
+    _bound("↳ memory", "report.memory", "<", 1024),
+    Target("report", "↳ time / a tenth's", _ratio("report", "report.tenth"), "≤", 10 * _SAME_COST),
+    _bound("a 10 ms kernel, logged against the wall clock", "timing.error", "<", 5),
 ]
 
 

@@ -1,3 +1,4 @@
+import json
 from pathlib import Path
 
 import pytest
@@ -41,3 +42,23 @@ def test_a_wrong_result_fails(cli, monkeypatch):
 
 def test_too_much_work_is_refused(cli):
     cli("demo --tasks 99999999999").refused("at most")
+
+
+def test_it_writes_a_log_and_a_trace(cli):
+    assert cli("demo --tasks 2 --requests 3 --log demo.jsonl --trace demo.html").status == 0
+    events = [json.loads(line) for line in Path("demo.jsonl").read_text().splitlines()]
+    requests = [event["request_id"] for event in events if event["name"] == "demo_sum"]
+    assert len(set(requests)) == len(requests) >= 6
+    assert "demo_blur" in Path("demo.html").read_text("utf-8")
+
+
+def test_a_trace_needs_no_log(cli, folder):
+    before = set(folder.iterdir())
+    assert cli("demo --tasks 1 --requests 1 --trace demo.json").status == 0
+    assert set(folder.iterdir()) - before == {folder / "demo.json"}
+    assert json.loads(Path("demo.json").read_text())["traceEvents"]
+
+
+@pytest.mark.parametrize("options", ["--trace a.png", "--log no/a", "--log a.json --trace a.json"])
+def test_a_bad_file_is_refused_before_any_work(cli, options):
+    cli(f"demo {options}").refused(options.split()[-1])

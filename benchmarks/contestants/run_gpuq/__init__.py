@@ -5,10 +5,10 @@ import numpy as np
 import gpuq
 
 from ...case import GROUP, Array
-from . import dispatch, fairness, resources, transfer
+from . import dispatch, fairness, log, resources, transfer
 from .kernels import inc
 
-CASES = [*dispatch.CASES, *resources.CASES, *transfer.CASES, *fairness.CASES]
+CASES = [*dispatch.CASES, *resources.CASES, *transfer.CASES, *fairness.CASES, *log.CASES]
 
 
 def device_name() -> str:

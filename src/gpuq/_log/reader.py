@@ -108,7 +108,8 @@ class Reader:
             with open(self.path, "rb") as file:
                 # PowerShell's `>` writes UTF-16.
                 if file.peek(2).startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE)):
-                    yield from map(str.encode, io.TextIOWrapper(file, "utf-16", "replace"))
+                    with io.TextIOWrapper(file, "utf-16", "replace") as text:
+                        yield from map(str.encode, text)
                 else:
                     yield from file
         except OSError as error:

@@ -3,6 +3,8 @@
 const GUTTER = 130, RULER = 26, HEADING = 24, LANE = 18, BAND = 5, PADDING = 3;
 const MOST_LANES = 6; // a track with more has thinner ones
 const MOST_ARROWS = 50;
+const WAIT_ORDER = ["memory", "pipeline", "dependency", "turn"];
+const FONT = "11px system-ui, sans-serif";
 const NEAR = 4; // pixels by which a click may miss
 const PALETTE = ["#6ea8fe", "#5fcf9b", "#f7a072", "#67cbe3", "#c5d35f", "#c79bf2", "#d9b38c", "#8fb8ad"];
 
@@ -25,16 +27,18 @@ for (const [section, name, isStream, rowsByLane] of data.tracks) {
     for (const row of lane.rows) (isStream ? streamLane : queueLane)[row] = lane;
   }
   const track = { name: printable(name), lanes, top: bottom };
+  for (const lane of lanes) lane.track = track;
   if (isStream) track.waiting = rowsByLane.flat().sort((a, b) => jobs.start[a] - jobs.start[b]);
   track.bottom = bottom += lanes.length * height + 2 * PADDING + (isStream ? BAND : 0);
   tracks.push(track);
 }
 byId("extent").style.height = `${bottom}px`;
 
-const nameColors = new Map();
-for (const name of jobs.name) {
-  if (!nameColors.has(name)) nameColors.set(name, PALETTE[nameColors.size % PALETTE.length]);
-}
+// The names that take the most time get colours that differ.
+const nameTimes = new Map();
+jobs.name.forEach((name, row) => nameTimes.set(name, (nameTimes.get(name) ?? 0) + jobs.running[row]));
+const nameColors = new Map(
+  [...nameTimes].sort((a, b) => b[1] - a[1]).map(([name], rank) => [name, PALETTE[rank % PALETTE.length]]));
 const outcomes = allRows.map(outcome);
 const colorOf = (row) => theme[outcomes[row]] ?? nameColors.get(jobs.name[row]);
 
@@ -72,8 +76,17 @@ function box(color, x, y, width, height) {
 
 function write(color, words, x, y, weight = "") {
   pen.fillStyle = color;
-  pen.font = `${weight} 11px system-ui, sans-serif`;
+  pen.font = `${weight} ${FONT}`;
   pen.fillText(words, x, y);
+}
+
+function fitted(words, width) {
+  pen.font = FONT;
+  const fits = (part) => pen.measureText(part).width <= width;
+  let part = words.slice(0, width / 3);
+  if (part === words && fits(words)) return words;
+  while (part && !fits(`${part}…`)) part = part.slice(0, part.length * 0.9);
+  return `${part}…`;
 }
 
 function draw() {
@@ -147,33 +160,38 @@ function drawLane({ rows, top, height }, wanted) {
     box(colorOf(row), left, top, width > 4 ? width - 1 : width, Math.max(1, height - 1));
     painted = right;
     if (width > 30 && height > 12) {
-      const name = text("name", row), room = Math.floor((width - 8) / 6.5);
-      write("#101828", name.length > room ? `${name.slice(0, room - 1)}…` : name, left + 4, top + height / 2);
+      write("#101828", fitted(text("name", row), width - 7), left + 4, top + height / 2);
     }
   }
 }
 
-// Under a stream's jobs: what the next of them to start is chiefly waiting for.
+// Under a stream's jobs: what the next of them to start is waiting for.
 function drawWaits(track, wanted) {
   let painted = GUTTER;
   for (const row of track.waiting) {
-    if (!wanted(row)) continue;
-    const left = Math.max(painted, Math.floor(xOf(jobs.queued[row])));
-    const right = Math.min(view.width, Math.floor(xOf(jobs.start[row])));
-    if (right <= left) continue;
-    box(theme[mainCause[row]], left, track.bottom - PADDING - BAND + 1, right - left, BAND - 2);
-    painted = right;
+    if (xOf(jobs.start[row]) < painted + 1 || jobs.queued[row] > view.to || !wanted(row)) continue;
+    painted = drawWait(row, painted, track.bottom - PADDING - BAND + 1, BAND - 2);
   }
 }
 
-function drawSelection(row) {
-  // The log gives each cause's total and not its times, so their order here means nothing.
+// Draws what lies right of `left`, and returns where that ends. The log gives each cause's total
+// and not its times, so they are laid out in their usual order.
+function drawWait(row, left, top, height) {
   let time = jobs.queued[row];
-  const lane = streamLane[row];
-  for (const [cause, length] of phases(row).slice(0, causes.length)) {
-    const left = clamped(xOf(time)), right = clamped(xOf((time += length)));
-    box(theme[cause], left, lane.top + lane.height / 2 - 4, right - left, 7);
+  left = Math.max(left, Math.floor(xOf(time)));
+  for (const cause of WAIT_ORDER) {
+    time += jobs[cause][row] * 1e3;
+    const right = Math.min(view.width, Math.floor(xOf(time)));
+    if (right <= left) continue;
+    box(theme[cause], left, top, right - left, height);
+    left = right;
   }
+  return left;
+}
+
+function drawSelection(row) {
+  const lane = streamLane[row];
+  drawWait(row, GUTTER, lane.track.bottom - PADDING - BAND, BAND + 2);
   pen.strokeStyle = pen.fillStyle = theme.ink;
   pen.lineWidth = 1;
   for (const [from, to] of view.related.slice(0, MOST_ARROWS)) drawArrow(from, to);
@@ -187,7 +205,7 @@ function drawSelection(row) {
 function drawArrow(from, to) {
   const middle = (row) => queueLane[row].top + queueLane[row].height / 2;
   const x0 = clamped(xOf(jobs.end[from])), x1 = clamped(xOf(jobs.start[to])) - 2;
-  const y0 = middle(from), y1 = middle(to), bend = Math.max(20, (x1 - x0) / 3);
+  const y0 = middle(from), y1 = middle(to), bend = Math.max(8, (x1 - x0) / 3);
   const lift = y0 === y1 ? LANE : 0;
   pen.beginPath();
   pen.moveTo(x0, y0);

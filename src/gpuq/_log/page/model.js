@@ -36,9 +36,6 @@ function phases(row) {
   return [...parts, ["running", jobs.running[row] * 1e3], ["noticing", noticing]];
 }
 
-const mainCause = allRows.map((row) =>
-  causes.reduce((main, cause) => (jobs[cause][row] > jobs[main][row] ? cause : main)));
-
 const afterOf = (column, row) => column.slice(data.afterAt[row], data.afterAt[row + 1]);
 
 // What a job had to follow, the last to end first.

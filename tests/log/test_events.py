@@ -1,0 +1,228 @@
+"""What a scheduler says of each job."""
+
+import asyncio
+import contextlib
+import functools
+import itertools
+import json
+import threading
+import time
+
+import numpy as np
+import pytest
+from api.common import LARGE, PATIENCE, assign
+from structlog.contextvars import bind_contextvars, bound_contextvars, unbind_contextvars
+from support import increment, kernel, open_scheduler
+
+import gpuq
+from gpuq._log.schema import KEYS, WAITS
+
+MIB = 1 << 20
+ROUNDING = 3  # microseconds
+
+
+class Log:
+    """The events of a `with log.open():` block, checked against the rules that hold for all."""
+
+    def __init__(self, path):
+        self.path, self.events = path, {}
+
+    @contextlib.contextmanager
+    def open(self, count=1, **options):
+        began = time.time()
+        with open_scheduler(count, log=self.path, **options):
+            yield
+        for line in self.path.read_text("ascii").splitlines():
+            event = json.loads(line, parse_constant=pytest.fail)
+            assert self.events.setdefault(event["job"], event) is event
+            check(event, began - 0.01, time.time() + 0.01)
+
+    def __getitem__(self, job):
+        return self.events[job.id]
+
+    def of(self, kind):
+        return [event for event in self.events.values() if event["kind"] == kind]
+
+
+def check(event, began, ended):
+    assert event.keys() >= KEYS and event["schema"] == 1
+    assert (event["error"] is None) == (event["event"] == "job.done")
+    assert event["job"] not in event["after"]
+    times = [event[key] for key in ("queued_at", "submitted_at", "started_at", "done_at")]
+    times = [began, *filter(None, times), ended]
+    assert times == sorted(times), event
+    waits = event["wait_us"]
+    assert tuple(waits) == WAITS and min(waits.values()) >= 0
+    if event["started_at"] is None:
+        assert event["submitted_at"] is event["gpu_us"] is event["batch"] is None
+        return
+    waited = (event["started_at"] - event["queued_at"]) * 1e6
+    assert sum(waits.values()) == pytest.approx(waited, abs=ROUNDING), event
+    assert (event["gpu_us"] is None) == (event["queue"] == "host"), event
+    assert 0 <= (event["gpu_us"] or 0) <= (event["done_at"] - event["started_at"]) * 1e6 + ROUNDING
+
+
+@pytest.fixture
+def log(path):
+    return Log(path)
+
+
+def test_one_event_for_each_call(log):
+    with log.open():
+        a, b = gpuq.empty(64, "u4"), gpuq.empty(64, "u4")
+        with gpuq.scope(priority="high"):
+            jobs = {
+                "upload": gpuq.upload(np.ones(64, "u4"), out=a),
+                "fill": gpuq.fill(b, 2),
+                "dispatch": assign(a, b, name="mine"),
+                "copy": gpuq.copy(b, out=a),
+                "download": gpuq.download(a),
+                "synchronize": gpuq.synchronize(),
+            }
+        stream = gpuq.current_stream().id
+    for kind, job in jobs.items():
+        expected = {"kind": kind, "name": job.name, "device": 0, "stream": stream}
+        assert {key: log[job][key] for key in expected} == expected
+        assert log[job]["priority"] == "high" or kind == "synchronize"
+    assert [log[jobs[kind]]["bytes"] for kind in ("upload", "copy", "download")] == [256] * 3
+    dispatch = log[jobs["dispatch"]]
+    assert (dispatch["name"], dispatch["bytes"]) == ("mine", 0)
+    assert dispatch["queue"].startswith("compute ")
+    assert dispatch["gpu_us"] == pytest.approx(jobs["dispatch"].gpu_time * 1e6, abs=0.001)
+
+
+def test_a_job_starts_after_those_it_follows(log):
+    with log.open():
+        x = gpuq.zeros(64, "u4")
+        jobs = [increment(x) for _ in range(2000)]
+        gpuq.synchronize().result(PATIENCE)
+    assert len(log.of("dispatch")) == 2000
+    for before, job in itertools.pairwise(jobs):
+        gap = (log[job]["started_at"] - log[before]["started_at"]) * 1e6
+        assert gap >= log[before]["gpu_us"] - ROUNDING, (log[before], log[job])
+        assert before.id in log[job]["after"]
+
+
+def test_waits_are_put_down_to_their_causes(log, gate):
+    with log.open():
+        x = gpuq.zeros(64, "u4")
+        increment(x).result(PATIENCE)
+        held = gate.hold(x)
+        follower = increment(x)
+        assert gate.reached.wait(PATIENCE)
+        began = time.monotonic()
+        increment(gpuq.zeros(64, "u4")).result(PATIENCE)
+        held_for = (time.monotonic() - began) * 1e6
+        gate.open()
+    assert log[held]["wait_us"]["pipeline"] >= held_for
+    assert log[follower]["wait_us"]["dependency"] >= held_for
+    assert log[follower]["wait_us"]["pipeline"] == 0
+    assert log[follower]["after"] == [held.id]
+    assert "pipeline" in [log.events[job]["kind"] for job in log[held]["after"]]
+
+
+def test_the_wait_for_a_running_producer_is_a_dependency(log):
+    slow = kernel("for (uint r = 0u; r < 50000u; r++) x[i] = x[i] * x[i] + r;", name="slow")
+    with log.open():
+        x = gpuq.zeros(64, "u4")
+        gpuq.dispatch(slow, x, 64, threads=64).result(PATIENCE)
+        jobs = [gpuq.dispatch(slow, x, 64, threads=64) for _ in range(12)]
+    for before, job in itertools.pairwise(map(log.__getitem__, jobs)):
+        blocked = (before["started_at"] - job["queued_at"]) * 1e6 + before["gpu_us"]
+        assert sum(job["wait_us"].values()) - job["wait_us"]["turn"] >= blocked - ROUNDING
+
+
+def test_failures_and_cancellations_name_their_causes(log, gate):
+    with log.open():
+        x = gpuq.zeros(64, "u4")
+        held = gate.hold(x)
+        second, third, dropped = increment(x), increment(x), increment(x)
+        assert dropped.cancel()
+        error = gate.fail()
+        with pytest.raises(gpuq.GpuqError):
+            gpuq.synchronize().result(PATIENCE)
+    assert (log[held]["event"], log[held]["error"]) == ("job.failed", f"ShaderError: {error}")
+    for job in second, third:
+        assert log[job]["error"].startswith("DependencyError: ")
+        assert (log[job]["cause"], log[job]["started_at"]) == (log[held]["error"], None)
+    assert (log[dropped]["event"], log[dropped]["started_at"]) == ("job.cancelled", None)
+
+
+def test_a_dispatch_on_large_arrays_logs_its_transfers(log):
+    x, y = np.ones(LARGE, "u4"), np.zeros(LARGE, "u4")
+    with log.open(), bound_contextvars(request_id="r"):
+        job = assign(x, y, name="big")
+    assert job.id in log.events
+    for kind in "upload", "dispatch", "download":
+        assert {(event["name"], event["request_id"]) for event in log.of(kind)} == {("big", "r")}
+    assert [event["bytes"] for event in log.of("download")] == [y.nbytes]
+
+
+def test_moves_and_spills_belong_to_the_request_that_caused_them(log):
+    with log.open(2, memory_limit=4 * MIB):
+        buffers = [gpuq.empty(MIB // 4, "u4") for _ in range(6)]
+        with bound_contextvars(request_id="fill"):
+            for buffer in buffers:
+                gpuq.fill(buffer, 1).result(PATIENCE)
+        with bound_contextvars(request_id="far"):
+            far = increment(buffers[-1], device=1)
+            far.result(PATIENCE)
+        moved = gpuq.stats().bytes_moved
+    assert {event["request_id"] for event in log.of("spill")} == {"fill"}
+    assert {event["request_id"] for event in log.of("move")} == {"far"}
+    assert sum(event["bytes"] for event in log.of("spill") + log.of("move")) >= moved > 0
+    assert log[far]["device"] == 1 and log[far]["wait_us"]["memory"] > 0
+    assert {event["job"] for event in log.of("move")} & set(log[far]["after"])
+
+
+def test_each_task_and_thread_gives_its_own_values(log):
+    jobs = {}
+
+    def call(request):
+        bind_contextvars(request_id=request, gone=1)
+        unbind_contextvars("gone")
+        jobs[request] = increment(x)
+        bind_contextvars(request_id="after the call")
+
+    async def main():
+        async def serve(request):
+            call(request)
+
+        await asyncio.gather(*map(serve, range(20)), asyncio.to_thread(call, "thread"))
+
+    with log.open():
+        x = gpuq.zeros(64, "u4")
+        asyncio.run(main())
+    for request, job in jobs.items():
+        assert log[job]["request_id"] == request and "gone" not in log[job]
+    assert len({log[job]["stream"] for job in jobs.values()}) == 21
+
+
+def test_odd_names_and_values_lose_nothing(log, report):
+    class Mute:
+        def __repr__(self):
+            raise RuntimeError
+
+    name, loop = "</script><b>x\"'\n\x1b[2J\ud800é%s", []
+    loop.append(loop)
+    deep = functools.reduce(lambda inner, _: [inner], range(5000), [])
+    plain = {"nested": {"a": [1, None, name]}, "huge": 2**70, name: name, "bound_job": "b"}
+    odd = {"set": {1}, "raw": b"\xff", "nan": float("nan"), "loop": loop, "keys": {1: 1, "1": 2}}
+    odd |= {"array": np.arange(3), "lock": threading.Lock()}
+    ours = {"job": "a", "event": "e", "name": "n"}
+    with log.open(), bound_contextvars(**plain, **odd, **ours, mute=Mute(), deep=deep):
+        job = increment(gpuq.zeros(4, "u4"), name=name)
+    expected = plain | {key: repr(value) for key, value in odd.items()}
+    expected |= {"name": name, "bound_bound_job": "a", "bound_event": "e", "bound_name": "n"}
+    assert {key: log[job][key] for key in expected} == expected
+    assert "Mute" in log[job]["mute"] and "deep" in log[job]
+    found = report()
+    assert (found["kernels"][0]["name"], found["skipped"]) == (name, {})
+
+
+@pytest.mark.parametrize("timing", [False, True])
+def test_timing_alone_gives_gpu_time(timing):
+    with open_scheduler(timing=timing):
+        job = increment(gpuq.zeros(4096, "u4"))
+        job.result(PATIENCE)
+    assert job.gpu_time > 0 if timing else job.gpu_time is None

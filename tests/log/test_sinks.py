@@ -1,0 +1,144 @@
+"""Where events go, and what happens when that place fails."""
+
+import json
+import logging
+import os
+import threading
+
+import pytest
+import structlog
+from api.common import PATIENCE, read
+from structlog.contextvars import bound_contextvars
+from support import increment, open_scheduler
+
+import gpuq
+
+PROGRAM = """
+import gpuq
+x = gpuq.empty(4, "u4")
+for _ in range(3000):
+    job = gpuq.fill(x, 1)
+job.result()
+"""
+
+
+def work(count=5):
+    x = gpuq.zeros(4, "u4")
+    for _ in range(count):
+        increment(x)
+    assert (read(x) == count).all()
+
+
+def logger_calling(handler):
+    def processor(logger, method, event):
+        handler(event)
+        raise structlog.DropEvent
+
+    return structlog.wrap_logger(None, processors=[processor])
+
+
+def test_runs_are_appended_even_to_a_line_cut_short(path, report):
+    path.write_text(old := '{"event": "mine"}\n{"event":"job.do')
+    for _ in range(2):
+        with open_scheduler(log=path):
+            work()
+    assert path.read_text().startswith(f"{old}\n")
+    found = report()
+    assert (found["runs"], found["kernels"][0]["count"]) == (2, 10)
+
+
+def test_two_schedulers_share_a_file(path, report):
+    with open_scheduler(log=path):
+        x = gpuq.zeros(4, "u4")
+        with open_scheduler(log=path):
+            y = gpuq.zeros(4, "u4")
+            for _ in range(500):
+                increment(x), increment(y)
+    found = report()
+    assert (found["runs"], found["kernels"][0]["count"], found["skipped"]) == (2, 1000, {})
+
+
+@pytest.mark.parametrize(("ending", "status"), [("", 0), ("raise KeyError", 1)])
+def test_the_file_is_whole_at_exit(script, path, ending, status):
+    out, _ = script(PROGRAM + ending, status=status, GPUQ_LOG=path.name)
+    kinds = [json.loads(line)["kind"] for line in path.read_text().splitlines()]
+    assert (out, kinds.count("fill")) == ("", 3000)
+
+
+def test_it_is_silent_and_configures_nothing_by_default(script, path):
+    checks = """
+import logging, structlog
+assert not structlog.is_configured() and not logging.getLogger().handlers
+"""
+    assert script(PROGRAM + checks, GPUQ_DEVICES="0") == ("", "")
+    assert list(path.parent.iterdir()) == []
+
+
+def test_a_logger_gets_the_same_fields_and_its_json_reads(path, report):
+    processors = [
+        structlog.contextvars.merge_contextvars,
+        structlog.processors.add_log_level,
+        structlog.processors.TimeStamper(fmt="iso"),
+        structlog.processors.JSONRenderer(),
+    ]
+    with path.open("w") as file:
+        logger = structlog.wrap_logger(structlog.WriteLogger(file), processors)
+        logger.info("started")
+        with open_scheduler(log=logger), bound_contextvars(request_id="r", job=object):
+            work()
+    found = report()
+    assert found["kernels"][0]["count"] == 5
+    assert found["skipped"] == {"foreign": {"lines": 1, "first_line": 1}}
+    last = json.loads(path.read_text().splitlines()[-1])
+    assert (last["request_id"], last["bound_job"], last["level"]) == ("r", repr(object), "info")
+
+
+def test_true_means_the_application_s_structlog():
+    with structlog.testing.capture_logs() as events, open_scheduler(log=True):
+        work()
+    assert [event["event"] for event in events if event["kind"] == "dispatch"] == ["job.done"] * 5
+
+
+@pytest.mark.parametrize("key", ["self", "method_name", "args", "exc_info", "level"])
+def test_a_logger_takes_any_bound_key(key):
+    events = []
+    with open_scheduler(log=logger_calling(events.append)), bound_contextvars(**{key: "kept"}):
+        work()
+    assert sum(event["kind"] == "dispatch" and "kept" in event.values() for event in events) == 5
+
+
+def test_a_handler_that_blocks_holds_up_no_job():
+    release, threads = threading.Event(), set()
+
+    def handler(event):
+        threads.add(threading.current_thread())
+        assert release.wait(PATIENCE)
+
+    with open_scheduler(log=logger_calling(handler)):
+        work(100)
+        release.set()
+    assert threads and threading.current_thread() not in threads
+
+
+@pytest.mark.parametrize("fault", ["full disk", RuntimeError, SystemExit])
+def test_a_broken_sink_costs_a_warning_and_a_count(fault, caplog):
+    def handler(event):
+        raise fault
+
+    if fault == "full disk" and not os.path.exists("/dev/full"):
+        pytest.skip("needs /dev/full")
+    with open_scheduler(log="/dev/full" if fault == "full disk" else logger_calling(handler)):
+        work(50)
+        wait = threading.Event().wait
+        assert any(gpuq.stats().events_lost >= 51 or wait(0.005) for _ in range(1000))
+        work(50)
+    warnings = [record for record in caplog.records if "job log" in record.getMessage()]
+    assert 1 <= len(warnings) <= 2 and warnings[0].levelno == logging.WARNING
+
+
+@pytest.mark.parametrize(
+    "log", ["no/such/folder", ".", "", "a\0b", 3, logging.getLogger()], ids=repr
+)
+def test_a_bad_place_is_refused_at_once(path, log):
+    with pytest.raises(gpuq.ArgumentError, match="log"):
+        gpuq.Scheduler(log=log).close()
