@@ -15,7 +15,7 @@ cdef object _ndarray
 cdef class Binder:
     cdef Target target
     cdef object label
-    cdef bint direct
+    cdef long long threads
     cdef readonly list bound, spans, accesses, arrays
     cdef readonly Extras extras
     cdef object detour, pictures, neighbours

@@ -12,7 +12,7 @@ cdef class Parameter:
     cdef readonly Py_ssize_t index, position
     cdef public Py_ssize_t slot
     cdef readonly Access access
-    cdef readonly bint uniform, block, texels
+    cdef readonly bint uniform, block, texels, bytewise
     cdef dict sizes
     cdef tuple recent
 
@@ -23,6 +23,7 @@ cdef class Parameter:
 cdef class Call:
     cdef readonly Launch launch
     cdef readonly long long total
+    cdef int bulk
     cdef object threads
     cdef tuple values
 
@@ -61,8 +62,8 @@ cdef class Plan:
     cpdef Target target(self, Port port)
     @cython.locals(values=list, position=Py_ssize_t)
     cpdef tuple arrange(self, tuple args, dict named)
-    @cython.locals(call=Call, count=cython.longlong, values=tuple, plain=bint)
-    cpdef Call call(self, Target target, tuple args, threads, groups)
+    @cython.locals(call=Call, bulk=int, count=cython.longlong, values=tuple, plain=bint)
+    cpdef Call call(self, Target target, tuple args, threads, groups, long long nbytes)
     cdef bytes _push(self, tuple values, bint plain)
     @cython.locals(key=cython.longlong, bits=int)
-    cdef Py_ssize_t _size_class(self, long long groups, tuple values) except -1
+    cdef Py_ssize_t _size_class(self, long long groups, int bulk, values) except -1

@@ -23,6 +23,7 @@ cdef class Storage:
     cdef readonly long long nbytes
     cdef public dict replicas, spoiled
     cdef public Replica sole
+    cdef object unsound
     cdef public object form
 
     cpdef room(self, Place place)
