@@ -19,11 +19,11 @@ cdef list _NO_SPANS
     general=GeneralDispatch,
     job=Dispatch, producer=Work, whole=Work,
 )
-cdef Work _dispatch(Plan plan, tuple args, threads, groups, device, name, list after, list extra)
+cdef Work _dispatch(Plan plan, tuple args, dict named, threads, groups, device, name, list after, list extra)
 cdef Plan _plan_of(kernel)
 @cython.locals(
     home=DeviceState, state=DeviceState, rank=int, use=int, alike=bint, parameter=Parameter,
-    buffer=Buffer, access=Access,
+    buffer=Buffer, access=Access, span=Span,
 )
 cdef DeviceState _choose_device(Context context, Plan plan, tuple args, device, list extra)
 cdef Buffer _buffer_in(value)

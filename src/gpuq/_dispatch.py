@@ -20,8 +20,9 @@ from gpuq._scheduler.engine import Engine
 from gpuq._scheduler.general import Extras, GeneralDispatch
 from gpuq._scheduler.job import Work
 from gpuq._scheduler.markers import Prepare
-from gpuq._scheduler.operands import READ, UPDATE, Access, Span
+from gpuq._scheduler.operands import READ, UPDATE, Access, Span, Staged
 from gpuq._scheduler.port import DeviceState
+from gpuq._unbound import check_addresses, grid_span, take_pointers
 
 if TYPE_CHECKING:
     from collections.abc import Sequence
@@ -73,19 +74,13 @@ def dispatch(
         UnsupportedError: The device lacks something that the kernel needs.
     """
     plan = _plan_of(kernel)
-    if named or len(args) != plan.count:
-        args = plan.arrange(args, named)
-    if plan.lists:
-        plan, args = plan.spread(args)
-    if name is None:
-        name = plan.name
-    elif not isinstance(name, str):
+    if name is not None and not isinstance(name, str):
         raise misplaced(f"{plan.name}: name= (a shader's own is spelt name_)", name, "a str")
     extra = None
     if reads is not _NONE or writes is not _NONE:
         extra = _extra(plan, "writes", writes, UPDATE) + _extra(plan, "reads", reads, READ)
     followed = None if after is _NONE else _listed(plan, "after", after, Work, "a Job")
-    return _dispatch(plan, args, threads, groups, device, name, followed, extra)  # type: ignore[return-value]
+    return _dispatch(plan, args, named, threads, groups, device, name, followed, extra)  # type: ignore[return-value]
 
 
 _NONE = ()
@@ -94,34 +89,41 @@ _NONE = ()
 def _dispatch(
     plan: Plan,
     args: tuple[Any, ...],
+    named: dict[str, Any],
     threads: Any,
     groups: Any,
     device: Any,
-    name: str,
+    name: str | None,
     after: list[Work] | None,
     extra: list[tuple[Span, Access]] | None,
 ) -> Work:
+    if named or len(args) != plan.count:
+        args = plan.arrange(args, named)
+    if plan.lists:
+        plan, args = plan.spread(args)
+    if name is None:
+        name = plan.name
     context = current()
     extras, unbound = None, extra
     if plan.pointers or type(groups) is Buffer:
         extras, extra = Extras(), []
-        args = _take_pointers(plan, args, extras, extra)
+        args = take_pointers(plan, args, extras, extra)
         if type(groups) is Buffer:
-            extras.grid, groups = _grid_span(plan, groups), INDIRECT
+            extras.grid, groups = grid_span(plan, groups), INDIRECT
             extra.append((extras.grid, READ))
         extra = extra + (unbound or []) or None
     state = _choose_device(context, plan, args, device, extra)
     if extras is not None and extras.pointers:
         check_addressable(state)
     if unbound is not None and plan.signature.address_access != "none":
-        _check_addresses(plan, unbound, state)
+        check_addresses(plan, unbound, state)
     engine: Engine = state.engine
     port = state.open()
     target = plan.target(port)
     call = plan.call(target, args, threads, groups, _volume(plan, args))
 
     binder = None
-    arrays: list[Any] | None
+    arrays: list[Staged] | None
     spans = _bind_in_place(plan, target, args) if extra is None else None
     if spans is not None:
         bound: list[Any] = spans
@@ -137,8 +139,9 @@ def _dispatch(
         if binder.spans:
             spans, accesses, arrays = binder.spans, tuple(binder.accesses), binder.arrays or None
         else:  # the fewer lists a pending job holds, the less often the collector runs
-            alike = extras is None and len(bound) == len(binder.arrays)
-            spans, accesses, arrays = _NO_SPANS, (), bound if alike else binder.arrays
+            spans, accesses, arrays = _NO_SPANS, (), binder.arrays
+            if extras is None and len(bound) == len(binder.arrays):
+                arrays = bound  # type: ignore[assignment]
     if target.pushes and extras is None:
         job = Dispatch(port, name, spans, accesses, arrays)
         job.bind(call.launch, bound)
@@ -223,42 +226,6 @@ def _check_unused(label: str, value: Any) -> None:
         raise misplaced(label, value, "a Buffer or a numpy array, or None since it is unused")
 
 
-def _take_pointers(
-    plan: Plan, args: tuple[Any, ...], extras: Extras, used: list[tuple[Span, Access]]
-) -> tuple[Any, ...]:
-    """The arguments with 0 for each buffer's address, which is known only at the job's turn."""
-    if len(args) != plan.count:  # a raw push block
-        return args
-    values = list(args)
-    for at, offset in plan.pointers:
-        value = values[plan.bindings + at]
-        if isinstance(value, Buffer):
-            extras.pointers.append((offset, value._span))
-            used.append((value._span, plan.pointer_access))
-            values[plan.bindings + at] = 0
-    return tuple(values)
-
-
-def _grid_span(plan: Plan, buffer: Buffer) -> Span:
-    span = buffer._span
-    if buffer.dtype not in (np.uint32, np.int32) or buffer.size != 3 or span.lo % 4:
-        raise ArgumentError(
-            f"{plan.name}: groups= is {buffer!r}, but must hold three aligned uint32: the counts "
-            "along x, y and z. Pass a slice or a view of it that does."
-        )
-    return span
-
-
-def _check_addresses(plan: Plan, used: list[tuple[Span, Access]], state: DeviceState) -> None:
-    for span, _ in used:
-        home = span.resource.home
-        if home is not state and any([each.fixed for each in span.resource.replicas.values()]):  # noqa: C419
-            raise ArgumentError(
-                f"{plan.name}: a buffer in reads= or writes= has its address on {home}, but the "
-                f"job runs on {state}. Use device={home.index}, or pass the Buffer as the pointer."
-            )
-
-
 def _check_homes(
     plan: Plan, args: tuple[Any, ...], extra: list[tuple[Span, Access]] | None, state: DeviceState
 ) -> None:
@@ -284,8 +251,8 @@ def _volume(plan: Plan, args: tuple[Any, ...]) -> int:
     nbytes = 0
     for position in range(plan.bindings):
         value = args[position]
-        if type(value) is Buffer:
-            buffer = value
+        buffer = _buffer_in(value)
+        if buffer is not None:
             nbytes += buffer._span.hi - buffer._span.lo
         elif isinstance(value, _ndarray):
             nbytes += value.nbytes
