@@ -6,13 +6,12 @@ cdef class Record:
     cdef public object context, nbytes
     cdef public long long job, device, stream, batch
     cdef public list after, ahead
-    cdef public double queued_at, charged_to, ready_at
+    cdef public double queued_at, charged_to
     cdef public double submitted_at, started_at, ended_at, done_at, gpu
     cdef public double dependency, turn, pipeline, memory
 
     cpdef follows(self, job, Record record)
     cpdef double lapse(self, double now) noexcept
-    cpdef unblocked(self, double now)
     cpdef waited_for(self, str kind, double now)
     @cython.locals(record=Record, behind=double)
     cpdef ran(self, double started_at, double ended_at)

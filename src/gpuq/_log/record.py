@@ -32,7 +32,7 @@ class Record:
         self.queue = "host"
         self.after: list[int] = []
         self.ahead: list[Record] | None = None  # its producers, while they may still be running
-        self.queued_at = self.charged_to = self.ready_at = now
+        self.queued_at = self.charged_to = now
         self.submitted_at = self.started_at = self.ended_at = self.done_at = 0.0
         self.gpu = -1.0
         self.dependency = self.turn = self.pipeline = self.memory = 0.0
@@ -53,10 +53,6 @@ class Record:
         self.charged_to += seconds
         return seconds
 
-    def unblocked(self, now: float) -> None:
-        self.dependency += self.lapse(now)
-        self.ready_at = now
-
     def waited_for(self, kind: str, now: float) -> None:
         """Charge the wait so far to a job of that kind."""
         if kind == "pipeline":
@@ -72,7 +68,8 @@ class Record:
         self.ended_at = max(ended_at, self.started_at)
         self.turn += self.lapse(self.started_at)
         if self.ahead is not None:
-            behind = max([record.ended_at for record in self.ahead]) - self.ready_at
+            behind = max([record.ended_at for record in self.ahead]) - self.queued_at
+            behind -= self.dependency + self.pipeline + self.memory
             behind = min(max(behind, 0.0), self.turn)
             self.turn -= behind
             self.dependency += behind

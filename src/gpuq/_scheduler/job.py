@@ -210,7 +210,7 @@ class Work:
 
     def unblock(self) -> None:
         if self.record is not None:
-            self.record.unblocked(monotonic())
+            self.record.dependency += self.record.lapse(monotonic())
         self.waiting -= 1
         if not self.waiting and self.lane is not None:
             self.lane.push(self)
