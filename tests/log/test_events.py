@@ -127,9 +127,11 @@ def test_the_wait_for_a_running_producer_is_a_dependency(log):
         x = gpuq.zeros(64, "u4")
         gpuq.dispatch(slow, x, 64, threads=64).result(PATIENCE)
         jobs = [gpuq.dispatch(slow, x, 64, threads=64) for _ in range(12)]
-    for before, job in itertools.pairwise(map(log.__getitem__, jobs)):
-        blocked = (before["started_at"] - job["queued_at"]) * 1e6 + before["gpu_us"]
-        assert sum(job["wait_us"].values()) - job["wait_us"]["turn"] >= blocked - ROUNDING
+    blocked = charged = 0
+    for before, job in itertools.pairwise(log[job] for job in jobs):
+        blocked += max(0, (before["started_at"] - job["queued_at"]) * 1e6 + before["gpu_us"])
+        charged += job["wait_us"]["dependency"]
+    assert charged == pytest.approx(blocked, rel=0.05)
 
 
 def test_failures_and_cancellations_name_their_causes(log, gate):

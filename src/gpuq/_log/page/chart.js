@@ -138,24 +138,42 @@ function ticks() {
 
 // What matters most is drawn last, so that it shows among thousands of jobs to a pixel.
 function drawTrack(track) {
-  const isMatch = (row) => !view.matched || view.matched[row];
-  const passes = [[1, isMatch], [1, (row) => outcomes[row] !== "done" && isMatch(row)]];
-  if (view.matched) passes.unshift([0.25, () => true]);
-  for (const [alpha, wanted] of passes) {
+  if (track.matched !== view.matched) {
+    const isMatch = (row) => !view.matched || view.matched[row];
+    const layer = (alpha, wanted) => ({
+      alpha,
+      lanes: track.lanes.map((lane) => ({ ...lane, rows: lane.rows.filter(wanted) })),
+      waiting: track.waiting?.filter(wanted) ?? [],
+    });
+    track.layers = [layer(1, isMatch), layer(1, (row) => outcomes[row] !== "done" && isMatch(row))];
+    if (view.matched) track.layers.unshift(layer(0.25, () => true));
+    track.matched = view.matched;
+  }
+  for (const { alpha, lanes, waiting } of track.layers) {
     pen.globalAlpha = alpha;
-    for (const lane of track.lanes) drawLane(lane, wanted);
-    if (track.waiting) drawWaits(track, wanted);
+    lanes.forEach(drawLane);
+    drawWaits(waiting, track.bottom - PADDING - BAND + 1);
   }
 }
 
-function drawLane({ rows, top, height }, wanted) {
-  let painted = -Infinity;
-  for (const row of rows) {
-    if (jobs.start[row] > view.to) break;
-    if (jobs.end[row] < view.from || !wanted(row)) continue;
-    const left = Math.max(GUTTER, Math.floor(xOf(jobs.start[row])), painted);
+// The first index from `low` on whose row has a time at or right of `x`. The times are in order.
+function seek(rows, times, x, low) {
+  const time = timeAt(x);
+  for (let high = rows.length; low < high; ) {
+    const middle = (low + high) >> 1;
+    if (times[rows[middle]] < time) low = middle + 1;
+    else high = middle;
+  }
+  return low;
+}
+
+function drawLane({ rows, top, height }) {
+  let painted = GUTTER;
+  for (let at = -1; (at = seek(rows, jobs.end, painted, at + 1)) < rows.length; ) {
+    const row = rows[at];
+    const left = Math.max(painted, Math.floor(xOf(jobs.start[row])));
     const right = Math.min(view.width, Math.floor(xOf(jobs.end[row])) + 1);
-    if (right <= left) continue;
+    if (left >= view.width) break;
     const width = Math.max(right - left, outcomes[row] === "done" ? 1 : 3);
     box(colorOf(row), left, top, width > 4 ? width - 1 : width, Math.max(1, height - 1));
     painted = right;
@@ -166,11 +184,11 @@ function drawLane({ rows, top, height }, wanted) {
 }
 
 // Under a stream's jobs: what the next of them to start is waiting for.
-function drawWaits(track, wanted) {
+function drawWaits(rows, top) {
   let painted = GUTTER;
-  for (const row of track.waiting) {
-    if (xOf(jobs.start[row]) < painted + 1 || jobs.queued[row] > view.to || !wanted(row)) continue;
-    painted = drawWait(row, painted, track.bottom - PADDING - BAND + 1, BAND - 2);
+  for (let at = -1; (at = seek(rows, jobs.start, painted + 1, at + 1)) < rows.length; ) {
+    if (painted >= view.width) break;
+    if (jobs.queued[rows[at]] < view.to) painted = drawWait(rows[at], painted, top, BAND - 2);
   }
 }
 
