@@ -101,7 +101,7 @@ async def _serve(functions: list[Request], seconds: float) -> float:
 async def poll(done: Callable[[], object]) -> None:
     """Ask once per turn of the loop: the quickest way to await most peers, at a whole core."""
     await asyncio.sleep(0)
-    while not done():
+    while not done():  # noqa: ASYNC110
         await asyncio.sleep(0)
 
 
