@@ -15,7 +15,9 @@ from time import perf_counter as now
 import gpuq
 
 MAX_LOAD = 0.005  # seconds, for a cached kernel
-MAX_GROWTH = 1.5  # of the time per byte, in a module with ten times the parts
+# Of the time per byte, with ten times the parts. Quadratic work would give 10; the garbage collector
+# and the processor's caches alone give up to about 1.5.
+MAX_GROWTH = 2
 
 X = "layout(binding = 0) buffer X { float x[]; };\n"
 
