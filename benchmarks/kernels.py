@@ -10,13 +10,13 @@ import sys
 import tempfile
 from collections.abc import Callable
 from functools import partial
-from time import perf_counter as now
+from time import perf_counter, thread_time
 
 import gpuq
 
 MAX_LOAD = 0.005  # seconds, for a cached kernel
-# Of the time per byte, with ten times the parts. Quadratic work would give 10; the garbage collector
-# and the processor's caches alone give up to about 1.5.
+# Of the time per byte, with ten times the parts. Quadratic work would give 10; the garbage
+# collector and the processor's caches alone give up to about 1.5.
 MAX_GROWTH = 2
 
 X = "layout(binding = 0) buffer X { float x[]; };\n"
@@ -53,7 +53,9 @@ def constants(count: int) -> str:
     return f"const int S0 = 1;\n{chain}shared int s[S{count}];\nvoid main() {{ s[0] = 1; }}"
 
 
-def seconds(load: Callable[[], object], *, cached: bool, runs: int) -> float:
+def seconds(
+    load: Callable[[], object], *, cached: bool, runs: int, now: Callable[[], float] = perf_counter
+) -> float:
     """The median. Each load that is not `cached` gets an empty cache."""
     times = []
     with tempfile.TemporaryDirectory() as folder:
@@ -94,8 +96,11 @@ def main() -> int:
 
         print("\n| reflecting | 200, µs/KiB | 2,000, µs/KiB | growth |\n|---|---|---|---|")
         for shape in (statements, calls, bindings, aliases, members, constants):
+            # In CPU time: on a busy machine, a long load is preempted and a short one is not.
             small, large = (
-                seconds(partial(gpuq.Kernel, code), cached=False, runs=5) / len(code) * 1024e6
+                seconds(partial(gpuq.Kernel, code), cached=False, runs=5, now=thread_time)
+                / len(code)
+                * 1024e6
                 for code in [build(glsl(shape(count))) for count in (200, 2000)]
             )
             print(f"| {shape.__name__} | {small:.0f} | {large:.0f} | {large / small:.2f} |")
