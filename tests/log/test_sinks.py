@@ -4,6 +4,7 @@ import json
 import logging
 import os
 import threading
+import time
 
 import pytest
 import structlog
@@ -12,6 +13,7 @@ from structlog.contextvars import bound_contextvars
 from support import increment, open_scheduler
 
 import gpuq
+from gpuq._log import journal
 
 PROGRAM = """
 import gpuq
@@ -63,6 +65,18 @@ def test_the_file_is_whole_at_exit(script, path, ending, status):
     out, _ = script(PROGRAM + ending, status=status, GPUQ_LOG=path.name)
     kinds = [json.loads(line)["kind"] for line in path.read_text().splitlines()]
     assert (out, kinds.count("fill")) == ("", 3000)
+
+
+@pytest.mark.skipif(not hasattr(os, "fork"), reason="needs fork")
+def test_the_file_is_whole_when_a_forked_worker_ends(script, path):
+    program = f"""
+import gpuq, multiprocessing
+worker = multiprocessing.get_context("fork").Process(target=exec, args=({PROGRAM!r}, {{}}))
+worker.start()
+worker.join()
+"""
+    script(program, GPUQ_LOG=path.name)
+    assert path.read_text().count('"kind":"fill"') == 3000
 
 
 def test_it_is_silent_and_configures_nothing_by_default(script, path):
@@ -118,6 +132,59 @@ def test_a_handler_that_blocks_holds_up_no_job():
         work(100)
         release.set()
     assert threads and threading.current_thread() not in threads
+
+
+def test_closing_waits_for_a_slow_handler(monkeypatch):
+    monkeypatch.setattr(journal, "_DEAD_SECONDS", 0.4)
+    events = []
+    with open_scheduler(log=logger_calling(lambda event: events.append(time.sleep(0.01)))):
+        work(100)
+    assert len(events) > 100
+
+
+def test_closing_counts_what_a_hung_handler_holds(monkeypatch, caplog):
+    monkeypatch.setattr(journal, "_DEAD_SECONDS", 0.05)
+    release, events = threading.Event(), []
+    with open_scheduler(log=logger_calling(events.append)):
+        work()
+    with open_scheduler(log=logger_calling(lambda event: release.wait(PATIENCE))):
+        work()
+    release.set()
+    assert f"lost {len(events)} events" in caplog.text
+
+
+def test_a_hung_handler_that_gets_the_warnings_too_holds_up_no_job(monkeypatch):
+    monkeypatch.setattr(journal, "_STUCK_SECONDS", 0.05)
+    release, outwaited = threading.Event(), []
+
+    class Hung(logging.Handler):
+        def emit(self, record):
+            if not release.wait(PATIENCE):
+                outwaited.append(release.set())
+
+    logger = logging.getLogger("gpuq")
+    monkeypatch.setattr(logger, "handlers", [Hung()])
+    with open_scheduler(log=logger_calling(lambda event: release.is_set() or logger.error("job"))):
+        x = gpuq.empty(4, "u4")
+        for _ in range(journal.BACKLOG // 100 + 10):
+            [gpuq.fill(x, 1) for _ in range(100)][-1].result()
+        release.set()
+    assert not outwaited
+
+
+def test_an_async_logger_is_a_loss_and_not_a_silence(caplog):
+    class Logger:
+        async def info(self, event, **fields):
+            pass
+
+        error = info
+
+        def bind(self):
+            return self
+
+    with open_scheduler(log=Logger()):
+        work()
+    assert "synchronous logger" in caplog.text and "events in all" in caplog.text
 
 
 @pytest.mark.parametrize("fault", ["full disk", RuntimeError, SystemExit])

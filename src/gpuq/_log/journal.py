@@ -2,14 +2,16 @@
 
 from __future__ import annotations
 
+import contextlib
 import os
+import sys
 import threading
 import time
 from collections import deque
 from queue import SimpleQueue
 
 from gpuq._log.record import Record
-from gpuq._log.sinks import Event, Sink
+from gpuq._log.sinks import Event, Sink, as_text
 from gpuq._warn import warn
 
 # Records per write: about 2 ms of the GIL.
@@ -20,6 +22,8 @@ BACKLOG = 8192
 # the limit are counted as lost.
 _STUCK_SECONDS = 1.0
 _MOST_RECORDS = 8 * BACKLOG
+# Closing gives up on a sink that has written no event for this long.
+_DEAD_SECONDS = 5.0
 # Gathering for a moment spares a wake-up, and a fight for the GIL, for each job.
 _GATHER_SECONDS = 0.005
 
@@ -34,21 +38,28 @@ class Journal:
         self._epoch = time.time() - time.monotonic()
         self._bell: SimpleQueue[None] = SimpleQueue()
         self._progress = threading.Condition()
-        self._asleep = self._stuck = self._closing = self._warned = False
-        self._refused = self._failed = 0  # apart, since different threads count them
-        self._groups = 0
+        self._asleep = self._stuck = self._closing = self._closed = False
+        self._warned: set[str] = set()
+        self._accepted = self._refused = 0  # counted by callers
+        self._handled = self._failed = 0  # counted by the writer
         self._thread = threading.Thread(target=self._work, name="gpuq-log", daemon=True)
         self._thread.start()
+        # A child that multiprocessing has forked leaves without running our exit handler.
+        util = sys.modules.get("multiprocessing.util")
+        self._finalizer = util and util.Finalize(None, self._flush, exitpriority=0)
 
     @property
     def lost(self) -> int:
-        return self._refused + self._failed
+        unwritten = self._accepted - self._sink.written if self._closed else self._failed
+        return self._refused + unwritten
 
     def add(self, record: Record) -> None:
         """Call under the engine's lock."""
         if self._closing or len(self.records) >= _MOST_RECORDS:
             self._refused += 1
+            record.context = None
             return
+        self._accepted += 1
         self.records.append(record)
         if self._asleep:
             self._asleep = False
@@ -60,24 +71,53 @@ class Journal:
             with self._progress:
                 if len(self.records) >= BACKLOG and not self._progress.wait(_STUCK_SECONDS):
                     self._stuck = True
-                    warn("The job log's file or handler is stuck. Jobs go on; events may be lost.")
+        if self._stuck:
+            self._warn_once("is stuck in its file or handler", "Jobs go on; events may be lost.")
 
     def close(self) -> None:
         """Write what is left, for as long as the sink makes progress."""
-        if self._closing:
+        if self._closed:
             return
         self._closing = True
         self._bell.put(None)
-        groups = -1
-        while self._groups != groups and threading.current_thread() is not self._thread:
-            groups = self._groups
-            self._thread.join(5 * _STUCK_SECONDS)
-        self._refused += len(self.records)  # none, unless the sink is stuck
+        if self._flush():
+            self._thread.join(_STUCK_SECONDS)
+        self._closed = True
+        if self._finalizer:
+            self._finalizer.cancel()
         if self.lost:
-            warn(f"The job log lost {self.lost} events in all.")
+            self._warn_once("is incomplete", f"It lost {self.lost} events in all.")
+
+    def _flush(self) -> bool:
+        """Wait for the writer to handle all that was added so far. Returns whether it has."""
+        target, written = self._accepted, -1
+        while self._sink.written != written and threading.current_thread() is not self._thread:
+            written = self._sink.written
+            with self._progress:
+                if self._progress.wait_for(lambda: self._handled >= target, _DEAD_SECONDS):
+                    return True
+        return False
+
+    def _warn_once(self, trouble: str, detail: str) -> None:
+        """From another thread: the handler that hangs or raises may get gpuq's warnings too."""
+        if trouble in self._warned:
+            return
+        self._warned.add(trouble)
+
+        def tell() -> None:
+            with contextlib.suppress(Exception):
+                warn(f"The job log {trouble}. {detail}")
+
+        thread = threading.Thread(target=tell, name="gpuq-log-warning", daemon=True)
+        try:
+            thread.start()
+        except RuntimeError:  # Python is shutting down
+            tell()
+        else:
+            thread.join(_STUCK_SECONDS)
 
     def _work(self) -> None:
-        while self.records or not self._closing:
+        while not self._closing or self.records:
             if self.records:
                 self._write_group()
                 continue
@@ -94,15 +134,17 @@ class Journal:
             record = self.records.popleft()
             events.append((record.head(self._run, self._epoch), record.context))
             record.context = None  # its job may be kept for long
-        lost, error = self._sink.write(events)
-        self._failed += lost
-        if error is not None and not self._warned:
-            self._warned = True
-            warn(
-                f"The job log is losing events: {error!r}. Jobs go on, and "
-                "gpuq.stats().events_lost counts them."
+        began = time.monotonic()
+        error = self._sink.write(events)
+        slow = time.monotonic() - began > _STUCK_SECONDS
+        if error is not None:
+            self._failed = self._handled + len(events) - self._sink.written
+            self._warn_once(
+                "is losing events",
+                f"Writing raised {as_text(error)}. Jobs go on, and gpuq.stats().events_lost "
+                "counts them.",
             )
         with self._progress:
-            self._groups += 1
-            self._stuck = False
+            self._handled += len(events)
+            self._stuck = slow
             self._progress.notify_all()

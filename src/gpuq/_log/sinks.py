@@ -5,6 +5,7 @@ from __future__ import annotations
 import json
 import os
 import stat
+from collections.abc import Coroutine
 from contextvars import Context
 from typing import Any, Protocol
 
@@ -22,8 +23,10 @@ Event = tuple[str, Context | None]
 
 
 class Sink(Protocol):
-    def write(self, events: list[Event]) -> tuple[int, BaseException | None]:
-        """Returns how many were lost, and why."""
+    written: int  # events so far. Other threads read it during a write
+
+    def write(self, events: list[Event]) -> BaseException | None:
+        """Returns the reason, if any were lost."""
 
     def close(self) -> None: ...
 
@@ -53,10 +56,14 @@ def _as_json(value: object) -> str:
             return text
     except BaseException:  # the value's own code may raise anything
         pass
+    return _encode(as_text(value))
+
+
+def as_text(value: object) -> str:
     try:
-        return _encode(repr(value))
+        return repr(value)
     except BaseException:
-        return _encode(object.__repr__(value))
+        return object.__repr__(value)
 
 
 def _has_text_keys(value: object) -> bool:
@@ -78,19 +85,21 @@ class FileSink:
                 "Give log= or GPUQ_LOG a file in a folder that exists and is writable."
             ) from None
         self._torn = self._ends_mid_line(path)
+        self.written = 0
 
-    def write(self, events: list[Event]) -> tuple[int, BaseException | None]:
+    def write(self, events: list[Event]) -> BaseException | None:
         lines = "".join([head + self._tail(context) for head, context in events]).encode()
         data, done = b"\n" * self._torn + lines, 0
         try:
             while done < len(data):
                 done += os.write(self._file, data[done:])
         except OSError as error:
-            lost = min(len(events), data.count(b"\n", done))
+            self.written += data.count(b"\n", self._torn, done)
             self._torn = data[done - 1 : done] != b"\n" if done else self._torn
-            return lost, error
+            return error
+        self.written += len(events)
         self._torn = False
-        return 0, None
+        return None
 
     def close(self) -> None:
         os.close(self._file)
@@ -115,17 +124,22 @@ class FileSink:
 class LoggerSink:
     def __init__(self, logger: Any) -> None:
         self._logger = logger
+        self.written = 0
 
-    def write(self, events: list[Event]) -> tuple[int, BaseException | None]:
-        lost, failure = 0, None
+    def write(self, events: list[Event]) -> BaseException | None:
+        failure = None
         for head, context in events:
             fields = json.loads(head + "}") | bound_values(context, _LOGGER_KEYS)
             event = fields.pop("event")
             try:
-                (self._logger.error if event == FAILED else self._logger.info)(event, **fields)
+                emit = self._logger.error if event == FAILED else self._logger.info
+                if isinstance(result := emit(event, **fields), Coroutine):
+                    result.close()
+                    raise TypeError("log= needs a synchronous logger, such as this one's .sync_bl")
+                self.written += 1
             except BaseException as error:  # even SystemExit, which would end only this thread
-                lost, failure = lost + 1, error
-        return lost, failure
+                failure = error
+        return failure
 
     def close(self) -> None:
         pass
