@@ -15,6 +15,7 @@ from structlog.contextvars import bind_contextvars, bound_contextvars, unbind_co
 from support import increment, kernel, open_scheduler
 
 import gpuq
+from gpuq._log.record import Record
 from gpuq._log.schema import KEYS, WAITS
 
 MIB = 1 << 20
@@ -228,3 +229,13 @@ def test_timing_alone_gives_gpu_time(timing):
         job = increment(gpuq.zeros(4096, "u4"))
         job.result(PATIENCE)
     assert job.gpu_time > 0 if timing else job.gpu_time is None
+
+
+def test_a_slow_call_is_no_dependency_on_a_pipeline():
+    record, build = Record("dispatch", 0, 1.0, None), Record("pipeline", 0, 1.0, None)
+    record.follows(2, build)
+    record.turn += record.lapse(3.0)
+    build.ran(2.0, 7.0)
+    record.waited_for(build.kind, 7.0)
+    record.ran(8.0, 9.0)
+    assert (record.dependency, record.turn, record.pipeline) == (0, 3, 4)

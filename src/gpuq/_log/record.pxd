@@ -2,7 +2,8 @@ cimport cython
 
 @cython.final
 cdef class Record:
-    cdef public str kind, event, name, priority, queue, error, cause
+    cdef public str kind, event, priority, queue, error, cause
+    cdef public object name  # `str` here would refuse a subclass, such as a StrEnum
     cdef public object context, nbytes
     cdef public long long job, device, stream, batch
     cdef public list after, ahead

@@ -14,6 +14,8 @@ _HEAD = (
     '"submitted_at":%s,"started_at":%s,"done_at":%s,"gpu_us":%s,"bytes":%d,'
     '"wait_us":{"dependency":%s,"turn":%s,"pipeline":%s,"memory":%s},"error":%s,"cause":%s'
 )
+# The scheduler's own jobs. A wait for one is never a wait for a dependency.
+_ERRANDS = ("pipeline", "move", "spill", "allocate")
 
 
 class Record:
@@ -42,7 +44,7 @@ class Record:
     def follows(self, job: int, record: Record | None) -> None:
         if not self.after or self.after[len(self.after) - 1] != job:
             self.after.append(job)
-            if record is not None and not record.done_at:
+            if record is not None and not record.done_at and record.kind not in _ERRANDS:
                 if self.ahead is None:
                     self.ahead = []
                 self.ahead.append(record)
@@ -57,7 +59,7 @@ class Record:
         """Charge the wait so far to a job of that kind."""
         if kind == "pipeline":
             self.pipeline += self.lapse(now)
-        elif kind in ("move", "spill", "allocate"):
+        elif kind in _ERRANDS:
             self.memory += self.lapse(now)
         else:
             self.dependency += self.lapse(now)
