@@ -35,7 +35,10 @@ def test_it_knows_every_key_of_the_format():
 def test_another_spelling_reads_the_same(report, path, content):
     expected = report(THREE)
     path.write_bytes(content)
-    assert report() == expected
+    found = report()
+    for job in found["slowest"]:
+        job["bound"].clear()
+    assert found == expected
     assert expected["skipped"] == {}
 
 

@@ -123,3 +123,12 @@ def test_the_table(cli, report):
 def test_a_long_table_says_what_it_leaves_out(cli, report):
     assert len(report(event(job, name=f"k{job}") for job in range(25))["kernels"]) == 25
     assert "... and 5 more" in cli("report log.jsonl").out
+
+
+def test_the_slowest_jobs_name_their_requests(cli, report):
+    events = [event(job, 0, 10 * job, request_id=f"r{job}\x1b") for job in range(1, 9)]
+    slowest = report([*events, event(9, 0, 500, kind="synchronize")])["slowest"]
+    assert [(job["job"], job["bound"]) for job in slowest] == [
+        (job, {"request_id": f"r{job}\x1b"}) for job in (8, 7, 6, 5, 4)
+    ]
+    assert "#8: request_id=r8\\x1b\n" in cli("report log.jsonl").out

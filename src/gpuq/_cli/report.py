@@ -67,6 +67,9 @@ def _show(report: Record) -> None:
             *map(_time, (job["total_us"], *job["wait_us"].values(), job["running_us"])),
         ),
     )
+    for job in report["slowest"]:
+        if bound := " ".join(f"{key}={_short(value)}" for key, value in job["bound"].items()):
+            output.show(f"  #{job['job']}{_run(job, report)}: {bound}")
     _show_path(report)
     _show_failures(report)
 

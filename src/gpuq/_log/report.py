@@ -14,8 +14,6 @@ from gpuq._log.table import Floats, Ints, Table, group
 
 Record = dict[str, Any]
 
-_SLOWEST = 5
-
 
 def summarize(table: Table) -> Record:
     _, began, ended = table.runs()
@@ -141,18 +139,16 @@ def _identity(table: Table, row: int) -> Record:
 
 
 def _slowest(table: Table, running: Floats) -> list[Record]:
-    """The longest from call to finish. A `synchronize` only repeats the time of other jobs."""
     jobs = table.jobs
-    total = (jobs["done_at"] - jobs["queued_at"]) * 1e6
-    rows = np.flatnonzero(~table.has("kind", "synchronize"))
     return [
         {
             **_identity(table, row),
-            "total_us": _us(total[row]),
+            "total_us": _us((jobs["done_at"][row] - jobs["queued_at"][row]) * 1e6),
             "running_us": _us(running[row]),
             "wait_us": {cause: _us(jobs[cause][row]) for cause in WAITS},
+            "bound": bound,
         }
-        for row in rows[np.argsort(-total[rows], kind="stable")[:_SLOWEST]]
+        for row, bound in table.slowest.items()
     ]
 
 

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import heapq
 import itertools
 from array import array
 from collections import defaultdict
@@ -19,6 +20,7 @@ T = TypeVar("T")
 Ints = NDArray[np.int64]
 Floats = NDArray[np.float64]
 
+_SLOWEST = 5
 _CHUNK = 4096  # rows that are held as tuples at a time
 _LABELS = ("event", "run", "name", "kind", "priority", "queue", "error", "cause")
 _ROW = np.dtype(
@@ -43,6 +45,8 @@ class Table:
     after_at: Ints
     after_ids: Ints
     after_rows: Ints
+    # The rows that took longest from call to finish, longest first, with their bound values.
+    slowest: dict[int, dict[str, str]]
     skipped: dict[str, Skipped]
     omissions: str
 
@@ -90,6 +94,7 @@ def load(path: str, *, with_bound: bool = False) -> Table:
     after_at, after_ids = array("q", [0]), array("q")
     packed = bytearray()
     chunk: list[tuple[object, ...]] = []
+    slowest: list[tuple[float, int, bytes]] = []  # a heap of (seconds, -row, line)
 
     for event, line in reader:
         row = len(after_at) - 1
@@ -98,6 +103,9 @@ def load(path: str, *, with_bound: bool = False) -> Table:
             continue
         after_ids.extend(event.after)
         after_at.append(len(after_ids))
+        if event.kind != "synchronize":  # which only repeats the time of other jobs
+            keep = heapq.heappush if len(slowest) < _SLOWEST else heapq.heappushpop
+            keep(slowest, (event.done_at - event.queued_at, -row, line))
         waits = event.wait_us
         # fmt: off
         chunk.append((
@@ -133,6 +141,7 @@ def load(path: str, *, with_bound: bool = False) -> Table:
         np.asarray(after_at),
         np.asarray(after_ids),
         np.fromiter(after_rows, np.int64, len(after_ids)),
+        {-row: dict(bound_values(line)) for _, row, line in sorted(slowest, reverse=True)},
         reader.skipped,
         reader.omissions(),
     )
