@@ -14,6 +14,9 @@ from gpuq._scheduler.options import Options
 
 StrPath = str | os.PathLike[str]
 
+_ON = ("1", "true", "yes", "on")
+_OFF = ("0", "false", "no", "off")
+
 QUEUES = 2
 # Enough to make a submission's fixed cost a few percent, and few enough to start the GPU early.
 MAX_BATCH_JOBS = 128
@@ -54,7 +57,7 @@ def options(
         if memory_limit is None
         else count("memory_limit", memory_limit),
         migrate=bool(migrate),
-        log=_log(_variable("LOG") if log is None else log),
+        log=_log(log_variable() if log is None else log),
         timing=bool(timing),
         queues=count("queues", queues),
         max_batch_jobs=count("max_batch_jobs", max_batch_jobs),
@@ -77,9 +80,9 @@ def _variable(name: str) -> str | None:
 
 def _switch(name: str) -> bool:
     text = (_variable(name) or "0").lower()
-    if text not in ("1", "true", "yes", "on", "0", "false", "no", "off"):
+    if text not in _ON + _OFF:
         raise ArgumentError(f"GPUQ_{name} must be 1 or 0, not {text!r}.")
-    return text in ("1", "true", "yes", "on")
+    return text in _ON
 
 
 def _bytes(name: str) -> int | None:
@@ -87,6 +90,15 @@ def _bytes(name: str) -> int | None:
     if text is None:
         return None
     return count(f"GPUQ_{name} (bytes)", int(text) if text.isdecimal() else text)
+
+
+def log_variable() -> str | None:
+    text = _variable("LOG")
+    if text is None or text.lower() in _OFF:
+        return None
+    if text.lower() in _ON:
+        raise ArgumentError(f"GPUQ_LOG must name a file, not {text!r}. Set GPUQ_LOG=jobs.jsonl.")
+    return text
 
 
 def _log(log: object) -> object:

@@ -239,3 +239,22 @@ def test_a_slow_call_is_no_dependency_on_a_pipeline():
     record.waited_for(build.kind, 7.0)
     record.ran(8.0, 9.0)
     assert (record.dependency, record.turn, record.pipeline) == (0, 3, 4)
+
+
+def test_a_wait_for_memory_names_the_spill(tmp_path):
+    path = tmp_path / "jobs.jsonl"
+    with open_scheduler(log=path, memory_limit=4 << 20):
+        first = gpuq.zeros(3 << 20, "u1")
+        last = gpuq.fill(gpuq.empty_like(first), 1)
+    events = {event["job"]: event for event in map(json.loads, path.read_text().splitlines())}
+    assert "spill" in {events[job]["kind"] for job in events[last.id]["after"]}
+
+
+def test_the_variable_is_not_a_switch(monkeypatch, tmp_path):
+    monkeypatch.chdir(tmp_path)
+    monkeypatch.setenv("GPUQ_LOG", "1")
+    with pytest.raises(gpuq.ArgumentError, match="must name a file"):
+        gpuq.Scheduler()
+    monkeypatch.setenv("GPUQ_LOG", "0")
+    gpuq.Scheduler().close()
+    assert not list(tmp_path.iterdir())

@@ -27,6 +27,7 @@ from numpy.typing import NDArray
 import gpuq
 from gpuq import _runtime, _shaders
 from gpuq._cli import options, output
+from gpuq._settings import log_variable
 
 Floats = NDArray[np.float32]
 
@@ -82,7 +83,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 
 def execute(args: argparse.Namespace) -> None:
-    log = args.log if args.log is not None else os.environ.get("GPUQ_LOG") or None
+    log = args.log if args.log is not None else log_variable()
     log = log and os.path.expanduser(log)
     if args.trace is None:
         _run(args, log)

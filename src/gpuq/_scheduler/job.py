@@ -209,7 +209,7 @@ class Work:
         )
 
     def unblock(self) -> None:
-        if self.record is not None:
+        if self.record is not None and (self.record.after or not self.counted):
             self.record.dependency += self.record.lapse(monotonic())
         self.waiting -= 1
         if not self.waiting and self.lane is not None:

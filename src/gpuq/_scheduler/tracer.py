@@ -32,6 +32,8 @@ class Tracer:
         else:
             context = None if cause.record is None else cause.record.context
         record = job.record = Record(kind, nbytes, monotonic(), context)
+        if cause is not None and cause.record is not None:
+            cause.record.follows(job.id, None)
         owner = job if cause is None else cause
         assert owner.stream is not None
         record.job, record.device, record.stream = job.id, job.state.index, owner.stream.id
