@@ -15,6 +15,7 @@ from structlog.contextvars import bind_contextvars, bound_contextvars, unbind_co
 from support import increment, kernel, open_scheduler
 
 import gpuq
+from gpuq._log.record import Record
 from gpuq._log.schema import KEYS, WAITS
 
 MIB = 1 << 20
@@ -228,3 +229,32 @@ def test_timing_alone_gives_gpu_time(timing):
         job = increment(gpuq.zeros(4096, "u4"))
         job.result(PATIENCE)
     assert job.gpu_time > 0 if timing else job.gpu_time is None
+
+
+def test_a_slow_call_is_no_dependency_on_a_pipeline():
+    record, build = Record("dispatch", 0, 1.0, None), Record("pipeline", 0, 1.0, None)
+    record.follows(2, build)
+    record.turn += record.lapse(3.0)
+    build.ran(2.0, 7.0)
+    record.waited_for(build.kind, 7.0)
+    record.ran(8.0, 9.0)
+    assert (record.dependency, record.turn, record.pipeline) == (0, 3, 4)
+
+
+def test_a_wait_for_memory_names_the_spill(tmp_path):
+    path = tmp_path / "jobs.jsonl"
+    with open_scheduler(log=path, memory_limit=4 << 20):
+        first = gpuq.zeros(3 << 20, "u1")
+        last = gpuq.fill(gpuq.empty_like(first), 1)
+    events = {event["job"]: event for event in map(json.loads, path.read_text().splitlines())}
+    assert "spill" in {events[job]["kind"] for job in events[last.id]["after"]}
+
+
+def test_the_variable_is_not_a_switch(monkeypatch, tmp_path):
+    monkeypatch.chdir(tmp_path)
+    monkeypatch.setenv("GPUQ_LOG", "1")
+    with pytest.raises(gpuq.ArgumentError, match="must name a file"):
+        gpuq.Scheduler()
+    monkeypatch.setenv("GPUQ_LOG", "0")
+    gpuq.Scheduler().close()
+    assert not list(tmp_path.iterdir())
