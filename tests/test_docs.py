@@ -29,6 +29,13 @@ void main() { x[0] = TILE; }"""
 # What a page's fragments take for granted. Every other page must stand alone.
 GIVEN = {
     "devices.md": "import dataclasses, gpuq",
+    "interop.md": f"""
+import sys
+sys.path.append({str(ROOT / "tests")!r})
+from interop.application import Application
+app = Application()
+app.vertices = app.buffer(4096).handle
+""",
     "kernels.md": f"""
 import pathlib, gpuq
 glsl_text = {SHADER!r}

@@ -7,6 +7,8 @@ Results are those of running the jobs one at a time in the order of the calls. S
 `help(gpuq.dispatch)`.
 """
 
+import typing as _typing
+
 from gpuq._batched import batched
 from gpuq._buffer import Buffer
 from gpuq._device import DeviceInfo
@@ -54,6 +56,18 @@ from gpuq._transfers import (
 )
 
 Kernel._prepare = _prepare
+
+if _typing.TYPE_CHECKING:
+    from gpuq import vulkan as vulkan
+else:
+
+    def __getattr__(name):
+        if name != "vulkan":
+            raise AttributeError(f"module 'gpuq' has no attribute {name!r}")
+        import gpuq.vulkan
+
+        return gpuq.vulkan
+
 
 __all__ = [
     "ArgumentError",

@@ -185,12 +185,12 @@ def _check_homes(
     for parameter in plan.parameters:
         value = args[parameter.position]
         if isinstance(value, Buffer):
-            _check_home(parameter.label, value._span.resource.home, state)
+            check_home(parameter.label, value._span.resource.home, state)
     for span, _ in extra or ():
-        _check_home(f"{plan.name}: a buffer in reads= or writes=", span.resource.home, state)
+        check_home(f"{plan.name}: a buffer in reads= or writes=", span.resource.home, state)
 
 
-def _check_home(label: str, home: DeviceState, state: DeviceState) -> None:
+def check_home(label: str, home: DeviceState, state: DeviceState) -> None:
     if home.engine is not state.engine:
         raise mixed(label, home.engine, state.engine)
     if home is not state and not home.engine.migrate:

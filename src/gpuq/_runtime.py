@@ -4,9 +4,9 @@ from __future__ import annotations
 
 import contextlib
 import weakref
-from collections.abc import Iterator
+from collections.abc import Callable, Iterable, Iterator
 from contextvars import Token
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from types import TracebackType
 from typing import TYPE_CHECKING, Any, Self, cast
 
@@ -23,6 +23,7 @@ if TYPE_CHECKING:
     from structlog.typing import BindableLogger, FilteringBoundLogger
 
     from gpuq._device import Memory, Selection
+    from gpuq._device.relay import Lock
     from gpuq._scheduler.port import DeviceState
     from gpuq._settings import StrPath
 
@@ -82,6 +83,67 @@ class Scheduler:
         self._engine = start(_settings.options(**settings))
         self._tokens: list[Token[Any]] = []
 
+    @classmethod
+    def adopt(
+        cls,
+        *,
+        instance: object,
+        physical_device: object,
+        device: object,
+        queue: object,
+        queue_family: int,
+        api_version: int | tuple[int, ...],
+        extensions: Iterable[str],
+        features: Iterable[str],
+        lock: Lock | None = None,
+        get_instance_proc_addr: object = None,
+        **settings: Any,
+    ) -> Self:
+        """A scheduler on the application's own device. Close it before destroying that device.
+
+        Handles are ints, or values of cffi or ctypes. gpuq destroys only what it made itself.
+
+        Args:
+            queue: The only queue that gpuq uses. `queue_family` is its family, which must compute.
+            api_version: The instance's apiVersion, packed or as a tuple. At least 1.2.
+            extensions: The names of those that the device and the instance were created with.
+            features: The device's enabled features, such as "shaderInt64". gpuq uses no others, and
+                needs "timelineSemaphore" and "robustBufferAccess".
+            lock: A threading.Lock that both sides hold while they use `queue`. By default a new
+                one, which `gpuq.vulkan.handles` gives.
+            get_instance_proc_addr: The function's address, if it is not that of the loader which
+                the process has loaded.
+            **settings: Those of `Scheduler`, but for devices, validation, driver and queues.
+        """
+        from gpuq._device.adoption import Adoption
+
+        if fixed := sorted(settings.keys() & {"devices", "validation", "driver", "queues"}):
+            raise ArgumentError(
+                f"adopt: {fixed[0]}= is settled by the application's own device. Leave it out."
+            )
+        options = _settings.options(0, **settings)
+        adoption = Adoption(
+            instance=instance,
+            physical_device=physical_device,
+            device=device,
+            queue=queue,
+            queue_family=queue_family,
+            api_version=api_version,
+            extensions=extensions,
+            features=features,
+            lock=lock,
+            get_instance_proc_addr=get_instance_proc_addr,
+            loader=options.loader,
+        )
+        scheduler = cls.__new__(cls)
+        scheduler._engine, scheduler._tokens = start(replace(options, adoption=adoption)), []
+        try:
+            scheduler._engine.devices[0].open()
+        except BaseException:
+            lifetime.abort(scheduler._engine)
+            raise
+        return scheduler
+
     def close(self) -> None:
         """Finish every job, and release the devices. Its buffers then raise ClosedError."""
         lifetime.close(self._engine)
@@ -125,7 +187,7 @@ class Scheduler:
         import anyio
 
         self._leave()
-        finish = lifetime.abort
+        finish: Callable[[_engine.Engine], None] = lifetime.abort
         try:
             if _drains(error):
                 with contextlib.suppress(GpuqError):

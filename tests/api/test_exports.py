@@ -50,7 +50,13 @@ def test_the_export_list():
 
 
 def test_nothing_else_is_public():
-    assert {name for name in vars(gpuq) if not name.startswith("_")} == set(gpuq.__all__)
+    public = {name for name in vars(gpuq) if not name.startswith("_")}
+    assert public - {"vulkan"} == set(gpuq.__all__)
+
+
+def test_the_vulkan_module():
+    assert gpuq.vulkan.__all__ == ["Handles", "Recording", "handles", "record", "wrap"]
+    assert all(getattr(gpuq.vulkan, name).__doc__ for name in gpuq.vulkan.__all__)
 
 
 @pytest.mark.parametrize("name", SIGNATURES)
@@ -69,7 +75,8 @@ def test_every_export_has_help():
     [
         (gpuq.Buffer, "device dtype free nbytes ndim reshape shape size to view"),
         (gpuq.Device, "index info kind name uuid"),
-        (gpuq.Scheduler, "close"),
+        (gpuq.Scheduler, "adopt close"),
+        (gpuq.vulkan.Recording, "command_buffer locate"),
         (gpuq.Stream, "device id ready synchronize"),
     ],
 )

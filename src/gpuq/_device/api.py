@@ -86,13 +86,13 @@ class Api:
     """The functions of a loader, an instance or a device. Each call releases the GIL."""
 
     def __init__(self, get_address: Callable[[CData, bytes], CData], owner: CData) -> None:
-        self._get_address = get_address
-        self._owner = owner
+        self.get_address = get_address
+        self.owner = owner
         self._functions: dict[str, CData] = {}
 
     def function(self, name: str) -> CData:
         if name not in self._functions:
-            pointer = self._get_address(self._owner, name.encode())
+            pointer = self.get_address(self.owner, name.encode())
             if not pointer:
                 raise UnsupportedError(f"The Vulkan loader or driver lacks {name}. Update it.")
             self._functions[name] = ffi.cast(f"PFN_{name}", pointer)
@@ -100,7 +100,7 @@ class Api:
 
     def address(self, name: str) -> int:
         """For the C encoder. The functions for labels are optional, and then 0."""
-        if "DebugUtils" in name and not self._get_address(self._owner, name.encode()):
+        if "DebugUtils" in name and not self.get_address(self.owner, name.encode()):
             return 0
         return as_int(self.function(name))
 

@@ -94,9 +94,12 @@ class Context:
             for handle in handles:
                 self.destroy(handle)
 
+    def destroy_objects(self) -> None:
+        for handle in reversed(list(self._alive)):
+            self.destroy(handle)
+
     def destroy_all(self) -> None:
         # The result is ignored: a lost device counts as idle, and must still be destroyed.
         self.api.invoke("vkDeviceWaitIdle", self.device)
-        for handle in reversed(list(self._alive)):
-            self.destroy(handle)
+        self.destroy_objects()
         self.call("vkDestroyDevice", ffi.NULL)

@@ -2,9 +2,11 @@
 
 from __future__ import annotations
 
+import threading
 from collections import Counter
 from collections.abc import Callable
 from pathlib import Path
+from typing import NamedTuple
 
 from gpuq._device.api import Api, Arena, CData, ffi
 from gpuq._device.context import Context
@@ -18,11 +20,22 @@ from gpuq._device.info import DeviceInfo, QueueFamily
 from gpuq._device.memory import Allocator, Memory
 from gpuq._device.pipeline import Pipeline, build_pipeline
 from gpuq._device.queue import Queue
+from gpuq._device.relay import Lock
 from gpuq._device.support import Shader, check_support
 from gpuq._errors import ArgumentError, UnsupportedError
 
 # A queue's family, and its index there.
 Place = tuple[QueueFamily, int]
+
+
+class Lent(NamedTuple):
+    """An application's VkDevice and VkQueue, and the lock that it guards that queue with."""
+
+    device: CData
+    queue: CData
+    family: QueueFamily
+    lock: Lock
+    labels: bool  # its instance has VK_EXT_debug_utils
 
 
 def place_compute(families: tuple[QueueFamily, ...], count: int) -> list[Place]:
@@ -63,6 +76,7 @@ class LogicalDevice:
         queues: int,
         validated: bool,
         on_close: Callable[[LogicalDevice], object],
+        lent: Lent | None = None,
     ) -> None:
         if queues < 1:
             raise ArgumentError(f"queues is {queues}, but a device needs at least 1.")
@@ -71,17 +85,26 @@ class LogicalDevice:
                 f"{info.name} lacks {PUSH_DESCRIPTOR}, which gpuq needs. "
                 "Update its driver, or choose another device."
             )
-        compute = place_compute(info.queue_families, queues)
-        places = compute + place_transfer(info.queue_families)
+        compute = [(lent.family, 0)] if lent else place_compute(info.queue_families, queues)
+        places = compute if lent else compute + place_transfer(info.queue_families)
         counts = Counter(family.index for family, _ in places)
         self.info = info
         self._cache_dir = Path(cache_dir, "pipelines")
         self._on_close = on_close
         self._queues: list[Queue] = []
-        self._context = Context(instance, _create(instance, physical, info, counts), info.name)
+        self.instance, self.physical = instance, physical
+        self.adopted = lent is not None
+        self.shared = False  # an application may hold its handles
+        self.labels = lent.labels if lent else True  # our own instance has them when asked
+        self._lock: Lock = lent.lock if lent else threading.Lock()
+        device = lent.device if lent else _create(instance, physical, info, counts)
+        self._context = Context(instance, device, info.name)
         try:
             for family, index in places:
-                self._queues.append(Queue(self._context, info, family, index, validated))
+                queue = lent.queue if lent else None
+                self._queues.append(Queue(self._context, info, family, index, validated, queue))
+            if lent:
+                self.share()
             # Transfer queues come last, and are the least likely to be busy with long work.
             able = [q for q, (f, _) in zip(self._queues, places, strict=True) if f.binds_sparse]
             binder = able[-1] if able and "sparseBinding" in enabled_features(info) else None
@@ -123,13 +146,30 @@ class LogicalDevice:
         with self._context.gate:
             return build_pipeline(self._context, self.info, shader, self._cache_dir)
 
+    @property
+    def context(self) -> Context:
+        return self._context
+
+    def share(self) -> Lock:
+        """The lock that keeps gpuq off every queue, as vkDeviceWaitIdle demands."""
+        with self._context.gate:
+            self.shared = True
+            for queue in self._queues:
+                queue.share(self._lock)
+        return self._lock
+
     def close(self) -> None:
         """Wait for submitted work, and destroy everything. Idempotent, even on a lost device."""
         with self._context.gate.closing() as first:
             if first:
                 for queue in self._queues:
                     queue.stop()
-                self._context.destroy_all()
+                if self.adopted:  # vkDeviceWaitIdle would race with the application's other queues
+                    for queue in self._queues:
+                        queue.finish()
+                    self._context.destroy_objects()
+                else:
+                    self._context.destroy_all()
                 self._on_close(self)
 
 

@@ -17,7 +17,8 @@ from gpuq._device.validation import LAYER, OnMessage, Validation
 from gpuq._errors import NoDeviceError, UnsupportedError
 
 # The newest version that gpuq uses. A 1.2 device works under it too.
-_API_VERSION = 1 << 22 | 3 << 12
+API_VERSION = (1, 3)
+_API_VERSION = API_VERSION[0] << 22 | API_VERSION[1] << 12
 _PORTABILITY = "VK_KHR_portability_enumeration"
 
 # The layer holds each one's callback, which must not be collected before the instance is closed.

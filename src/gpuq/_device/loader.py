@@ -24,7 +24,9 @@ INSTALL_SOFTWARE = (
     "`apt install mesa-vulkan-drivers`."
 )
 
-_NAME = {"win32": "vulkan-1.dll", "darwin": "libvulkan.1.dylib"}.get(sys.platform, "libvulkan.so.1")
+LIBRARY = {"win32": "vulkan-1.dll", "darwin": "libvulkan.1.dylib"}.get(
+    sys.platform, "libvulkan.so.1"
+)
 _environment_lock = threading.Lock()
 
 
@@ -39,9 +41,9 @@ class Loader:
             )
         windows = sys.platform == "win32"
         self._prefix = Path(sys.prefix, "Library" if windows else "")
-        own = self._prefix / ("bin" if windows else "lib") / _NAME
+        own = self._prefix / ("bin" if windows else "lib") / LIBRARY
         if path is None:
-            path = own if own.exists() else _NAME
+            path = own if own.exists() else LIBRARY
         self._is_own = Path(path) == own
         self._driver = driver
         self.get_address = _open(os.fspath(path))[1]

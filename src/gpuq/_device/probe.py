@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+from typing import NamedTuple
+
 from gpuq._device.api import VK, Api, Arena, CData, as_text, as_version, chain, ffi
 from gpuq._device.device import place_compute, place_transfer
 from gpuq._device.features import IMPORT_HOST, PUSH_DESCRIPTOR, FeatureChain
@@ -45,7 +47,15 @@ _TYPES = {
 }
 
 
-def probe(api: Api, physical: CData) -> DeviceInfo:
+class Enabled(NamedTuple):
+    """What an application created its instance and device with."""
+
+    version: tuple[int, int]
+    extensions: frozenset[str]
+    features: frozenset[str]
+
+
+def probe(api: Api, physical: CData, only: Enabled | None = None) -> DeviceInfo:
     """Describe a device, with 0 as its index. Raises UnsupportedError if gpuq cannot use it."""
     base = api.get("vkGetPhysicalDeviceProperties", "VkPhysicalDeviceProperties", physical)
     name, version = as_text(base.deviceName), as_version(base.apiVersion)
@@ -60,9 +70,12 @@ def probe(api: Api, physical: CData) -> DeviceInfo:
         "vkEnumerateDeviceExtensionProperties", "VkExtensionProperties", physical, ffi.NULL
     )
     extensions = tuple(sorted(as_text(extension.extensionName) for extension in offered))
+    if only is not None:
+        version = min(version, (*only.version, version[2]))
+        extensions = tuple(name for name in extensions if name in only.extensions)
     feature_chain = FeatureChain(version, extensions)
     api.call("vkGetPhysicalDeviceFeatures2", physical, feature_chain.head)
-    features = feature_chain.read()
+    features = tuple(name for name in feature_chain.read() if not only or name in only.features)
     if "timelineSemaphore" not in features:
         raise UnsupportedError(f"{name} lacks timeline semaphores. Update its driver.")
 

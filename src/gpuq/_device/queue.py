@@ -7,6 +7,7 @@ import os
 import threading
 import time
 from collections.abc import Iterator, Sequence
+from typing import NoReturn
 
 from gpuq._device import commands
 from gpuq._device.api import VK, Arena, CData, as_int, error_for
@@ -14,6 +15,7 @@ from gpuq._device.context import Context, Handle
 from gpuq._device.encoder import Encoder, PythonEncoder
 from gpuq._device.features import enabled_features
 from gpuq._device.info import DeviceInfo, QueueFamily
+from gpuq._device.relay import Lock, Relay
 from gpuq._errors import UnsupportedError
 
 COMPILED = os.environ.get("GPUQ_PURE_PYTHON") != "1"
@@ -59,7 +61,13 @@ class Queue:
     """Thread-safe. Ticks count from 1, in the order of submission."""
 
     def __init__(
-        self, context: Context, info: DeviceInfo, family: QueueFamily, index: int, validated: bool
+        self,
+        context: Context,
+        info: DeviceInfo,
+        family: QueueFamily,
+        index: int,
+        validated: bool,
+        queue: CData = None,
     ) -> None:
         self.family = family.index
         self.timed = family.timestamp_bits > 0 and "hostQueryReset" in enabled_features(info)
@@ -80,10 +88,13 @@ class Queue:
             queueFamilyIndex=family.index,
         )
         self._pool = context.create("CommandPool", create)
-        queue = context.get("vkGetDeviceQueue", "VkQueue", family.index, index)
+        if queue is None:  # else it is an application's
+            queue = context.get("vkGetDeviceQueue", "VkQueue", family.index, index)
         computes = "compute" in family.uses
         lacks = (0, 0) if computes else (commands.STAGE_COMPUTE, commands.ACCESS_COMPUTE)
-        self._handle = queue
+        self.handle = queue
+        self.relay: Relay | None = None  # set once an application uses the queue too
+        self._tick = 0
         self._encoder: Encoder
         self._compiled: CompiledEncoder | None = None
         self._recorder: threading.Thread | None = None
@@ -114,7 +125,9 @@ class Queue:
             try:
                 if marks > slot.capacity:
                     self._make_room(slot, marks)
-                if len(batch) >= _POST_BYTES and self._compiled is not None:
+                if self.relay is not None:  # not the recorder, which cannot take a Python lock
+                    tick = self.relay.submit(slot.commands, slot.queries, marks, batch)
+                elif len(batch) >= _POST_BYTES and self._compiled is not None:
                     if self._recorder is None:
                         self._start_recorder(self._compiled)
                     tick = self._compiled.post(slot.commands, slot.queries, marks, batch)
@@ -123,6 +136,7 @@ class Queue:
             except Exception:  # after a KeyboardInterrupt the slot may be in flight
                 self._spare.append(slot)
                 raise
+            self._tick = tick
         return Submission(tick, slot, marks)
 
     def wait(self, tick: int, timeout: float) -> bool:
@@ -153,6 +167,8 @@ class Queue:
 
     def stop(self) -> None:
         """For the device's `close`: after this, no call is in the driver or will enter it."""
+        if self.relay is not None:
+            self.relay.stop()
         with self._lock:
             self._encoder.close()
             if self._recorder is not None:
@@ -162,8 +178,37 @@ class Queue:
     def exclusive(self) -> Iterator[CData]:
         """The VkQueue, for the caller's use alone, with every earlier batch submitted."""
         with self._lock:
-            self._flush()
-            yield self._handle
+            if self.relay is None:
+                self._flush()
+                yield self.handle
+                return
+        with self.relay.exclusive():
+            yield self.handle
+
+    def share(self, lock: Lock) -> None:
+        """From now on, touch the VkQueue only while holding `lock`. Later calls do nothing."""
+        with self._lock:
+            if self.relay is None:
+                self._flush()
+                self.relay = Relay(lock, self._lock, self._encoder, self._tick, self._give_up)
+
+    def finish(self) -> None:
+        """After `stop`, wait for its batches, and for none of the application's later ones."""
+        arena = Arena()
+        request = arena.struct(
+            "VkSemaphoreWaitInfo",
+            semaphoreCount=1,
+            pSemaphores=arena.array("VkSemaphore", [self._semaphore.pointer]),
+            pValues=arena.array("uint64_t", [self.relay.sent if self.relay else self._tick]),
+        )
+        # The result is ignored: a lost device counts as idle.
+        self._context.api.invoke("vkWaitSemaphores", self._context.device, request, 2**64 - 1)
+
+    def _give_up(self) -> None:
+        def lost() -> NoReturn:
+            raise error_for("vkQueueSubmit", VK.ERROR_DEVICE_LOST)
+
+        self.completed = lost
 
     def _flush(self) -> None:
         if self._compiled is not None:

@@ -14,7 +14,7 @@ cdef class DataJob(Work):
     cdef public bint admitted
 
     cdef init_data(self, Port port, label, list spans, tuple accesses)
-    @cython.locals(span=Span, pool=Pool, most=cython.longlong)
+    @cython.locals(span=Span, pool=Pool, most=cython.longlong, lent=bint, access=Access)
     cpdef reserve(self)
     @cython.locals(position=Py_ssize_t, span=Span, access=Access, resource=Resource)
     cpdef enter(self)

@@ -34,7 +34,7 @@ class DataJob(Work):
 
     def reserve(self) -> None:
         assert self.port is not None
-        pool, most = self.port.place.pool, 0
+        pool, most, lent = self.port.place.pool, 0, False
         for span in self.spans:
             most += span.resource.nbytes + pool.alignment
             if span.resource.freed:
@@ -42,6 +42,10 @@ class DataJob(Work):
                     f"{self.label}: a buffer was used after its .free(). Free it after the last "
                     "call that takes it, or just drop it."
                 )
+            lent = lent or span.resource.lender is not None
+        if lent:
+            for span, access in zip(self.spans, self.accesses, strict=True):
+                span.resource.vet(self, access.writes)
         if most > self.port.limit:
             self.port.placer.check_fit(self, self.port.limit)
 
@@ -119,6 +123,8 @@ class DataJob(Work):
                 error = span.resource.spoiler(span.lo, span.hi)
                 if error is not None:
                     self.fail(self.blame(error, "reads the output of work"))
+            if span.resource.lender is not None and span.resource.lender.lost is not None:
+                self.fail(span.resource.lender.lost)
 
     def _pin_resident(self, port: Port) -> bool:
         """The short way, for buffers that are whole on this device and nowhere else."""

@@ -209,14 +209,15 @@ class Batcher:
         parts = [commands.BARRIER_ALL] if len(self.flight) > 1 else []
         if batch.marks:
             parts.append(commands.MARK)
-        level, shown, name = -1, self.unified, None
+        # An application may have mapped the buffers that it lent.
+        level, shown, name = -1, self.unified or self.queue.relay is not None, None
         for job in batch.jobs:
             if job.error is None:
                 if job.level != level and level >= 0:
                     parts.append(barrier)
                     self.port.device.barriers += 1
                 level, shown = job.level, shown or job.arrays is not None
-                if self.tracer is not None and job.name != name:
+                if self.tracer is not None and job.name != name and self.port.logical.labels:
                     name = job.name
                     parts.append(commands.label(name))
                 job.pack(self.port.place, parts)

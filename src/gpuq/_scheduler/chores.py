@@ -29,6 +29,7 @@ if TYPE_CHECKING:
 # One thread copies 8 GB/s, and eight about 25. More only contend for memory.
 _COPY_THREADS = max(2, min(8, os.cpu_count() or 1))
 _BUILD_THREADS = 4
+_CALLBACK_THREADS = 4
 
 
 class Errand(Work):
@@ -136,7 +137,8 @@ class Chores:
         self.down = Crew("download", _COPY_THREADS)
         self.builders = Crew("build", _BUILD_THREADS)
         self.keepers = Crew("memory", 2)  # apart, so that no slow compile holds up an allocation
-        self.crews = (self.up, self.down, self.builders, self.keepers)
+        self.callbacks = Crew("callback", _CALLBACK_THREADS)
+        self.crews = (self.up, self.down, self.builders, self.keepers, self.callbacks)
 
     def launch(
         self, errand: Errand, crew: Crew, steps: Iterator[Step], uses: list[Replica] | None = None

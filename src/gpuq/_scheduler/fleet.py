@@ -32,7 +32,7 @@ class Fleet:
     def __init__(self, engine: Engine) -> None:
         options = engine.options
         self.engine = engine
-        self.instance = Instance(
+        self.instance = options.adoption or Instance(
             validation=options.validation,
             labels=options.timing or options.log is not None,
             loader=options.loader,
@@ -146,9 +146,12 @@ class Fleet:
         port = next(port for port in self.engine.ports if port.place is place)
         running = [b for batcher in self.pollers if batcher.port is port for b in batcher.flight]
         during = f"while running {_names(running)}" if running else "with no kernel running"
+        fate = (
+            "being adopted, it cannot reopen" if port.logical.adopted else "it reopens on next use"
+        )
         error = DeviceLostError(
-            f"{port.device} was lost {during}. The data that only it held is gone, and it reopens "
-            "on next use. To find a kernel that hangs or faults, set max_batch_jobs=1."
+            f"{port.device} was lost {during}. The data that only it held is gone, and {fate}. "
+            "To find a kernel that hangs or faults, set max_batch_jobs=1."
         )
         error.__cause__ = cause.with_traceback(None)
         place.lost = port.halt = error
@@ -176,7 +179,8 @@ class Fleet:
                     self.pollers.pop(batcher).stop()
                 engine.ports.remove(port)
                 del self.wrecks[port]
-                engine.chores.discard(partial(_close, port))
+                if not port.logical.shared:  # else its handles were promised until the end
+                    engine.chores.discard(partial(_close, port))
 
     # Closing
 

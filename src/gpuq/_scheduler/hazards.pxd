@@ -1,5 +1,5 @@
 cimport cython
-from gpuq._memory.storage cimport Storage
+from gpuq._memory.storage cimport Place, Storage
 from gpuq._scheduler.job cimport Work
 from gpuq._scheduler.port cimport DeviceState
 
@@ -15,6 +15,7 @@ cdef class Segment:
 cdef class Resource(Storage):
     cdef public DeviceState home, latest
     cdef public object scope
+    cdef public Place lender
     cdef public list edges, segments, moves
     cdef public Py_ssize_t users
     cdef Py_ssize_t sweep_at

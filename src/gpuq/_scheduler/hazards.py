@@ -5,7 +5,7 @@ from __future__ import annotations
 from bisect import bisect_right
 from typing import TYPE_CHECKING, Any
 
-from gpuq._memory.storage import Storage
+from gpuq._memory.storage import Place, Storage
 from gpuq._scheduler.job import Work
 from gpuq._scheduler.port import DeviceState
 
@@ -43,6 +43,7 @@ class Resource(Storage):
         self.latest = home  # where the last job that was called writes it
         self.scope = scope
         self.private = False  # a temporary, which only the call that made it can see
+        self.lender: Place | None = None  # where an application holds the memory, if one does
         self.edges = [0, nbytes]
         self.segments = [Segment(None, [])]
         self.sweep_at = _SWEEP_FLOOR
@@ -50,6 +51,9 @@ class Resource(Storage):
         self.users = 0  # unfinished jobs
         self.freed = False
         self.moves: list[Any] = []  # the moves and spills of it that are under way
+
+    def vet(self, job: Work, writes: bool) -> None:
+        """Raise if `job` may not use it so. Only one with a `lender` has any objection."""
 
     def order(self, job: Work, lo: int, hi: int, writes: bool) -> None:
         """Make `job` follow whatever its use of [lo, hi) conflicts with, and record that use."""

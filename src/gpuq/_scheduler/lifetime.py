@@ -79,10 +79,14 @@ def close(engine: Engine) -> None:
         raise faults
 
 
-def abort(engine: Engine) -> None:
-    """Drop what is unsent, and close if the rest ends soon. If not, the exit tries again."""
+def abort(engine: Engine, exiting: bool = False) -> None:
+    """Drop what is unsent, and close if the rest ends soon. If not, the exit tries again.
+
+    An adopted device is waited for, since its owner may destroy it as soon as this returns.
+    """
     if engine not in _engines:
         return
+    patient = engine.options.adoption is not None and not exiting
     deadline = monotonic() + _GRACE_SECONDS
     error = JobCancelledError("The job was dropped, because its scheduler was shut down.")
 
@@ -91,17 +95,18 @@ def abort(engine: Engine) -> None:
             port.halt = port.halt or error
         engine.chores.up.halt(error)
         engine.chores.down.halt(error)
+        engine.chores.callbacks.halt(error)
 
     end = drain(engine)
     engine.locked(halt)
     try:
         with contextlib.suppress(GpuqError):
-            end.result(_GRACE_SECONDS)
+            end.result(None if patient else _GRACE_SECONDS)
     except TimeoutError:
         return
     finally:
         _close_log(engine)
-    if engine.fleet.close(deadline + _GRACE_SECONDS):
+    if engine.fleet.close(None if patient else deadline + _GRACE_SECONDS):
         _engines.discard(engine)
 
 
@@ -113,7 +118,7 @@ def _close_log(engine: Engine) -> None:
 def _at_exit() -> None:
     # Our threads must have left the driver before the C runtime starts to unload it.
     for engine in list(_engines):
-        abort(engine)
+        abort(engine, exiting=True)
 
 
 def _in_child() -> None:

@@ -8,6 +8,7 @@ from typing import TYPE_CHECKING
 
 if TYPE_CHECKING:
     from gpuq._device import Selection
+    from gpuq._device.adoption import Adoption
 
 
 @dataclass(frozen=True)
@@ -28,3 +29,4 @@ class Options:
     max_pending_jobs: int
     max_staged_bytes: int
     slow_job_seconds: float
+    adoption: Adoption | None = None

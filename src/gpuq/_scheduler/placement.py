@@ -40,7 +40,8 @@ class Placer:
         self.ceiling = -1  # what the pool may reserve during this shortage; -1 outside one
 
     def check_fit(self, job: DataJob, room: int) -> None:
-        needed = sum([self.pool.round(resource.nbytes) for resource in self._resources(job)])
+        pooled = [each for each in self._resources(job) if each.lender is not self.place]
+        needed = sum([self.pool.round(resource.nbytes) for resource in pooled])
         if needed > room:
             raise self._too_large(job, needed, room)
 
