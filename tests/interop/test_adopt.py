@@ -149,6 +149,29 @@ def test_a_held_back_batch_that_fails_loses_the_device(app, monkeypatch):
             job.result(PATIENCE)
 
 
+def test_ctrl_c_in_a_submission_leaves_nothing_running_nor_locked(app, monkeypatch):
+    def interrupted():
+        with app.adopt():
+            x = gpuq.zeros(1 << 20, "u4")
+            increment(x).result()
+            relay = x.device._state.port.logical.compute[0].relay
+            encoder = relay._encoder
+
+            def submit(*batch):
+                tick = encoder.submit(*batch)
+                if threading.current_thread() is threading.main_thread():
+                    raise KeyboardInterrupt
+                return tick
+
+            monkeypatch.setattr(relay, "_encoder", types.SimpleNamespace(submit=submit))
+            while True:  # until this thread sends one, and not the pacer
+                increment(x).result()
+
+    with pytest.raises(KeyboardInterrupt):
+        interrupted()
+    assert not app.lock.locked()
+
+
 def test_a_lost_adopted_device_does_not_reopen(app, monkeypatch):
     with app.adopt():
         x = gpuq.zeros(4, "u4")

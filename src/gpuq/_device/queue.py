@@ -2,12 +2,13 @@
 
 from __future__ import annotations
 
+import _thread
 import contextlib
 import os
 import threading
 import time
-from collections.abc import Iterator, Sequence
-from typing import NoReturn
+from collections.abc import Callable, Iterator, Sequence
+from typing import NoReturn, TypeVar
 
 from gpuq._device import commands
 from gpuq._device.api import VK, Arena, CData, as_int, error_for
@@ -17,6 +18,8 @@ from gpuq._device.features import enabled_features
 from gpuq._device.info import DeviceInfo, QueueFamily
 from gpuq._device.relay import Lock, Relay
 from gpuq._errors import UnsupportedError
+
+T = TypeVar("T")
 
 COMPILED = os.environ.get("GPUQ_PURE_PYTHON") != "1"
 if COMPILED:
@@ -121,15 +124,15 @@ class Queue:
         counts as lost.
         """
         with self._lock:
-            slot = self._spare.pop() if self._spare else self._new_slot()
+            slot = self._spare.pop() if self._spare else _despite_ctrl_c(self._new_slot)
             try:
                 if marks > slot.capacity:
-                    self._make_room(slot, marks)
+                    _despite_ctrl_c(self._make_room, slot, marks)
                 if self.relay is not None:  # not the recorder, which cannot take a Python lock
                     tick = self.relay.submit(slot.commands, slot.queries, marks, batch)
                 elif len(batch) >= _POST_BYTES and self._compiled is not None:
                     if self._recorder is None:
-                        self._start_recorder(self._compiled)
+                        _despite_ctrl_c(self._start_recorder, self._compiled)
                     tick = self._compiled.post(slot.commands, slot.queries, marks, batch)
                 else:
                     tick = self._encoder.submit(slot.commands, slot.queries, marks, batch)
@@ -194,6 +197,9 @@ class Queue:
 
     def finish(self) -> None:
         """After `stop`, wait for its batches, and for none of the application's later ones."""
+        if self.relay is not None and self.relay.interrupted:
+            with self.exclusive() as queue:
+                self._context.api.invoke("vkQueueWaitIdle", queue)
         arena = Arena()
         request = arena.struct(
             "VkSemaphoreWaitInfo",
@@ -240,6 +246,23 @@ class Queue:
             slot.queries, slot.capacity = slot.pool.value, capacity
             if old is not None:
                 self._context.destroy(old)
+
+
+def _despite_ctrl_c(function: Callable[..., T], *args: object) -> T:
+    """For the rare interpreted steps of a submission, which are safe to repeat.
+
+    An interrupt would find the caller's batch half sent, so it is put off until they are done.
+    """
+    interrupted = False
+    try:
+        while True:
+            try:
+                return function(*args)
+            except KeyboardInterrupt:
+                interrupted = True
+    finally:
+        if interrupted:
+            _thread.interrupt_main()
 
 
 class Clock:

@@ -45,6 +45,7 @@ class Relay:
         on_failure: Callable[[], None],
     ) -> None:
         self.sent = tick  # that of the last batch that the driver has
+        self.interrupted = False  # by Ctrl-C, so that the driver may have one more than that
         self._shared = shared
         self._own = own
         self._encoder = encoder
@@ -63,6 +64,9 @@ class Relay:
             return self.sent + len(self._backlog)
         try:
             self.sent = self._encoder.submit(command_buffer, queries, marks, batch)
+        except KeyboardInterrupt:
+            self.interrupted = True
+            raise
         finally:
             self._shared.release()
         return self.sent
