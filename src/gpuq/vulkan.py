@@ -99,7 +99,7 @@ def wrap(
     lengths, element = to_layout(shape, dtype)
     nbytes, state = prod(lengths) * element.itemsize, resolve(device)
     limits = state.info.limits
-    alignment = max(4, limits.storage_alignment, limits.uniform_alignment)
+    alignment = max(4, limits.storage_alignment, limits.uniform_alignment, limits.texel_alignment)
     if not isinstance(offset, numbers.Integral) or offset < 0 or offset % alignment:
         raise ArgumentError(
             f"wrap: offset is {offset!r}, but on {state} must be 0 or a positive multiple of "

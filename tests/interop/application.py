@@ -48,13 +48,15 @@ class Client:
         self._made.append(("vkFreeMemory" if function else f"vkDestroy{kind}", made))
         return made
 
-    def buffer(self, nbytes):
+    def buffer(self, nbytes, addressable=False):
         """A mapped buffer of zeros."""
         api, arena = self.api, Arena()
         usage = VK.BUFFER_USAGE_TRANSFER_SRC_BIT | VK.BUFFER_USAGE_TRANSFER_DST_BIT
         create = arena.struct(
             "VkBufferCreateInfo", size=nbytes, usage=usage | VK.BUFFER_USAGE_STORAGE_BUFFER_BIT
         )
+        if addressable:
+            create.usage |= VK.BUFFER_USAGE_SHADER_DEVICE_ADDRESS_BIT
         if len(self.families) > 1:
             create.sharingMode = VK.SHARING_MODE_CONCURRENT
             create.queueFamilyIndexCount = len(self.families)
@@ -78,6 +80,9 @@ class Client:
         request = arena.struct(
             "VkMemoryAllocateInfo", allocationSize=needs.size, memoryTypeIndex=kind
         )
+        if addressable:
+            flags = VK.MEMORY_ALLOCATE_DEVICE_ADDRESS_BIT
+            request.pNext = arena.struct("VkMemoryAllocateFlagsInfo", flags=flags)
         memory = self.make("DeviceMemory", request, "vkAllocateMemory")
         api.call("vkBindBufferMemory", self.device, buffer, memory, 0)
         pointer = api.get("vkMapMemory", "void*", self.device, memory, 0, nbytes, 0)
@@ -125,8 +130,8 @@ class Client:
 class Application(Client):
     """Makes its own instance and device, with the least that gpuq needs."""
 
-    def __init__(self, version=(1, 3)):
-        self.errors, self.version = [], version
+    def __init__(self, version=(1, 3), extensions=EXTENSIONS):
+        self.errors, self.version, self.extensions = [], version, extensions
         loader, arena = Loader(None, None), Arena()
         application = arena.struct(
             "VkApplicationInfo", apiVersion=version[0] << 22 | version[1] << 12
@@ -176,8 +181,8 @@ class Application(Client):
                 queueCount=1,
                 pQueuePriorities=arena.array("float", [1.0]),
             ),
-            enabledExtensionCount=len(EXTENSIONS),
-            ppEnabledExtensionNames=arena.strings(EXTENSIONS),
+            enabledExtensionCount=len(extensions),
+            ppEnabledExtensionNames=arena.strings(extensions),
             pEnabledFeatures=arena.struct("VkPhysicalDeviceFeatures", robustBufferAccess=True),
         )
         device = api.get("vkCreateDevice", "VkDevice", physical, create, ffi.NULL)
@@ -188,7 +193,7 @@ class Application(Client):
         handles = ("instance", "physical_device", "device", "queue")
         arguments = {name: convert(getattr(self, name)) for name in handles}
         arguments |= {"queue_family": self.queue_family, "api_version": self.version}
-        arguments |= {"extensions": EXTENSIONS, "features": FEATURES, "lock": self.lock}
+        arguments |= {"extensions": self.extensions, "features": FEATURES, "lock": self.lock}
         return gpuq.Scheduler.adopt(**arguments | changes)
 
     def close(self):

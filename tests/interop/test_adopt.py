@@ -49,12 +49,17 @@ def test_jobs_run_and_the_device_outlives_the_scheduler(app, convert):
     assert (mine.words == 9).all()
 
 
-def test_vulkan_1_2_with_timing_and_the_applications_own_entry_point():
-    app = Application((1, 2))
+def test_bare_vulkan_1_2_with_timing_and_the_applications_own_entry_point():
+    app = Application((1, 2), extensions=[])
     address = as_int(app.api.get_address)
     with app.adopt(api_version=1 << 22 | 2 << 12, get_instance_proc_addr=address, timing=True):
         assert gpuq.current_device().info.api_version[:2] == (1, 2)
         assert (count_to(3).result() == 3).all()
+        for _ in range(3):  # a new VkBuffer may get a dead one's value, but not its descriptor set
+            mine = app.buffer(256)
+            increment(gpuq.vulkan.wrap(mine.handle, 64, "u4")).result()
+            assert (mine.words == 1).all()
+            app.tidy()
     app.close()
     assert app.errors == []
 

@@ -80,6 +80,20 @@ def test_another_device_cannot_write_it_but_can_be_copied_from(guest):
     assert (mine.words == 1).all()
 
 
+def test_a_kernel_reaches_it_by_its_address(guest):
+    store = gpuq.Kernel("""#version 450
+    #extension GL_EXT_buffer_reference : require
+    layout(local_size_x = 1) in;
+    layout(buffer_reference, buffer_reference_align = 4) buffer Word { uint value; };
+    layout(push_constant) uniform P { Word word; };
+    void main() { word.value += 3u; }""")
+    mine = guest.buffer(512, addressable=True)
+    x = wrap(mine.handle, 64, "u4", offset=256)
+    gpuq.dispatch(store, x[1:], groups=1)
+    gpuq.dispatch(store, x[2:].address, groups=1, writes=[x]).result()
+    assert mine.words.tolist() == [0] * 65 + [3, 3] + [0] * 61
+
+
 def test_bytes_are_wrapped_once_at_a_time(guest):
     mine = guest.buffer(1024)
     first, second = wrap(mine.handle, 128, "u4"), wrap(mine.handle, 128, "u4", offset=512)

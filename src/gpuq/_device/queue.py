@@ -94,7 +94,7 @@ class Queue:
         if queue is None:  # else it is an application's
             queue = context.get("vkGetDeviceQueue", "VkQueue", family.index, index)
         computes = "compute" in family.uses
-        lacks = (0, 0) if computes else (commands.STAGE_COMPUTE, commands.ACCESS_COMPUTE)
+        lacks = (0, 0) if computes else commands.OF_KERNELS
         self.handle = queue
         self.relay: Relay | None = None  # set once an application uses the queue too
         self._tick = 0

@@ -8,6 +8,7 @@ from functools import partial
 from typing import TYPE_CHECKING, cast
 
 from gpuq._device import recording
+from gpuq._device.api import Arena, ffi
 from gpuq._errors import ArgumentError, DeviceLostError, GpuqError
 from gpuq._memory.carry import Scratch
 from gpuq._memory.pool import Block
@@ -29,10 +30,20 @@ Recorder = Callable[[int, list[tuple[int, int]]], object]
 _taken: weakref.WeakKeyDictionary[LogicalDevice, dict[int, Ranges]] = weakref.WeakKeyDictionary()
 
 
-class _Unmapped:
-    """All that a transfer asks of a block's memory."""
+class _LentMemory:
+    """All that jobs ask of a block's memory."""
 
-    address = 0
+    address = 0  # gpuq has no mapping of it
+
+    def __init__(self, device: LogicalDevice, buffer: int) -> None:
+        self._context = device.context
+        self._buffer = buffer
+
+    def device_address(self) -> int:
+        buffer = ffi.cast("VkBuffer", self._buffer)
+        request = Arena().struct("VkBufferDeviceAddressInfo", buffer=buffer)
+        with self._context.gate:
+            return self._context.call("vkGetBufferDeviceAddress", request)
 
 
 class Wrapped(Resource):
@@ -58,7 +69,7 @@ class Wrapped(Resource):
         if taken.within(lo, hi):
             return False
         taken.add(lo, hi)
-        block = Block(cast("Memory", _Unmapped), lo, self.nbytes)
+        block = Block(cast("Memory", _LentMemory(place.device, self.buffer)), lo, self.nbytes)
         block.buffer, block.offset = self.buffer, lo
         self.original = self.add(place, block)
         self.original.pins += 1
