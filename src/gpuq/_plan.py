@@ -5,6 +5,7 @@ from __future__ import annotations
 import difflib
 import operator
 import struct
+from collections.abc import Iterable
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
@@ -50,6 +51,7 @@ class Parameter:
         self.uniform = binding.kind == "uniform_buffer"
         self.block = self.uniform or binding.kind == "storage_buffer"
         self.texels = binding.kind.endswith("texel_buffer")
+        self.bytewise = binding.dtype is not None and binding.dtype.itemsize == 1
         self.sizes: dict[tuple[Any, Any], int] = {}
         self.recent: tuple[Any, Any, int] = (None, None, 0)  # one tuple, so threads may race on it
 
@@ -61,7 +63,11 @@ class Parameter:
         nbytes = self.sizes.get((dtype, shape))
         if nbytes is None:
             check_dtype(self.label, dtype)
-            nbytes = self.signature.check(self.index, native(dtype), shape)
+            try:
+                nbytes = self.signature.check(self.index, native(dtype), shape)
+            except ArgumentError as error:  # which names the binding, and not the element
+                whole = f"'{self.signature.labels[self.index]}'"
+                raise ArgumentError(str(error).replace(whole, self.name, 1)) from None
             if len(self.sizes) >= _MOST_SIZES:
                 self.sizes.clear()
             self.sizes[dtype, shape] = nbytes
@@ -72,10 +78,13 @@ class Parameter:
 class Call:
     """A launch, and the arguments that it was made from."""
 
-    def __init__(self, launch: Launch, threads: Any, values: tuple[Any, ...], total: int) -> None:
+    def __init__(
+        self, launch: Launch, threads: Any, values: tuple[Any, ...], total: int, bulk: int
+    ) -> None:
         self.launch = launch
         self.threads = threads
         self.values = values
+        self.bulk = bulk
         self.total = total  # threads, over all axes
 
     def matches(self, threads: Any, args: tuple[Any, ...], start: int) -> bool:
@@ -258,12 +267,20 @@ class Plan:
             if len(self.spreads) >= _MOST_SIZES:
                 self.spreads.clear()
             plan = self.spreads[lengths] = Plan(sized(self.signature, lengths), lengths)
-        return plan, (*[item for items in lists for item in items], *args[self.bindings :])
+        return plan, tuple([item for items in lists for item in items]) + args[self.bindings :]
 
-    def call(self, target: Target, args: tuple[Any, ...], threads: Any, groups: Any) -> Call:
+    def call(
+        self, target: Target, args: tuple[Any, ...], threads: Any, groups: Any, nbytes: int
+    ) -> Call:
         """Check and pack the grid and the push constants, unless the last call had the same."""
         call = target.recent
-        if call is not None and groups is None and call.matches(threads, args, self.bindings):
+        bulk = magnitude(nbytes) // 2
+        if (
+            call is not None
+            and groups is None
+            and call.bulk == bulk
+            and call.matches(threads, args, self.bindings)
+        ):
             return call
         packed, count = target.grid(threads, groups)
         values = args[self.bindings :]
@@ -271,8 +288,13 @@ class Plan:
         for value in values:
             plain = plain and (type(value) is int or type(value) is float)
         push = self._push(values, plain)
-        launch = Launch(target.program, packed, push, self._size_class(count, values))
-        call = Call(launch, threads, values, count * target.local_threads)
+        launch = Launch(
+            target.program,
+            packed,
+            push,
+            self._size_class(count, bulk, values if plain else memoryview(push).cast("I")),
+        )
+        call = Call(launch, threads, values, count * target.local_threads, bulk)
         if plain and type(threads) is int:  # anything else may change while it is the same object
             target.recent = call
         return call
@@ -285,20 +307,16 @@ class Plan:
                 pass
         return self.signature.pack(values)
 
-    def _size_class(self, groups: int, values: tuple[Any, ...]) -> int:
+    def _size_class(self, groups: int, bulk: int, values: Iterable[Any]) -> int:
         """Dispatches of one class are expected to take about as long as each other.
 
-        An integer argument is often a loop's length, so its magnitude counts like that of the grid.
+        A loop's length is often a buffer's or an integer argument's, so their magnitudes count too.
         """
-        key = magnitude(groups)
+        key = magnitude(groups) * 67 + bulk
         for value in values:
             if type(value) is int:
                 bits = value.bit_length()
-            elif type(value) is not float and isinstance(value, np.integer):
-                bits = int(value).bit_length()
-            else:
-                continue
-            key = (key * 67 + bits // 2) % 1_000_000_007
+                key = (key * 67 + bits // 2) % 1_000_000_007
         return key
 
     def _unknown(self, key: str) -> ArgumentError:
