@@ -29,7 +29,7 @@ cdef DeviceState _choose_device(Context context, Plan plan, tuple args, device, 
 cdef Buffer _buffer_in(value)
 @cython.locals(parameter=Parameter, buffer=Buffer)
 cdef _check_homes(Plan plan, tuple args, list extra, DeviceState state)
-cdef _check_home(label, DeviceState home, DeviceState state)
+cpdef check_home(label, DeviceState home, DeviceState state)
 @cython.locals(spans=list, parameter=Parameter, buffer=Buffer, span=Span, nbytes=cython.longlong)
 cdef list _bind_in_place(Plan plan, Target target, tuple args)
 @cython.locals(nbytes=Py_ssize_t, position=Py_ssize_t, buffer=Buffer)

@@ -93,6 +93,8 @@ def test_cooperative_matrices(gpu):
     c = np.zeros((m, n), "f4")
     run(kernel, a, b, c)
     assert c.tolist() == (a @ b).tolist()
+    with pytest.raises(gpuq.UnsupportedError, match=f"3x{k} float16 cooperative matrix"):
+        run(kernel.specialize({"M": 3}), a, b, c)
 
 
 # For each feature, code that needs it.

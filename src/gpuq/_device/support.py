@@ -61,6 +61,10 @@ class Shader(Protocol):
     @property
     def subgroup_size(self) -> int | None: ...
     @property
+    def features(self) -> frozenset[str]: ...
+    @property
+    def matrices(self) -> Sequence[tuple[str, int, int, str]]: ...
+    @property
     def specialization(self) -> tuple[tuple[int, bytes], ...]: ...
     @property
     def capabilities(self) -> frozenset[int]: ...
@@ -182,7 +186,7 @@ def pushes_descriptors(info: DeviceInfo, shader: Shader) -> bool:
 
 def check_support(info: DeviceInfo, shader: Shader) -> None:
     """Raise UnsupportedError if the device cannot run `shader`. It makes no Vulkan call."""
-    for check in (_binding_faults, _feature_faults, _limit_faults, _subgroup_faults):
+    for check in (_binding_faults, _feature_faults, _matrix_faults, _limit_faults, _subgroup_faults):
         for fault in check(info, shader):
             raise UnsupportedError(f"{shader.name}: {fault}")
 
@@ -230,11 +234,28 @@ def _feature_faults(info: DeviceInfo, shader: Shader) -> Iterator[str]:
         )
     needs = [_CAPABILITIES[number] for number in capabilities]
     needs += [_EXTENSIONS[name] for name in sorted(shader.extensions) if name in _EXTENSIONS]
-    for need in needs:
+    for need in [*needs, *sorted(shader.features)]:
         if offered.isdisjoint(need.split()):
             yield (
                 f"it needs {' or '.join(need.split())}, which {info.name} lacks. "
                 "Write the kernel without it, or choose another device."
+            )
+
+
+def _matrix_faults(info: DeviceInfo, shader: Shader) -> Iterator[str]:
+    for use, rows, columns, component in shader.matrices:
+        offered = set()
+        for form in info.cooperative_matrices:
+            offered |= {
+                "a": {(form.m, form.k, form.a)},
+                "b": {(form.k, form.n, form.b)},
+                "accumulator": {(form.m, form.n, form.c), (form.m, form.n, form.result)},
+            }[use]
+        if (rows, columns, component) not in offered:
+            choices = ", ".join("{}x{} {}".format(*each) for each in sorted(offered)) or "none"
+            yield (
+                f"it uses a {rows}x{columns} {component} cooperative matrix as '{use}', "
+                f"but {info.name} offers: {choices}. Use one of those."
             )
 
 
