@@ -51,6 +51,7 @@ def extensions() -> list[Extension]:
         Extension(
             ".".join(path.relative_to(SOURCE).with_suffix("").parts),
             [path.as_posix()],
+            depends=[*map(str, path.parent.glob("*.h"))] if path.suffix == ".c" else [],
             define_macros=[("CYTHON_WITHOUT_ASSERTIONS", None)],
         )
         for path in sorted([*SOURCE.rglob("*.c"), *filter(Path.exists, declared)])

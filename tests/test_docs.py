@@ -69,7 +69,7 @@ def run(page, folder):
         env={
             **os.environ,
             "GPUQ_VALIDATION": str(int(VALIDATE)),
-            "PYTHONPATH": str(Path(gpuq.__file__).parents[1]),
+            "PYTHONPATH": os.pathsep.join([str(Path(gpuq.__file__).parents[1]), *sys.path]),
         },
         capture_output=True,
         encoding="utf-8",

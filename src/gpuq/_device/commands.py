@@ -10,7 +10,7 @@
     timestamp  MARK
     label      label(text), which names the commands up to the next label, for debuggers
 
-Each starts with a 32-bit opcode. _encoder.c reads the same layouts.
+Each starts with a 32-bit opcode. _record.h reads the same layouts.
 """
 
 from __future__ import annotations

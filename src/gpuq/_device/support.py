@@ -186,7 +186,13 @@ def pushes_descriptors(info: DeviceInfo, shader: Shader) -> bool:
 
 def check_support(info: DeviceInfo, shader: Shader) -> None:
     """Raise UnsupportedError if the device cannot run `shader`. It makes no Vulkan call."""
-    for check in (_binding_faults, _feature_faults, _matrix_faults, _limit_faults, _subgroup_faults):
+    for check in (
+        _binding_faults,
+        _feature_faults,
+        _matrix_faults,
+        _limit_faults,
+        _subgroup_faults,
+    ):
         for fault in check(info, shader):
             raise UnsupportedError(f"{shader.name}: {fault}")
 
