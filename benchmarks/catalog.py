@@ -92,6 +92,7 @@ FIGURES = {
     "timing.wall": ("a 10 ms kernel, by the wall clock", "ms"),
     "timing.logged": ("↳ as logged", "ms"),
     "timing.error": ("↳ the difference", "%"),
+    "timing.queued": ("↳ the difference, queued back to back", "%"),
 }
 
 

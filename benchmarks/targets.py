@@ -217,6 +217,7 @@ TARGETS = [
     _bound("↳ memory", "report.memory", "<", 1024),
     Target("report", "↳ time / a tenth's", _ratio("report", "report.tenth"), "≤", 10 * _SAME_COST),
     _bound("a 10 ms kernel, logged against the wall clock", "timing.error", "<", 5),
+    _bound("↳ queued back to back, with no wake-up in the wall clock", "timing.queued", "<", 5),
 ]
 
 

@@ -36,6 +36,29 @@ _NO_BYTES = np.empty(0, np.uint8)
 _ndarray = np.ndarray
 
 
+def stage_all(
+    plan: Plan, target: Target, args: tuple[Any, ...], threads: int
+) -> list[Staged] | None:
+    """The short way, if every argument is a small plain array that can overlap no other."""
+    if threads > _DIRECT_THREADS or plan.bindings > _FEW_BINDINGS:
+        return None
+    arrays = []
+    for parameter in plan.parameters:
+        array = args[parameter.position]
+        if type(array) is not _ndarray or parameter.access is None or not parameter.block:
+            return None
+        for position in range(parameter.position):
+            if args[position] is array or not _owners(args[position], array):
+                return None
+        nbytes = parameter.size(array.dtype, array.shape)
+        if not 0 < nbytes <= _DIRECT_BYTES:
+            return None
+        target.check_range(parameter, nbytes)
+        claim = Claim(array, parameter.access.writes, parameter.label, None)
+        arrays.append(Staged(claim, nbytes, True))
+    return arrays
+
+
 class Detour:
     """Temporary buffers, and the jobs that fill them before a dispatch and empty them behind it."""
 

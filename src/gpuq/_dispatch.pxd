@@ -1,5 +1,5 @@
 cimport cython
-from gpuq._binder cimport Binder
+from gpuq._binder cimport Binder, stage_all
 from gpuq._buffer cimport Buffer
 from gpuq._context cimport Context, current
 from gpuq._plan cimport Call, Parameter, Plan, Target

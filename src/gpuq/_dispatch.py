@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 
 from gpuq._arrays import misplaced
-from gpuq._binder import Binder
+from gpuq._binder import Binder, stage_all
 from gpuq._buffer import Buffer, check_addressable
 from gpuq._context import Context, current, mixed
 from gpuq._errors import ArgumentError
@@ -128,6 +128,8 @@ def _dispatch(
     if spans is not None:
         bound: list[Any] = spans
         accesses, arrays, extras = plan.accesses, None, None
+    elif extra is None and (arrays := stage_all(plan, target, args, call.total)) is not None:
+        bound, spans, accesses, extras = arrays, _NO_SPANS, (), None
     else:
         binder = Binder(target, name, call.total, extras)
         binder.bind(plan, args)
@@ -136,12 +138,7 @@ def _dispatch(
                 binder.spans.append(span)
                 binder.accesses.append(access)
         bound, extras = binder.bound, binder.extras
-        if binder.spans:
-            spans, accesses, arrays = binder.spans, tuple(binder.accesses), binder.arrays or None
-        else:  # the fewer lists a pending job holds, the less often the collector runs
-            spans, accesses, arrays = _NO_SPANS, (), binder.arrays
-            if extras is None and len(bound) == len(binder.arrays):
-                arrays = bound  # type: ignore[assignment]
+        spans, accesses, arrays = binder.spans, tuple(binder.accesses), binder.arrays or None
     if target.pushes and extras is None:
         job = Dispatch(port, name, spans, accesses, arrays)
         job.bind(call.launch, bound)

@@ -108,13 +108,20 @@ async def timing() -> Figures:
     async with gpuq.Scheduler(log=path):
         spinner = await Spinner.lasting(0.01)
         wall = [await measure.timed(spinner.run) * 1e3 for _ in range(_KERNELS)]
+
+        async def run_all() -> None:
+            await [spinner.run() for _ in range(_KERNELS)][-1]
+
+        each = await measure.timed(run_all) * 1e3 / _KERNELS
         await spinner.verify()
-    gpu = [event["gpu_us"] / 1e3 for event in _dispatches(path)[-_KERNELS:]]
+    logged = [event["gpu_us"] / 1e3 for event in _dispatches(path)[-2 * _KERNELS :]]
+    gpu, queued = logged[:_KERNELS], logged[_KERNELS:]
     errors = [abs(own / seen - 1) for own, seen in zip(gpu, wall, strict=True)]
     return {
         "timing.wall": median(wall),
         "timing.logged": median(gpu),
         "timing.error": 100 * median(errors),
+        "timing.queued": 100 * abs(sum(queued) / _KERNELS / each - 1),
     }
 
 

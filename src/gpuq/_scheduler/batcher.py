@@ -22,7 +22,7 @@ if TYPE_CHECKING:
 _BATCH_SECONDS = BATCH_SECONDS
 # Sent work cannot be overtaken or cancelled, so only this much of it is kept in flight: enough to
 # cover the time that the host takes to notice a completion.
-_LEAST_WINDOW = 2 * BATCH_SECONDS
+_LEAST_WINDOW = 1.5 * BATCH_SECONDS
 # Busy Python can keep the poller from the GIL for 5 ms at a time. The window widens up to this
 # while the queue keeps running dry with jobs ready.
 _WIDEST_WINDOW = 0.012

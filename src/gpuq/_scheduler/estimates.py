@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-# The GPU time that a batch aims at. A job that arrives later waits for about three of these.
+# The GPU time that a batch aims at. A job that arrives later waits for about two of these.
 BATCH_SECONDS = 0.001
 # How fast trust grows: an unknown kernel goes alone, then about 4, 32 and 250 to a batch.
 _RAMP = 8.0

@@ -70,7 +70,8 @@ class Rota:
 
     def admit(self, lane: Lane) -> None:
         lane.listed = True
-        lane.served = max(lane.served, self.clock)  # idling earns no credit
+        # Idling earns just enough credit to go before a busy equal, whose account is at the clock.
+        lane.served = max(lane.served, self.clock - 0.0005 / lane.weight)
         self.weight += lane.weight
         self._queue(lane)
 
