@@ -22,16 +22,15 @@ cdef class Binder:
     cdef long long threads
     cdef readonly list bound, spans, accesses, arrays
     cdef readonly Extras extras
-    cdef object detour, pictures, neighbours
+    cdef object detour, pictures, filtering, textures, neighbours
 
     @cython.locals(parameter=Parameter, given=bint, access=Access, nbytes=cython.longlong, operand=Operand)
-    cpdef bind(self, Plan plan, tuple args)
+    cpdef bind(self, Plan plan, tuple args, list unbound)
     cpdef Extras more(self)
     @cython.locals(first=Parameter)
     cdef Operand _shared_array(self, Plan plan, tuple args, Parameter parameter, long long nbytes)
     cpdef Work wrap(self, Dispatch job)
     cdef Operand _array(self, Parameter parameter, array, long long nbytes, bint writes)
-    @cython.locals(other=Parameter)
-    cdef Operand _buffer(self, Plan plan, tuple args, Parameter parameter, Span span, long long nbytes)
+    cdef Operand _buffer(self, Parameter parameter, Span span, long long nbytes)
     @cython.locals(other=Parameter, first=Parameter, others=list)
     cdef tuple _twins(self, Plan plan, tuple args, Parameter parameter)

@@ -11,6 +11,8 @@ import numpy as np
 from gpuq import _formats
 from gpuq._arrays import check_array, misplaced
 from gpuq._buffer import Buffer
+from gpuq._copies import check_copies
+from gpuq._device import Format
 from gpuq._errors import ArgumentError
 from gpuq._image import Image, SampledImage, temporary_image
 from gpuq._lists import neighbours
@@ -66,6 +68,7 @@ class Detour:
         self.before: list[Work] = []
         self.behind: list[Work] = []
         self.temporaries: list[Buffer] = []  # must live until the jobs are queued
+        self.copied: set[Parameter] = set()  # those whose view goes through a temporary
 
 
 class Binder:
@@ -82,9 +85,13 @@ class Binder:
         self.detour: Detour | None = None
         self.extras = extras
         self.pictures: dict[Span, Picture] | None = None
+        self.filtering: Parameter | None = None  # a separate sampler that is linear
+        self.textures: set[Format] | None = None  # of the images that come with no sampler
         self.neighbours: dict[int, list[Parameter]] | None = None
 
-    def bind(self, plan: Plan, args: tuple[Any, ...]) -> None:
+    def bind(
+        self, plan: Plan, args: tuple[Any, ...], unbound: list[tuple[Span, Access]] | None
+    ) -> None:
         for parameter in plan.parameters:
             access = parameter.access
             if access is None:
@@ -102,7 +109,7 @@ class Binder:
             else:
                 nbytes, view = value.nbytes, self._texel_view(parameter, value)
             if isinstance(value, Buffer):
-                operand = self._buffer(plan, args, parameter, value._span, nbytes)
+                operand = self._buffer(parameter, value._span, nbytes)
             elif plan.bindings == 1 or not given:
                 operand = self._array(parameter, value, nbytes, access.writes)
             else:
@@ -113,6 +120,14 @@ class Binder:
             if parameter.texels:
                 view.source, operand = operand, view
             self.bound.append(operand)
+        if self.detour is not None and self.detour.copied:
+            check_copies(plan, args, unbound, self.detour.copied)
+        if self.filtering is not None and self.textures is not None:
+            _formats.check_filterable(self.filtering.label, self.target.port, self.textures)
+        if unbound is not None:
+            for span, access in unbound:
+                self.spans.append(span)
+                self.accesses.append(access)
 
     def more(self) -> Extras:
         if self.extras is None:
@@ -189,6 +204,8 @@ class Binder:
             use = "storage_image" if binding.kind == "storage_image" else "sampled_image"
             _formats.check_use(label, port, value._form.format, use)
             picture = self._picture(parameter, value._texels._span)
+            if binding.kind == "sampled_image":
+                self.textures = {value._form.format, *(self.textures or ())}
         elif value is None:
             return Sampled(None, port.logical.images.sampler("nearest", address, False))
         elif not isinstance(value, Image):
@@ -196,6 +213,8 @@ class Binder:
         if binding.kind.endswith("sampler"):
             format = value._form.format
             filter = _formats.choose_filter(label, port, format, filter)
+            if binding.kind == "sampler" and filter == "linear":
+                self.filtering = parameter
             sampler = port.logical.images.sampler(filter, address, format.sampled_type != "float")
         return Sampled(picture, sampler)
 
@@ -226,9 +245,7 @@ class Binder:
         self.accesses.append(parameter.access)
         return picture
 
-    def _buffer(
-        self, plan: Plan, args: tuple[Any, ...], parameter: Parameter, span: Span, nbytes: int
-    ) -> Operand:
+    def _buffer(self, parameter: Parameter, span: Span, nbytes: int) -> Operand:
         assert parameter.access is not None
         if not nbytes:
             self.spans.append(span)  # so that a freed one is still refused
@@ -236,21 +253,10 @@ class Binder:
             return self._array(parameter, _NO_BYTES, 0, False)
         if nbytes == span.hi - span.lo and self.target.aligned(parameter, span.lo):
             return span
-        for other in plan.parameters:
-            value = args[other.position]
-            if other is not parameter and other.access is not None and isinstance(value, Buffer):
-                written = other.access.writes or parameter.access.writes
-                if written and span.overlaps(value._span):
-                    raise _overlapping(
-                        parameter,
-                        other,
-                        f"the device cannot bind the first in place (at byte {span.lo}), so it "
-                        "would be copied. Start the view at a multiple of 256 bytes, or pass the "
-                        "whole buffer and an offset",
-                    )
         whole, part = self._stand_in(nbytes, span.hi - span.lo)
         detour = self.detour
         assert detour is not None
+        detour.copied.add(parameter)
         detour.before.append(across(self.target.port, self.label, span, part))
         if parameter.access.writes:
             detour.behind.append(across(self.target.port, self.label, part, span))
@@ -289,10 +295,9 @@ class Binder:
                 continue
             same = value is array or value.__array_interface__ == array.__array_interface__
             if not same or _bound_bytes(other, value) != _bound_bytes(parameter, array):
-                raise _overlapping(
-                    parameter,
-                    other,
-                    "each array is copied apart. Pass a .copy() of one, or Buffers",
+                raise ArgumentError(
+                    f"{parameter.label} and {other.name} overlap and one is written, but each "
+                    "array is copied apart. Pass a .copy() of one, or Buffers."
                 )
             first = other if other.position < first.position else first
             writes = writes or other.access.writes
@@ -321,7 +326,3 @@ def _stand_in_array(parameter: Parameter, value: Any) -> Array:
 def _owners(first: Array, second: Array) -> bool:
     """Whether both allocated their own memory: the quick way to know that they are apart."""
     return first.flags.owndata and second.flags.owndata
-
-
-def _overlapping(first: Parameter, second: Parameter, why: str) -> ArgumentError:
-    return ArgumentError(f"{first.label} and {second.name} overlap and one is written, but {why}.")

@@ -132,11 +132,7 @@ def _dispatch(
         bound, spans, accesses, extras = arrays, _NO_SPANS, (), None
     else:
         binder = Binder(target, name, call.total, extras)
-        binder.bind(plan, args)
-        if extra is not None:
-            for span, access in extra:
-                binder.spans.append(span)
-                binder.accesses.append(access)
+        binder.bind(plan, args, extra)
         bound, extras = binder.bound, binder.extras
         spans, accesses, arrays = binder.spans, tuple(binder.accesses), binder.arrays or None
     if target.pushes and extras is None:

@@ -77,6 +77,16 @@ def choose_filter(label: str, port: Port, format: Format, asked: str | None) -> 
     return asked or ("linear" if able else "nearest")
 
 
+def check_filterable(label: str, port: Port, formats: set[Format]) -> None:
+    """Which texture a separate sampler meets is not known, but a linear one must suit some."""
+    if all("linear" not in port.logical.images.uses(format) for format in formats):
+        names = ", ".join(sorted(format.name for format in formats))
+        raise ArgumentError(
+            f"{label} is a linear sampler, but {port.device} can filter none of the kernel's "
+            f'textures ({names}). Use .sampled("nearest").'
+        )
+
+
 def _check_format(label: str, declared: ImageType, format: Format) -> None:
     if declared.format not in (None, format.name):
         wanted = _BY_NAME[declared.format or ""]

@@ -13,8 +13,9 @@ from gpuq._buffer import allocate
 from gpuq._context import current
 from gpuq._device import FORMATS, Format, ImageForm
 from gpuq._device.images import ADDRESS_MODES, FILTERS
-from gpuq._errors import ArgumentError
+from gpuq._errors import ArgumentError, OutOfMemoryError
 from gpuq._routes import repeated
+from gpuq._warn import size_text
 
 if TYPE_CHECKING:
     from collections.abc import Sequence
@@ -74,7 +75,13 @@ class Image:
         format = find_format(label, dtype, channels, normalized)
         nbytes = prod(shape) * dtype.itemsize
         self._form = ImageForm(format, (width, height, depth), len(shape) == 4, nbytes)
-        home.open().logical.images.room(self._form)
+        room = nbytes + home.open().logical.images.room(self._form)
+        if room > home.limit:
+            raise OutOfMemoryError(
+                f"{label}: an image of shape {shape} takes {size_text(room)}, about twice its "
+                f"texels, but {home} can give only {size_text(home.limit)}. Use smaller images, "
+                "or raise memory_limit if it is set."
+            )
         self._texels = allocate(shape, dtype, home, scope)
         self._texels._span.resource.form = self._form
 

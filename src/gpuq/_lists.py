@@ -20,11 +20,11 @@ if TYPE_CHECKING:
 
 def elements(label: str, binding: Binding, value: Any) -> Sequence[Any]:
     """One value for each of the binding's descriptors."""
-    if binding.count == 1:
+    listed = binding._listed and isinstance(value, list | tuple)
+    if binding.count == 1 and not listed:
         return (value,)
     if binding.access == "none":
-        return ()
-    listed = isinstance(value, list | tuple)
+        return (None,) if binding.count == 1 else ()
     if not listed and value is not None:
         raise misplaced(f"{label}, an array of descriptors,", value, "a list")
     if listed and (not value or len(value) != (binding.count or len(value))):

@@ -209,7 +209,7 @@ class Plan:
             parameter.slot = slot
         self.bindings = len(self.parameters)
         self.count = self.bindings + len(signature.push_constants)
-        self.lists = lengths is None and any([each.count != 1 for each in signature.bindings])  # noqa: C419
+        self.lists = lengths is None and any([each._listed for each in signature.bindings])  # noqa: C419
         self.spreads: dict[tuple[int, ...], Plan] = {}
         # The push constants that may be given a buffer: their place among the values, and offset.
         self.pointers = [

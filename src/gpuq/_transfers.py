@@ -2,7 +2,9 @@
 
 from __future__ import annotations
 
+from itertools import accumulate
 from math import prod
+from operator import mul
 from typing import TYPE_CHECKING, Any, overload
 
 import numpy as np
@@ -114,6 +116,8 @@ def upload(
         target = _data("upload: out", out)
         state = _writer(context, device, target._span.resource.home)
         _match("upload", "the array", source, target)
+        if target is not out:
+            _match_rows("upload", "the array", source, target)
     claim = Claim(source, False, label, None)
     job = inward(state.open(), "upload", claim, target._span)
     job.value = out
@@ -134,6 +138,8 @@ def download(buffer: Buffer | Image, *, out: Array | None = None) -> Job[Array]:
     else:
         check_array("download: out", out)
         _match("download", "the buffer", source, out)
+        if source is not buffer:
+            _match_rows("download", "the image", source, out)
     port = source._span.resource.latest.open()
     job = outward(port, "download", source._span, Claim(out, True, "download: out", None))
     job.value = out
@@ -142,11 +148,14 @@ def download(buffer: Buffer | Image, *, out: Array | None = None) -> Job[Array]:
 
 def copy(buffer: Buffer | Image, *, out: Buffer | Image) -> Job[None]:
     """Copy `buffer` to `out`, which has its dtype and size, on any device. They may overlap."""
+    images = isinstance(buffer, Image) or isinstance(out, Image)
     buffer, out = _data("copy: the source", buffer), _data("copy: out", out)
     origin, home = buffer._span.resource.home, out._span.resource.home
     if origin.engine is not home.engine:
         raise mixed("copy: out", origin.engine, home.engine)
     _match("copy", "the source", buffer, out)
+    if images:
+        _match_rows("copy", "the source", buffer, out)
     context = current()
     port, source, target = _writer(context, None, home).open(), buffer._span, out._span
     if not source.overlaps(target):
@@ -237,4 +246,15 @@ def _match(call: str, what: str, source: Buffer | Array, out: Buffer | Array) ->
         raise ArgumentError(
             f"{call}: {what} has shape {source.shape}, but out has shape {out.shape}. "
             "They need the same number of elements: slice the larger one."
+        )
+
+
+def _match_rows(call: str, what: str, source: Buffer | Array, out: Buffer | Array) -> None:
+    """One shape must be the other with axes merged. Any other pair would scramble an image."""
+    given, wanted = ({1, *accumulate(each.shape, mul)} for each in (source, out))
+    if not (given <= wanted or wanted <= given):
+        raise ArgumentError(
+            f"{call}: {what} has shape {source.shape}, but out has shape {out.shape}. An image's "
+            "height comes before its width, and its channels last. Transpose the data, or flatten "
+            "it if its order is right."
         )

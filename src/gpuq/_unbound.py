@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 
 from gpuq._buffer import Buffer
-from gpuq._errors import ArgumentError
+from gpuq._errors import ArgumentError, DeviceLostError
 
 if TYPE_CHECKING:
     from gpuq._plan import Plan
@@ -44,10 +44,17 @@ def grid_span(plan: Plan, buffer: Buffer) -> Span:
 
 
 def check_addresses(plan: Plan, used: list[tuple[Span, Access]], state: DeviceState) -> None:
-    """A fixed address means nothing on another device, and following it there would fault."""
+    """A fixed address means nothing on another device or a reopened one, and would fault there."""
     for span, _ in used:
-        home = span.resource.home
-        if home is not state and any(each.fixed for each in list(span.resource.replicas.values())):
+        home, anchor = span.resource.home, span.resource.anchor
+        if anchor is None:
+            continue
+        if anchor.lost is not None:
+            raise DeviceLostError(
+                f"{plan.name}: a buffer in reads= or writes= lost its address with {home}. Take "
+                "its .address again, and rewrite the pointers to it."
+            )
+        if home is not state:
             raise ArgumentError(
                 f"{plan.name}: a buffer in reads= or writes= has its address on {home}, but the "
                 f"job runs on {state}. Use device={home.index}, or pass the Buffer as the pointer."

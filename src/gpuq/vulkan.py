@@ -201,9 +201,15 @@ def record(
     def call(command_buffer: int, places: list[tuple[int, int]]) -> None:
         recording = Recording(command_buffer, list(zip(spans, places, strict=True)))
         try:
-            variables.run(callback, recording)
+            result = variables.run(callback, recording)
         finally:
             recording._places = None
+        if inspect.iscoroutine(result) or inspect.isgenerator(result):
+            result.close()
+            raise ArgumentError(
+                f"It returned a {type(result).__name__}, which gpuq does not run. Record the "
+                "commands before it returns."
+            )
 
     accesses = (UPDATE,) * len(written) + (READ,) * len(read)
     job = Callback(state.open(), name, spans, accesses, call)

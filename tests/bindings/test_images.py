@@ -257,3 +257,44 @@ def test_a_texel_buffer_that_does_not_fit_is_refused():
     for b, words in [(ramp(4), ["rg32ui", "rg32f"]), (np.zeros(3, "f4"), ["2 channels"])]:
         with refused("'b'", *words):
             gpuq.dispatch(shader(TEXELS), None, b, groups=1)
+
+
+def test_a_transfer_that_would_scramble_an_image_is_refused():
+    array = ramp(24).astype("f4").reshape(2, 3, 4)
+    image = gpuq.Image((2, 3, 4))
+    for shape in [(3, 2, 4), (4, 2, 3)]:
+        with refused(str(shape), "(2, 3, 4)", "height"):
+            gpuq.upload(array.reshape(shape), out=image)
+        with refused(str(shape), "height"):
+            gpuq.download(image, out=np.empty(shape, "f4"))
+        with refused(str(shape), "height"):
+            gpuq.copy(image, out=gpuq.empty(shape))
+    for extra, shape in enumerate([(24,), (6, 4), (2, 12), (1, 2, 3, 4)]):
+        gpuq.upload(array.reshape(shape) + extra, out=image)
+        same(read(image), array + extra)
+
+
+def test_an_image_that_can_never_fit_is_refused_at_the_call():
+    with open_scheduler(memory_limit=1 << 20):
+        with refused("(400, 400)", "twice", error=gpuq.OutOfMemoryError):
+            gpuq.Image((400, 400))
+        with refused("'picture'", "twice", error=gpuq.OutOfMemoryError):
+            brighten(np.zeros((400, 400), "f4"))
+
+
+def test_a_shadow_sampler_is_refused():
+    compare = shader("""layout(binding = 0) uniform sampler2DShadow t;
+        layout(binding = 1) buffer Y { float y; };
+        void main() { y = textureLod(t, vec3(0.5), 0); }""")
+    with refused("'t'", "shadow", error=gpuq.UnsupportedError):
+        gpuq.dispatch(compare, np.zeros((2, 2), "f4"), None, threads=1)
+
+
+def test_a_separate_linear_sampler_needs_a_texture_that_can_be_filtered():
+    declared = "layout(binding = 0) uniform utexture2D t; layout(binding = 1) uniform sampler s;"
+    look = shader(LOOK % (declared, "usampler2D(t, s)"))
+    labels, photo, y = image_of(np.full((2, 2), 7, "u4")), gpuq.Image((2, 2), "u1"), gpuq.zeros(1)
+    with refused("'s'", "linear", "r32ui"):
+        gpuq.dispatch(look, labels, photo.sampled("linear"), y, threads=1)
+    gpuq.dispatch(look, labels, photo.sampled("nearest"), y, threads=1)
+    assert read(y)[0] == 7

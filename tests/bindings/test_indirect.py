@@ -120,7 +120,7 @@ def test_a_fixed_buffer_stays_while_others_spill_and_gives_way_once_freed():
         gpuq.dispatch(shader(PEEK), y, passed, threads=8).result()
         same(y, ramp(8) + 1)
         large = gpuq.empty(4 * words, "u4")
-        with pytest.raises(gpuq.OutOfMemoryError, match="address"):
+        with pytest.raises(gpuq.OutOfMemoryError, match=r"with an \.address hold 262144"):
             gpuq.fill(large, 1).result()
         fixed.free()
         gpuq.fill(large, 1).result()
@@ -148,3 +148,32 @@ def test_a_kernel_gets_the_subgroup_size_that_it_asks_for():
         assert (x == min(wanted, 64)).all()
     with refused("subgroups of 1,", str(sizes[0]), error=gpuq.UnsupportedError):
         gpuq.dispatch(size.specialize(subgroup_size=1), x, groups=1)
+
+
+def test_a_copied_view_may_not_overlap_what_a_pointer_reaches():
+    x = gpuq.asarray(ramp(16))
+    awkward, address = x.view("u1")[1:17], x.address
+    with refused("'y'", "not bound", "overlap"):
+        gpuq.dispatch(shader(PEEK), awkward, x, threads=1)
+    with refused("'y'", "not bound", "overlap"):
+        gpuq.dispatch(shader(PEEK), awkward, address, threads=1, reads=[x])
+    gpuq.dispatch(shader(PEEK), awkward, x[8:], threads=1)
+    assert read(x)[0] == 8 << 8
+
+
+def test_an_address_does_not_outlive_its_device():
+    with open_scheduler() as scheduler:
+        x, y = gpuq.asarray(ramp(4)), np.zeros(4, "u4")
+        stale = x.address
+        port = x.device._state.port
+        scheduler._engine.locked(lambda: port.lose(gpuq.DeviceLostError("injected")))
+        gpuq.upload(ramp(4) + 1, out=x).result()
+        with refused("lost its address", error=gpuq.DeviceLostError):
+            gpuq.dispatch(shader(PEEK), y, stale, threads=0, reads=[x])
+        gpuq.dispatch(shader(PEEK), y, x.address, threads=4, reads=[x]).result()
+        same(y, ramp(4) + 1)
+
+
+def test_an_array_given_for_a_pointer_is_told_about_addresses():
+    with refused("'source'", "a Buffer's .address"):
+        gpuq.dispatch(shader(PEEK), ramp(4), ramp(4), threads=4)

@@ -172,3 +172,25 @@ def shared_pool():
     yield pipeline.sets, [each * 512 for each in ranges]
     pipeline.destroy()
     memory.free()
+
+
+def test_a_copied_view_is_checked_against_every_other_item():
+    whole, total = gpuq.zeros(1024, "u1"), gpuq.zeros(1, "u4")
+    with refused("'parts[3]' and 'parts[1]' overlap", "at byte 601"):
+        parts = [whole[256:260], whole[:768], whole[769:773], whole[601:605]]
+        gpuq.dispatch(shader(LISTED % "4"), parts, total, 4, groups=1)
+
+
+def test_an_array_of_one_descriptor_takes_a_list_like_any_other():
+    x, total = gpuq.asarray([5], "u4"), gpuq.zeros(1, "u4")
+    gpuq.dispatch(shader(LISTED % "1"), [x], total, 1, groups=1)
+    assert (read(total)[0], read(x)[0]) == (5, 6)
+    with refused("has 2 items", "takes 1"):
+        gpuq.dispatch(shader(LISTED % "1"), [x, x], total, 1, groups=1)
+
+
+def test_an_array_of_arrays_of_descriptors_never_reaches_the_driver():
+    with refused("'grid'", "one dimension", error=gpuq.ShaderError):
+        shader(
+            "layout(binding = 0) buffer B { uint x; } grid[2][3]; void main() { grid[1][2].x++; }"
+        )

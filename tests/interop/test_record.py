@@ -123,3 +123,15 @@ def test_it_is_logged(app, tmp_path):
     assert [(each["job"], each["kind"]) for each in events if each.get("name") == "paint"] == [
         (job.id, "callback")
     ]
+
+
+def test_a_callback_whose_body_never_runs_fails_its_job(guest):
+    async def later():
+        pass
+
+    def lazy(_):
+        yield
+
+    for callback, kind in [(lambda _: later(), "coroutine"), (lazy, "generator")]:
+        with pytest.raises(gpuq.GpuqError, match=f"returned a {kind}"):
+            record(callback).result(PATIENCE)

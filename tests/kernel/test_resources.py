@@ -13,13 +13,14 @@ from gpuq._kernel.opcodes import Decoration, Op
 @pytest.mark.parametrize(
     ("qualifier", "type_", "expected"),
     [
-        (", rgba8", "image2D", ("2d", False, False, "rgba8", "float")),
-        (", r8_snorm", "image1DArray", ("1d", True, False, "r8_snorm", "float")),
-        (", rg16i", "iimage3D", ("3d", False, False, "rg16i", "int")),
-        (", r8ui", "uimageBuffer", ("buffer", False, False, "r8ui", "uint")),
-        ("", "writeonly image2D", ("2d", False, False, None, "float")),
-        ("", "usampler2DMS", ("2d", False, True, None, "uint")),
-        ("", "textureCube", ("cube", False, False, None, "float")),
+        (", rgba8", "image2D", ("2d", False, False, "rgba8", "float", False)),
+        (", r8_snorm", "image1DArray", ("1d", True, False, "r8_snorm", "float", False)),
+        (", rg16i", "iimage3D", ("3d", False, False, "rg16i", "int", False)),
+        (", r8ui", "uimageBuffer", ("buffer", False, False, "r8ui", "uint", False)),
+        ("", "writeonly image2D", ("2d", False, False, None, "float", False)),
+        ("", "usampler2DMS", ("2d", False, True, None, "uint", False)),
+        ("", "textureCube", ("cube", False, False, None, "float", False)),
+        ("", "sampler2DShadow", ("2d", False, False, None, "float", True)),
         ("", "sampler", None),
     ],
 )

@@ -25,6 +25,8 @@ class ImageType(Protocol):
     @property
     def multisampled(self) -> bool: ...
     @property
+    def shadow(self) -> bool: ...
+    @property
     def format(self) -> str | None: ...
 
 
@@ -212,6 +214,11 @@ def _binding_faults(info: DeviceInfo, shader: Shader) -> Iterator[str]:
         if image.dim not in ("2d", "3d", "buffer") or image.arrayed or image.multisampled:
             form = image.dim + " array" * image.arrayed + " multisampled" * image.multisampled
             yield f"{name} is a {form} image, but gpuq has only plain 2d and 3d. Use one of those."
+        if image.shadow:
+            yield (
+                f"{name} is a shadow sampler, but gpuq has no depth images. Use a sampler2D, and "
+                "compare in the shader."
+            )
         if image.format not in _FORMATS:
             yield (
                 f"{name} has the format {image.format}, but gpuq has only those whose channels "

@@ -15,6 +15,7 @@ _FORMATS = (
     "rg32i rg16i rg8i r16i r8i rgba32ui rgba16ui rgba8ui r32ui rgb10_a2ui rg32ui rg16ui rg8ui "
     "r16ui r8ui r64ui r64i"
 )
+_DEPTH = 1
 _NOT_SAMPLED = 2
 _OTHER_KINDS = {
     Op.TYPE_SAMPLER: "sampler",
@@ -34,6 +35,8 @@ class ImageType:
     """GLSL's name, such as "rgba8"; None if the shader takes any."""
     sampled_type: str
     """What a texel is read as: "float", "int" or "uint"."""
+    shadow: bool = False
+    """Whether sampling compares depths, as with `sampler2DShadow`."""
 
 
 def describe(module: Declarations, type_id: int) -> tuple[str, ImageType | None]:
@@ -45,7 +48,7 @@ def describe(module: Declarations, type_id: int) -> tuple[str, ImageType | None]
     if op != Op.TYPE_IMAGE:
         return _OTHER_KINDS.get(op, "unknown"), None
 
-    _, component, dim, _depth, arrayed, multisampled, sampled, format_, *_ = operands
+    _, component, dim, depth, arrayed, multisampled, sampled, format_, *_ = operands
     formats = [None, *_FORMATS.split()]
     if format_ >= len(formats):
         raise Damaged(f"an image has the unknown format {format_}")
@@ -55,6 +58,7 @@ def describe(module: Declarations, type_id: int) -> tuple[str, ImageType | None]
         multisampled=bool(multisampled),
         format=formats[format_],
         sampled_type=_sampled_type(module, component),
+        shadow=depth == _DEPTH,
     )
     storage = sampled == _NOT_SAMPLED
     if image.dim == "buffer":

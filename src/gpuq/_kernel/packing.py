@@ -31,6 +31,10 @@ def pack_scalar(dtype: np.dtype[Any], value: object) -> bytes:
             return value
         raise _misfit(value, f"a type that numpy lacks. Pass its {dtype.itemsize} bytes")
     if not isinstance(value, int | float):
+        if dtype == np.uint64:
+            raise _misfit(
+                value, "uint64. Pass a whole number, or for a pointer a Buffer's .address"
+            )
         raise _misfit(value, f"{dtype}. Pass one real number")
     if dtype.kind == "b":
         if value not in (0, 1):

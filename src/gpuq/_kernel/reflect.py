@@ -23,6 +23,7 @@ MAX_PUSH_BYTES = 1 << 16  # Devices offer 128 to 4,096; this only bounds what `p
 
 _ACCESS: tuple[Access, ...] = ("none", "read", "write", "read_write")  # By READ and WRITE bits.
 _BOUND = (Storage.UNIFORM_CONSTANT, Storage.UNIFORM, Storage.STORAGE_BUFFER)
+_ARRAYS = (Op.TYPE_ARRAY, Op.TYPE_RUNTIME_ARRAY)
 _WRITABLE = ("storage_buffer", "storage_image", "storage_texel_buffer", "unknown")
 
 
@@ -40,6 +41,7 @@ class _Resource(NamedTuple):
 
     kind: str
     length: int
+    listed: bool
     block: Layout | None
     image: images.ImageType | None
     names: list[str]
@@ -77,6 +79,12 @@ def reflect(
                 label = module.names.get(variable.id) or f"%{variable.id}"
                 raise ShaderError(f"{name}: '{label}' has no binding. Add layout(binding = N).")
             slot = marks.get(Decoration.DESCRIPTOR_SET, 0), marks[Decoration.BINDING]
+            if variable.use is not None and _nests_arrays(module, variable.type):
+                label = module.names.get(variable.id) or f"%{variable.id}"
+                raise ShaderError(
+                    f"{name}: '{label}' is an array of arrays of descriptors, but Vulkan allows "
+                    "one dimension. Flatten it."
+                )
             slots[slot].append(_resource(module, layouts, variable))
     merged = [(slot, _aliases(module, slots[slot])) for slot in sorted(slots)]
 
@@ -141,10 +149,16 @@ def _variables(module: Declarations, uses: Mapping[int, int]) -> list[_Variable]
     return variables
 
 
+def _nests_arrays(module: Declarations, type_id: int) -> bool:
+    op, operands = module.globals.get(type_id, (0, []))
+    return op in _ARRAYS and module.globals.get(operands[1], (0, []))[0] in _ARRAYS
+
+
 def _resource(module: Declarations, layouts: Layouts, variable: _Variable) -> _Resource:
     type_id, length = variable.type, 1
     op, operands = module.globals.get(type_id, (0, []))
-    if op in (Op.TYPE_ARRAY, Op.TYPE_RUNTIME_ARRAY):
+    listed = op in _ARRAYS
+    if listed:
         length = layouts.length(operands[2]) or 0 if op == Op.TYPE_ARRAY else 0
         type_id = operands[1]
     names = [module.names.get(variable.id, "")]
@@ -161,7 +175,8 @@ def _resource(module: Declarations, layouts: Layouts, variable: _Variable) -> _R
         if len(block.members) == 1:
             names.append(block.members[0].name)
         names.append(module.names.get(type_id, ""))
-    return _Resource(kind, length, block, image, [name for name in names if name], variable.use)
+    names = [name for name in names if name]
+    return _Resource(kind, length, listed, block, image, names, variable.use)
 
 
 def _aliases(module: Declarations, resources: list[_Resource]) -> list[_Resource]:
@@ -194,6 +209,7 @@ def _binding(slot: tuple[int, int], aliases: list[_Resource], name: str) -> Bind
         access=_ACCESS[use],
         image=next((alias.image for alias in aliases if alias.image), None),
         _blocks=blocks,
+        _listed=any(alias.listed for alias in aliases),
     )
 
 

@@ -39,6 +39,7 @@ class Binding:
     image: ImageType | None = None
     """Set for images and texel buffers."""
     _blocks: tuple[Layout, ...] = field(default=(), repr=False, compare=False)
+    _listed: bool = field(default=False, repr=False, compare=False)  # an array, even of one
 
 
 @dataclass(frozen=True, slots=True)

@@ -141,4 +141,5 @@ class Fix(DataJob):
                 self.fail(error.with_traceback(None))
             else:
                 span.replica(self.port.place).fixed = True
+                span.resource.anchor = self.port.place
         return True

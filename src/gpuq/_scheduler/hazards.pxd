@@ -17,7 +17,7 @@ cdef class Segment:
 cdef class Resource(Storage):
     cdef public DeviceState home, latest
     cdef public object scope
-    cdef public Place lender
+    cdef public Place lender, anchor
     cdef public long long version
     cdef public list edges, segments, moves
     cdef public Py_ssize_t users

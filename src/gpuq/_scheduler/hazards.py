@@ -46,6 +46,7 @@ class Resource(Storage):
         self.scope = scope
         self.private = False  # a temporary, which only the call that made it can see
         self.lender: Place | None = None  # where an application holds the memory, if one does
+        self.anchor: Place | None = None  # where its address was last given out
         self.edges = [0, nbytes]
         self.segments = [Segment(None, [])]
         self.sweep_at = _SWEEP_FLOOR

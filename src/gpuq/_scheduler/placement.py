@@ -205,9 +205,11 @@ class Placer:
             if room == self.port.limit < job.state.info.memory
             else "Work"
         )
+        fixed = sum([each.block.size for each in self.place.replicas if each.fixed and each.block])
+        held = f", of which buffers with an .address hold {size_text(fixed)}" if fixed else ""
         return OutOfMemoryError(
             f"{job.name} needs {size_text(needed)} at once, but {job.state} can give only "
-            f"{size_text(room)}. {remedy} on smaller buffers: "
+            f"{size_text(room)}{held}. {remedy} on smaller buffers: "
             "a view needs room for its whole buffer, an image for twice its texels, and a buffer "
             "whose .address was taken cannot spill."
         )
