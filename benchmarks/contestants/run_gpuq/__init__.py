@@ -4,11 +4,17 @@ import numpy as np
 
 import gpuq
 
-from ...case import GROUP, Array
-from . import dispatch, fairness, log, resources, transfer
+from ...case import GROUP, Array, Case
 from .kernels import inc
 
-CASES = [*dispatch.CASES, *resources.CASES, *transfer.CASES, *fairness.CASES, *log.CASES]
+
+def __getattr__(name: str) -> list[Case]:
+    """`CASES`, on demand: `startup` must not pay for importing every other workload."""
+    if name != "CASES":
+        raise AttributeError(name)
+    from . import dispatch, fairness, log, resources, transfer
+
+    return [*dispatch.CASES, *resources.CASES, *transfer.CASES, *fairness.CASES, *log.CASES]
 
 
 def device_name() -> str:
