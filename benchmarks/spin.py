@@ -17,6 +17,7 @@ FLOOD = 100 if QUICK else 2000  # kernels of 1 ms
 # Many times what the largest GPUs hold at once: a small job must win its place, not find it free.
 THREADS = 1 << (14 if QUICK else 22)
 
+_WARM_UP = 0 if QUICK else 0.3  # seconds: an idle GPU's clock can be a fifth of its busy one
 _TRIAL = 0.01  # seconds: long enough to hide the cost of launching and waiting
 _PROBE_PERIOD = 0.01
 
@@ -42,6 +43,9 @@ async def calibrate(
 
     while (took := await trial()) < _TRIAL and rounds * 3 <= most:
         rounds *= 3
+    warm = now() + _WARM_UP
+    while now() < warm:
+        took = await trial()
     return max(1, min(most, round(rounds * min(seconds, LONGEST) / took)))
 
 
