@@ -167,9 +167,10 @@ def test_a_wait_times_out_and_a_batch_is_released_once(bench):
 def test_threads_share_a_queue(bench):
     add, first = bench.pipeline(), bench.queue.completed() + 1
     memory, words = bench.host(64)
+    batch = bench.add(add, memory, 1) + BARRIER_END  # here: a set pool is for one thread
 
     def work(_):
-        submission = bench.queue.submit(bench.add(add, memory, 1) + BARRIER_END)
+        submission = bench.queue.submit(batch)
         assert bench.queue.wait(submission.tick, 30)
         bench.queue.release(submission)
         return submission.tick
