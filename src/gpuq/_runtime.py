@@ -288,7 +288,7 @@ class Stats:
 def stats(device: Device | int | None = None) -> Stats:
     """The figures for `device`. None sums all devices."""
     states = _states(device)
-    states[0].engine.locked(lambda: None)
+    states[0].engine.catch_up()
     figures = [sum(column) for column in zip(*map(_figures, states), strict=True)]
     journal = states[0].engine.journal
     return Stats(*[*figures, 0 if journal is None else journal.lost])
@@ -307,7 +307,7 @@ def trim(device: Device | int | None = None) -> int:
                 chunks.extend(state.port.place.pool.trim(0))
                 slabs.extend(state.port.place.staging.trim())
 
-    engine.locked(lambda: None)  # dropped buffers go back to the pool first
+    engine.catch_up()  # dropped buffers go back to the pool first
     engine.locked(collect)
     for memory in chunks + slabs:
         memory.free()

@@ -2,7 +2,9 @@
 
 from __future__ import annotations
 
+import contextlib
 import weakref
+from collections.abc import Iterable, Iterator
 from contextvars import Token
 from functools import partial
 from types import TracebackType
@@ -58,14 +60,9 @@ class scope:
         error: BaseException | None,
         traceback: TracebackType | None,
     ) -> None:
-        state = self._end(error)
-        if error is None:
-            try:
-                for engine in list(state.engines):
-                    _join(state, engine).result()
-            except BaseException as late:
-                _shed(state, late)
-                raise
+        with self._ending(error) as ends:
+            for end in ends:
+                end.result()
 
     async def __aenter__(self) -> None:
         self.__enter__()
@@ -76,23 +73,26 @@ class scope:
         error: BaseException | None,
         traceback: TracebackType | None,
     ) -> None:
-        state = self._end(error)
-        if error is None:
-            try:
-                for engine in list(state.engines):
-                    await _join(state, engine)
-            except BaseException as late:
-                _shed(state, late)
-                raise
+        with self._ending(error) as ends:
+            for end in ends:
+                await end
 
-    def _end(self, error: BaseException | None) -> ScopeState:
+    @contextlib.contextmanager
+    def _ending(self, error: BaseException | None) -> Iterator[Iterable[Marker]]:
+        """End the scope, and give what to wait for. An error during that wait sheds jobs too."""
         assert self._open is not None
         (state, token), self._open = self._open, None
         state.ended = True
         restore(token)
         if error is not None:
             _shed(state, error)
-        return state
+            yield ()
+            return
+        try:
+            yield (_join(state, engine) for engine in list(state.engines))
+        except BaseException as late:
+            _shed(state, late)
+            raise
 
 
 def current_priority() -> Priority:

@@ -117,7 +117,7 @@ def wrap(
         )
     port.logical.share()
     resource = Wrapped(port, as_int(handle), start, nbytes)
-    state.engine.locked(lambda: None)  # dropped buffers let go of their bytes first
+    state.engine.catch_up()  # dropped buffers let go of their bytes first
     if not state.engine.locked(resource.attach):
         state.engine.check_open()
         raise ArgumentError(

@@ -285,6 +285,10 @@ class Engine:
         self.waits.notify()
         return result
 
+    def catch_up(self) -> None:
+        """Only advance, and leave the rest to the pollers."""
+        self.locked(lambda: None)
+
     def _advance(self) -> None:
         self.fresh = 0
         for batcher in self.batchers:

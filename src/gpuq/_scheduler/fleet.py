@@ -107,7 +107,7 @@ class Fleet:
                     self._report_if_slow(batcher, batch)
             except GpuqError as error:
                 engine.locked(partial(self.lose, batcher.port.place, error))
-        engine.locked(_nothing)
+        engine.catch_up()
 
     def _report_if_slow(self, batcher: Batcher, batch: Batch) -> None:
         seconds = monotonic() - max(batch.sent_at, batcher.freed_at)
@@ -220,10 +220,6 @@ def _close(port: Port) -> None:
     port.logical.close()
     port.place.imports.clear()
     port.kept.clear()
-
-
-def _nothing() -> None:
-    pass
 
 
 def _names(batches: list[Batch]) -> str:
