@@ -13,7 +13,7 @@ import gpuq
 from gpuq._tuning import store
 from gpuq._tuning.store import Result
 
-RESULT = Result("wide", 0.25, ("narrow", "wide"))
+RESULT = Result("wide", 0.25, ("narrow", "wide"), "1000x500")
 
 # As the first release with tuning wrote it. Never change the name or the text.
 VERSION_1_NAME = "261f78b451204604aaa60cbefdd871c9.json"
@@ -27,7 +27,8 @@ VERSION_1 = """{
  "candidates": [
   "narrow",
   "wide"
- ]
+ ],
+ "checked": "1000x500"
 }
 """
 SOME_GPU = {

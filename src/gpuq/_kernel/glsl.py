@@ -42,6 +42,12 @@ class Source(NamedTuple):
     def mentions(self, word: str) -> bool:
         return any(word in text for text in (*self.texts, *(value for _, value in self.defines)))
 
+    def redefined(self, defines: Mapping[str, object]) -> Source:
+        """With these macros added, or in place of those of the same name."""
+        macros = (*self.defines, *_macros(self.origins[0], defines))
+        by_name = {name.partition("(")[0]: (name, text) for name, text in macros}
+        return self._replace(defines=tuple(sorted(by_name.values())))
+
     def resized(self, sizes: Mapping[int, int]) -> Source:
         """With new fixed workgroup sizes, by axis. In a layout, the last qualifier wins."""
         qualifiers = "".join(f", local_size_{'xyz'[axis]} = {n}" for axis, n in sizes.items())

@@ -167,6 +167,22 @@ class Kernel:
         self._source, name, code, entry, specialization, subgroup_size = state
         self._build(name, code, entry, specialization, None, None, subgroup_size)
 
+    def _redefined(self, defines: Mapping[str, object]) -> Self:
+        """Compiled again from its GLSL with other macros. Earlier choices carry over."""
+        assert self._source is not None
+        old, chosen = self._signature, dict(self._signature.specialization)
+        constants = {each.id: each.value for each in old.constants if each.id in chosen}
+
+        def compiled(source: glsl.Source, size: Size | None) -> Self:
+            kernel = type(self).__new__(type(self))
+            kernel._source, code = source, glsl.to_spirv(source)
+            kernel._build(old.name, code, old.entry, (), constants, size, old.subgroup_size)
+            return kernel
+
+        # A size from the source may follow the macros, and one from local_size= must not.
+        resized = compiled(self._source, None).local_size != old.local_size
+        return compiled(self._source.redefined(defines), old.local_size if resized else None)
+
     def _create(
         self,
         source: str | bytes,

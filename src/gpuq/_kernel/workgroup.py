@@ -23,7 +23,7 @@ _LOCAL_SIZE = 17
 _LOCAL_SIZE_ID = 38
 _WORKGROUP_SIZE = 25
 # NumWorkgroups, WorkgroupId, LocalInvocationId, LocalInvocationIndex, NumSubgroups, SubgroupId.
-_GROUP_BUILT_INS = (24, 26, 27, 29, 38, 40)
+GROUP_BUILT_INS = (24, 26, 27, 29, 38, 40)
 _COMPOSITES = (Op.CONSTANT_COMPOSITE, Op.SPEC_CONSTANT_COMPOSITE)
 _REPLICATES = (Op.CONSTANT_REPLICATE, Op.SPEC_CONSTANT_REPLICATE)
 
@@ -113,7 +113,7 @@ class Resizer(Workgroup):
                 if operands[2] == Storage.WORKGROUP and self._is_aggregate(operands[0]):
                     return "has a shared array, which may be sized for that"
                 built_in = module.decorations[id_].get(Decoration.BUILT_IN)
-                sees_group |= built_in in _GROUP_BUILT_INS
+                sees_group |= built_in in GROUP_BUILT_INS
         if not (sees_group or maybe_folded):
             return None
 

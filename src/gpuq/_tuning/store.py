@@ -41,6 +41,8 @@ class Result:
     """What it took."""
     candidates: tuple[str, ...]
     """The names of all that it was chosen from."""
+    checked: str = ""
+    """Stands for the exact sizes at which its output was found right."""
 
 
 class _Unreadable(Exception):
@@ -105,6 +107,7 @@ def save(device: Device, key: str, result: Result) -> None:
         "choice": result.choice,
         "seconds": result.seconds,
         "candidates": result.candidates,
+        "checked": result.checked,
     }
     # Hosts that share the folder may have the same process id.
     draft = path.with_suffix(f".{os.urandom(8).hex()}.tmp")
@@ -166,6 +169,7 @@ def _read(path: Path) -> Result | None:
             "choice": str(choice),
             "seconds": float(seconds) | int(seconds),
             "candidates": [*names],
+            "checked": str(checked),
         } if choice in names and all(isinstance(name, str) for name in names):
-            return Result(choice, seconds, tuple(names))
+            return Result(choice, seconds, tuple(names), checked)
     raise _Unreadable("it is damaged. Tuning again replaces it.")
