@@ -167,13 +167,13 @@ class Kernel:
         self._source, name, code, entry, specialization, subgroup_size = state
         self._build(name, code, entry, specialization, None, None, subgroup_size)
 
-    def _redefined(self, defines: Mapping[str, object]) -> Self:
+    def _redefined(self, defines: Mapping[str, object]) -> Kernel:
         """Compiled again from its GLSL with other macros. Earlier choices carry over."""
         assert self._source is not None
         old, chosen = self._signature, dict(self._signature.specialization)
         constants = {each.id: each.value for each in old.constants if each.id in chosen}
 
-        def compiled(source: glsl.Source, size: Size | None) -> Self:
+        def compiled(source: glsl.Source, size: Size | None) -> Kernel:
             kernel = type(self).__new__(type(self))
             kernel._source, code = source, glsl.to_spirv(source)
             kernel._build(old.name, code, old.entry, (), constants, size, old.subgroup_size)
