@@ -30,6 +30,8 @@ from gpuq._handles import Device, Job, Stream
 from gpuq._image import Image
 from gpuq._kernel import Kernel
 from gpuq._map import imap, map
+from gpuq._record import Graph, record
+from gpuq._recorded import recorded
 from gpuq._runtime import (
     Scheduler,
     Stats,
@@ -55,19 +57,21 @@ from gpuq._transfers import (
     zeros,
     zeros_like,
 )
+from gpuq._tuning import tune
 
 Kernel._prepare = _prepare
 
 if _typing.TYPE_CHECKING:
+    from gpuq import cluster as cluster
     from gpuq import vulkan as vulkan
 else:
 
     def __getattr__(name):
-        if name != "vulkan":
+        if name not in ("cluster", "vulkan"):
             raise AttributeError(f"module 'gpuq' has no attribute {name!r}")
-        import gpuq.vulkan
+        import importlib
 
-        return gpuq.vulkan
+        return importlib.import_module(f"gpuq.{name}")
 
 
 __all__ = [
@@ -79,6 +83,7 @@ __all__ = [
     "DeviceInfo",
     "DeviceLostError",
     "GpuqError",
+    "Graph",
     "Image",
     "Job",
     "JobCancelledError",
@@ -105,10 +110,13 @@ __all__ = [
     "imap",
     "map",
     "pinned",
+    "record",
+    "recorded",
     "scope",
     "stats",
     "synchronize",
     "trim",
+    "tune",
     "upload",
     "use",
     "zeros",

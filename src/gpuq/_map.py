@@ -1,11 +1,11 @@
-"""`map` and `imap`: many items over many devices."""
+"""`map` and `imap`: many items over many devices. A cluster's share all but `_LocalRun`."""
 
 from __future__ import annotations
 
 import contextlib
 import inspect
-import itertools
 import reprlib
+from abc import ABC, abstractmethod
 from collections.abc import AsyncIterable, AsyncIterator, Awaitable, Callable, Iterable, Sized
 from typing import TYPE_CHECKING, Any, Generic, TypeVar
 
@@ -22,11 +22,11 @@ Item = TypeVar("Item")
 Result = TypeVar("Result")
 
 # One item going up, one computing and one coming down keep a device and its bus busy.
-_ITEMS_PER_DEVICE = 3
+ITEMS_PER_DEVICE = 3
 # How far ahead of the consumer `imap` runs, in multiples of its concurrency.
 _LOOKAHEAD = 4
 # An item that takes down this many devices is probably the cause.
-_MOST_TRIES = 3
+MOST_TRIES = 3
 
 
 async def map(
@@ -48,9 +48,7 @@ async def map(
         concurrency: The most items in progress at once, over all devices. By default 3 a device.
         progress: Show a progress bar on stderr.
     """
-    async with _running(_Run(fn, items, devices, concurrency, False), progress) as run:
-        results = {index: result async for index, result in run}
-    return [results[index] for index in range(len(results))]
+    return await collect(_LocalRun(fn, items, False, devices, concurrency), progress)
 
 
 @contextlib.asynccontextmanager
@@ -70,19 +68,20 @@ async def imap(
 
     With `ordered=False`, results come as they finish. Leaving the block cancels what is left.
     """
-    async with _running(_Run(fn, items, devices, concurrency, ordered), progress) as run:
-        yield _Results(run)
+    async with running(_LocalRun(fn, items, ordered, devices, concurrency), progress) as run:
+        yield Results(run)
 
 
-class _Run(Generic[Item, Result]):
-    """The workers of one call. Iterating over it gives (index, result)."""
+class Run(ABC, Generic[Item, Result]):
+    """The items of one call, from their source to the consumer. Iterating gives (index, result).
+
+    A subclass says where an item runs, and calls `widen` to say how many may at once.
+    """
 
     def __init__(
         self,
         fn: Callable[[Item], Awaitable[Result]],
         items: Iterable[Item] | AsyncIterable[Item],
-        devices: Iterable[Device | int] | None,
-        concurrency: int | None,
         ordered: bool,
     ) -> None:
         import anyio
@@ -93,90 +92,82 @@ class _Run(Generic[Item, Result]):
         self.ordered = ordered
         self.total = len(items) if isinstance(items, Sized) else None
         self.source = _iterator(items)
-        # How many items each has. A device goes to the back when it gets one, to break ties.
-        self.load = dict.fromkeys(_chosen(devices), 0)
-        default = _ITEMS_PER_DEVICE * len(self.load)
-        concurrency = default if concurrency is None else count("concurrency", concurrency)
-        self.slots = anyio.Semaphore(concurrency)
-        self.room = anyio.Semaphore(_LOOKAHEAD * concurrency)
+        self.concurrency = 0
+        self.taken = self.done = self.given = 0  # counts of items, each at most the one before
+        self.exhausted = False
+        self.roomier = anyio.Event()
         self.changed = anyio.Event()
         self.results: dict[int, Result] = {}
-        self.given = 0
-        self.missing = 1  # the results still to come, and the end of the items
         self.error: Exception | None = None
         self.finished = False
         self.tick: Callable[[], object] = lambda: None
 
+    async def prepare(self, index: int, item: Item) -> Any:
+        """What `perform` gets for an item. The next item is not taken until this returns."""
+        return item
+
+    @abstractmethod
+    async def perform(self, index: int, prepared: Any) -> Result:
+        """Run one item."""
+
+    async def watch(self) -> None:
+        """Runs beside the items until they are done. An error of its own ends the call."""
+
+    def widen(self, concurrency: int) -> None:
+        self.concurrency = concurrency
+        self.roomier.set()
+
     async def feed(self) -> None:
         import anyio
 
-        async with anyio.create_task_group() as workers:
+        async with anyio.create_task_group() as tasks:
 
             async def guarded(step: Callable[..., Awaitable[None]], *args: Any) -> None:
                 try:
                     await step(*args)
                 except Exception as error:
                     self.error = self.error or _not_an_end(error)
-                    workers.cancel_scope.cancel()
+                    tasks.cancel_scope.cancel()
 
             async def hand_out() -> None:
-                for index in itertools.count():
-                    await self.room.acquire()
-                    await self.slots.acquire()
-                    item = await self._next()
-                    if item is _END:
-                        self.missing -= 1
-                        return
-                    self.missing += 1
-                    workers.start_soon(guarded, self._work, index, item)
+                while (item := await self._next()) is not _END:
+                    prepared = await self.prepare(self.taken, item)
+                    workers.start_soon(guarded, self._work, self.taken, prepared)
+                    self.taken += 1
+                self.exhausted = True
 
-            await guarded(hand_out)
-        if self.missing and self.error is None:  # a task group takes this for a quiet way out
-            self.error = JobCancelledError(
-                "map: fn or items raised a cancellation of its own, such as that of a task that it "
-                "awaited. Catch it there, and return a value or raise an ordinary error."
-            )
+            tasks.start_soon(guarded, self.watch)
+            async with anyio.create_task_group() as workers:
+                await guarded(hand_out)
+            tasks.cancel_scope.cancel()
+        # A task group takes a stray cancellation for a quiet way out.
+        if self.error is None and not (self.exhausted and self.done == self.taken):
+            self.error = stray_cancellation()
         self.finished = True
         self.changed.set()
 
     async def _next(self) -> Any:
+        import anyio.lowlevel
+
+        await anyio.lowlevel.checkpoint()
+        while (
+            self.taken - self.done >= self.concurrency
+            or self.taken - self.given >= _LOOKAHEAD * self.concurrency
+        ):
+            self.roomier = anyio.Event()
+            await self.roomier.wait()
         if isinstance(self.source, AsyncIterator):
             return await anext(self.source, _END)
         return next(self.source, _END)
 
-    async def _work(self, index: int, item: Item) -> None:
-        lost: list[Device] = []
-        while True:
-            device = min(self.load, key=lambda each: (lost.count(each), self.load[each]))
-            self.load[device] = self.load.pop(device) + 1
-            try:
-                self.results[index] = await self._call(item, device)
-                break
-            except Exception as error:
-                lost.append(device)
-                if len(lost) == _MOST_TRIES or not _by_loss(error):
-                    error.add_note(f"Raised for item {index}, {_brief(item)}, on {device!r}.")
-                    raise
-            finally:
-                self.load[device] -= 1
-        self.missing -= 1
+    async def _work(self, index: int, prepared: Any) -> None:
+        self.results[index] = await self.perform(index, prepared)
+        self.done += 1
         self.tick()
-        self.slots.release()
+        self.roomier.set()
         self.changed.set()
 
-    async def _call(self, item: Item, device: Device) -> Result:
-        # The scope keeps the device counted as busy until the item's last job is done.
-        with _runtime.use(device):
-            async with scope(priority=current_priority()):
-                pending = self.fn(item)
-                if not inspect.isawaitable(pending):
-                    raise ArgumentError(
-                        f"map: fn returned {type(pending).__name__}, which cannot be awaited. "
-                        "Define it with `async def`."
-                    )
-                return await pending
-
-    def __aiter__(self) -> _Run[Item, Result]:
+    def __aiter__(self) -> Run[Item, Result]:
         return self
 
     async def __anext__(self) -> tuple[int, Result]:
@@ -184,7 +175,7 @@ class _Run(Generic[Item, Result]):
             index = self.given if self.ordered else next(iter(self.results), -1)
             if index in self.results:
                 self.given += 1
-                self.room.release()
+                self.roomier.set()
                 return index, self.results.pop(index)
             if self.finished:
                 raise self.error or StopAsyncIteration
@@ -193,11 +184,61 @@ class _Run(Generic[Item, Result]):
             await self.changed.wait()
 
 
-class _Results(Generic[Result]):
-    def __init__(self, run: _Run[Any, Result]) -> None:
+class _LocalRun(Run[Item, Result]):
+    def __init__(
+        self,
+        fn: Callable[[Item], Awaitable[Result]],
+        items: Iterable[Item] | AsyncIterable[Item],
+        ordered: bool,
+        devices: Iterable[Device | int] | None,
+        concurrency: int | None,
+    ) -> None:
+        super().__init__(fn, items, ordered)
+        # How many items each has. A device goes to the back when it gets one, to break ties.
+        self.load = dict.fromkeys(_chosen(devices), 0)
+        default = ITEMS_PER_DEVICE * len(self.load)
+        self.widen(default if concurrency is None else count("concurrency", concurrency))
+
+    async def perform(self, index: int, prepared: Item) -> Result:
+        lost: list[Device] = []
+        while True:
+            device = min(self.load, key=lambda each: (lost.count(each), self.load[each]))
+            self.load[device] = self.load.pop(device) + 1
+            try:
+                return await call(self.fn, prepared, device)
+            except Exception as error:
+                lost.append(device)
+                if len(lost) == MOST_TRIES or not by_loss(error):
+                    error.add_note(f"Raised for item {index}, {brief(prepared)}, on {device!r}.")
+                    raise
+            finally:
+                self.load[device] -= 1
+
+
+async def call(fn: Callable[[Item], Awaitable[Result]], item: Item, device: Device) -> Result:
+    """Await `fn(item)` on `device`, and then the jobs that it has left."""
+    with _runtime.use(device):
+        async with scope(priority=current_priority()):
+            pending = fn(item)
+            if not inspect.isawaitable(pending):
+                raise ArgumentError(
+                    f"map: fn returned {type(pending).__name__}, which cannot be awaited. "
+                    "Define it with `async def`."
+                )
+            return await pending
+
+
+async def collect(run: Run[Any, Result], progress: bool) -> list[Result]:
+    async with running(run, progress):
+        results = {index: result async for index, result in run}
+    return [results[index] for index in range(len(results))]
+
+
+class Results(Generic[Result]):
+    def __init__(self, run: Run[Any, Result]) -> None:
         self._run = run
 
-    def __aiter__(self) -> _Results[Result]:
+    def __aiter__(self) -> Results[Result]:
         return self
 
     async def __anext__(self) -> Result:
@@ -205,7 +246,7 @@ class _Results(Generic[Result]):
 
 
 @contextlib.asynccontextmanager
-async def _running(run: _Run[Item, Result], progress: bool) -> AsyncIterator[_Run[Item, Result]]:
+async def running(run: Run[Item, Result], progress: bool) -> AsyncIterator[Run[Item, Result]]:
     import anyio
 
     failure: BaseException | None = None
@@ -228,6 +269,13 @@ async def _running(run: _Run[Item, Result], progress: bool) -> AsyncIterator[_Ru
         run.error = ClosedError("imap's results can be read only inside its `async with` block.")
     if failure is not None:
         raise failure
+
+
+def stray_cancellation() -> JobCancelledError:
+    return JobCancelledError(
+        "map: fn or items raised a cancellation of its own, such as that of a task that it "
+        "awaited. Catch it there, and return a value or raise an ordinary error."
+    )
 
 
 _END = object()
@@ -258,13 +306,13 @@ def _not_an_end(error: Exception) -> Exception:
     return wrapped
 
 
-def _by_loss(error: BaseException) -> bool:
+def by_loss(error: BaseException) -> bool:
     if isinstance(error, BaseExceptionGroup):
-        return all(_by_loss(each) for each in error.exceptions)
+        return all(by_loss(each) for each in error.exceptions)
     return isinstance(error, DeviceLostError) or isinstance(error.__cause__, DeviceLostError)
 
 
-def _brief(item: object) -> str:
+def brief(item: object) -> str:
     short = reprlib.Repr()
     short.maxstring = short.maxother = 200
     return short.repr(item)

@@ -47,6 +47,7 @@ SIGNATURES = {
     "stats": "(device=None)",
     "synchronize": "(device=None)",
     "trim": "(device=None)",
+    "tune": "(kernel, args, *, threads, local_sizes=None, constants=None, defines=None)",
     "upload": "(array, *, out=None, device=None)",
     "use": "(device)",
     "zeros": "(shape, dtype='float32', *, device=None)",
@@ -61,7 +62,11 @@ def test_the_export_list():
 
 def test_nothing_else_is_public():
     public = {name for name in vars(gpuq) if not name.startswith("_")}
-    assert public - {"vulkan"} == set(gpuq.__all__)
+    assert public - {"cluster", "vulkan"} == set(gpuq.__all__)
+
+
+def test_the_cluster_module():
+    assert gpuq.cluster.__all__ == ["imap", "local", "map"]
 
 
 def test_the_vulkan_module():

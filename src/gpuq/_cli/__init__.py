@@ -25,6 +25,7 @@ COMMANDS = {
     "run": "run a kernel on .npy files",
     "report": "summarize a job log",
     "trace": "draw a job log as a timeline",
+    "worker": "add this machine's GPUs to a Dask cluster",
 }
 
 _EXAMPLES = """\

@@ -94,7 +94,7 @@ def execute(args: argparse.Namespace) -> None:
         log = os.path.join(folder, "demo") if log is None else log
         trace.check_output(args.trace, log)
         _run(args, log)
-        trace.draw(log, args.trace)
+        trace.draw([log], args.trace)
 
 
 def _run(args: argparse.Namespace, log: str | None) -> None:

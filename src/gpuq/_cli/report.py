@@ -5,6 +5,7 @@ or are damaged, are skipped and counted.
 
 examples:
   gpuq report jobs.jsonl
+  gpuq report jobs-*.jsonl
   gpuq report jobs.jsonl --json | jq '.kernels[0]'
 """
 
@@ -24,12 +25,12 @@ _PATH_ENDS = 4  # ids shown at each end of the critical path
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
-    parser.add_argument("log", metavar="LOG", help="a file of JSON lines")
+    parser.add_argument("logs", metavar="LOG", nargs="+", help="files of JSON lines, read as one")
     parser.add_argument("--json", action="store_true", help="print every figure, as JSON")
 
 
 def execute(args: argparse.Namespace) -> None:
-    log = table.load(os.path.expanduser(args.log))
+    log = table.load(*map(os.path.expanduser, args.logs))
     if log.omissions:
         output.complain("warning", log.omissions)
     report = summarize(log)
@@ -48,7 +49,7 @@ def _show(report: Record) -> None:
     _show_times("kernel", "name", report["kernels"])
     _show_times("kind", "kind", report["kinds"])
     uses = [
-        {**use, "name": f"  {use['queue']}" if "queue" in use else f"device {use['device']}"}
+        {**use, "name": f"  {use['queue']}" if "queue" in use else _device(use)}
         for device in report["devices"]
         for use in (device, *device["queues"])
     ]
@@ -145,7 +146,14 @@ def _job(record: Record, report: Record) -> str:
     return f"#{record['job']} {_short(record['name'])}{_run(record, report)}"
 
 
+def _device(record: Record) -> str:
+    worker = f"worker {record['worker']}: " if "worker" in record else ""
+    return f"{worker}device {record['device']}"
+
+
 def _run(record: Record, report: Record) -> str:
+    if "worker" in record:
+        return f" (worker {record['worker']}, run {record['run']})"
     return f" (run {record['run']})" if report["runs"] > 1 else ""
 
 

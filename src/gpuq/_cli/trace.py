@@ -7,7 +7,7 @@ the name of the output chooses its format:
 
 examples:
   gpuq trace jobs.jsonl -o jobs.html
-  gpuq trace jobs.jsonl -o jobs.json
+  gpuq trace jobs-*.jsonl -o jobs.json
 """
 
 from __future__ import annotations
@@ -26,16 +26,17 @@ _SUFFIXES = (".html", ".json")
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
-    parser.add_argument("log", metavar="LOG", help="a file of JSON lines")
+    parser.add_argument("logs", metavar="LOG", nargs="+", help="files of JSON lines, read as one")
     parser.add_argument(
         "-o", "--output", metavar="FILE", required=True, help="the .html or .json file to write"
     )
 
 
 def execute(args: argparse.Namespace) -> None:
-    log = os.path.expanduser(args.log)
-    check_output(args.output, log)
-    draw(log, args.output)
+    logs = [os.path.expanduser(log) for log in args.logs]
+    for log in logs:
+        check_output(args.output, log)
+    draw(logs, args.output)
 
 
 def check_output(path: str, log: str) -> None:
@@ -52,12 +53,13 @@ def check_output(path: str, log: str) -> None:
         raise ArgumentError(f"Cannot save to {path!r}: it is the log. Choose another name.")
 
 
-def draw(log: str, path: str) -> None:
-    jobs = table.load(log, with_bound=True)
+def draw(logs: list[str], path: str) -> None:
+    jobs = table.load(*logs, with_bound=True)
     if jobs.omissions:
         output.complain("warning", jobs.omissions)
     if path.lower().endswith(".html"):
-        write = functools.partial(webpage.write, jobs, title=os.path.basename(log))
+        more = f" and {len(logs) - 1} more" if len(logs) > 1 else ""
+        write = functools.partial(webpage.write, jobs, title=os.path.basename(logs[0]) + more)
     else:
         write = functools.partial(perfetto.write, jobs)
     files.save({files.destination(path): write})

@@ -3,14 +3,17 @@
 from __future__ import annotations
 
 import contextlib
+import json
 import os
 import sys
 import threading
 import time
 from collections import deque
 from queue import SimpleQueue
+from typing import ClassVar
 
 from gpuq._log.record import Record
+from gpuq._log.schema import WORKER
 from gpuq._log.sinks import Event, Sink, as_text
 from gpuq._warn import warn
 
@@ -31,10 +34,14 @@ _GATHER_SECONDS = 0.005
 class Journal:
     """Thread-safe. Whatever the sink does, no call here raises, and no job fails."""
 
+    worker: ClassVar[str | None] = None
+    """The name of this process, if it is a cluster's worker."""
+
     def __init__(self, sink: Sink) -> None:
         self.records: deque[Record] = deque()
         self._sink = sink
         self._run = os.urandom(6).hex()
+        self._mark = "" if self.worker is None else f',"{WORKER}":{json.dumps(self.worker)}'
         self._epoch = time.time() - time.monotonic()
         self._bell: SimpleQueue[None] = SimpleQueue()
         self._progress = threading.Condition()
@@ -132,7 +139,7 @@ class Journal:
         events: list[Event] = []
         while self.records and len(events) < _GROUP:
             record = self.records.popleft()
-            events.append((record.head(self._run, self._epoch), record.context))
+            events.append((record.head(self._run, self._epoch) + self._mark, record.context))
             record.context = None  # its job may be kept for long
         began = time.monotonic()
         error = self._sink.write(events)

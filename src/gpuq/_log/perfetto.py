@@ -12,7 +12,7 @@ import math
 from collections.abc import Iterator
 from typing import Any, BinaryIO
 
-from gpuq._log.schema import WAITS
+from gpuq._log.schema import WAITS, WORKER
 from gpuq._log.table import Table
 from gpuq._log.timeline import lay_out
 
@@ -69,6 +69,8 @@ def _describe(table: Table, row: int) -> dict[str, Any]:
     fields = {field: job[field] for field in ("job", "device", "stream", "bytes")}
     fields |= {field: table.labels[job[field]] for field in _TEXTS if job[field]}
     fields |= {field: job[field] for field in _NUMBERS if not math.isnan(job[field])}
+    if job["worker"]:
+        fields[WORKER] = table.labels[job["worker"]]
     if job["batch"] >= 0:
         fields["batch"] = job["batch"]
     fields["after"] = table.after_ids[table.after_at[row] : table.after_at[row + 1]].tolist()

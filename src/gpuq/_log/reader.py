@@ -1,11 +1,11 @@
-"""Finds the job events in a log file, and keeps count of the lines that are something else."""
+"""Finds the job events in log files, and keeps count of the lines that are something else."""
 
 from __future__ import annotations
 
 import codecs
 import io
 import json
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from typing import Annotated, Any, Literal
 
@@ -13,7 +13,7 @@ import msgspec
 from msgspec import Meta, Struct
 
 from gpuq._errors import ArgumentError
-from gpuq._log.schema import KEYS, SCHEMA
+from gpuq._log.schema import KEYS, SCHEMA, WORKER
 
 # The bounds shut out NaN, and keep every number exact in a double and, as nanoseconds, in 64 bits.
 _Count = Annotated[int, Meta(ge=0, le=2**53)]
@@ -62,23 +62,31 @@ class Event(Struct, gc=False):
     gpu_us: _Microseconds | None = None
     error: str | None = None
     cause: str | None = None
+    worker: str | None = msgspec.field(default=None, name=WORKER)
 
 
 @dataclass
 class Skipped:
     lines: int
     first_line: int
+    file: str | None  # of that line, if several were read
 
 
 class Reader:
     """Iterating gives each job's event, and the text that it came from."""
 
-    def __init__(self, path: str) -> None:
-        self.path = path
+    def __init__(self, paths: Sequence[str]) -> None:
+        self._paths = paths
+        self.path = paths[0]
         self.skipped: dict[str, Skipped] = {}
         self._number = 0
 
     def __iter__(self) -> Iterator[tuple[Event, bytes]]:
+        for path in self._paths:
+            self.path, self._number = path, 0
+            yield from self._events()
+
+    def _events(self) -> Iterator[tuple[Event, bytes]]:
         decode = msgspec.json.Decoder(Event).decode
         for line in self._lines():
             self._number += 1
@@ -92,12 +100,14 @@ class Reader:
 
     def skip(self, reason: str) -> None:
         """Count the current line as left out."""
-        self.skipped.setdefault(reason, Skipped(0, self._number)).lines += 1
+        file = self.path if len(self._paths) > 1 else None
+        self.skipped.setdefault(reason, Skipped(0, self._number, file)).lines += 1
 
     def omissions(self) -> str:
         """A sentence on what was skipped, or nothing."""
         parts = [
-            f"{skipped.lines:,} {words} (first at line {skipped.first_line:,})"
+            f"{skipped.lines:,} {words} (first at line {skipped.first_line:,}"
+            + (")" if skipped.file is None else f" of {skipped.file!r})")
             for reason, words in _REASONS.items()
             if (skipped := self.skipped.get(reason))
         ]

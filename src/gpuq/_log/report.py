@@ -16,14 +16,17 @@ Record = dict[str, Any]
 
 
 def summarize(table: Table) -> Record:
-    _, began, ended = table.runs()
+    run, began, ended = table.runs()
+    clustered = np.isin(np.arange(len(began)), run[table.jobs["worker"] != 0])
+    # Workers run side by side, so their common time counts once.
+    span = (ended - began)[~clustered].sum() + _covered(began[clustered], ended[clustered])
     dispatches, running = table.has("kind", "dispatch"), table.running_us()
     ran = ~np.isnan(table.jobs["started_at"])
     return {
         "jobs": len(table),
         **{name.removeprefix("job."): int(table.has("event", name).sum()) for name in EVENTS},
         "runs": len(began),
-        "span_us": _us((ended - began).sum() * 1e6),
+        "span_us": _us(span * 1e6),
         "kernels": _times(table, "name", dispatches & ran, running),
         "kinds": _times(table, "kind", ran, running),
         "devices": _devices(table, running),
@@ -33,12 +36,19 @@ def summarize(table: Table) -> Record:
         "slowest": _slowest(table, running),
         "failures": _failures(table),
         "critical_path": _critical_path(table, running),
-        "skipped": {reason: asdict(skipped) for reason, skipped in table.skipped.items()},
+        "skipped": {
+            reason: {key: value for key, value in asdict(skipped).items() if value is not None}
+            for reason, skipped in table.skipped.items()
+        },
     }
 
 
 def _us(value: float) -> float:
     return round(float(value), 3)
+
+
+def _worker(table: Table, code: int) -> Record:
+    return {"worker": table.labels[code]} if code else {}
 
 
 def _times(table: Table, field: str, rows: NDArray[Any], running: Floats) -> list[Record]:
@@ -82,7 +92,7 @@ def _devices(table: Table, running: Floats) -> list[Record]:
         return {"jobs": len(rows), "busy_us": _us(busy), "use": busy / span if span else 0.0}
 
     devices = []
-    for rows in _split(np.arange(len(jobs)), jobs["device"]):
+    for rows in _split(np.arange(len(jobs)), group(table.worker_ranks(), jobs["device"])[0]):
         span = float(spans[np.unique(run[rows])].sum())
         queues = [
             {"queue": table.labels[jobs["queue"][part[0]]], **use(part, span)}
@@ -90,9 +100,9 @@ def _devices(table: Table, running: Floats) -> list[Record]:
             if on_gpu[part].any()
         ]
         queues.sort(key=lambda queue: str(queue["queue"]))
-        devices.append(
-            {"device": int(jobs["device"][rows[0]]), **use(rows, span), "queues": queues}
-        )
+        job = jobs[rows[0]]
+        where = {**_worker(table, job["worker"]), "device": int(job["device"])}
+        devices.append({**where, **use(rows, span), "queues": queues})
     return devices
 
 
@@ -132,6 +142,7 @@ def _bytes(table: Table) -> Record:
 def _identity(table: Table, row: int) -> Record:
     job = table.jobs[row]
     return {
+        **_worker(table, job["worker"]),
         "run": table.labels[job["run"]],
         "job": int(job["job"]),
         "name": table.labels[job["name"]],
@@ -162,18 +173,20 @@ def _failures(table: Table) -> list[Record]:
     groups, first = group(event, cause, np.where(cause == 0, error, 0))
     order = np.argsort(first)
     first, label = first[order], table.labels
-    sample = table.jobs[["event", "error", "cause", "run", "job", "name"]][rows[first]].tolist()
+    fields = ["event", "error", "cause", "worker", "run", "job", "name"]
+    sample = table.jobs[fields][rows[first]].tolist()
     return [
         {
             "event": label[event],
             "count": count,
             "error": label[error],
             "cause": label[cause],
+            **_worker(table, worker),
             "run": label[run],
             "job": job,
             "name": label[name],
         }
-        for count, (event, error, cause, run, job, name) in zip(
+        for count, (event, error, cause, worker, run, job, name) in zip(
             np.bincount(groups)[order].tolist(), sample, strict=True
         )
     ]
@@ -183,6 +196,7 @@ def _critical_path(table: Table, running: Floats) -> Record:
     jobs, path = table.jobs, _longest_chain(table, running)
     elapsed = jobs["done_at"][path].max() - jobs["queued_at"][path].min()
     return {
+        **_worker(table, jobs["worker"][path[0]]),
         "run": table.labels[jobs["run"][path[0]]],
         "total_us": _us(running[path].sum()),
         "elapsed_us": _us(elapsed * 1e6),

@@ -22,7 +22,7 @@ Floats = NDArray[np.float64]
 
 _SLOWEST = 5
 _CHUNK = 4096  # rows that are held as tuples at a time
-_LABELS = ("event", "run", "name", "kind", "priority", "queue", "error", "cause")
+_LABELS = ("event", "run", "name", "kind", "priority", "queue", "error", "cause", "worker")
 _ROW = np.dtype(
     [(field, "i4") for field in (*_LABELS, "bound")]
     + [(field, "i8") for field in ("job", "device", "stream", "batch", "bytes")]
@@ -33,7 +33,7 @@ _ROW = np.dtype(
 
 @dataclass(frozen=True)
 class Table:
-    """The jobs of a log, a row each, in the file's order."""
+    """The jobs of a log, a row each, in the order that they were read."""
 
     # A text is an index into `labels`, and `bound` one into `bound`. A null is NaN, or -1 for
     # `batch`, or label 0.
@@ -57,6 +57,12 @@ class Table:
         """Which rows have this text in this field."""
         code = self.labels.index(label) if label in self.labels else -1
         return np.asarray(self.jobs[field] == code)
+
+    def worker_ranks(self) -> Ints:
+        """A number for each row that sorts as its worker's name does, and none before any."""
+        codes, worker = np.unique(self.jobs["worker"], return_inverse=True)
+        names = [self.labels[code] or "" for code in codes]
+        return np.asarray(np.argsort(np.argsort(names))[worker])
 
     def running_us(self) -> Floats:
         """How long each job ran: on the GPU if it was timed there, else as the host saw it."""
@@ -85,9 +91,9 @@ def group(*columns: NDArray[Any]) -> tuple[Ints, Ints]:
     return groups, order[opens]
 
 
-def load(path: str, *, with_bound: bool = False) -> Table:
-    """Read a log. Bound values cost a second parse of each line, so they are read on request."""
-    reader = Reader(path)
+def load(*paths: str, with_bound: bool = False) -> Table:
+    """Read logs as one. Bound values cost a second parse of each line, so they are on request."""
+    reader = Reader(paths)
     label: dict[str | None, int] = _numbering(None)
     bound: dict[tuple[tuple[str, str], ...], int] = _numbering(())
     rows_of: dict[str, dict[int, int]] = defaultdict(dict)
@@ -111,7 +117,7 @@ def load(path: str, *, with_bound: bool = False) -> Table:
         chunk.append((
             label[event.event], label[event.run], label[event.name], label[event.kind],
             label[event.priority], label[event.queue], label[event.error], label[event.cause],
-            bound[bound_values(line)] if with_bound else 0,
+            label[event.worker], bound[bound_values(line)] if with_bound else 0,
             event.job, event.device, event.stream, -1 if event.batch is None else event.batch,
             event.bytes,
             event.queued_at, event.submitted_at, event.started_at, event.done_at, event.gpu_us,
@@ -125,8 +131,9 @@ def load(path: str, *, with_bound: bool = False) -> Table:
 
     if not packed:
         problem = f"holds no job events. {reader.omissions()}" if reader.skipped else "is empty."
+        each = "Each of " * (len(paths) > 1) + ", ".join(map(repr, paths))
         raise ArgumentError(
-            f"{path!r} {problem} To write a log, run some jobs with GPUQ_LOG=FILE or "
+            f"{each} {problem} To write a log, run some jobs with GPUQ_LOG=FILE or "
             "Scheduler(log=FILE)."
         )
 

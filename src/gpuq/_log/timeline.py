@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import heapq
+from collections import Counter
 from dataclasses import dataclass
 from typing import NamedTuple
 
@@ -52,20 +53,33 @@ def lay_out(table: Table) -> Timeline:
     # Queues sort by name, whatever the order in which the log mentions them.
     codes, queue = np.unique(jobs["queue"], return_inverse=True)
     queue = np.argsort(np.argsort([str(table.labels[code]) for code in codes]))[queue]
+    workers, headings = table.worker_ranks(), _headings(table, run)
     tracks = []
     for is_stream, keys in (False, (run, jobs["device"], queue)), (True, (run, jobs["stream"])):
         groups, _ = group(*keys)
         for rows in np.split(np.lexsort((start, groups)), np.cumsum(np.bincount(groups))[:-1]):
             job = jobs[rows[0]]
             section = "streams" if is_stream else f"device {job['device']}"
-            if len(began) > 1:
-                section = f"run {table.labels[job['run']]}: {section}"
+            section = headings[run[rows[0]]] + section
             name = f"stream {job['stream']}" if is_stream else str(table.labels[job["queue"]])
             track = Track(section, name, is_stream, _pack(rows.tolist(), starts, ends))
-            tracks.append((run[rows[0]], track))
+            tracks.append(((workers[rows[0]], run[rows[0]]), track))
     tracks.sort(key=lambda entry: entry[0])
     queued, done = place(jobs["queued_at"]), place(jobs["done_at"])
     return Timeline(queued, start, np.array(ends), done, [track for _, track in tracks])
+
+
+def _headings(table: Table, run: Ints) -> list[str]:
+    """What tells each run from the others: its worker's name, and its own if that is not enough."""
+    sample = table.jobs[["worker", "run"]][np.unique(run, return_index=True)[1]].tolist()
+    runs = Counter(worker for worker, _ in sample)
+    headings = []
+    for worker, code in sample:
+        names = [f"worker {table.labels[worker]}"] if worker else []
+        if runs[worker] > 1 or (not worker and len(sample) > 1):
+            names.append(f"run {table.labels[code]}")
+        headings.append(f"{', '.join(names)}: " if names else "")
+    return headings
 
 
 def _origins(began: Floats, ended: Floats) -> Floats:

@@ -18,7 +18,7 @@ from gpuq._log.timeline import lay_out
 _SCRIPTS = ("model.js", "chart.js", "panel.js", "controls.js")  # each uses only earlier ones
 # fmt: off
 _COLUMNS = (
-    "event", "run", "name", "kind", "priority", "queue", "error", "cause", "bound",
+    "event", "run", "name", "kind", "priority", "queue", "error", "cause", "worker", "bound",
     "job", "device", "stream", "batch", "bytes", "queued_at", *WAITS,
 )
 # fmt: on

@@ -64,7 +64,8 @@ function aheadOf(row) {
 }
 
 // The rows that match, in order of time. "#7" is an id, and "key=value" a whole bound value if
-// the key exists. Anything else is looked for, in any case, within names, errors and bound values.
+// the key exists. Anything else is looked for, in any case, within names, errors, workers and
+// bound values.
 function search(query) {
   const needle = query.toLowerCase();
   const holds = (haystack) => haystack.toLowerCase().includes(needle);
@@ -75,6 +76,6 @@ function search(query) {
   const inOutcome = (row) => outcome(row) === needle;
   const matches = (row) =>
     inBound[jobs.bound[row]] || `#${jobs.job[row]}` === query || inOutcome(row) ||
-    ["name", "kind", "error", "cause"].some((field) => inLabel[jobs[field][row]]);
+    ["name", "kind", "error", "cause", "worker"].some((field) => inLabel[jobs[field][row]]);
   return allRows.filter(matches).sort((a, b) => jobs.start[a] - jobs.start[b]);
 }

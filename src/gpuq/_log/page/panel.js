@@ -98,6 +98,7 @@ function showJob(row, before, after) {
     ["stream", `${jobs.stream[row]}, ${text("priority", row)} priority`],
     jobs.batch[row] >= 0 && ["batch", `${jobs.batch[row]}`],
     jobs.bytes[row] > 0 && ["bytes", jobs.bytes[row].toLocaleString("en")],
+    jobs.worker[row] > 0 && ["worker", text("worker", row)],
     ["run", text("run", row)],
   ];
   const errors = [["error", ""], ["cause", "Caused by "]].filter(([field]) => jobs[field][row]);

@@ -1,0 +1,147 @@
+"""Starting and stopping a cluster on this machine."""
+
+from __future__ import annotations
+
+import contextlib
+import itertools
+import json
+import os
+import signal
+import subprocess
+import sys
+from types import TracebackType
+
+from gpuq import _settings
+from gpuq._cluster import terms
+from gpuq._device import DeviceInfo, Instance, Selection, select, software_notice
+from gpuq._errors import ArgumentError, GpuqError
+from gpuq._log.sinks import FileSink
+from gpuq._warn import warn
+
+# Each is a process with a driver in it, so more is surely a slip.
+_MOST_WORKERS = 64
+_CLOSING_SECONDS = 15
+# A process apart, and not multiprocessing's, which would run the user's script again in each child.
+_HOST = "from gpuq._cluster.host import main; main()"
+
+
+class local:
+    """Starts a Dask scheduler and GPU workers on loopback, and gives the scheduler's address.
+
+        async with gpuq.cluster.local(2) as address:
+            results = await gpuq.cluster.map(address, fn, items)
+
+    A plain `with` works too. Any user of this machine can run code through those ports.
+
+    Args:
+        workers: How many, given the devices in turn. By default one for each.
+        devices: As for `Scheduler`.
+        log: A path for the workers' job log, in which "{worker}" stands for a worker's name. By
+            default GPUQ_LOG.
+    """
+
+    __module__ = "gpuq.cluster"
+
+    def __init__(
+        self,
+        workers: int | None = None,
+        *,
+        devices: Selection = None,
+        log: _settings.StrPath | None = None,
+    ) -> None:
+        terms.require_dask()
+        if workers is not None and _settings.count("workers", workers) > _MOST_WORKERS:
+            raise ArgumentError(f"workers is {workers}, over the limit of {_MOST_WORKERS}.")
+        self._workers, self._devices, self._log = workers, devices, log
+        self._process: subprocess.Popen[bytes] | None = None
+
+    def __enter__(self) -> str:
+        if self._process is not None:
+            raise ArgumentError("This cluster is already running. Call local() for each block.")
+        log = log_path(self._log)
+        found = [info.index for info in chosen(self._devices)]
+        devices = list(itertools.islice(itertools.cycle(found), self._workers or len(found)))
+        reader, writer = os.pipe()
+        try:
+            with os.fdopen(reader) as answers:
+                try:
+                    self._start({"answer": writer, "devices": devices, "log": log}, writer)
+                finally:
+                    os.close(writer)
+                answer = json.loads(answers.readline() or "{}")
+            if "address" not in answer:
+                reason = answer.get("error", "Its process has ended, and may have printed why.")
+                raise GpuqError(f"The local cluster could not start. {reason}")
+        except BaseException:
+            self._stop()
+            raise
+        return str(answer["address"])
+
+    def __exit__(
+        self,
+        kind: type[BaseException] | None,
+        error: BaseException | None,
+        traceback: TracebackType | None,
+    ) -> None:
+        self._stop()
+
+    async def __aenter__(self) -> str:
+        import anyio
+
+        return await anyio.to_thread.run_sync(self.__enter__)
+
+    async def __aexit__(
+        self,
+        kind: type[BaseException] | None,
+        error: BaseException | None,
+        traceback: TracebackType | None,
+    ) -> None:
+        import anyio
+
+        if isinstance(error, GeneratorExit):  # no more awaits are allowed
+            self._stop()
+            return
+        with anyio.CancelScope(shield=True):
+            await anyio.to_thread.run_sync(self._stop)
+
+    def _start(self, settings: dict[str, object], writer: int) -> None:
+        path = os.pathsep.join(os.path.abspath(entry) for entry in sys.path)
+        self._process = subprocess.Popen(
+            [sys.executable, "-P", "-c", _HOST, json.dumps(settings)],
+            stdin=subprocess.PIPE,
+            pass_fds=[writer],
+            env={**os.environ, "PYTHONPATH": path},
+            start_new_session=True,  # Ctrl-C is for the user's program, which then closes this
+        )
+
+    def _stop(self) -> None:
+        process, self._process = self._process, None
+        if process is not None:
+            try:
+                process.communicate(timeout=_CLOSING_SECONDS)
+            except subprocess.TimeoutExpired:
+                os.killpg(process.pid, signal.SIGKILL)
+                process.wait()
+
+
+def chosen(devices: Selection) -> list[DeviceInfo]:
+    """The devices that a scheduler would use, none of them opened."""
+    settings = _settings.options(devices)
+    with contextlib.closing(Instance(loader=settings.loader, driver=settings.driver)) as instance:
+        infos = select(instance.infos, settings.devices)
+    if settings.devices is None and infos[0].kind == "software":
+        warn(software_notice(infos[0]))
+    return infos
+
+
+def log_path(log: _settings.StrPath | None) -> str | None:
+    """The path for workers' logs, checked here so that a slip costs one line and no process."""
+    log = _settings.log_variable() if log is None else log
+    if log is None:
+        return None
+    if not isinstance(log, str | os.PathLike):
+        raise ArgumentError(f"log must be a path, since workers are other processes, not {log!r}.")
+    path = os.path.abspath(os.path.expanduser(log))
+    if "{worker}" not in path:
+        FileSink(path).close()
+    return path

@@ -1,0 +1,120 @@
+"""One call's connection to a Dask scheduler. All of it runs on the link's loop."""
+
+from __future__ import annotations
+
+import asyncio
+import itertools
+import os
+from typing import Any
+
+import dask
+from distributed import Client, Future, KilledWorker, Security
+
+from gpuq._cluster import terms
+from gpuq._cluster.parcel import Parcel
+from gpuq._cluster.replies import Failure, Success
+from gpuq._cluster.service import reach, root_cause
+from gpuq._cluster.worker import run_item
+from gpuq._errors import GpuqError
+
+# Dask's own limit for connecting, and for a peer's silence.
+_SILENCE_SECONDS = 30.0
+_SIZE_WARNING = "distributed.admin.large-graph-warning-threshold"
+
+
+class WorkersKilledError(Exception):
+    """Dask has given up on an item. Its message is the last worker's name."""
+
+
+class Session:
+    """It has a client of its own, so closing it drops all that the call has left on the cluster."""
+
+    def __init__(self, address: str, security: Security | None, function: Parcel) -> None:
+        self._address = address
+        self._security = security or Security()
+        self._function = function
+        self._call = os.urandom(12).hex()
+        self._client: Any = None
+        self._numbers = itertools.count()
+        self._deliveries: dict[str, asyncio.Task[Future[Parcel] | None]] = {}
+
+    async def open(self, wait: float) -> None:
+        arguments = self._security.get_connection_args("client")
+        await reach(self._address, arguments, min(max(wait, 0.5), _SILENCE_SECONDS))
+        self._client = Client(
+            self._address,
+            security=self._security,
+            asynchronous=True,
+            set_as_default=False,
+            name="gpuq",
+        )
+        try:
+            async with asyncio.timeout(_SILENCE_SECONDS):
+                await self._client
+        except Exception as error:
+            raise GpuqError(
+                f"{self._address} does not answer as a Dask scheduler does: {root_cause(error)}. "
+                "Give the scheduler's address, not a worker's."
+            ) from error
+
+    async def close(self) -> None:
+        if self._client is not None:
+            await self._client.close()
+
+    async def survey(self) -> list[dict[str, float]]:
+        """See that `fn` reaches every worker of ours. Returns the resources of all workers."""
+        sent = {address: task.result() for address, task in self._deliveries.items() if task.done()}
+        scheduler = self._client.scheduler
+        try:
+            if self._client.status != "running":
+                raise ConnectionError("the connection has closed")
+            async with asyncio.timeout(_SILENCE_SECONDS):
+                workers = (await scheduler.identity(n_workers=-1))["workers"]
+                holders = await scheduler.who_has(keys=[each.key for each in sent.values() if each])
+        except (OSError, RuntimeError) as error:
+            raise self._cut_off(error) from error
+
+        for address, future in sent.items():
+            if future is None or address not in holders.get(future.key, ()):
+                del self._deliveries[address]
+        for address, worker in workers.items():
+            if terms.resource() in worker["resources"] and address not in self._deliveries:
+                self._deliveries[address] = asyncio.create_task(self._deliver(address))
+        return [worker["resources"] for worker in workers.values()]
+
+    async def run(self, index: int, item: Parcel) -> Success | Failure:
+        key = terms.key(terms.ITEM, self._call, index)
+        future = None
+        try:
+            future = self._submit(key, item)
+            return await future  # type: ignore[no-any-return]
+        except KilledWorker as error:
+            raise WorkersKilledError(error.last_worker.name) from error
+        except Exception as error:
+            raise self._cut_off(error) from error
+        finally:
+            if future is not None:
+                future.release()
+
+    def _submit(self, key: str, item: Parcel) -> Any:
+        # An item in its task is one that the scheduler can send again, so size is no mistake.
+        with dask.config.set({} if item.small else {_SIZE_WARNING: 1 << 62}):
+            return self._client.submit(
+                run_item, key, item, key=key, resources={terms.resource(): 1}
+            )
+
+    async def _deliver(self, address: str) -> Future[Parcel] | None:
+        key = terms.key(terms.FUNCTION, self._call, next(self._numbers))
+        try:
+            futures = await self._client.scatter(
+                {key: self._function}, workers=[address], timeout=1
+            )
+        except Exception:  # the worker has gone, or else the next survey tries again
+            return None
+        return futures[key]  # type: ignore[no-any-return]
+
+    def _cut_off(self, error: BaseException) -> GpuqError:
+        return GpuqError(
+            f"map: the Dask scheduler at {self._address} has dropped the call: "
+            f"{root_cause(error)}. Check that it is running, and has gpuq installed."
+        )

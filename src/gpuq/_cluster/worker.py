@@ -1,0 +1,108 @@
+"""What makes a Dask worker one of ours. All of it runs on that worker's loop."""
+
+from __future__ import annotations
+
+import asyncio
+import logging
+import signal
+from typing import TYPE_CHECKING, Any, cast
+
+from distributed import Reschedule, Worker, WorkerPlugin, get_worker
+
+from gpuq._cluster import terms
+from gpuq._cluster.parcel import Parcel
+from gpuq._cluster.replies import Failure, Success
+from gpuq._cluster.runner import Call, DeviceGoneError, Runner
+from gpuq._log.journal import Journal
+
+if TYPE_CHECKING:
+    from concurrent.futures import Future
+
+_ENDS = ("released", "cancelled", "forgotten")
+
+
+async def run_item(key: str, item: Parcel) -> Success | Failure:
+    """The Dask task of an item. An error of `fn` is its value, so Dask neither logs nor alters it."""
+    return await cast("Gpu", get_worker().plugins[Gpu.name]).run(key, item)
+
+
+class Gpu(WorkerPlugin):
+    """Ties each call's life on this worker to that of its Dask keys.
+
+    Dask drops a client's keys when it leaves, however it leaves, so nothing outlasts a call.
+    """
+
+    name = "gpuq"
+
+    def __init__(self, device: int, log: str | None) -> None:
+        self._device = device
+        self._log = log
+        self._calls: dict[str, tuple[Call, set[object]]] = {}  # each with the keys that hold it
+        self._running: dict[object, Future[Success | Failure]] = {}
+        self._runner: Runner | None = None
+
+    async def setup(self, worker: Worker) -> None:  # type: ignore[override]
+        # A terminal sends Ctrl-C to every process. The parent closes this one in good order.
+        signal.signal(signal.SIGINT, signal.SIG_IGN)
+        self._worker = worker
+        Journal.worker = name = str(worker.name)
+        log = self._log and self._log.replace("{worker}", name)
+        self._runner = await asyncio.to_thread(Runner, name, self._device, log)
+
+    async def teardown(self, worker: Worker) -> None:  # type: ignore[override]
+        if self._runner is not None:
+            await asyncio.to_thread(self._runner.close)
+
+    def transition(self, key: Any, start: str, finish: str, **details: Any) -> None:
+        ours = terms.parse_key(key)
+        if ours is None:
+            return
+        kind, call = ours
+        if kind == terms.ITEM:
+            if finish in _ENDS and key in self._running:
+                self._running[key].cancel()
+        elif finish == "memory":
+            parcel = self._hold(call, key).parcel
+            if not parcel.done():
+                parcel.set_result(cast("Parcel", self._worker.data[key]))
+        elif finish in _ENDS:
+            self._let_go(call, key)
+
+    async def run(self, key: str, item: Parcel) -> Success | Failure:
+        ours = terms.parse_key(key)
+        assert ours is not None and self._runner is not None
+        reply = self._running[key] = self._runner.start(self._hold(ours[1], key), item)
+        try:
+            return await asyncio.wrap_future(reply)
+        except asyncio.CancelledError:
+            raise Reschedule from None  # Dask drops it, unless it is wanted after all
+        except DeviceGoneError as error:
+            # Left open, this worker would take every item, since it fails them so quickly.
+            logging.getLogger("gpuq").error("%s", error)
+            self._worker.loop.add_callback(self._worker.close, reason="gpuq-device-gone")
+            raise Reschedule from None
+        finally:
+            del self._running[key]
+            self._let_go(ours[1], key)
+
+    def _hold(self, name: str, key: object) -> Call:
+        if name not in self._calls:
+            self._calls[name] = Call(), set()
+        call, keys = self._calls[name]
+        keys.add(key)
+        return call
+
+    def _let_go(self, name: str, key: object) -> None:
+        if name in self._calls and self._runner is not None:
+            call, keys = self._calls[name]
+            keys.discard(key)
+            if not keys:
+                del self._calls[name]
+                self._runner.release(call)
+
+
+class WorkerWithoutHttp(Worker):
+    """Dask's own opens an HTTP port even with its dashboard off, and TLS does not guard that."""
+
+    def start_http_server(self, *args: Any, **keywords: Any) -> None:
+        pass
