@@ -7,7 +7,6 @@ run in interleaved rounds, and are compared only on times from the same stage.
 from __future__ import annotations
 
 import math
-import statistics
 from collections.abc import Awaitable, Callable, Mapping, Sequence
 
 Measure = Callable[[Sequence[str]], Awaitable[Sequence[float]]]
@@ -43,7 +42,7 @@ async def race(
         tick()
     while len(times) > 1:
         samples = await _stage(list(times), measure, _LEAST_ROUNDS)
-        medians = {name: statistics.median(each) for name, each in samples.items()}
+        medians = {name: sorted(each)[(len(each) - 1) // 2] for name, each in samples.items()}
         ranked = sorted(medians, key=medians.__getitem__)
         times = {name: medians[name] for name in ranked[: math.ceil(len(ranked) / 2)]}
         tick()
