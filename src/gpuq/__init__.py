@@ -63,11 +63,12 @@ Kernel._prepare = _prepare
 
 if _typing.TYPE_CHECKING:
     from gpuq import cluster as cluster
+    from gpuq import ops as ops
     from gpuq import vulkan as vulkan
 else:
 
     def __getattr__(name):
-        if name not in ("cluster", "vulkan"):
+        if name not in ("cluster", "ops", "vulkan"):
             raise AttributeError(f"module 'gpuq' has no attribute {name!r}")
         import importlib
 

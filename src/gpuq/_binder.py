@@ -16,7 +16,7 @@ from gpuq._device import Format
 from gpuq._errors import ArgumentError
 from gpuq._image import Image, SampledImage, temporary_image
 from gpuq._lists import neighbours
-from gpuq._memory.claims import Claim, overlap
+from gpuq._memory.claims import Claim, Constant, overlap
 from gpuq._memory.raw import Array, native
 from gpuq._plan import Parameter, Plan, Target
 from gpuq._routes import across, inward, outward, repeated, temporary
@@ -34,7 +34,7 @@ _DIRECT_THREADS = 1 << 16
 _DUMMY_BYTES = 16
 # Up to here, comparing every pair of arrays is quicker than sorting them.
 _FEW_BINDINGS = 16
-_NO_BYTES = np.empty(0, np.uint8)
+_NO_BYTES = np.empty(0, np.uint8).view(Constant)
 _ndarray = np.ndarray
 
 
@@ -67,7 +67,7 @@ class Detour:
     def __init__(self) -> None:
         self.before: list[Work] = []
         self.behind: list[Work] = []
-        self.temporaries: list[Buffer] = []  # must live until the jobs are queued
+        self.temporaries: list[Buffer] = []
         self.copied: set[Parameter] = set()  # those whose view goes through a temporary
 
 
@@ -102,7 +102,7 @@ class Binder:
                 continue
             given = type(value) is Buffer or isinstance(value, _ndarray)
             if not given:
-                value = _stand_in_array(parameter, value)
+                value = _stand_in_array(parameter, value).view(Constant)
             if parameter.block:
                 nbytes = parameter.size(value.dtype, value.shape)
                 self.target.check_range(parameter, nbytes)
@@ -111,7 +111,7 @@ class Binder:
             if isinstance(value, Buffer):
                 operand = self._buffer(parameter, value._span, nbytes)
             elif plan.bindings == 1 or not given:
-                operand = self._array(parameter, value, nbytes, access.writes)
+                operand = self._array(parameter, value, nbytes, access.writes and given)
             else:
                 operand = self._shared_array(plan, args, parameter, nbytes)
             if isinstance(operand, Span):
@@ -135,7 +135,10 @@ class Binder:
         return self.extras
 
     def wrap(self, job: Dispatch) -> Work:
-        return job if self.detour is None else Group(self.detour.before, job, self.detour.behind)
+        detour = self.detour
+        return (
+            job if detour is None else Group(detour.before, job, detour.behind, detour.temporaries)
+        )
 
     def _array(self, parameter: Parameter, array: Array, nbytes: int, writes: bool) -> Operand:
         if type(array) is not _ndarray:
@@ -223,7 +226,7 @@ class Binder:
         assert declared is not None
         assert parameter.access is not None
         writes = array is not None and parameter.access.writes
-        array = _formats.blank(declared) if array is None else array
+        array = _formats.blank(declared).view(Constant) if array is None else array
         check_array(label, array)
         normalized, home = declared.sampled_type == "float", self.target.port.device
         image = temporary_image(label, array.shape, native(array.dtype), normalized, home)

@@ -45,6 +45,7 @@ class Buffer:
     def __del__(self) -> None:
         if getattr(self, "_owns", False):
             resource = self._span.resource
+            resource.orphaned = True
             resource.home.engine.drop(resource)
 
     @property

@@ -1,13 +1,16 @@
 cimport cython
 from gpuq._scheduler.engine cimport Engine
+from gpuq._scheduler.job cimport Work
 from gpuq._scheduler.port cimport DeviceState
 
 @cython.final
 cdef class Context:
     cdef readonly Engine entered
     cdef readonly DeviceState active
-    cdef readonly object scope
+    cdef readonly object scope, capture
 
+    @cython.locals(engine=Engine)
+    cpdef Work submit(self, Work job)
     cpdef Engine engine(self)
     cpdef DeviceState place(self, device, DeviceState home)
 

@@ -1,4 +1,4 @@
-"""Which scheduler, device and scope a call belongs to."""
+"""Which scheduler, device, scope and recording a call belongs to."""
 
 from __future__ import annotations
 
@@ -15,9 +15,11 @@ from gpuq._errors import ArgumentError
 from gpuq._handles import Device
 from gpuq._scheduler import lifetime
 from gpuq._scheduler.engine import Engine
+from gpuq._scheduler.job import Work
 from gpuq._scheduler.port import DeviceState
 
 if TYPE_CHECKING:
+    from gpuq._graph.capture import Capture
     from gpuq._scheduler.options import Options
     from gpuq._scheduler.scopes import ScopeState
 
@@ -26,11 +28,27 @@ class Context:
     """What `with` blocks have set. It never changes: a block installs a new one."""
 
     def __init__(
-        self, entered: Engine | None, active: DeviceState | None, scope: ScopeState | None
+        self,
+        entered: Engine | None,
+        active: DeviceState | None,
+        scope: ScopeState | None,
+        capture: Capture | None = None,
     ) -> None:
         self.entered = entered
         self.active = active
         self.scope = scope
+        self.capture = capture  # child tasks inherit it, but it takes only its owner's jobs
+
+    def submit(self, job: Work) -> Work:
+        """Queue `job`, or capture it. Returns what its caller gets."""
+        if self.capture is not None and self.capture.is_mine():
+            return self.capture.take(job, self.scope)
+        engine: Engine = job.engine
+        engine.enqueue(job, self.scope)
+        return job
+
+    def capturing(self) -> Capture | None:
+        return self.capture if self.capture is not None and self.capture.is_mine() else None
 
     def engine(self) -> Engine:
         return self.entered if self.entered is not None else _default.get()

@@ -4,7 +4,6 @@ from gpuq._buffer cimport Buffer
 from gpuq._context cimport Context, current
 from gpuq._plan cimport Call, Parameter, Plan, Target
 from gpuq._scheduler.commands cimport Dispatch
-from gpuq._scheduler.engine cimport Engine
 from gpuq._scheduler.general cimport Extras, GeneralDispatch
 from gpuq._scheduler.job cimport Work
 from gpuq._scheduler.operands cimport Access, Span
@@ -14,11 +13,12 @@ cdef object _ndarray, _Kernel, _NONE
 cdef list _NO_SPANS
 
 @cython.locals(
-    context=Context, state=DeviceState, engine=Engine, port=Port, target=Target, call=Call,
+    state=DeviceState, port=Port, target=Target, call=Call,
     binder=Binder, spans=list, bound=list, arrays=list, accesses=tuple, extras=Extras,
-    general=GeneralDispatch,
-    job=Dispatch, producer=Work, whole=Work,
+    general=GeneralDispatch, job=Dispatch,
 )
+cdef Work _job(Context context, Plan plan, tuple args, dict named, threads, groups, device, name, list extra)
+@cython.locals(context=Context, job=Work)
 cdef Work _dispatch(Plan plan, tuple args, dict named, threads, groups, device, name, list after, list extra)
 cdef Plan _plan_of(kernel)
 @cython.locals(

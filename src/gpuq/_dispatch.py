@@ -12,14 +12,14 @@ from gpuq._binder import Binder, stage_all
 from gpuq._buffer import Buffer, check_addressable
 from gpuq._context import Context, current, mixed
 from gpuq._errors import ArgumentError
+from gpuq._graph.capture import Captured
 from gpuq._image import Image, SampledImage
 from gpuq._kernel import Kernel
 from gpuq._plan import INDIRECT, Plan, Target
 from gpuq._scheduler.commands import Dispatch
-from gpuq._scheduler.engine import Engine
 from gpuq._scheduler.general import Extras, GeneralDispatch
 from gpuq._scheduler.job import Work
-from gpuq._scheduler.markers import Prepare
+from gpuq._scheduler.markers import Prepare, Trial
 from gpuq._scheduler.operands import READ, UPDATE, Access, Span, Staged
 from gpuq._scheduler.port import DeviceState
 from gpuq._unbound import check_addresses, grid_span, take_pointers
@@ -83,9 +83,6 @@ def dispatch(
     return _dispatch(plan, args, named, threads, groups, device, name, followed, extra)  # type: ignore[return-value]
 
 
-_NONE = ()
-
-
 def _dispatch(
     plan: Plan,
     args: tuple[Any, ...],
@@ -97,13 +94,55 @@ def _dispatch(
     after: list[Work] | None,
     extra: list[tuple[Span, Access]] | None,
 ) -> Work:
+    context = current()
+    job = _job(context, plan, args, named, threads, groups, device, name, extra)
+    if after:
+        follow(job, after, context)
+    return context.submit(job)
+
+
+def trial(
+    kernel: Kernel, args: tuple[Any, ...], named: dict[str, Any], threads: Any, device: Any
+) -> Job[None]:
+    """A dispatch that runs in a batch by itself, and has a `gpu_time` even with timing off."""
+    context = current()
+    job = Trial(_job(context, _plan_of(kernel), args, named, threads, None, device, None, None))
+    return context.submit(job)  # type: ignore[return-value]
+
+
+def follow(job: Work, producers: list[Work], context: Context) -> None:
+    """Apply `after=`."""
+    for producer in producers:
+        if producer.engine is not job.engine:
+            raise mixed(f"{job.label}: {producer!r}, in after=,", job.engine, producer.engine)
+        if isinstance(producer, Captured) and producer.capture is not context.capturing():
+            raise ArgumentError(
+                f"{job.label}: {producer!r}, in after=, is part of a recording that this call is "
+                "not part of. Follow the job that graph.replay() returns."
+            )
+    job.parts()[0].after = producers
+
+
+_NONE = ()
+
+
+def _job(
+    context: Context,
+    plan: Plan,
+    args: tuple[Any, ...],
+    named: dict[str, Any],
+    threads: Any,
+    groups: Any,
+    device: Any,
+    name: str | None,
+    extra: list[tuple[Span, Access]] | None,
+) -> Work:
     if named or len(args) != plan.count:
         args = plan.arrange(args, named)
     if plan.lists:
         plan, args = plan.spread(args)
     if name is None:
         name = plan.name
-    context = current()
     extras, unbound = None, extra
     if plan.pointers or type(groups) is Buffer:
         extras, extra = Extras(), []
@@ -117,7 +156,6 @@ def _dispatch(
         check_addressable(state)
     if unbound is not None and plan.signature.address_access != "none":
         check_addresses(plan, unbound, state)
-    engine: Engine = state.engine
     port = state.open()
     target = plan.target(port)
     call = plan.call(target, args, threads, groups, _volume(plan, args))
@@ -143,14 +181,7 @@ def _dispatch(
         general.bind(call.launch, bound)
         if extras is not None:
             general.extend(extras)
-    if after:
-        for producer in after:
-            if producer.engine is not engine:
-                raise mixed(f"{plan.name}: {producer!r}, in after=,", engine, producer.engine)
-        job.after = after
-    whole = job if binder is None else binder.wrap(job)
-    engine.enqueue(whole, context.scope)
-    return whole
+    return job if binder is None else binder.wrap(job)
 
 
 def prepare(kernel: Kernel, device: Device | int | None) -> Work:

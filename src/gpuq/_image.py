@@ -55,7 +55,7 @@ class Image:
         context = current()
         home = context.place(device, None)
         self._create("Image", *to_layout(shape, dtype), bool(normalized), home, context.scope)
-        home.engine.enqueue(repeated(home.open(), "fill", b"\0", self._texels._span), context.scope)
+        context.submit(repeated(home.open(), "fill", b"\0", self._texels._span))
 
     def _create(
         self,

@@ -5,7 +5,7 @@ from __future__ import annotations
 import numpy as np
 
 from gpuq._buffer import Buffer, new_span
-from gpuq._memory.claims import Claim
+from gpuq._memory.claims import Claim, Constant
 from gpuq._memory.staging import SMALL_BYTES
 from gpuq._scheduler.chores import Transfer
 from gpuq._scheduler.commands import Copy, Fill
@@ -58,7 +58,8 @@ def repeated(port: Port, label: str, pattern: bytes, target: Span) -> Work:
         job.repeat(int(np.frombuffer(word, np.uint32)[0]))
         return job
     seed = (pattern * max(1, _SEED_BYTES // len(pattern)))[:nbytes]
-    staged = Staged(Claim(np.frombuffer(seed, _BYTE), False, label, None), len(seed), True)
+    claim = Claim(np.frombuffer(seed, _BYTE).view(Constant), False, label, None)
+    staged = Staged(claim, len(seed), True)
     job = Fill(port, label, [target], (REPLACE,), [staged])
     job.bind(staged, target, nbytes)
     return job

@@ -155,7 +155,7 @@ class Scheduler:
                 "This scheduler's `with` block is already open. Enter it only once."
             )
         self._tokens = [
-            Context(self._engine, None, current().scope).install(),
+            Context(self._engine, None, current().scope, current().capture).install(),
             Location.entered.set(self._engine.options.cache_dir),
         ]
         return self
@@ -248,7 +248,7 @@ def current_stream(device: Device | int | None = None) -> Stream:
 def use(device: Device | int) -> Iterator[Device]:
     """Make `device` this task's active device. Tasks that it starts meanwhile inherit that."""
     state, context = resolve(device), current()
-    token = Context(state.engine, state, context.scope).install()
+    token = Context(state.engine, state, context.scope, context.capture).install()
     try:
         yield state.handle
     finally:

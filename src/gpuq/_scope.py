@@ -52,7 +52,8 @@ class scope:
             raise ArgumentError("This scope is already open. Call gpuq.scope() for each block.")
         context = current()
         state = ScopeState(self._name, self._priority, context.scope and context.scope.active())
-        self._open = state, Context(context.entered, context.active, state).install()
+        inner = Context(context.entered, context.active, state, context.capture)
+        self._open = state, inner.install()
 
     def __exit__(
         self,

@@ -165,7 +165,7 @@ def copy(buffer: Buffer | Image, *, out: Buffer | Image) -> Job[None]:
         across(port, "copy", source, between._span),
         across(port, "copy", between._span, target),
     )
-    return _start(Group([there], back, []), context)
+    return _start(Group([there], back, [], between), context)
 
 
 def fill(buffer: Buffer | Image, value: object) -> Job[None]:
@@ -191,8 +191,7 @@ def duplicate(buffer: Buffer, device: Device | int) -> Buffer:
 
 
 def _start(job: Work, context: Context) -> Job[Any]:
-    job.engine.enqueue(job, context.scope)
-    return job  # type: ignore[return-value]  # a registered subclass
+    return context.submit(job)  # type: ignore[return-value]  # a registered subclass
 
 
 def _cleared(buffer: Buffer) -> Buffer:

@@ -16,12 +16,12 @@ from typing import TYPE_CHECKING, Any, cast
 
 from gpuq._arrays import misplaced, to_layout
 from gpuq._buffer import Buffer
-from gpuq._context import current, mixed
+from gpuq._context import current
 from gpuq._device.adoption import to_handle
 from gpuq._device.api import as_int
 from gpuq._device.features import enabled_extensions, enabled_features
 from gpuq._device.instance import API_VERSION
-from gpuq._dispatch import check_home
+from gpuq._dispatch import check_home, follow
 from gpuq._errors import ArgumentError
 from gpuq._runtime import resolve
 from gpuq._scheduler.foreign import Callback, Wrapped
@@ -193,9 +193,6 @@ def record(
     state = context.place(device, spans[0].resource.home if spans else None)
     for span in spans:
         check_home(f"{name}: a buffer in reads= or writes=", span.resource.home, state)
-    for producer in followed:
-        if producer.engine is not state.engine:
-            raise mixed(f"{name}: {producer!r}, in after=,", state.engine, producer.engine)
     variables = contextvars.copy_context()
 
     def call(command_buffer: int, places: list[tuple[int, int]]) -> None:
@@ -213,9 +210,9 @@ def record(
 
     accesses = (UPDATE,) * len(written) + (READ,) * len(read)
     job = Callback(state.open(), name, spans, accesses, call)
-    job.after = followed or None
-    state.engine.enqueue(job, context.scope)
-    return cast("Job[None]", job)
+    if followed:
+        follow(job, followed, context)
+    return cast("Job[None]", context.submit(job))
 
 
 def _listed(label: str, given: Any, kind: type) -> list[Any]:

@@ -21,6 +21,7 @@ ERRORS = {
     "UnsupportedError": (),
 }
 CLASSES = {
+    "Graph",
     "Image",
     "Buffer",
     "Device",
@@ -44,6 +45,8 @@ SIGNATURES = {
     "empty_like": "(buffer, *, device=None)",
     "fill": "(buffer, value)",
     "pinned": "(shape, dtype='float32')",
+    "record": "(before=None)",
+    "recorded": "(function)",
     "stats": "(device=None)",
     "synchronize": "(device=None)",
     "trim": "(device=None)",
@@ -62,7 +65,7 @@ def test_the_export_list():
 
 def test_nothing_else_is_public():
     public = {name for name in vars(gpuq) if not name.startswith("_")}
-    assert public - {"cluster", "vulkan"} == set(gpuq.__all__)
+    assert public - {"cluster", "ops", "vulkan"} == set(gpuq.__all__)
 
 
 def test_the_cluster_module():
@@ -90,6 +93,7 @@ def test_every_export_has_help():
     [
         (gpuq.Buffer, "address device dtype free nbytes ndim reshape shape size to view"),
         (gpuq.Image, "device dtype format free nbytes sampled shape"),
+        (gpuq.Graph, "free replay"),
         (gpuq.Device, "index info kind name uuid"),
         (gpuq.Scheduler, "adopt close"),
         (gpuq.vulkan.Recording, "command_buffer locate"),

@@ -69,6 +69,8 @@ class Ledger:
         self._pipelines = {}
         self._buffers = {}
         self._sets = {}
+        self._kept = {}
+        self.executed = 0  # how often a batch has run kept commands
         for state in scheduler._engine.devices:
             self._watch_device(state.open().logical)
         copy = raw.copy
@@ -117,11 +119,23 @@ class Ledger:
         submit, lock, name = queue.submit, threading.Lock(), object()
         sent = seen = 0
 
+        def note_kept(kept, batch):
+            (execute,) = commands.decode(kept.packed)
+            self._kept[device, execute] = batch
+
+        def expanded(batch):
+            for command in commands.decode(batch):
+                if isinstance(command, commands.Execute):
+                    self.executed += 1
+                    yield from commands.decode(self._kept[device, command])
+                else:
+                    yield command
+
         def submitting(batch, marks=0):
             nonlocal sent
             with lock:
                 sent += 1
-                entries = [self._entry(device, command) for command in commands.decode(batch)]
+                entries = [self._entry(device, command) for command in expanded(batch)]
                 self._events.append(Sent(name, sent, entries))
                 submission = submit(batch, marks)
                 assert submission.tick == sent
@@ -134,6 +148,7 @@ class Ledger:
                 seen = tick
 
         queue.submit = submitting
+        _after(queue, "keep", note_kept)
         _after(queue, "completed", note_tick)
         _after(queue, "wait", lambda done, tick, _: done and note_tick(tick))
 

@@ -4,6 +4,7 @@ import asyncio
 import contextlib
 import threading
 from collections.abc import Callable
+from functools import partial
 from typing import NamedTuple
 
 import numpy as np
@@ -91,7 +92,16 @@ _regions = st.builds(
 _steps = st.builds(
     Step,
     _choices(
-        **dict.fromkeys(SHADERS, 3), copy=4, fill=2, upload=2, download=3, renew=2, wait=1, pause=1
+        **dict.fromkeys(SHADERS, 3),
+        copy=4,
+        fill=2,
+        upload=2,
+        download=3,
+        renew=2,
+        wait=1,
+        pause=1,
+        record=1,
+        replay=4,
     ),
     st.tuples(_regions, _regions, _regions),
     st.sampled_from([None, 0, 1, 2]),
@@ -119,6 +129,9 @@ class Run:
             gpuq.asarray(words, device=slot % len(self.devices))
             for slot, words in enumerate(self.model)
         ]
+        self.history = []  # the steps so far that can be recorded
+        self.graphs = []  # each with the changes to the model that a replay makes
+        self.captured = None  # those of the graph that is being recorded
         self.promises = []  # (step, job, the array that it fills or None, what that must hold)
 
     async def play(self, program):
@@ -157,12 +170,43 @@ class Run:
                     job.result(PATIENCE)
 
     def _call(self, step):
+        with self.lock:
+            if step.action in SHADERS or step.action in ("copy", "fill"):
+                self.history.append(step._replace(arrays=0))
+            return self._perform(step)
+
+    def _perform(self, step):
         active = contextlib.nullcontext()
         if step.device is not None:
             active = gpuq.use(step.device % len(self.devices))
         action = self._dispatch if step.action in SHADERS else getattr(self, f"_{step.action}")
-        with self.lock, active:
+        with active:
             return action(step)
+
+    def _change(self, function, *args):
+        if self.captured is None:
+            function(*args)
+        else:
+            self.captured.append(partial(function, *args))
+
+    def _record(self, step):
+        """Record the latest steps, all on this step's device or each on its own."""
+        self.captured = []
+        with gpuq.record() as graph:
+            for each in self.history[-2 - step.value % 14 :]:
+                self._perform(each._replace(device=step.device) if step.value & 48 else each)
+        self.graphs.append((graph, self.captured))
+        self.captured = None
+
+    def _replay(self, step):
+        if not self.graphs:
+            self._record(step)
+        graph, changes = self.graphs[step.value % len(self.graphs)]
+        for _ in range(1 + step.value // 7 % 4):
+            for change in changes:
+                change()
+            job = graph.replay()
+        return job
 
     def _promise(self, step, job, array, expected):
         self.promises.append((step, job, array, expected.copy()))
@@ -184,11 +228,13 @@ class Run:
         for position, (_, words) in enumerate(views):
             # A kernel that reads what it writes elsewhere races with itself.
             races = words is not output and np.shares_memory(words, output)
+            if races and self.captured is not None:
+                return None
             if races or step.arrays >> position & 1:
                 words = _noise(step.value + position, count)
                 views[position] = _host(words, step.form), words
         arguments, modelled = zip(*views, strict=True)
-        shader.model(np.uint32(step.value), *modelled)
+        self._change(shader.model, np.uint32(step.value), *modelled)
         job = gpuq.dispatch(
             shader.kernel(step.action), *arguments, step.value, count, threads=count
         )
@@ -198,13 +244,13 @@ class Run:
 
     def _copy(self, step):
         (source, given), (target, taken) = self._views(step.regions[:2], _element(step))
-        taken[:] = given.copy()
+        self._change(lambda: np.copyto(taken, given.copy()))
         return gpuq.copy(source, out=target)
 
     def _fill(self, step):
         [(target, modelled)] = self._views(step.regions[:1], _element(step))
         value = step.value & np.iinfo(modelled.dtype).max
-        modelled[:] = value
+        self._change(modelled.fill, value)
         return gpuq.fill(target, value)
 
     def _upload(self, step):
@@ -221,12 +267,13 @@ class Run:
         """Replace a buffer whose jobs may be pending, so that its memory is used again."""
         slot = step.regions[0].slot
         old = self.buffers[slot]
+        self.model[slot] = self.model[slot].copy()  # graphs go on with the old one
         if step.value & 1:
             self.buffers[slot] = old.to(gpuq.current_device())
         else:
             self.buffers[slot] = gpuq.zeros_like(old)
             self.model[slot][:] = 0
-        if step.value & 2:
+        if step.value & 2 and not self.graphs:
             old.free()
 
 

@@ -68,6 +68,8 @@ class Rig:
         self.device = gpuq.devices()[device]
         self.kernel = self.prepared()
         self.batches = []  # the labels in each submission that had any
+        self.kept = {}
+        self.keeps = 0  # how often commands were recorded for reuse
         self._plug = self.prepared("plug")
         self._plugs = [counter(device=device) for _ in range(2)]
         self._queues = self.device._state.open().logical.compute
@@ -127,7 +129,7 @@ class Rig:
         if not self._lost:
             for queue, original in zip(self._queues, self._originals, strict=True):
                 queue.completed = original["completed"]
-                del queue.submit, queue.wait, queue.release
+                del queue.submit, queue.wait, queue.release, queue.keep
 
     def _occupy(self, priority, x):
         with contextlib.suppress(gpuq.GpuqError), gpuq.scope(priority=priority):
@@ -140,9 +142,19 @@ class Rig:
     def _tap(self, queue):
         submit, completed, wait, release = queue.submit, queue.completed, queue.wait, queue.release
 
+        keep = queue.keep
+
+        def tapped_keep(batch):
+            kept = keep(batch)
+            self.kept[kept.packed] = batch
+            self.keeps += 1
+            return kept
+
         def tapped_submit(batch, marks=0):
             self._check("vkQueueSubmit")
             submission = submit(batch, marks)
+            for packed, whole in self.kept.items():
+                batch = batch.replace(packed, whole)
             stamps = [int.from_bytes(found, "little") for found in _STAMP.findall(batch)]
             jobs = [self._jobs[stamp] for stamp in stamps]
             if jobs:
@@ -169,4 +181,4 @@ class Rig:
             return marks if seconds is None else [0, round(seconds * 1e9)]
 
         queue.submit, queue.completed = tapped_submit, tapped_completed
-        queue.wait, queue.release = tapped_wait, tapped_release
+        queue.wait, queue.release, queue.keep = tapped_wait, tapped_release, tapped_keep

@@ -46,6 +46,15 @@ static PyObject *raise_closed(Encoder *self)
     return raise_error(PyObject_CallNoArgs(self->closed_error));
 }
 
+static PyObject *raise_malformed(const Pass *pass, const char *batch)
+{
+    if (pass->at != pass->end)
+        return PyErr_Format(PyExc_ValueError, "The batch is malformed at byte %zd.",
+                            (Py_ssize_t)(pass->at - batch));
+    return PyErr_Format(PyExc_ValueError, "The batch holds %u marks, not %u.", pass->marks_found,
+                        pass->marks);
+}
+
 /* A read is too short to be worth giving up the GIL, which can take 5 ms to get back. But the
  * validation layer calls into Python with its own locks held, so under it the GIL must go. */
 static inline PyThreadState *begin_read(Encoder *self)
@@ -103,14 +112,29 @@ static PyObject *encoder_submit(Encoder *self, PyObject *const *args, Py_ssize_t
     PyThread_release_lock(self->idle);
     if (result < 0)
         return raise_result(self, function, result);
-    if (pass.at != pass.end)
-        return PyErr_Format(PyExc_ValueError, "The batch is malformed at byte %zd.",
-                            (Py_ssize_t)(pass.at - batch));
-    if (pass.marks_found != pass.marks)
-        return PyErr_Format(PyExc_ValueError, "The batch holds %u marks, not %u.",
-                            pass.marks_found, pass.marks);
+    if (!well_formed(&pass))
+        return raise_malformed(&pass, batch);
     self->tick = tick;
     return PyLong_FromUnsignedLongLong(tick);
+}
+
+static PyObject *encoder_keep(Encoder *self, PyObject *args)
+{
+    unsigned long long target;
+    const char *batch, *function;
+    Py_ssize_t size;
+    if (!PyArg_ParseTuple(args, "Ky#", &target, &batch, &size))
+        return NULL;
+    if (self->closed)
+        return raise_closed(self);
+    Pass pass = {.at = batch, .end = batch + size, .target = (VkCommandBuffer)(uintptr_t)target};
+    self->readers++;
+    PyThreadState *saved = PyEval_SaveThread();
+    VkResult result = record_batch(&self->vk, &pass, true, &function);
+    end_read(self, saved);
+    if (result < 0)
+        return raise_result(self, function, result);
+    return well_formed(&pass) ? Py_NewRef(Py_None) : raise_malformed(&pass, batch);
 }
 
 static PyObject *encoder_post(Encoder *self, PyObject *const *args, Py_ssize_t nargs)
@@ -132,7 +156,7 @@ static PyObject *encoder_serve(Encoder *self, PyObject *Py_UNUSED(ignored))
         const char *function;
         Pass *pass = &self->pass;
         VkResult result = send_batch(&self->vk, pass, self->posted_tick, &function);
-        if (result < 0 || pass->at != pass->end || pass->marks_found != pass->marks)
+        if (result < 0 || !well_formed(pass))
             self->dead = true;
         PyThread_release_lock(self->idle);
     }
@@ -292,6 +316,7 @@ static void encoder_dealloc(Encoder *self)
 #define METHOD(name, flags) {#name, (PyCFunction)(void (*)(void))encoder_##name, flags, NULL}
 static PyMethodDef encoder_methods[] = {
     METHOD(submit, METH_FASTCALL),
+    METHOD(keep, METH_VARARGS),
     METHOD(post, METH_FASTCALL),
     METHOD(serve, METH_NOARGS),
     METHOD(flush, METH_NOARGS),

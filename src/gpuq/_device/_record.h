@@ -15,7 +15,7 @@
 
 _Static_assert(sizeof(VkBuffer) == 8, "a batch holds handles as 64-bit values");
 
-enum { OP_DISPATCH = 1, OP_COPY, OP_FILL, OP_BARRIER, OP_MARK, OP_LABEL };
+enum { OP_DISPATCH = 1, OP_COPY, OP_FILL, OP_BARRIER, OP_MARK, OP_LABEL, OP_EXECUTE };
 enum { OP_LOAD_IMAGE = 16, OP_STORE_IMAGE };
 enum { MAX_DESCRIPTORS = 64, MAX_PUSH_BYTES = 4096 };
 
@@ -34,6 +34,7 @@ typedef struct { VkImage image; VkBuffer buffer; uint64_t offset; uint32_t x, y,
 typedef struct { VkBuffer buffer; uint64_t offset, size; } Descriptor;
 typedef struct { VkBuffer src; uint64_t from; VkBuffer dst; uint64_t to, size; } Copy;
 typedef struct { VkBuffer buffer; uint64_t offset, size; uint32_t word; } Fill;
+typedef struct { VkCommandBuffer commands; } Execute;
 typedef struct { uint32_t src_stages, dst_stages, src_access, dst_access; } Barrier;
 #pragma pack(pop)
 
@@ -43,7 +44,7 @@ typedef struct { uint32_t src_stages, dst_stages, src_access, dst_access; } Barr
     X(vkCmdPushDescriptorSetKHR) X(vkCmdDispatch) X(vkCmdCopyBuffer) X(vkCmdFillBuffer) \
     X(vkCmdPipelineBarrier) X(vkCmdWriteTimestamp) X(vkWaitSemaphores) \
     X(vkCmdBindDescriptorSets) X(vkCmdDispatchIndirect) \
-    X(vkCmdCopyBufferToImage) X(vkCmdCopyImageToBuffer) \
+    X(vkCmdCopyBufferToImage) X(vkCmdCopyImageToBuffer) X(vkCmdExecuteCommands) \
     X(vkCmdBeginDebugUtilsLabelEXT) X(vkCmdEndDebugUtilsLabelEXT)
 
 /* The state of one pass over a batch. */
@@ -249,6 +250,13 @@ static bool record(const Driver *vk, Pass *pass)
             vk->vkCmdFillBuffer(pass->target, fill->buffer, fill->offset, fill->size, fill->word);
         return fill != NULL;
     }
+    case OP_EXECUTE: {
+        const Execute *kept = take(pass, sizeof *kept);
+        if (kept)
+            vk->vkCmdExecuteCommands(pass->target, 1, &(VkCommandBuffer){kept->commands});
+        pass->descriptors = NULL; /* it leaves everything unbound */
+        return kept != NULL;
+    }
     case OP_LABEL:
         return record_label(vk, pass);
     case OP_MARK:
@@ -262,15 +270,23 @@ static bool record(const Driver *vk, Pass *pass)
     }
 }
 
-/* Runs without the GIL. `*function` names the last call made. A malformed batch is not submitted,
- * and leaves `pass->at` at its bad command. */
-static VkResult send_batch(const Driver *vk, Pass *pass, uint64_t tick, const char **function)
+static inline bool well_formed(const Pass *pass)
 {
-    if (pass->marks)
-        vk->vkResetQueryPool(vk->device, pass->queries, 0, pass->marks);
+    return pass->at == pass->end && pass->marks_found == pass->marks;
+}
+
+/* `*function` names the last call made. A malformed batch leaves `pass->at` at its bad command.
+ * Commands that are `kept` go in a secondary buffer, which many batches may execute at once. */
+static VkResult record_batch(const Driver *vk, Pass *pass, bool kept, const char **function)
+{
+    VkCommandBufferInheritanceInfo nothing = {
+        .sType = VK_STRUCTURE_TYPE_COMMAND_BUFFER_INHERITANCE_INFO,
+    };
     VkCommandBufferBeginInfo begin = {
         .sType = VK_STRUCTURE_TYPE_COMMAND_BUFFER_BEGIN_INFO,
-        .flags = VK_COMMAND_BUFFER_USAGE_ONE_TIME_SUBMIT_BIT,
+        .flags = kept ? VK_COMMAND_BUFFER_USAGE_SIMULTANEOUS_USE_BIT
+                      : VK_COMMAND_BUFFER_USAGE_ONE_TIME_SUBMIT_BIT,
+        .pInheritanceInfo = kept ? &nothing : NULL,
     };
     *function = "vkBeginCommandBuffer";
     VkResult result = vk->vkBeginCommandBuffer(pass->target, &begin);
@@ -286,8 +302,16 @@ static VkResult send_batch(const Driver *vk, Pass *pass, uint64_t tick, const ch
     end_label(vk, pass);
     /* Even after a bad command: a buffer that is still recording cannot be begun again. */
     *function = "vkEndCommandBuffer";
-    result = vk->vkEndCommandBuffer(pass->target);
-    if (result < 0 || pass->at != pass->end || pass->marks_found != pass->marks)
+    return vk->vkEndCommandBuffer(pass->target);
+}
+
+/* A malformed batch is not submitted. */
+static VkResult send_batch(const Driver *vk, Pass *pass, uint64_t tick, const char **function)
+{
+    if (pass->marks)
+        vk->vkResetQueryPool(vk->device, pass->queries, 0, pass->marks);
+    VkResult result = record_batch(vk, pass, false, function);
+    if (result < 0 || !well_formed(pass))
         return result;
 
     VkTimelineSemaphoreSubmitInfo timeline = {

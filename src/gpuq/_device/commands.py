@@ -7,6 +7,7 @@
     copy       copy(src, src_offset, dst, dst_offset, nbytes)
     fill       fill(buffer, offset, nbytes, word), with offset and nbytes multiples of 4
     barrier    BARRIER_COMPUTE, BARRIER_ALL or BARRIER_END
+    kept       execute(handle), which runs commands that `Queue.keep` has recorded
     timestamp  MARK
     label      label(text), which names the commands up to the next label, for debuggers
 
@@ -24,7 +25,7 @@ from typing import NamedTuple
 MAX_DESCRIPTORS = 64
 MAX_PUSH_BYTES = 4096
 
-_OP_DISPATCH, _OP_COPY, _OP_FILL, _OP_BARRIER, _OP_MARK, _OP_LABEL = range(1, 7)
+_OP_DISPATCH, _OP_COPY, _OP_FILL, _OP_BARRIER, _OP_MARK, _OP_LABEL, _OP_EXECUTE = range(1, 8)
 _OP_LOAD_IMAGE, _OP_STORE_IMAGE = 16, 17
 
 _OPCODE = Struct("=I")
@@ -37,6 +38,7 @@ _TEXELS = Struct("=I3Q3I")
 _DESCRIPTOR = Struct("=3Q")  # as VkDescriptorBufferInfo
 _COPY = Struct("=I5Q")
 _FILL = Struct("=I3QI")
+_EXECUTE = Struct("=IQ")
 _BARRIER = Struct("=5I")
 _LABEL = Struct("=2I")  # the size of the text that follows, with its closing NUL
 _LABEL_BYTES = 255
@@ -60,6 +62,7 @@ store_image: Callable[..., bytes] = functools.partial(_TEXELS.pack, _OP_STORE_IM
 descriptor: Callable[[int, int, int], bytes] = _DESCRIPTOR.pack
 copy: Callable[[int, int, int, int, int], bytes] = functools.partial(_COPY.pack, _OP_COPY)
 fill: Callable[[int, int, int, int], bytes] = functools.partial(_FILL.pack, _OP_FILL)
+execute: Callable[[int], bytes] = functools.partial(_EXECUTE.pack, _OP_EXECUTE)
 
 # A barrier orders all that came before it on the queue, in earlier batches too.
 BARRIER_COMPUTE = _BARRIER.pack(
@@ -148,6 +151,10 @@ class Fill(NamedTuple):
     word: int
 
 
+class Execute(NamedTuple):
+    commands: int
+
+
 class Barrier(NamedTuple):
     src_stages: int
     dst_stages: int
@@ -163,7 +170,7 @@ class Label(NamedTuple):
     text: bytes
 
 
-Command = Dispatch | Texels | Copy | Fill | Barrier | Mark | Label
+Command = Dispatch | Texels | Copy | Fill | Execute | Barrier | Mark | Label
 
 
 def decode(batch: bytes) -> Iterator[Command]:
@@ -204,6 +211,8 @@ def decode(batch: bytes) -> Iterator[Command]:
             yield Copy(*read(_COPY)[1:])
         elif opcode == _OP_FILL:
             yield Fill(*read(_FILL)[1:])
+        elif opcode == _OP_EXECUTE:
+            yield Execute(*read(_EXECUTE)[1:])
         elif opcode == _OP_BARRIER:
             yield Barrier(*read(_BARRIER)[1:])
         elif opcode == _OP_MARK:

@@ -17,6 +17,9 @@ class Encoder(Protocol):
     def submit(self, command_buffer: int, queries: int, marks: int, batch: bytes, /) -> int:
         """Record and submit `batch`, and return its tick. One thread at a time."""
 
+    def keep(self, command_buffer: int, batch: bytes, /) -> None:
+        """Record `batch`, which has no marks, into a secondary command buffer."""
+
     def completed(self) -> int:
         """The tick of the last finished batch."""
 
@@ -44,10 +47,7 @@ class PythonEncoder:
         self._tick = 0
 
     def submit(self, command_buffer: int, queries: int, marks: int, batch: bytes, /) -> int:
-        decoded = list(commands.decode(batch))
-        found = sum(isinstance(command, commands.Mark) for command in decoded)
-        if found != marks:
-            raise ValueError(f"The batch holds {found} marks, not {marks}.")
+        decoded = _decode(batch, marks)
         call, arena = self._context.api.call, Arena()
         target, pool = ffi.cast("VkCommandBuffer", command_buffer), ffi.cast("VkQueryPool", queries)
         begin = arena.struct(
@@ -68,14 +68,20 @@ class PythonEncoder:
         with self._context.gate:
             if marks:
                 self._context.call("vkResetQueryPool", pool, 0, marks)
-            call("vkBeginCommandBuffer", target, begin)
-            try:
-                self._record(target, pool, decoded)
-            finally:
-                call("vkEndCommandBuffer", target)
+            self._fill(target, begin, pool, decoded)
             call("vkQueueSubmit", self._queue, 1, submit, ffi.NULL)
             self._tick += 1
         return self._tick
+
+    def keep(self, command_buffer: int, batch: bytes, /) -> None:
+        decoded, arena = _decode(batch, 0), Arena()
+        begin = arena.struct(
+            "VkCommandBufferBeginInfo",
+            flags=VK.COMMAND_BUFFER_USAGE_SIMULTANEOUS_USE_BIT,
+            pInheritanceInfo=arena.struct("VkCommandBufferInheritanceInfo"),
+        )
+        with self._context.gate:
+            self._fill(ffi.cast("VkCommandBuffer", command_buffer), begin, ffi.NULL, decoded)
 
     def completed(self) -> int:
         with self._context.gate:
@@ -109,6 +115,15 @@ class PythonEncoder:
     def close(self) -> None:
         """The context's gate, which every call enters, is already closed."""
 
+    def _fill(
+        self, target: CData, begin: CData, pool: CData, decoded: list[commands.Command]
+    ) -> None:
+        self._context.api.call("vkBeginCommandBuffer", target, begin)
+        try:
+            self._record(target, pool, decoded)
+        finally:
+            self._context.api.call("vkEndCommandBuffer", target)
+
     def _record(self, target: CData, pool: CData, decoded: list[commands.Command]) -> None:
         call = self._context.api.call
         previous, labelled = None, False
@@ -126,6 +141,9 @@ class PythonEncoder:
                     call("vkCmdCopyBuffer", target, _buffer(src), _buffer(dst), 1, region)
                 case commands.Fill(buffer, offset, nbytes, word) if nbytes:
                     call("vkCmdFillBuffer", target, _buffer(buffer), offset, nbytes, word)
+                case commands.Execute(kept):
+                    call("vkCmdExecuteCommands", target, 1, [ffi.cast("VkCommandBuffer", kept)])
+                    previous = None  # it leaves everything unbound
                 case commands.Mark(number):
                     stage = VK.PIPELINE_STAGE_BOTTOM_OF_PIPE_BIT
                     call("vkCmdWriteTimestamp", target, stage, pool, number)
@@ -209,6 +227,14 @@ class PythonEncoder:
             self._context.api.call(
                 "vkCmdPipelineBarrier", target, *stages, 0, 1, memory, 0, ffi.NULL, 0, ffi.NULL
             )
+
+
+def _decode(batch: bytes, marks: int) -> list[commands.Command]:
+    decoded = list(commands.decode(batch))
+    found = sum(isinstance(command, commands.Mark) for command in decoded)
+    if found != marks:
+        raise ValueError(f"The batch holds {found} marks, not {marks}.")
+    return decoded
 
 
 def _buffer(value: int) -> CData:

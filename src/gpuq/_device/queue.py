@@ -60,6 +60,19 @@ class Submission:
         self.marks = marks
 
 
+class Kept:
+    """Commands that were recorded once. `packed` stands for them in any number of batches."""
+
+    def __init__(self, context: Context, pool: Handle, command_buffer: int) -> None:
+        self.packed = commands.execute(command_buffer)
+        self._context = context
+        self._pool = pool
+
+    def destroy(self) -> None:
+        """Call it once no unfinished batch has them."""
+        self._context.discard(self._pool)
+
+
 class Queue:
     """Thread-safe. Ticks count from 1, in the order of submission."""
 
@@ -141,6 +154,29 @@ class Queue:
                 raise
             self._tick = tick
         return Submission(tick, slot, marks)
+
+    def keep(self, batch: bytes) -> Kept:
+        """Record commands for this queue's family. They last while the objects that they name do.
+
+        Each has a pool of its own, so that neither recording nor destroying it needs the lock.
+        """
+        context, arena = self._context, Arena()
+        with context.gate:
+            create = arena.struct("VkCommandPoolCreateInfo", queueFamilyIndex=self.family)
+            pool = context.create("CommandPool", create)
+            try:
+                request = arena.struct(
+                    "VkCommandBufferAllocateInfo",
+                    commandPool=pool.pointer,
+                    level=VK.COMMAND_BUFFER_LEVEL_SECONDARY,
+                    commandBufferCount=1,
+                )
+                made = as_int(context.get("vkAllocateCommandBuffers", "VkCommandBuffer", request))
+                self._encoder.keep(made, batch)
+            except BaseException:
+                context.destroy(pool)
+                raise
+        return Kept(context, pool, made)
 
     def wait(self, tick: int, timeout: float) -> bool:
         """Block until `tick` is finished, or for `timeout` seconds, and say whether it is."""

@@ -37,6 +37,10 @@ def _is_native(dtype: object) -> bool:
     return True
 
 
+class Constant(np.ndarray):  # type: ignore[type-arg]
+    """An array that gpuq made for one call. Nobody changes it, and nobody wants it written back."""
+
+
 class Bounds:
     """The addresses [lo, hi)."""
 

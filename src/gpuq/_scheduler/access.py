@@ -74,7 +74,7 @@ class DataJob(Work):
             return True
         for position in range(len(self.spans)):
             span, access = self.spans[position], self.accesses[position]
-            if access.replaces and span.resource.spoiled:
+            if access.mends and span.resource.spoiled:
                 span.resource.mend(span.lo, span.hi)
         return True
 

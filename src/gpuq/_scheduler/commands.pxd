@@ -30,17 +30,17 @@ cdef class Launch:
 
 cdef class Dispatch(Command):
     cdef readonly Launch launch
-    cdef list bound
+    cdef readonly list bound
 
     cpdef bind(self, Launch launch, list bound)
     @cython.locals(launch=Launch, operand=Operand)
     cpdef pack(self, Place place, list parts)
 
 cdef class Copy(Command):
-    cdef Operand source, target
+    cdef readonly Operand source, target
     cdef public object nbytes
 
     cpdef bind(self, Operand source, Operand target, nbytes)
 
 cdef class Fill(Copy):
-    cdef object word
+    cdef readonly object word

@@ -47,4 +47,4 @@ cdef class Engine:
     cpdef retire(self, Work job)
     @cython.locals(stream=StreamState)
     cdef _uncount(self, Work job)
-    cpdef drop(self, resource)
+    cpdef drop(self, thing)

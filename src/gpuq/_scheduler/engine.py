@@ -11,7 +11,7 @@ import threading
 from collections import deque
 from collections.abc import Callable
 from time import monotonic
-from typing import Any, TypeVar
+from typing import Any, Protocol, TypeVar
 
 from gpuq._errors import ClosedError, GpuqError
 from gpuq._log.journal import BACKLOG, Journal
@@ -21,7 +21,6 @@ from gpuq._scheduler.chores import Chores
 from gpuq._scheduler.failures import Failures
 from gpuq._scheduler.fairness import LOW, NORMAL, Rota
 from gpuq._scheduler.fleet import Fleet
-from gpuq._scheduler.hazards import Resource
 from gpuq._scheduler.job import Work
 from gpuq._scheduler.loops import running_loop
 from gpuq._scheduler.markers import Marker
@@ -48,6 +47,10 @@ _acquire = LOCK.acquire
 _release = LOCK.release
 
 
+class Freeable(Protocol):
+    def free(self) -> None: ...
+
+
 class Engine:
     def __init__(self, options: Options, journal: Journal | None) -> None:
         self.options = options
@@ -68,7 +71,7 @@ class Engine:
         self.batchers: list[Batcher] = []
         self.ports: list[Port] = []
         # Finalizers append to these two, and take no lock.
-        self.dropped: deque[Resource] = deque()
+        self.dropped: deque[Freeable] = deque()
         self.garbage: deque[Callable[[], None]] = deque()
 
         self.streams = Streams(itertools.count(1))
@@ -392,9 +395,9 @@ class Engine:
 
     # Finalizers
 
-    def drop(self, resource: Resource) -> None:
+    def drop(self, thing: Freeable) -> None:
         if self.ports:  # once closed, nobody would empty the queue
-            self.dropped.append(resource)
+            self.dropped.append(thing)
             if not self.pacing:
                 self.pacer.ring()
 

@@ -30,6 +30,10 @@ class Estimate:
             self.budget = max(self.seconds, self.budget / _RAMP)
 
 
+def unknown() -> Estimate:
+    return Estimate(1e-5, _UNKNOWN_SECONDS)
+
+
 class Estimates:
     """The estimates for one kernel on one device, by size class. Needs no lock."""
 
@@ -41,7 +45,7 @@ class Estimates:
         if estimate is None:
             if len(self.known) >= _MOST_KINDS:
                 self.known.clear()
-            estimate = self.known[size_class] = Estimate(1e-5, _UNKNOWN_SECONDS)
+            estimate = self.known[size_class] = unknown()
         return estimate
 
     def of_copy(self, nbytes: int) -> Estimate:

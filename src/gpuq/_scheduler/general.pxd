@@ -12,7 +12,7 @@ cdef class Extras:
     cdef public list pointers, pictures, views
 
 cdef class GeneralDispatch(Dispatch):
-    cdef Extras extras
+    cdef readonly Extras extras
     cdef Sheet sheet
     cdef bytes push
 
@@ -24,7 +24,8 @@ cdef class GeneralDispatch(Dispatch):
     @cython.locals(loader=Work)
     cdef bint _follow_loaders(self, Extras extras, Place place) except -1
     @cython.locals(sets=SetPool, operand=Operand, descriptors=list)
-    cdef _resolve(self, Place place)
+    cpdef resolve(self, Place place)
+    cpdef dissolve(self, Place place)
 
 cdef class Fix(DataJob):
     pass

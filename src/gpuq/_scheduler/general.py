@@ -52,7 +52,7 @@ class GeneralDispatch(Dispatch):
             return False
         if self.error is None:
             try:
-                self._resolve(place)
+                self.resolve(place)
             except GpuqError as error:
                 self.fail(error.with_traceback(None))
         return True
@@ -89,15 +89,8 @@ class GeneralDispatch(Dispatch):
                 parts += [commands.BARRIER_ALL, *stores]
 
     def leave(self) -> None:
-        if self.sheet is not None:
-            self.sheet.give_back()
-        if self.extras is not None:
-            assert self.port is not None
-            for picture in self.extras.pictures:
-                picture.close(self)
-            for view in self.extras.views:
-                view.close(self.port.place)
-        self.sheet = self.extras = None
+        assert self.port is not None
+        self.dissolve(self.port.place)
         Dispatch.leave(self)
 
     def _follow_loaders(self, extras: Extras, place: Place) -> bool:
@@ -109,7 +102,8 @@ class GeneralDispatch(Dispatch):
                 self.follow(loader)
         return not self.waiting
 
-    def _resolve(self, place: Place) -> None:
+    def resolve(self, place: Place) -> None:
+        """Make the textures, views and sets that `pack` names. Its buffers are pinned by now."""
         assert self.launch is not None
         assert self.bound is not None
         if self.extras is not None:
@@ -126,6 +120,17 @@ class GeneralDispatch(Dispatch):
             for operand in self.bound:
                 descriptors.append(operand.descriptor(place))
             self.sheet = sets.take(b"".join(descriptors))
+
+    def dissolve(self, place: Place) -> None:
+        """Give back what `resolve` took."""
+        if self.sheet is not None:
+            self.sheet.give_back()
+        if self.extras is not None:
+            for picture in self.extras.pictures:
+                picture.close(self)
+            for view in self.extras.views:
+                view.close(place)
+        self.sheet = self.extras = None
 
 
 class Fix(DataJob):

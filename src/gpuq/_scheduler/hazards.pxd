@@ -20,10 +20,10 @@ cdef class Resource(Storage):
     cdef public Place lender, anchor
     cdef public long long version
     cdef public list edges, segments, moves
-    cdef public Py_ssize_t users
+    cdef public Py_ssize_t users, keepers
     cdef Py_ssize_t sweep_at
     cdef long long author
-    cdef public bint freed, private
+    cdef public bint freed, orphaned, private
 
     @cython.locals(first=Py_ssize_t, last=Py_ssize_t, position=Py_ssize_t, segment=Segment, reader=Work)
     cpdef order(self, Work job, long long lo, long long hi, bint writes)

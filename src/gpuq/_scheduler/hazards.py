@@ -53,6 +53,8 @@ class Resource(Storage):
         self.author = 0  # for the log: the id of a finished job that wrote all of it
         self.users = 0  # unfinished jobs
         self.freed = False
+        self.orphaned = False  # its last Buffer is gone
+        self.keepers = 0  # graphs that need it all the same
         self.moves: list[Any] = []  # the moves and spills of it that are under way
 
     def vet(self, job: Work, writes: bool) -> None:
@@ -109,6 +111,8 @@ class Resource(Storage):
             self.clear()
 
     def free(self) -> None:
+        if self.keepers and not self.freed:
+            return
         self.freed = True
         if not self.users:
             self.clear()

@@ -102,6 +102,10 @@ class Work:
         """The jobs that do this one's work, the essential one first."""
         return [self]
 
+    def begun(self) -> bool:
+        """Whether it is too late to drop it."""
+        return self.parts()[0].sent
+
     def describe(self) -> tuple[str | None, int]:
         """Its kind, and the bytes that it moves, for the log. With no kind, it is left out."""
         return None, 0
@@ -265,11 +269,10 @@ class Work:
 
     def drop(self, error: JobCancelledError) -> bool:
         """Make it do nothing, unless it is too late. Call under the engine's lock."""
-        parts = self.parts()
-        if parts[0].sent or self.error is not None:
+        if self.begun() or self.error is not None:
             return False
         self.fail(error)
-        for part in parts:
+        for part in self.parts():
             if not part.sent:
                 part.fail(error)
                 part.release()

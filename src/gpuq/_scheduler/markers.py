@@ -5,6 +5,8 @@ from __future__ import annotations
 from collections.abc import Callable
 from typing import Any
 
+from gpuq._scheduler.commands import Dispatch
+from gpuq._scheduler.estimates import unknown
 from gpuq._scheduler.job import Work
 from gpuq._scheduler.port import DeviceState, Program
 
@@ -56,16 +58,12 @@ class Prepare(Work):
             self.depend(self.engine.chores.build(program, self))
 
 
-class Group(Work):
-    """One call that takes several jobs: `lead`, and those that carry its data there and back.
+class Bundle(Work):
+    """One call that takes several jobs. They enter the order together, and any one fails it."""
 
-    They enter the order together. The group fails with the first of their errors.
-    """
-
-    def __init__(self, before: list[Work], lead: Work, behind: list[Work]) -> None:
-        Work.__init__(self, lead.state, lead.label)
-        self.steps = [*before, lead, *behind]
-        self.lead = lead
+    def __init__(self, state: DeviceState, label: str, steps: list[Work]) -> None:
+        Work.__init__(self, state, label)
+        self.steps = steps
 
     def reserve(self) -> None:
         for step in self.steps:
@@ -73,7 +71,6 @@ class Group(Work):
 
     def enter(self) -> None:
         assert self.stream is not None
-        self.lead.id = self.id  # so that the log has the job that the caller holds
         for step in self.steps:
             step.group, step.internal = self, True
             self.engine.enter(step, self.stream, self.scope)
@@ -85,7 +82,46 @@ class Group(Work):
         self.steps = []
 
     def parts(self) -> list[Work]:
-        return [self.lead, *(step for step in self.steps if step is not self.lead)]
+        return self.steps
 
     def written(self) -> list[Any]:
         return [resource for step in self.steps for resource in step.written()]
+
+
+class Group(Bundle):
+    """`lead`, and the jobs that carry its data there and back through `temporaries`."""
+
+    def __init__(
+        self, before: list[Work], lead: Work, behind: list[Work], temporaries: object
+    ) -> None:
+        Bundle.__init__(self, lead.state, lead.label, [*before, lead, *behind])
+        self.lead = lead
+        self.temporaries = temporaries  # must live until the jobs are queued
+
+    def enter(self) -> None:
+        self.lead.id = self.id  # so that the log has the job that the caller holds
+        Bundle.enter(self)
+        self.temporaries = None
+
+    def parts(self) -> list[Work]:
+        return [self.lead, *(step for step in self.steps if step is not self.lead)]
+
+
+class Trial(Group):
+    """A dispatch that is timed in a batch of its own, whether or not timing is on.
+
+    Both come from an estimate that no other job shares: an unknown job goes alone, and its estimate
+    learns the time of that batch.
+    """
+
+    def __init__(self, call: Work) -> None:
+        lead = call.parts()[0]
+        assert isinstance(lead, Dispatch)
+        Group.__init__(self, [], lead, [], call)
+        if isinstance(call, Group):
+            self.steps = call.steps
+        self.estimate = lead.estimate = unknown()
+
+    @property
+    def gpu_time(self) -> float | None:
+        return self.estimate.seconds if self.settled and self.failure is None else None

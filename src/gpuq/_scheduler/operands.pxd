@@ -10,7 +10,7 @@ cdef object _copy
 
 @cython.final
 cdef class Access:
-    cdef readonly bint reads, writes, replaces, remote
+    cdef readonly bint reads, writes, replaces, mends, remote
 
 cdef class Operand:
     cpdef bytes descriptor(self, Place place)

@@ -20,21 +20,31 @@ class Access:
     """How a job uses a span.
 
     `replaces`: it writes every byte, so the old ones need not be there. No kernel promises that.
+    `mends`: once it has run, an earlier failure to write these bytes no longer matters.
     `remote`: it reads the bytes wherever they are, so they need not come to its device.
     """
 
-    def __init__(self, reads: bool, writes: bool, replaces: bool, remote: bool) -> None:
+    def __init__(
+        self,
+        *,
+        reads: bool = False,
+        writes: bool = False,
+        replaces: bool = False,
+        mends: bool = False,
+        remote: bool = False,
+    ) -> None:
         self.reads = reads
         self.writes = writes
         self.replaces = replaces
+        self.mends = mends
         self.remote = remote
 
 
-READ = Access(True, False, False, False)
-WRITE = Access(False, True, False, False)
-UPDATE = Access(True, True, False, False)
-REPLACE = Access(False, True, True, False)
-FETCH = Access(True, False, False, True)
+READ = Access(reads=True)
+WRITE = Access(writes=True)
+UPDATE = Access(reads=True, writes=True)
+REPLACE = Access(writes=True, replaces=True, mends=True)
+FETCH = Access(reads=True, remote=True)
 
 
 class Operand:

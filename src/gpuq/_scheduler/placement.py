@@ -87,13 +87,11 @@ class Placer:
 
     def _resources(self, job: DataJob) -> list[Resource]:
         """What must be on this device, largest first."""
-        found: list[Resource] = []
+        found: dict[Resource, None] = {}
         for span, access in zip(job.spans, job.accesses, strict=True):
-            if not access.remote and span.resource not in found:
-                found.append(span.resource)
-        if len(found) > 1:
-            found.sort(key=_size, reverse=True)
-        return found
+            if not access.remote:
+                found[span.resource] = None
+        return sorted(found, key=_size, reverse=True) if len(found) > 1 else list(found)
 
     def _room(self, resource: Resource) -> int:
         return self.pool.round(resource.room(self.place))

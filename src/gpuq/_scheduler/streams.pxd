@@ -34,3 +34,5 @@ cdef class Streams:
     cpdef StreamState current(self, Loop loop, device)
     @cython.locals(first=StreamState, stream=StreamState)
     cdef StreamState _find(self, owner, device)
+
+cpdef caller(Loop loop)

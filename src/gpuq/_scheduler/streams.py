@@ -68,6 +68,12 @@ class StreamState:
         return lane
 
 
+def caller(loop: Loop | None) -> object:
+    """The running task, or outside any task, the thread."""
+    task = None if loop is None else loop.task()
+    return current_thread() if task is None else task
+
+
 class Streams:
     """Finds the caller's stream, and forgets it with its task. Needs no lock.
 
@@ -80,9 +86,7 @@ class Streams:
         self.owners: dict[int, StreamState] = {}
 
     def current(self, loop: Loop | None, device: Any) -> StreamState:
-        owner = None if loop is None else loop.task()
-        if owner is None:
-            owner = current_thread()
+        owner = caller(loop)
         stream = self.recent
         if stream is not None and stream.device is device and stream.owner() is owner:
             return stream

@@ -1,0 +1,1 @@
+"""Graphs: jobs that are captured once, and replayed as kept commands."""

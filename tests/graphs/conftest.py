@@ -1,0 +1,1 @@
+from server.conftest import rig, rigged  # noqa: F401
