@@ -18,6 +18,7 @@ QUICK = bool(os.environ.get("BENCHMARK_QUICK"))
 MIB = 1 << 20
 GROUP = 256  # every kernel's workgroup size, and the number of counters
 CHAIN = 250 if QUICK else 10_000
+GRAPH = 100  # dispatches in a replay
 TASKS = 16 if QUICK else 256
 REQUEST = 1024  # words: 4 KiB
 LARGE = (4 if QUICK else 256) * MIB // 4  # words

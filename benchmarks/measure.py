@@ -8,7 +8,7 @@ from typing import Generic, Self, TypeVar
 
 import numpy as np
 
-from .case import CHAIN, LARGE, REQUEST, TASKS, WINDOW, Array, Figures, verify
+from .case import CHAIN, GRAPH, LARGE, REQUEST, TASKS, WINDOW, Array, Figures, verify
 
 T = TypeVar("T")
 Step = Callable[[], Awaitable[object]]
@@ -60,6 +60,15 @@ async def roundtrip(step: Step, read: Read) -> Figures:
     times = await repeat(step, WINDOW / 2)
     verify(await read() - before, len(warm_up) + len(times), "the counters")
     return {"roundtrip": median(times) * 1e6}
+
+
+async def replay(step: Step, read: Read) -> Figures:
+    """`step()` runs a recorded chain of dependent dispatches to its end."""
+    before = (await read()).copy()
+    warm_up = await repeat(step, WINDOW / 4)
+    times = await repeat(step, WINDOW / 2)
+    verify(await read() - before, GRAPH * (len(warm_up) + len(times)), "the counters")
+    return {"replay": median(times) * 1e6}
 
 
 async def requests(make_request: Callable[[], Request]) -> Figures:

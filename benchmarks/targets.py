@@ -181,6 +181,9 @@ TARGETS = [
         for figure in ("chain", "chain3", "roundtrip", "requests")
     ),
     _race("start to first result / best peer", "startup", _any_peer, "<", 1),
+    _race("awaited replay / C", "replay", _floor, "≤", 1.1),
+    _bound("host time of replay(), 100 jobs", "call.100", "<", 15),
+    _bound("↳ 1,000 jobs", "call.1000", "<", 15),
     _bound("CPU while idle", "idle", "<", 1),
     _bound("CPU awaiting a long kernel", "waiting", "<", 5),
     _bound("worst tick in a long kernel", "lateness.worst", "<", _KEEPS_TIME_MS, "kernel"),

@@ -14,6 +14,7 @@ from ..case import CHAIN, LARGE, QUICK, SCRATCH, TASKS, Case, Figures, MissingEr
 _SOURCES = Path(__file__).parent.parent / "floor"
 _EXIT_MISSING = 3  # as in gpu.h
 _ROUND_TRIPS = 200 if QUICK else 4000
+_REPLAYS = 10 if QUICK else 600
 _IN_FLIGHT = 1000  # few, or idle command buffers would swell the driver's share of memory
 
 
@@ -68,6 +69,12 @@ def _compute_cases(family: str) -> list[Case]:
         _case("roundtrip", "spinning", family, "roundtrip-spin", _ROUND_TRIPS, "inc"),
         _case("roundtrip", "blocking", family, "roundtrip-block", _ROUND_TRIPS, "inc"),
         _case("requests", "host memory", family, "requests", TASKS, "inc"),
+        _case("replay", "spinning", family, "replay", _REPLAYS, "inc"),
+        _case("barriers", "global", family, "global", _REPLAYS, "inc"),
+        _case("barriers", "on one buffer", family, "one-buffer", _REPLAYS, "inc"),
+        _case("barriers", "for storage only", family, "storage-only", _REPLAYS, "inc"),
+        _case("barriers", "execution only", family, "execution-only", _REPLAYS, "coherent"),
+        _case("barriers", "none, with atomics", family, "none", _REPLAYS, "atomic"),
     ]
 
 

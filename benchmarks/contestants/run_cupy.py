@@ -9,7 +9,7 @@ import cupy
 import numpy as np
 
 from .. import measure, spin
-from ..case import GROUP, LARGE, REQUEST, SHADERS, Array, Case, Figures, verify
+from ..case import GRAPH, GROUP, LARGE, REQUEST, SHADERS, Array, Case, Figures, verify
 from ..catalog import BY_HAND, PLAIN
 
 _ONE, _BLOCK, _REQUEST_GRID = (1,), (GROUP,), (REQUEST // GROUP,)
@@ -72,6 +72,19 @@ async def _polled() -> None:
 async def _threaded() -> None:
     _inc(_ONE, _BLOCK, _arguments)
     await asyncio.to_thread(_stream.synchronize)
+
+
+async def _replay() -> Figures:
+    _stream.begin_capture()
+    for _ in range(GRAPH):
+        _inc(_ONE, _BLOCK, _arguments)
+    graph = _stream.end_capture()
+
+    async def step() -> None:
+        graph.launch(_stream)
+        await measure.poll(lambda: _stream.done)
+
+    return await measure.replay(step, _read)
 
 
 def _copying_request() -> measure.Request:
@@ -202,6 +215,7 @@ async def _latency(priority: int) -> Figures:
 _mapped_requests = partial(measure.requests, _mapped_request)
 
 CASES = [
+    Case("replay", "CUDA graph, polled", _replay),
     Case("chain", PLAIN, partial(measure.chain, _launch, _read)),
     Case("chain3", PLAIN, _chain3),
     Case("roundtrip", "blocking", partial(measure.roundtrip, _launch, _read)),

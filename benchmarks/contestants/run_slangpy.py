@@ -6,7 +6,7 @@ import numpy as np
 import slangpy
 
 from .. import measure
-from ..case import GROUP, LARGE, REQUEST, SCRATCH, SHADERS, Array, Case, Figures
+from ..case import GRAPH, GROUP, LARGE, REQUEST, SCRATCH, SHADERS, Array, Case, Figures
 from ..catalog import BY_HAND, PLAIN
 
 _device = slangpy.Device(
@@ -153,6 +153,7 @@ CASES = [
     Case(
         "requests", f"batched {BY_HAND}", partial(measure.requests, lambda: _request(batched=True))
     ),
+    Case("replay", "recorded anew", partial(measure.replay, partial(_batched, GRAPH), _read)),
     Case("ordinary", PLAIN, _both_ways),
     Case("new", PLAIN, _into_new),
 ]

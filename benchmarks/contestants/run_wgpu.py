@@ -7,7 +7,7 @@ import numpy as np
 import wgpu
 
 from .. import measure
-from ..case import GROUP, LARGE, REQUEST, SHADERS, TASKS, Array, Case, Figures
+from ..case import GRAPH, GROUP, LARGE, REQUEST, SHADERS, TASKS, Array, Case, Figures
 from ..catalog import BY_HAND, PLAIN
 
 os.environ.setdefault("WGPU_BACKEND_TYPE", "Vulkan")
@@ -183,6 +183,7 @@ CASES = [
     Case("roundtrip", "blocking", partial(measure.roundtrip, _one_by_one, _read)),
     Case("requests", PLAIN, partial(measure.requests, _request)),
     Case("requests", f"batched {BY_HAND}", _batched_requests),
+    Case("replay", "recorded anew", partial(measure.replay, partial(_batched, GRAPH), _read)),
     Case("ordinary", PLAIN, _both_ways),
     Case("new", PLAIN, _into_new),
 ]

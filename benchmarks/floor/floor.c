@@ -17,6 +17,7 @@ enum {
     GROUP = 256,        // the workgroup size, and the number of counters
     REQUEST = 1024,     // words
     BATCH = 250,        // dispatches in a command buffer: the GPU starts while the rest record
+    GRAPH = 100,        // dispatches in a replay
     RUNS = 11,          // of a long operation; the median is reported
     CHUNK = 4 << 20,    // bytes handed from one device to the other at a time
     ALIGN = 2 << 20,    // enough for any driver's imports
@@ -189,6 +190,53 @@ static void roundtrip(size_t count, int spinning) {
     report("roundtrip", median(times, count) * 1e6);
 }
 
+// What stands between two dispatches of a replay. The last two need a kernel made for them.
+enum { GLOBAL, ONE_BUFFER, STORAGE_ONLY, EXECUTION_ONLY, NO_BARRIER };
+
+static void separate(VkCommandBuffer commands, Buffer x, int kind) {
+    VkFlags write = VK_ACCESS_SHADER_WRITE_BIT, both = VK_ACCESS_SHADER_READ_BIT | write;
+    // VK_ACCESS_2_SHADER_STORAGE_READ_BIT and its twin, which the declarations leave out.
+    uint64_t storage_read = 1ull << 33, storage_write = 1ull << 34;
+    VkBufferMemoryBarrier range = {VK_STRUCTURE_TYPE_BUFFER_MEMORY_BARRIER, NULL, write, both,
+                                   UINT32_MAX, UINT32_MAX, x.handle, 0, 4 * GROUP};
+    VkMemoryBarrier2 storage = {VK_STRUCTURE_TYPE_MEMORY_BARRIER_2, NULL, SHADER, storage_write,
+                                SHADER, storage_read | storage_write};
+    VkDependencyInfo dependency = {VK_STRUCTURE_TYPE_DEPENDENCY_INFO, .memoryBarrierCount = 1,
+                                   .pMemoryBarriers = &storage};
+    if (kind == GLOBAL) barrier(commands, SHADER, write, SHADER, both);
+    if (kind == STORAGE_ONLY) vkCmdPipelineBarrier2KHR_(commands, &dependency);
+    if (kind == ONE_BUFFER || kind == EXECUTION_ONLY)
+        vkCmdPipelineBarrier_(commands, SHADER, SHADER, 0, 0, NULL, kind == ONE_BUFFER, &range, 0,
+                              NULL);
+}
+
+// Microseconds from submitting a recorded chain to seeing its end.
+static double time_replay(size_t count, int kind) {
+    Buffer x = counters(0);
+    Call call = call_inc(x, GROUP);
+    VkCommandBuffer commands = new_commands(&gpu);
+    begin_reusable(commands);
+    vkCmdBindPipeline_(commands, VK_PIPELINE_BIND_POINT_COMPUTE, call.kernel.pipeline);
+    push_arguments(commands, &call);
+    for (int i = 0; i < GRAPH; i++) {
+        if (i) separate(commands, x, kind);
+        vkCmdDispatch_(commands, 1, 1, 1);
+    }
+    spin_until(&gpu, submit(&gpu, commands));
+    double *times = calloc(count, sizeof *times);
+    for (size_t i = 0; i < count; i++) {
+        double began = now();
+        spin_until(&gpu, submit_again(&gpu, commands));
+        times[i] = now() - began;
+    }
+    verify_counters(x, (count + 1) * GRAPH);
+    return median(times, count) * 1e6;
+}
+
+static void replay(size_t count, int kind) { report("replay", time_replay(count, kind)); }
+
+static void barriers(size_t count, int kind) { report("barriers", time_replay(count, kind)); }
+
 // One submission serves a request of every task, with the kernel working on host memory.
 static void requests(size_t tasks, int rounds) {
     size_t words = tasks * REQUEST;
@@ -279,7 +327,10 @@ static const struct {
     {"roundtrip-spin", roundtrip, 1}, {"roundtrip-block", roundtrip, 0},
     {"requests", requests, 101},      {"memory", memory, 1},
     {"pinned", pinned, RUNS},         {"devices-4", devices, 1},
-    {"devices-16", devices, 4},
+    {"devices-16", devices, 4},       {"replay", replay, GLOBAL},
+    {"global", barriers, GLOBAL},     {"one-buffer", barriers, ONE_BUFFER},
+    {"none", barriers, NO_BARRIER},   {"storage-only", barriers, STORAGE_ONLY},
+    {"execution-only", barriers, EXECUTION_ONLY},
 };
 
 int main(int argc, char **argv) {

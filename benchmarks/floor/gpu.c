@@ -94,11 +94,14 @@ static int has_extension(const char *name) {
 
 // The features are gpuq's, so that neither side's kernels are cheaper than the other's.
 static VkDevice create_device(uint32_t family) {
-    const char *extensions[] = {"VK_KHR_push_descriptor", "VK_EXT_robustness2", HOST_IMPORT};
-    for (int i = 0; i < 2; i++)
+    const char *extensions[] = {"VK_KHR_push_descriptor", "VK_EXT_robustness2",
+                                "VK_KHR_synchronization2", HOST_IMPORT};
+    for (int i = 0; i < 3; i++)
         if (!has_extension(extensions[i])) quit(EXIT_MISSING, "the GPU lacks %s", extensions[i]);
+    VkPhysicalDeviceSynchronization2Features finer = {
+        TYPE(PHYSICAL_DEVICE_SYNCHRONIZATION_2_FEATURES), .synchronization2 = 1};
     VkPhysicalDeviceRobustness2FeaturesEXT robustness = {
-        TYPE(PHYSICAL_DEVICE_ROBUSTNESS_2_FEATURES_EXT), .robustBufferAccess2 = 1};
+        TYPE(PHYSICAL_DEVICE_ROBUSTNESS_2_FEATURES_EXT), .pNext = &finer, .robustBufferAccess2 = 1};
     VkPhysicalDeviceVulkan12Features features = {
         TYPE(PHYSICAL_DEVICE_VULKAN_1_2_FEATURES), .pNext = &robustness, .timelineSemaphore = 1};
     VkDeviceQueueCreateInfo queue = {TYPE(DEVICE_QUEUE_CREATE_INFO), .queueFamilyIndex = family,
@@ -108,7 +111,7 @@ static VkDevice create_device(uint32_t family) {
         .pNext = &features,
         .queueCreateInfoCount = 1,
         .pQueueCreateInfos = &queue,
-        .enabledExtensionCount = has_extension(HOST_IMPORT) ? 3 : 2,
+        .enabledExtensionCount = has_extension(HOST_IMPORT) ? 4 : 3,
         .ppEnabledExtensionNames = extensions,
         .pEnabledFeatures = &(VkPhysicalDeviceFeatures){.robustBufferAccess = 1},
     };
@@ -237,6 +240,11 @@ void begin(VkCommandBuffer commands) {
     CHECK(vkBeginCommandBuffer_(commands, &info));
 }
 
+void begin_reusable(VkCommandBuffer commands) {
+    VkCommandBufferBeginInfo info = {TYPE(COMMAND_BUFFER_BEGIN_INFO)};
+    CHECK(vkBeginCommandBuffer_(commands, &info));
+}
+
 void barrier(VkCommandBuffer commands, VkFlags from_stage, VkFlags from_access, VkFlags to_stage,
              VkFlags to_access) {
     VkMemoryBarrier all = {TYPE(MEMORY_BARRIER), .srcAccessMask = from_access,
@@ -246,6 +254,10 @@ void barrier(VkCommandBuffer commands, VkFlags from_stage, VkFlags from_access, 
 
 uint64_t submit(Gpu *gpu, VkCommandBuffer commands) {
     CHECK(vkEndCommandBuffer_(commands));
+    return submit_again(gpu, commands);
+}
+
+uint64_t submit_again(Gpu *gpu, VkCommandBuffer commands) {
     uint64_t value = ++gpu->submitted;
     VkTimelineSemaphoreSubmitInfo signal = {TYPE(TIMELINE_SEMAPHORE_SUBMIT_INFO),
                                             .signalSemaphoreValueCount = 1,

@@ -38,7 +38,7 @@ typedef struct {
     X(vkCreateComputePipelines) X(vkCreateDescriptorSetLayout) X(vkCreatePipelineLayout)       \
     X(vkCreateSemaphore) X(vkCreateShaderModule) X(vkEndCommandBuffer)                         \
     X(vkGetBufferMemoryRequirements) X(vkGetDeviceQueue) X(vkGetSemaphoreCounterValue)         \
-    X(vkMapMemory) X(vkQueueSubmit) X(vkWaitSemaphores)
+    X(vkMapMemory) X(vkQueueSubmit) X(vkWaitSemaphores) X(vkCmdPipelineBarrier2KHR)
 
 // The driver's own entry points, which skip the loader's dispatch. All devices opened here are
 // on one GPU, so they share them.
@@ -60,9 +60,11 @@ Kernel load_kernel(Gpu *gpu, const char *path, uint32_t buffers, uint32_t scalar
 
 VkCommandBuffer new_commands(Gpu *gpu);
 void begin(VkCommandBuffer commands);
+void begin_reusable(VkCommandBuffer commands);
 void barrier(VkCommandBuffer commands, VkFlags from_stage, VkFlags from_access, VkFlags to_stage,
              VkFlags to_access);
 // Ends and submits the commands, and returns the timeline value that marks their end.
 uint64_t submit(Gpu *gpu, VkCommandBuffer commands);
+uint64_t submit_again(Gpu *gpu, VkCommandBuffer commands);
 void block_until(Gpu *gpu, uint64_t value);
 void spin_until(Gpu *gpu, uint64_t value);

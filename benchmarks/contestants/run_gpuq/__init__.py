@@ -12,9 +12,10 @@ def __getattr__(name: str) -> list[Case]:
     """`CASES`, on demand: `startup` must not pay for importing every other workload."""
     if name != "CASES":
         raise AttributeError(name)
-    from . import dispatch, fairness, log, resources, transfer
+    from . import dispatch, fairness, log, replay, resources, transfer
 
-    return [*dispatch.CASES, *resources.CASES, *transfer.CASES, *fairness.CASES, *log.CASES]
+    suites = dispatch, replay, resources, transfer, fairness, log
+    return [case for suite in suites for case in suite.CASES]
 
 
 def device_name() -> str:

@@ -17,14 +17,14 @@ from gpuq._graph.twins import twin
 from gpuq._scheduler.commands import Command, Dispatch
 from gpuq._scheduler.estimates import BATCH_SECONDS, Estimate
 from gpuq._scheduler.general import GeneralDispatch
+from gpuq._scheduler.hazards import Resource
+from gpuq._scheduler.port import Port
 
 if TYPE_CHECKING:
     from gpuq._device import Queue
     from gpuq._device.queue import Kept
     from gpuq._graph.capture import Step
     from gpuq._memory.storage import Replica
-    from gpuq._scheduler.hazards import Resource
-    from gpuq._scheduler.port import Port
 
 # Fewer steps than this are as quick to record again, and not worth a command buffer of their own.
 _LEAST_KEPT = 4

@@ -15,7 +15,7 @@ cdef class Placer:
 
     @cython.locals(span=Span, access=Access)
     cpdef bint bring(self, DataJob job) except -1
-    @cython.locals(found=list, span=Span, access=Access)
+    @cython.locals(found=dict, span=Span, access=Access)
     cpdef list _resources(self, DataJob job)
     @cython.locals(resource=Resource, block=Block)
     cpdef list _take(self, list resources, dict blocks)
