@@ -1,4 +1,4 @@
-"""Compiles shaders/*.comp into the package, or with --check, verifies that this was done.
+"""Compiles the kernels here into the package, or with --check, verifies that this was done.
 
 Compilers differ in the bytes that they emit, so the check does not compile again. digests.json
 records which source each module was made from, and the tests run both forms.
@@ -16,15 +16,40 @@ SOURCES = Path(__file__).resolve().parent
 SHIPPED = SOURCES.parent / "src" / "gpuq" / "_shaders"
 RECORD = SOURCES / "digests.json"
 
+_MATMUL = {
+    "_float32": {},
+    "_float64": {"T": "double", "T4": "dvec4"},
+    "_uint32": {"T": "uint", "T4": "uvec4"},
+    "_uint64": {"T": "uint64_t", "T4": "u64vec4", "INT64": 1},
+}
+# The sources that give several modules, each with a suffix and its defines. A type is the one thing
+# that a specialization constant cannot choose.
+VARIANTS: dict[str, dict[str, dict[str, object]]] = {
+    "reduce": {"": {}, "_float64": {"DOUBLE": 1}},
+    "matmul_skinny": _MATMUL,
+    "matmul_tiled": _MATMUL,
+}
+
 
 def digests() -> dict[str, str]:
-    """Of the kernels, the .glsl files that they may include, and the modules."""
-    paths = [*SOURCES.glob("*.comp"), *SOURCES.glob("*.glsl"), *SHIPPED.glob("*.spv")]
-    return {path.name: hashlib.sha256(path.read_bytes()).hexdigest() for path in paths}
+    """Of the kernels, the .glsl files that they may include, their defines, and the modules."""
+    paths = [*SOURCES.rglob("*.comp"), *SOURCES.rglob("*.glsl"), *SHIPPED.glob("*.spv")]
+    contents = {path.name: path.read_bytes() for path in paths}
+    contents["VARIANTS"] = json.dumps(VARIANTS).encode()
+    return {name: hashlib.sha256(data).hexdigest() for name, data in contents.items()}
+
+
+def compile_all() -> dict[str, Kernel]:
+    """By the name that each is shipped under."""
+    return {
+        source.stem + suffix: Kernel.load(source, defines=defines)
+        for source in SOURCES.rglob("*.comp")
+        for suffix, defines in VARIANTS.get(source.stem, {"": {}}).items()
+    }
 
 
 def build() -> None:
-    modules = {source.stem: Kernel.load(source).spirv for source in SOURCES.glob("*.comp")}
+    modules = {name: kernel.spirv for name, kernel in compile_all().items()}
     for old in SHIPPED.glob("*.spv"):
         old.unlink()
     for name, code in modules.items():

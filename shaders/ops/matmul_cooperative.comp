@@ -1,0 +1,115 @@
+#version 450
+// float16 by cooperative matrices, summed in float32. They load from and store to shared memory
+// alone, where ragged edges are padded and every address is aligned. Subgroups must be full.
+#extension GL_KHR_cooperative_matrix : require
+#extension GL_KHR_memory_scope_semantics : require
+#extension GL_KHR_shader_subgroup_basic : require
+#extension GL_EXT_shader_explicit_arithmetic_types_float16 : require
+#include "product.glsl"
+
+// The device's matrices are M by K and K by N. N and K are multiples of 8.
+layout(constant_id = 12) const uint M = 16;
+layout(constant_id = 13) const uint N = 16;
+layout(constant_id = 14) const uint K = 16;
+
+// Here a vector is 8 elements of a or b.
+layout(binding = 0) readonly buffer AHalves8 { uvec4 items[]; } a_halves8;
+layout(binding = 1) readonly buffer BHalves8 { uvec4 items[]; } b_halves8;
+
+#define Left coopmat<float16_t, gl_ScopeSubgroup, M, K, gl_MatrixUseA>
+#define Right coopmat<float16_t, gl_ScopeSubgroup, K, N, gl_MatrixUseB>
+#define Sum coopmat<float, gl_ScopeSubgroup, M, N, gl_MatrixUseAccumulator>
+#define BY_ROWS gl_CooperativeMatrixLayoutRowMajor
+
+const uint THREADS = gl_WorkGroupSize.x;
+const uint ACROSS = COLUMNS / PART_COLUMNS, SUBGROUPS = ACROSS * (ROWS / PART_ROWS);
+const uint HIGH = PART_ROWS / M, WIDE = PART_COLUMNS / N;  // a part, in matrices
+// In vectors. The padding puts consecutive rows in different banks.
+const uint A_WIDTH = DEPTH / 8, A_PITCH = A_WIDTH + 1, B_WIDTH = COLUMNS / 8, B_PITCH = B_WIDTH + 1;
+const uint B_TILE = ROWS * A_PITCH, TILES = B_TILE + DEPTH * B_PITCH, RESULT = M * N / 4;
+// The threads divide both tiles evenly.
+const uint A_LOADS = (ROWS * A_WIDTH + THREADS - 1) / THREADS;
+const uint B_LOADS = (DEPTH * B_WIDTH + THREADS - 1) / THREADS;
+
+// The tiles of a and b, and at the end one matrix of results for each subgroup.
+shared uvec4 tiles[TILES > SUBGROUPS * RESULT ? TILES : SUBGROUPS * RESULT];
+
+uvec4 a_next[A_LOADS], b_next[B_LOADS];
+
+#define LOAD_HALVES(x, VECTORS)                                      \
+    uvec4 load_halves_##x(uint at, int left) {                       \
+        uvec4 v = uvec4(0);                                          \
+        if (!VECTORS) {                                              \
+            [[unroll]] for (int i = 0; i < 8; i++) {                 \
+                if (i < left) v[i / 2] |= HALF(x, at + i) << (i % 2 * 16); \
+            }                                                        \
+        } else if (left > 0) v = x##_halves8.items[at / 8];          \
+        return v;                                                    \
+    }
+LOAD_HALVES(a, A_VECTORS)
+LOAD_HALVES(b, B_VECTORS)
+
+void fetch(uint depth) {
+    [[unroll]] for (uint l = 0; l < A_LOADS; l++) {
+        uint at = l * THREADS + gl_LocalInvocationID.x;
+        uint i = gl_WorkGroupID.y * ROWS + at / A_WIDTH, j = depth + at % A_WIDTH * 8;
+        a_next[l] = load_halves_a(a_index(i, j), left_in_a(i, j));
+    }
+    [[unroll]] for (uint l = 0; l < B_LOADS; l++) {
+        uint at = l * THREADS + gl_LocalInvocationID.x;
+        uint i = depth + at / B_WIDTH, j = gl_WorkGroupID.x * COLUMNS + at % B_WIDTH * 8;
+        b_next[l] = load_halves_b(b_index(i, j), left_in_b(i, j));
+    }
+}
+
+void share() {
+    [[unroll]] for (uint l = 0; l < A_LOADS; l++) {
+        uint at = l * THREADS + gl_LocalInvocationID.x;
+        tiles[at / A_WIDTH * A_PITCH + at % A_WIDTH] = a_next[l];
+    }
+    [[unroll]] for (uint l = 0; l < B_LOADS; l++) {
+        uint at = l * THREADS + gl_LocalInvocationID.x;
+        tiles[B_TILE + at / B_WIDTH * B_PITCH + at % B_WIDTH] = b_next[l];
+    }
+}
+
+void main() {
+    uint top = gl_SubgroupID / ACROSS * PART_ROWS, side = gl_SubgroupID % ACROSS * PART_COLUMNS;
+    Sum sums[HIGH * WIDE];
+    [[unroll]] for (uint i = 0; i < HIGH * WIDE; i++) sums[i] = Sum(0.0);
+
+    fetch(0);
+    for (uint depth = 0; depth < k; depth += DEPTH) {
+        share();
+        barrier();
+        fetch(depth + DEPTH);  // arrives while this tile is multiplied
+        [[unroll]] for (uint d = 0; d < DEPTH; d += K) {
+            Right rights[WIDE];
+            [[unroll]] for (uint j = 0; j < WIDE; j++) {
+                uint at = B_TILE + d * B_PITCH + (side + j * N) / 8;
+                coopMatLoad(rights[j], tiles, at, B_PITCH, BY_ROWS);
+            }
+            [[unroll]] for (uint i = 0; i < HIGH; i++) {
+                Left left;
+                coopMatLoad(left, tiles, (top + i * M) * A_PITCH + d / 8, A_PITCH, BY_ROWS);
+                [[unroll]] for (uint j = 0; j < WIDE; j++) {
+                    sums[i * WIDE + j] = coopMatMulAdd(left, rights[j], sums[i * WIDE + j]);
+                }
+            }
+        }
+        barrier();
+    }
+
+    uint result = gl_SubgroupID * RESULT;
+    top += gl_WorkGroupID.y * ROWS;
+    side += gl_WorkGroupID.x * COLUMNS;
+    [[unroll]] for (uint i = 0; i < HIGH * WIDE; i++) {
+        coopMatStore(sums[i], tiles, result, N / 4, BY_ROWS);
+        subgroupBarrier();
+        for (uint at = gl_SubgroupInvocationID; at < RESULT; at += THREADS / SUBGROUPS) {
+            store(top + i / WIDE * M + at / (N / 4), side + i % WIDE * N + at % (N / 4) * 4,
+                  uintBitsToFloat(tiles[result + at]));
+        }
+        subgroupBarrier();
+    }
+}

@@ -1,0 +1,101 @@
+// What the matmul kernels share: c = a @ b, for row-major matrices and one product for each z.
+// T is the type that they compute in, and T4 its vector. The default is float.
+#ifdef INT64
+#extension GL_EXT_shader_explicit_arithmetic_types_int64 : require
+#endif
+#include "numbers.glsl"
+
+#ifndef T
+#define T float
+#define T4 vec4
+#define WITH_HALVES
+#endif
+
+layout(local_size_x_id = 0) in;
+// A workgroup makes ROWS by COLUMNS of c, and takes DEPTH of the inner axis at a time. Each of its
+// threads, or subgroups, makes a part of that.
+layout(constant_id = 1) const uint ROWS = 16;
+layout(constant_id = 2) const uint COLUMNS = 16;
+layout(constant_id = 3) const uint DEPTH = 16;
+layout(constant_id = 4) const uint PART_ROWS = 16;
+layout(constant_id = 5) const uint PART_COLUMNS = 16;
+// Whether a matrix's rows start at whole vectors, and hold only whole vectors.
+layout(constant_id = 6) const bool A_VECTORS = false;
+layout(constant_id = 7) const bool B_VECTORS = false;
+layout(constant_id = 8) const bool C_VECTORS = false;
+layout(constant_id = 9) const bool HALVES = false;     // a and b hold float16
+layout(constant_id = 10) const bool C_HALVES = false;  // so does c. Needs C_VECTORS, and not ADDS
+layout(constant_id = 11) const bool ADDS = false;      // c += a @ b
+
+layout(binding = 0) readonly buffer A { T items[]; } a;
+layout(binding = 0) readonly buffer A4 { T4 items[]; } a_vectors;
+layout(binding = 1) readonly buffer B { T items[]; } b;
+layout(binding = 1) readonly buffer B4 { T4 items[]; } b_vectors;
+layout(binding = 2) buffer C { T items[]; } c;
+layout(binding = 2) buffer C4 { T4 items[]; } c_vectors;
+
+// In elements. `layer` is the stride from one product to the next.
+layout(push_constant) uniform Push {
+    uint m, n, k;
+    uint a_start, a_layer, a_row;
+    uint b_start, b_layer, b_row;
+    uint c_start, c_layer, c_row;
+};
+
+uint a_index(uint i, uint j) { return a_start + gl_WorkGroupID.z * a_layer + i * a_row + j; }
+uint b_index(uint i, uint j) { return b_start + gl_WorkGroupID.z * b_layer + i * b_row + j; }
+
+#ifdef WITH_HALVES
+layout(binding = 0) readonly buffer AHalves { uint items[]; } a_halves;
+layout(binding = 0) readonly buffer AHalves4 { uvec2 items[]; } a_halves4;
+layout(binding = 1) readonly buffer BHalves { uint items[]; } b_halves;
+layout(binding = 1) readonly buffer BHalves4 { uvec2 items[]; } b_halves4;
+layout(binding = 2) buffer CHalves4 { uvec2 items[]; } c_halves4;
+
+#define HALF(x, at) (x##_halves.items[(at) / 2] >> ((at) % 2 * 16) & 0xffffu)
+
+float widen(uint bits) { return uintBitsToFloat(half_to_float(bits)); }
+vec4 widen(uvec2 v) { return vec4(widen(v.x), widen(v.x >> 16), widen(v.y), widen(v.y >> 16)); }
+
+uint narrow(vec2 v) {
+    return float_to_half(floatBitsToUint(v.x)) | float_to_half(floatBitsToUint(v.y)) << 16;
+}
+
+#define ONE(x, at) (HALVES ? widen(HALF(x, at)) : x.items[at])
+#define FOUR(x, at) (HALVES ? widen(x##_halves4.items[(at) / 4]) : x##_vectors.items[(at) / 4])
+#else
+#define ONE(x, at) x.items[at]
+#define FOUR(x, at) x##_vectors.items[(at) / 4]
+#endif
+
+// Four adjacent elements from index `at`, of which only the first `left` exist. The rest are 0.
+#define LOAD(x, VECTORS)                                                             \
+    T4 load_##x(uint at, int left) {                                                 \
+        T4 v = T4(0);                                                                \
+        if (!VECTORS) {                                                              \
+            [[unroll]] for (int i = 0; i < 4; i++) if (i < left) v[i] = ONE(x, at + i); \
+        } else if (left > 0) v = FOUR(x, at);                                        \
+        return v;                                                                    \
+    }
+LOAD(a, A_VECTORS)
+LOAD(b, B_VECTORS)
+
+// How many elements lie at and after (i, j) in its row.
+int left_in_a(uint i, uint j) { return i < m ? int(k - j) : 0; }
+int left_in_b(uint i, uint j) { return i < k ? int(n - j) : 0; }
+
+// Writes those of four adjacent elements that lie in c.
+void store(uint i, uint j, T4 v) {
+    if (i >= m || j >= n) return;
+    uint at = c_start + gl_WorkGroupID.z * c_layer + i * c_row + j;
+#ifdef WITH_HALVES
+    if (C_HALVES) {
+        c_halves4.items[at / 4] = uvec2(narrow(v.xy), narrow(v.zw));
+        return;
+    }
+#endif
+    if (C_VECTORS) c_vectors.items[at / 4] = ADDS ? c_vectors.items[at / 4] + v : v;
+    else [[unroll]] for (uint e = 0; e < 4; e++) {
+        if (j + e < n) c.items[at + e] = ADDS ? c.items[at + e] + v[e] : v[e];
+    }
+}

@@ -1,0 +1,159 @@
+import itertools
+
+import numpy as np
+import pytest
+
+import gpuq
+from gpuq import ops
+from gpuq._ops import blocks, products, tilings
+from gpuq._ops.matmul import Matmul
+
+
+def operands(rng, left, right, dtype):
+    """Small whole numbers, so that every order of summing gives the same result."""
+    return (rng.integers(-2, 3, shape).astype(dtype) for shape in (left, right))
+
+
+def exact(a, b):
+    if np.result_type(a, b).kind != "f":
+        return np.asarray(a @ b)
+    return np.asarray(a.astype(np.float64) @ b.astype(np.float64)).astype(np.result_type(a, b))
+
+
+def check(rig, a, b, offset=0):
+    wanted = exact(a, b)
+    out = rig.out(wanted, offset)
+    assert ops.matmul(rig.put(a, offset), rig.put(b, offset), out=out) is out
+    rig.check(out, wanted)
+
+
+@pytest.mark.parametrize("name", tilings.BY_NAME)
+def test_every_tiling_with_ragged_edges(rig, rng, name):
+    tiling = tilings.BY_NAME[name]
+    dtype = np.dtype("f2" if tiling.kernel == "cooperative" else "f4")
+    if not tiling.fits(rig.info, dtype):
+        pytest.skip("the device cannot run it")
+    m, n, k = tiling.rows + 3, tiling.columns + 8, 2 * tiling.depth + 8
+    a, b = operands(rng, (m, k), (k, n), dtype)
+    out = rig.out(exact(a, b))
+    Matmul("matmul", rig.put(a), rig.put(b), out).queue(out, tiling)
+    rig.check(out, exact(a, b))
+
+
+@pytest.mark.parametrize("dtype", ["f2", "f4"])
+@pytest.mark.parametrize(
+    ("m", "n", "k"),
+    [(1, 1, 1), (1, 1, 70_001), (301, 1, 300), (50, 3, 99), (1, 131, 2500), (37, 45, 35)],
+)
+def test_odd_shapes(rig, rng, dtype, m, n, k):
+    check(rig, *operands(rng, (m, k), (k, n), dtype), offset=2 * (k % 2))
+
+
+@pytest.mark.parametrize("rig", ["cramped", "tiny"], indirect=True)
+@pytest.mark.parametrize("dtype", ["f2", "f4"])
+@pytest.mark.parametrize(
+    ("left", "right"),
+    [
+        ((201, 205), (205, 203)),
+        ((3, 40_001), (40_001, 3)),
+        ((3, 3), (3, 40_001)),
+        ((5, 19, 21), (5, 21, 23)),
+    ],
+)
+def test_past_the_limits(rig, rng, dtype, left, right):
+    check(rig, *operands(rng, left, right, dtype))
+
+
+@pytest.mark.parametrize(
+    ("left", "right"),
+    [
+        ((5,), (5,)),
+        ((5,), (5, 3)),
+        ((3, 5), (5,)),
+        ((2, 3, 5), (5, 3)),
+        ((3, 5), (2, 5, 3)),
+        ((5,), (2, 5, 3)),
+        ((2, 3, 3, 5), (2, 3, 5, 3)),
+        ((2, 1, 3, 5), (3, 5, 3)),
+        ((2, 3, 1, 3, 5), (2, 1, 4, 5, 3)),
+        ((3, 3, 5), (2, 3, 5, 3)),
+        ((2, 1, 70_000), (2, 70_000, 1)),
+        ((0, 5), (5, 3)),
+        ((3, 0), (0, 3)),
+        ((0,), (0,)),
+        ((0, 3, 5), (1, 5, 3)),
+    ],
+)
+def test_vectors_stacks_and_nothing(rig, rng, left, right):
+    a, b = operands(rng, left, right, "f4")
+    check(rig, a, b)
+    assert ops.matmul(rig.put(a), rig.put(b)).shape == exact(a, b).shape
+
+
+@pytest.mark.parametrize(("m", "n"), [(21, 19), (9, 3)])
+@pytest.mark.parametrize(
+    "types", ["? ?", "i1 i1", "u1 i1", "i4 i4", "i4 u4", "u8 u8", "i2 f2", "f8 f4"]
+)
+def test_types_promote_and_wrap_as_in_numpy(rig, rng, types, m, n):
+    left, right = map(np.dtype, types.split())
+    if not rig.computes(np.result_type(left, right)):
+        pytest.skip("the device lacks the type")
+    a, b = rng.integers(-(2**63), 2**63, (m, 7)), rng.integers(-(2**63), 2**63, (7, n))
+    if right.kind in "fb":
+        a, b = a % 3 // 2, b % 3
+    check(rig, a.astype(left), b.astype(right))
+
+
+def test_float16_is_summed_in_float32(rig):
+    ones = np.ones((24, 3000), np.float16)
+    check(rig, ones, ones.T.copy())
+
+
+def test_rounding_errors_are_those_of_the_type(rig, rng):
+    a, b = rng.standard_normal((2, 99, 99))
+    for dtype in filter(rig.computes, ["f4", "f8"]):
+        x, y = a.astype(dtype), b.astype(dtype)
+        error = rig.get(ops.matmul(rig.put(x), rig.put(y))) - x.astype("f8") @ y.astype("f8")
+        assert abs(error).max() < 200 * np.finfo(dtype).eps
+
+
+@pytest.mark.parametrize("dtype", ["f2", "f4"])
+def test_nan_and_infinity_reach_only_their_row_and_column(rig, dtype):
+    a, b = np.ones((37, 35), dtype), np.ones((35, 45), dtype)
+    a[3, 0], b[34, 44] = np.nan, np.inf
+    with np.errstate(invalid="ignore"):
+        check(rig, a, b)
+
+
+def test_out_may_be_an_input(rig, rng):
+    a, b = operands(rng, (45, 45), (45, 45), "f4")
+    left = rig.put(a)
+    rig.check(ops.matmul(left, rig.put(b), out=left), a @ b)
+
+
+@pytest.mark.parametrize(
+    ("left", "right", "message"),
+    [
+        ((), (3,), "'a' is 0-d"),
+        ((2, 3), (4, 5), r"'a' of shape \(2, 3\) has 3 columns, but 'b' of shape \(4, 5\) has 4"),
+        ((2, 3, 3), (4, 3, 3), r"\(2,\) and \(4,\), do not broadcast"),
+    ],
+)
+def test_shapes_that_do_not_meet(rig, left, right, message):
+    with pytest.raises(gpuq.ArgumentError, match=message):
+        ops.matmul(gpuq.empty(left, device=rig.device), gpuq.empty(right, device=rig.device))
+
+
+@pytest.mark.parametrize(
+    "lengths", [(1, 1 << 33, 1, 1), (1, 1, 3, 1 << 33), (1, 9000, 9000, 9000), (1 << 24, 3, 3, 3)]
+)
+def test_huge_products_are_cut_into_short_dispatches_that_cover_them(rig, lengths):
+    dtype = np.dtype("f4")
+    tiling = tilings.from_table(rig.info, dtype, *lengths)
+    parts = list(blocks.cut(products.dense(dtype, *lengths), tiling, rig.info))
+    work = [np.prod(each.lengths) for each in parts]
+    assert sum(work) == np.prod(lengths) and max(work) <= 1 << 35
+    first_visits = [np.prod(each.lengths[:3]) for each in parts if not each.adds]
+    assert sum(first_visits) == np.prod(lengths[:3])
+    for each, operand in itertools.product(parts, range(3)):
+        assert 4 * each.extent(operand) <= min(rig.info.limits.max_storage_range, 1 << 30)
