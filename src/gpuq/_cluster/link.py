@@ -22,6 +22,7 @@ class Link:
 
     def __init__(self) -> None:
         self._loop = asyncio.new_event_loop()
+        self._closing = False
         self._ended: Future[None] = Future()
         threading.Thread(target=self._turn, name="gpuq-cluster", daemon=True).start()
 
@@ -38,7 +39,7 @@ class Link:
             future.cancel()
 
     def close(self, last: Callable[[], Awaitable[None]]) -> None:
-        """Have `last` run, and then the thread end."""
+        """Have `last` run, and then the thread end. Later calls do nothing."""
 
         async def finish() -> None:
             try:
@@ -46,7 +47,9 @@ class Link:
             finally:
                 self._loop.stop()
 
-        asyncio.run_coroutine_threadsafe(finish(), self._loop)
+        if not self._closing:
+            self._closing = True
+            asyncio.run_coroutine_threadsafe(finish(), self._loop)
 
     async def closed(self) -> None:
         await _outcome(self._ended)

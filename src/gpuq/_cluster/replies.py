@@ -57,6 +57,10 @@ class Failure:
         return error
 
 
+# None hands the item back, since `fn` has not reached the worker.
+Reply = Success | Failure | None
+
+
 def _checked(error: Any) -> Exception:
     """`error`, once it has shown that it can be printed."""
     str(error)

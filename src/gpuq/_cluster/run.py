@@ -10,7 +10,7 @@ from time import monotonic
 from typing import Any
 
 import anyio
-from distributed import Client
+from distributed import Client, Security
 
 from gpuq._arrays import misplaced
 from gpuq._cluster import terms
@@ -48,10 +48,12 @@ class ClusterRun(Run[Item, Result]):
     ) -> None:
         if not isinstance(wait, numbers.Real) or isinstance(wait, bool) or not wait >= 0:
             raise ArgumentError(f"map: wait must be 0 or more seconds, not {wait!r}.")
-        self._address, self._security = _destination(client)
+        address, security = _destination(client)
         super().__init__(fn, items, ordered)
-        self._wait = float(wait)
-        self._classes = Classes()
+        self._address: str = address
+        self._security: Security | None = security
+        self._wait: float = float(wait)
+        self._classes: Classes = Classes()
         self._under_way: dict[int, None] = {}
         self._told_of: set[str] = set()
 
@@ -75,6 +77,12 @@ class ClusterRun(Run[Item, Result]):
                 with anyio.move_on_after(patience, shield=True):
                     await self._link.closed()
 
+    async def feed(self) -> None:
+        try:
+            await super().feed()
+        finally:  # the workers need not wait for a slow consumer to leave its block
+            self._link.close(self._session.close)
+
     async def prepare(self, index: int, item: Item) -> tuple[Parcel, str]:
         # Packed at once, since a generator may fill the same array again for its next item.
         def packed() -> tuple[Parcel, str]:
@@ -87,7 +95,7 @@ class ClusterRun(Run[Item, Result]):
         item, text = prepared
         self._under_way[index] = None
         try:
-            reply = await self._link.run(self._session.run, index, item)
+            reply = await self._link.run(self._session.run, item)
         except WorkersKilledError as error:
             raise self._killed(index, text, str(error)) from error.__cause__
         del self._under_way[index]
@@ -171,7 +179,7 @@ class ClusterRun(Run[Item, Result]):
         return ", ".join(names[:_MOST_SUSPECTS]) + ", ..." * (len(names) > _MOST_SUSPECTS)
 
 
-def _destination(client: Any) -> tuple[str, Any]:
+def _destination(client: Any) -> tuple[str, Security | None]:
     """The scheduler's address, and the TLS settings if there are any but Dask's configured ones."""
     if isinstance(client, str):
         return terms.scheduler_address(client), None
@@ -179,7 +187,7 @@ def _destination(client: Any) -> tuple[str, Any]:
         raise misplaced("map: client", client, "a Dask client, or a scheduler's address")
     if client.status in ("closing", "closed") or client.scheduler is None:
         raise ClosedError("map: the Dask client is closed, or has not yet connected.")
-    return terms.scheduler_address(client.scheduler.address), client.security
+    return terms.scheduler_address(str(client.scheduler.address)), client.security
 
 
 def _order(fn: Callable[[Any], Awaitable[object]]) -> Order:

@@ -14,10 +14,14 @@ import structlog
 
 from gpuq import _map, _runtime
 from gpuq._cluster.parcel import Classes, Parcel, unpack
-from gpuq._cluster.replies import Failure, Success
+from gpuq._cluster.replies import Failure, Reply, Success
 from gpuq._errors import ArgumentError, GpuqError
 from gpuq._scheduler import lifetime
 from gpuq._scope import Priority, scope
+
+# An item that has waited this long for its `fn` is handed back. Its client may be dead, and an item
+# that waited for ever would keep its place on the worker for ever.
+_ARRIVAL_SECONDS = 2.0
 
 
 class Order(NamedTuple):
@@ -54,16 +58,29 @@ class _Loaded:
 
 
 class Call:
-    """One call of `map`, as one worker sees it. Only the runner's loop uses it, but for `parcel`."""
+    """A call of `map`, as a worker sees it. Only the runner's loop touches it."""
 
     def __init__(self) -> None:
-        self.parcel: Future[Parcel] = Future()
         self.classes = Classes()
+        self._parcel: Parcel | None = None
+        self._arrival = asyncio.Event()
         self._loading: asyncio.Task[_Loaded] | None = None
 
+    def receive(self, parcel: Parcel) -> None:
+        self._parcel = parcel
+        self._arrival.set()
+
+    async def arrives(self) -> bool:
+        with contextlib.suppress(TimeoutError):
+            async with asyncio.timeout(_ARRIVAL_SECONDS):
+                await self._arrival.wait()
+        return self._arrival.is_set()
+
     async def loaded(self) -> _Loaded:
+        assert self._parcel is not None
         if self._loading is None:
-            self._loading = asyncio.create_task(self._load())
+            load = asyncio.to_thread(_Loaded, self._parcel, self.classes)
+            self._loading = asyncio.create_task(load)
         return await asyncio.shield(self._loading)
 
     def forget(self, stale: _Loaded | None) -> None:
@@ -73,14 +90,9 @@ class Call:
             self._loading = None
 
     def close(self) -> None:
-        task, self._loading = self._loading, None
-        self.parcel.cancel()
+        task, self._loading, self._parcel = self._loading, None, None
         if task is not None:
             task.add_done_callback(_unload)
-
-    async def _load(self) -> _Loaded:
-        parcel = await asyncio.wrap_future(self.parcel)
-        return await asyncio.to_thread(_Loaded, parcel, self.classes)
 
 
 def _unload(task: asyncio.Task[_Loaded]) -> None:
@@ -103,10 +115,14 @@ class Runner:
         self._loop = asyncio.new_event_loop()
         threading.Thread(target=self._turn, name="gpuq-items", daemon=True).start()
 
-    def start(self, call: Call, item: Parcel) -> Future[Success | Failure]:
+    def start(self, call: Call, item: Parcel) -> Future[Reply]:
         """From any thread. Cancelling the future cancels `fn`."""
         reply = self._reply(call, item)
         return contextvars.Context().run(asyncio.run_coroutine_threadsafe, reply, self._loop)
+
+    def deliver(self, call: Call, function: Parcel) -> None:
+        """From any thread."""
+        self._loop.call_soon_threadsafe(call.receive, function)
 
     def release(self, call: Call) -> None:
         """From any thread."""
@@ -122,7 +138,9 @@ class Runner:
             with contextlib.suppress(SystemExit, KeyboardInterrupt):
                 self._loop.run_forever()
 
-    async def _reply(self, call: Call, item: Parcel) -> Success | Failure:
+    async def _reply(self, call: Call, item: Parcel) -> Reply:
+        if not await call.arrives():
+            return None
         try:
             return await self._persist(call, item)
         except DeviceGoneError:

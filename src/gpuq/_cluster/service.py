@@ -11,7 +11,7 @@ from collections.abc import AsyncIterator, Sequence
 from typing import Any
 
 from distributed import Nanny, Security, Worker
-from distributed.comm import connect
+from distributed.comm.core import connect
 
 from gpuq._cluster import terms
 from gpuq._cluster.worker import Gpu, WorkerWithoutHttp

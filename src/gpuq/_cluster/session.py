@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import asyncio
+import contextlib
 import itertools
 import os
 from typing import Any
@@ -12,13 +13,14 @@ from distributed import Client, Future, KilledWorker, Security
 
 from gpuq._cluster import terms
 from gpuq._cluster.parcel import Parcel
-from gpuq._cluster.replies import Failure, Success
+from gpuq._cluster.replies import Failure, Reply, Success
 from gpuq._cluster.service import reach, root_cause
 from gpuq._cluster.worker import run_item
 from gpuq._errors import GpuqError
 
 # Dask's own limit for connecting, and for a peer's silence.
 _SILENCE_SECONDS = 30.0
+_SETTLING_SECONDS = 1.0
 _SIZE_WARNING = "distributed.admin.large-graph-warning-threshold"
 
 
@@ -35,6 +37,9 @@ class Session:
         self._function = function
         self._call = os.urandom(12).hex()
         self._client: Any = None
+        # A cancelled item stays here until `close`, which drops them all at once.
+        # Dropped one by one, a running item would make room for a waiting one to start.
+        self._items: dict[str, Future[Reply]] = {}
         self._numbers = itertools.count()
         self._deliveries: dict[str, asyncio.Task[Future[Parcel] | None]] = {}
 
@@ -58,7 +63,21 @@ class Session:
             ) from error
 
     async def close(self) -> None:
-        if self._client is not None:
+        """Stop the items, and leave.
+
+        The scheduler takes in tasks and data in the background, and keeps for good any that it
+        finishes taking in after their client has left. So those are waited for.
+        """
+        if self._client is None:
+            return
+        try:
+            if self._client.status == "running":
+                with contextlib.suppress(OSError):
+                    await asyncio.wait_for(self._until_known(), _SETTLING_SECONDS)
+                await self._client.cancel(list(self._items.values()))
+                if self._deliveries:
+                    await asyncio.wait(self._deliveries.values(), timeout=_SILENCE_SECONDS)
+        finally:
             await self._client.close()
 
     async def survey(self) -> list[dict[str, float]]:
@@ -82,26 +101,33 @@ class Session:
                 self._deliveries[address] = asyncio.create_task(self._deliver(address))
         return [worker["resources"] for worker in workers.values()]
 
-    async def run(self, index: int, item: Parcel) -> Success | Failure:
-        key = terms.key(terms.ITEM, self._call, index)
-        future = None
-        try:
-            future = self._submit(key, item)
-            return await future  # type: ignore[no-any-return]
-        except KilledWorker as error:
-            raise WorkersKilledError(error.last_worker.name) from error
-        except Exception as error:
-            raise self._cut_off(error) from error
-        finally:
-            if future is not None:
-                future.release()
+    async def run(self, item: Parcel) -> Success | Failure:
+        reply: Reply = None
+        while reply is None:
+            key = terms.key(terms.ITEM, self._call, next(self._numbers))
+            try:
+                self._items[key] = self._submit(key, item)
+                reply = await self._items[key]
+            except KilledWorker as error:
+                raise WorkersKilledError(error.last_worker.name) from error
+            except Exception as error:
+                raise self._cut_off(error) from error
+            self._items.pop(key).release()
+        return reply
 
     def _submit(self, key: str, item: Parcel) -> Any:
         # An item in its task is one that the scheduler can send again, so size is no mistake.
         with dask.config.set({} if item.small else {_SIZE_WARNING: 1 << 62}):
             return self._client.submit(
-                run_item, key, item, key=key, resources={terms.resource(): 1}
+                run_item, key, item, key=key, resources={terms.resource(): 1}, fifo_timeout=0
             )
+
+    async def _until_known(self) -> None:
+        keys = [key for key, future in self._items.items() if future.status == "pending"]
+        while keys:
+            states = await self._client.scheduler.get_task_status(keys=keys)
+            if keys := [key for key, state in states.items() if state is None]:
+                await asyncio.sleep(0.005)
 
     async def _deliver(self, address: str) -> Future[Parcel] | None:
         key = terms.key(terms.FUNCTION, self._call, next(self._numbers))

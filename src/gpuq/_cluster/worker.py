@@ -11,7 +11,7 @@ from distributed import Reschedule, Worker, WorkerPlugin, get_worker
 
 from gpuq._cluster import terms
 from gpuq._cluster.parcel import Parcel
-from gpuq._cluster.replies import Failure, Success
+from gpuq._cluster.replies import Reply
 from gpuq._cluster.runner import Call, DeviceGoneError, Runner
 from gpuq._log.journal import Journal
 
@@ -21,8 +21,8 @@ if TYPE_CHECKING:
 _ENDS = ("released", "cancelled", "forgotten")
 
 
-async def run_item(key: str, item: Parcel) -> Success | Failure:
-    """The Dask task of an item. An error of `fn` is its value, so Dask neither logs nor alters it."""
+async def run_item(key: str, item: Parcel) -> Reply:
+    """The Dask task of an item. An error of `fn` is its value, so Dask leaves it alone."""
     return await cast("Gpu", get_worker().plugins[Gpu.name]).run(key, item)
 
 
@@ -38,10 +38,10 @@ class Gpu(WorkerPlugin):
         self._device = device
         self._log = log
         self._calls: dict[str, tuple[Call, set[object]]] = {}  # each with the keys that hold it
-        self._running: dict[object, Future[Success | Failure]] = {}
+        self._running: dict[object, Future[Reply]] = {}
         self._runner: Runner | None = None
 
-    async def setup(self, worker: Worker) -> None:  # type: ignore[override]
+    async def setup(self, worker: Worker) -> None:
         # A terminal sends Ctrl-C to every process. The parent closes this one in good order.
         signal.signal(signal.SIGINT, signal.SIG_IGN)
         self._worker = worker
@@ -49,28 +49,28 @@ class Gpu(WorkerPlugin):
         log = self._log and self._log.replace("{worker}", name)
         self._runner = await asyncio.to_thread(Runner, name, self._device, log)
 
-    async def teardown(self, worker: Worker) -> None:  # type: ignore[override]
+    async def teardown(self, worker: Worker) -> None:
         if self._runner is not None:
             await asyncio.to_thread(self._runner.close)
 
     def transition(self, key: Any, start: str, finish: str, **details: Any) -> None:
         ours = terms.parse_key(key)
-        if ours is None:
+        if ours is None or self._runner is None:
             return
         kind, call = ours
         if kind == terms.ITEM:
             if finish in _ENDS and key in self._running:
                 self._running[key].cancel()
         elif finish == "memory":
-            parcel = self._hold(call, key).parcel
-            if not parcel.done():
-                parcel.set_result(cast("Parcel", self._worker.data[key]))
+            self._runner.deliver(self._hold(call, key), cast("Parcel", self._worker.data[key]))
         elif finish in _ENDS:
             self._let_go(call, key)
 
-    async def run(self, key: str, item: Parcel) -> Success | Failure:
+    async def run(self, key: str, item: Parcel) -> Reply:
         ours = terms.parse_key(key)
         assert ours is not None and self._runner is not None
+        if self._worker.state.tasks[key].state == "cancelled":  # between Dask's start and this
+            raise Reschedule
         reply = self._running[key] = self._runner.start(self._hold(ours[1], key), item)
         try:
             return await asyncio.wrap_future(reply)

@@ -13,7 +13,7 @@ import msgspec
 from msgspec import Meta, Struct
 
 from gpuq._errors import ArgumentError
-from gpuq._log.schema import KEYS, SCHEMA, WORKER
+from gpuq._log.schema import RESERVED, SCHEMA, WORKER
 
 # The bounds shut out NaN, and keep every number exact in a double and, as nanoseconds, in 64 bits.
 _Count = Annotated[int, Meta(ge=0, le=2**53)]
@@ -176,7 +176,7 @@ def bound_values(line: bytes) -> tuple[tuple[str, str], ...]:
     return tuple(
         (key, value if isinstance(value, str) else json.dumps(value, ensure_ascii=False))
         for key, value in _parse(line).items()
-        if key not in KEYS
+        if key not in RESERVED
     )
 
 
@@ -186,4 +186,4 @@ def _parse(line: bytes) -> Any:
 
 def _convert(fields: dict[str, Any]) -> Event:
     # msgspec encodes each key that it looks up, which fails on a lone surrogate.
-    return msgspec.convert({key: fields[key] for key in KEYS & fields.keys()}, Event)
+    return msgspec.convert({key: fields[key] for key in RESERVED & fields.keys()}, Event)

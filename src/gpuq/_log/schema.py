@@ -8,13 +8,13 @@ SCHEMA = 1
 DONE, FAILED, CANCELLED = EVENTS = ("job.done", "job.failed", "job.cancelled")
 WAITS = ("dependency", "turn", "pipeline", "memory")
 
-# Only in the events of a cluster's workers. Not plain "worker", which applications may have bound.
-WORKER = "gpuq_worker"
-
 KEYS = frozenset(
     {
         *("event", "schema", "run", "job", "name", "kind", "device", "stream", "priority"),
         *("queue", "batch", "after", "queued_at", "submitted_at", "started_at", "done_at"),
-        *("gpu_us", "bytes", "wait_us", "error", "cause", WORKER),
+        *("gpu_us", "bytes", "wait_us", "error", "cause"),
     }
 )
+# Only in the events of a cluster's workers. Not plain "worker", which applications may have bound.
+WORKER = "gpuq_worker"
+RESERVED = KEYS | {WORKER}

@@ -10,12 +10,12 @@ from contextvars import Context
 from typing import Any, Protocol
 
 from gpuq._errors import ArgumentError
-from gpuq._log.schema import FAILED, KEYS
+from gpuq._log.schema import FAILED, RESERVED
 
 # structlog.contextvars keeps each key in a variable with this prefix, and Ellipsis once unbound.
 _PREFIX = "structlog_"
 # These would collide with the parameters of structlog's own methods.
-_LOGGER_KEYS = KEYS | {"self", "method_name"}
+_LOGGER_KEYS = RESERVED | {"self", "method_name"}
 _encode = json.JSONEncoder(separators=(",", ":"), allow_nan=False).encode
 
 # The start of an event's JSON object, and the context of its call.
@@ -31,7 +31,7 @@ class Sink(Protocol):
     def close(self) -> None: ...
 
 
-def bound_values(context: Context | None, taken: frozenset[str] = KEYS) -> dict[str, Any]:
+def bound_values(context: Context | None, taken: frozenset[str] = RESERVED) -> dict[str, Any]:
     """What was bound at the call. A key that is `taken` is renamed."""
     if not context:
         return {}
