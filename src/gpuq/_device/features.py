@@ -93,7 +93,8 @@ _GROUPS = (
         "shaderBufferFloat16Atomics shaderBufferFloat16AtomicAdd shaderBufferFloat16AtomicMinMax "
         "shaderBufferFloat32AtomicMinMax shaderBufferFloat64AtomicMinMax "
         "shaderSharedFloat16Atomics shaderSharedFloat16AtomicAdd shaderSharedFloat16AtomicMinMax "
-        "shaderSharedFloat32AtomicMinMax shaderSharedFloat64AtomicMinMax",
+        "shaderSharedFloat32AtomicMinMax shaderSharedFloat64AtomicMinMax "
+        "shaderImageFloat32AtomicMinMax",
     ),
     _Group(
         "CooperativeMatrixFeaturesKHR",

@@ -15,10 +15,12 @@ from gpuq._device.descriptors import SetPool, Slot
 from gpuq._device.features import enabled_features
 from gpuq._device.info import DeviceInfo
 from gpuq._device.support import Shader, pushes_descriptors, used_bindings
-from gpuq._errors import DeviceLostError, GpuqError, OutOfMemoryError, ShaderError
+from gpuq._errors import DeviceLostError, GpuqError, OutOfMemoryError, ShaderError, UnsupportedError
 
 # VkPipelineCacheHeaderVersionOne: its size, its version, vendor, device and cache UUID.
 _CACHE_HEADER = struct.Struct("<4I16s")
+# The least maxPerSetDescriptors that Vulkan allows.
+_SURE_DESCRIPTORS = 1024
 
 
 class Pipeline:
@@ -48,8 +50,15 @@ def build_pipeline(context: Context, info: DeviceInfo, shader: Shader, folder: P
         slots[each.set].append(Slot(each.binding, each.kind, each.count or 1))
     handles: list[Handle] = []
     try:
-        for contents in slots:
-            handles.append(_set_layout(context, contents, pushes))
+        for number, contents in enumerate(slots):
+            layout = _set_layout(context, contents, pushes)
+            if layout is None:
+                raise UnsupportedError(
+                    f"{shader.name}: set {number} has {sum(each.length for each in contents)} "
+                    f"descriptors, more than {info.name} can hold in one (maxPerSetDescriptors). "
+                    "Spread them over several sets."
+                )
+            handles.append(layout)
         layout = _layout(context, handles, shader.push_size)
         handles.append(layout)
         sets = None if pushes else SetPool(context, handles[: len(slots)], slots, handles)
@@ -59,7 +68,7 @@ def build_pipeline(context: Context, info: DeviceInfo, shader: Shader, folder: P
         for handle in reversed(handles):
             context.destroy(handle)
         if isinstance(error, GpuqError) and not isinstance(
-            error, OutOfMemoryError | DeviceLostError
+            error, OutOfMemoryError | DeviceLostError | UnsupportedError
         ):
             raise ShaderError(
                 f"{shader.name}: the driver of {info.name} refused to build it. "
@@ -72,7 +81,8 @@ def build_pipeline(context: Context, info: DeviceInfo, shader: Shader, folder: P
     return Pipeline(context, handles, header, sets)
 
 
-def _set_layout(context: Context, slots: list[Slot], pushes: bool) -> Handle:
+def _set_layout(context: Context, slots: list[Slot], pushes: bool) -> Handle | None:
+    """None if the set is too large, which it can be though each kind is within its own limit."""
     arena = Arena()
     bindings = [
         (each.binding, each.type, each.length, VK.SHADER_STAGE_COMPUTE_BIT) for each in slots
@@ -83,7 +93,10 @@ def _set_layout(context: Context, slots: list[Slot], pushes: bool) -> Handle:
         bindingCount=len(bindings),
         pBindings=arena.array("VkDescriptorSetLayoutBinding", bindings),
     )
-    return context.create("DescriptorSetLayout", create)
+    answer = arena.struct("VkDescriptorSetLayoutSupport", supported=True)
+    if sum(each.length for each in slots) > _SURE_DESCRIPTORS:
+        context.call("vkGetDescriptorSetLayoutSupport", create, answer)
+    return context.create("DescriptorSetLayout", create) if answer.supported else None
 
 
 def _layout(context: Context, sets: list[Handle], push_size: int) -> Handle:
@@ -143,13 +156,15 @@ def _compile(
 
 def _require_subgroups(arena: Arena, stage: CData, info: DeviceInfo, shader: Shader) -> None:
     size, features = shader.subgroup_size, enabled_features(info)
+    full = bool(shader.matrices)  # before SPIR-V 1.6, they are valid only with this flag
     if size in info.subgroups.sizes and "subgroupSizeControl" in features:
         assert size is not None
         stage.pNext = arena.struct(
             "VkPipelineShaderStageRequiredSubgroupSizeCreateInfo", requiredSubgroupSize=size
         )
-        if "computeFullSubgroups" in features and not shader.local_size[0] % size:
-            stage.flags = VK.PIPELINE_SHADER_STAGE_CREATE_REQUIRE_FULL_SUBGROUPS_BIT
+        full = not shader.local_size[0] % size
+    if full and "computeFullSubgroups" in features:
+        stage.flags = VK.PIPELINE_SHADER_STAGE_CREATE_REQUIRE_FULL_SUBGROUPS_BIT
 
 
 def _specialization(arena: Arena, shader: Shader) -> CData:

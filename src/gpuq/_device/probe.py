@@ -26,6 +26,7 @@ _KINDS: dict[int, Kind] = {1: "integrated", 2: "discrete", 3: "virtual", 4: "sof
 _USES = {"graphics": 0x1, "compute": 0x2, "transfer": 0x7, "video": 0x60, "optical_flow": 0x100}
 _OPERATIONS = "basic vote arithmetic ballot shuffle shuffle_relative clustered quad partitioned"
 _SCOPES = {1: "device", 2: "workgroup", 3: "subgroup", 5: "queue_family"}
+_DESCRIPTOR_LIMITS = ("PerStageDescriptor", "DescriptorSet")
 
 # By VkComponentTypeKHR.
 _COMPONENTS = {
@@ -154,6 +155,11 @@ def _limits(
     buffer = sizes.maxBufferSize or v11.maxMemoryAllocationSize
     allocation = min(buffer, v11.maxMemoryAllocationSize)
     sparse_bytes = core.sparseAddressSpaceSize if sparse else 0
+
+    def descriptors(kind: str) -> int:
+        """A kernel's layout has one stage, and is bound by the limits of both."""
+        return int(min(getattr(core, f"max{of}{kind}") for of in _DESCRIPTOR_LIMITS))
+
     return Limits(
         max_groups=tuple(core.maxComputeWorkGroupCount),
         max_local_size=tuple(core.maxComputeWorkGroupSize),
@@ -165,11 +171,11 @@ def _limits(
         max_push_bytes=core.maxPushConstantsSize,
         max_shared_bytes=core.maxComputeSharedMemorySize,
         max_sets=core.maxBoundDescriptorSets,
-        max_storage_buffers=core.maxPerStageDescriptorStorageBuffers,
-        max_uniform_buffers=core.maxPerStageDescriptorUniformBuffers,
-        max_samplers=core.maxPerStageDescriptorSamplers,
-        max_sampled_images=core.maxPerStageDescriptorSampledImages,
-        max_storage_images=core.maxPerStageDescriptorStorageImages,
+        max_storage_buffers=descriptors("StorageBuffers"),
+        max_uniform_buffers=descriptors("UniformBuffers"),
+        max_samplers=descriptors("Samplers"),
+        max_sampled_images=descriptors("SampledImages"),
+        max_storage_images=descriptors("StorageImages"),
         max_resources=core.maxPerStageResources,
         max_image_2d=core.maxImageDimension2D,
         max_image_3d=core.maxImageDimension3D,

@@ -270,6 +270,12 @@ def _matrix_faults(info: DeviceInfo, shader: Shader) -> Iterator[str]:
                 f"it uses a {rows}x{columns} {component} cooperative matrix as '{use}', "
                 f"but {info.name} offers: {choices}. Use one of those."
             )
+    width, size = shader.local_size[0], shader.subgroup_size or info.subgroups.size
+    if shader.matrices and width % size:
+        yield (
+            f"its local_size_x is {width}, but cooperative matrices need whole subgroups, which "
+            f"have {size} threads on {info.name}. Use a multiple of {size}."
+        )
 
 
 def _limit_faults(info: DeviceInfo, shader: Shader) -> Iterator[str]:

@@ -85,6 +85,7 @@ class Storage:
     UNIFORM = 2
     WORKGROUP = 4
     PUSH_CONSTANT = 9
+    IMAGE = 11
     STORAGE_BUFFER = 12
     PHYSICAL = 5349
 

@@ -117,7 +117,7 @@ def reflect(
         version=module.version,
         capabilities=frozenset(module.capabilities),
         extensions=frozenset(module.extensions),
-        features=needs.features(module, entry.function),
+        features=needs.features(module, entry.function) | {a.feature for a in outline.atomics},
         matrices=needs.matrices(module, values),
         constants=tuple(constants.declared(module, specialization)),
         specialization=packed,
