@@ -38,7 +38,7 @@ def test_ranges_act_as_a_set_of_integers(changes, lo, hi):
 
 def chunk(nbytes):
     """All that the pool's books need of an allocation."""
-    memory = SimpleNamespace(nbytes=nbytes, close_window=lambda buffer: None)
+    memory = SimpleNamespace(nbytes=nbytes, close_window=lambda buffer: None, suits=lambda _: True)
     memory.window = lambda start, size: (id(memory), start)
     return memory
 

@@ -111,7 +111,7 @@ class LogicalDevice:
         self.images = Images(self._allocator, instance, physical, info)
 
     def allocate(self, nbytes: int, *, host: bool) -> Memory:
-        """Host memory is mapped and coherent. Device memory is too, if `info.unified_memory`.
+        """Host memory is mapped and coherent. Device memory may be, if `info.unified_memory`.
 
         Device memory alone may exceed `limits.max_allocation`. It is then never mapped, and its
         only windows are those that start at 0.

@@ -7,7 +7,7 @@ import threading
 from typing import Any, NamedTuple
 
 from gpuq._device import commands
-from gpuq._device.api import VK, Api, Arena, CData, ffi
+from gpuq._device.api import VK, Api, Arena, CData, error_for, ffi
 from gpuq._device.context import Context, Handle
 from gpuq._device.formats import Format
 from gpuq._device.info import DeviceInfo
@@ -98,7 +98,9 @@ class Images:
         """An image within `room(form)` bytes from `start`. It must be loaded before any use."""
         context, alignment = self._context, self._measure(form)[1]
         with context.gate, contextlib.ExitStack() as undo:
-            image, _ = self._image(form, undo)
+            image, needs = self._image(form, undo)
+            if needs.alignment > alignment:  # only maintenance4 rules it out
+                raise self._refusal(form, "it aligns equal images differently")
             memory.bind_image(image, start + -start % alignment)
             create = Arena().struct(
                 "VkImageViewCreateInfo",
@@ -146,7 +148,7 @@ class Images:
         self._context.discard(view)
 
     def _measure(self, form: ImageForm) -> tuple[int, int]:
-        """The size and alignment, in whole pages. Images of one form all have the same."""
+        """The size and alignment, in whole pages. Images of one form have one size."""
         found = self._needs.get(form)
         if found is None:
             self._check(form)
@@ -173,6 +175,18 @@ class Images:
             raise self._refusal(form, "that is more than it can allocate (max_allocation)")
         if self.uses(form.format).isdisjoint(("storage_image", "sampled_image")):
             raise self._refusal(form, "it lacks that format")
+        # A format's features do not say that it serves for every shape, or for all uses at once.
+        found = ffi.new("VkImageFormatProperties*")
+        with self._context.gate:
+            function = "vkGetPhysicalDeviceImageFormatProperties"
+            result = self._instance.invoke(function, self._physical, *self._kind(form), 0, found)
+        if result == VK.ERROR_FORMAT_NOT_SUPPORTED:
+            raise self._refusal(form, f"it has no {2 + form.volume}d images of that format")
+        if result < 0:
+            raise error_for(function, result)
+        largest = found.maxExtent.width, found.maxExtent.height, found.maxExtent.depth
+        if any(size > top for size, top in zip(form.extent, largest, strict=True)):
+            raise self._refusal(form, "it allows {} x {} x {} in that format".format(*largest))
 
     def _refusal(self, form: ImageForm, why: str) -> UnsupportedError:
         size = " x ".join(map(str, form.extent[: 2 + form.volume]))
@@ -181,20 +195,27 @@ class Images:
             "Use another size or dtype, or a Buffer."
         )
 
-    def _image(self, form: ImageForm, undo: contextlib.ExitStack) -> tuple[Handle, CData]:
-        context, arena, uses = self._context, Arena(), self.uses(form.format)
+    def _kind(self, form: ImageForm) -> tuple[int, int, int, int]:
+        """Its format, type, tiling and usage."""
+        uses = self.uses(form.format)
         usage = VK.IMAGE_USAGE_TRANSFER_SRC_BIT | VK.IMAGE_USAGE_TRANSFER_DST_BIT
         usage |= VK.IMAGE_USAGE_STORAGE_BIT if "storage_image" in uses else 0
         usage |= VK.IMAGE_USAGE_SAMPLED_BIT if "sampled_image" in uses else 0
+        image_type = VK.IMAGE_TYPE_3D if form.volume else VK.IMAGE_TYPE_2D
+        return getattr(VK, form.format.vulkan), image_type, VK.IMAGE_TILING_OPTIMAL, usage
+
+    def _image(self, form: ImageForm, undo: contextlib.ExitStack) -> tuple[Handle, CData]:
+        context, arena = self._context, Arena()
+        format, image_type, tiling, usage = self._kind(form)
         create = arena.struct(
             "VkImageCreateInfo",
-            imageType=VK.IMAGE_TYPE_3D if form.volume else VK.IMAGE_TYPE_2D,
-            format=getattr(VK, form.format.vulkan),
+            imageType=image_type,
+            format=format,
             extent=form.extent,
             mipLevels=1,
             arrayLayers=1,
             samples=VK.SAMPLE_COUNT_1_BIT,
-            tiling=VK.IMAGE_TILING_OPTIMAL,
+            tiling=tiling,
             usage=usage,
         )
         self._allocator.share(arena, create)

@@ -23,6 +23,9 @@ from gpuq._errors import (
 _MIN_ALIGNMENT = 256
 # A driver that reports no budget still needs part of the heap, as do other processes.
 _HEAP_SHARE = 0.8
+# Each import counts as an allocation, of which there may be only 4,096. Imports merely save a copy,
+# so they stop once this share is in use.
+_IMPORT_SHARE = 0.5
 
 
 class Memory:
@@ -86,6 +89,10 @@ class Memory:
                 self._device_address = context.call("vkGetBufferDeviceAddress", request)
         return self._device_address
 
+    def suits(self, nbytes: int) -> bool:
+        """Whether it is as good as new memory of that size. No image can lie across pieces."""
+        return len(self._pieces) == 1 or nbytes > self._allocator.max_allocation
+
     def bind_image(self, image: Handle, offset: int) -> None:
         """Call inside the context's gate."""
         (piece,) = self._pieces
@@ -119,6 +126,7 @@ class Allocator:
     ) -> None:
         self.context = context
         self.confines_to_range = "robustBufferAccess2" in enabled_features(info)
+        self.max_allocation = info.limits.max_allocation
         self._instance = instance
         self._physical = physical
         self._info = info
@@ -147,11 +155,15 @@ class Allocator:
         sample = self.create_buffer(_MIN_ALIGNMENT, imported=False)
         needs = self._requirements(sample)
         context.destroy(sample)
-        limits = info.limits
+        # Without maintenance4, a buffer may take up more than its size rounded to its alignment.
+        # Windows must not then reach into one another, or past the end of their memory.
+        footprint, limits = 1 << (needs.size - 1).bit_length(), info.limits
         self.alignment: int = max(
-            _MIN_ALIGNMENT, needs.alignment, limits.storage_alignment, limits.uniform_alignment
+            footprint, needs.alignment, limits.storage_alignment, limits.uniform_alignment
         )
-        self._device_place = self._place(needs.memoryTypeBits, host=False)
+        self._device_place = self._place(
+            needs.memoryTypeBits, host=False, liked=self._image_types()
+        )
         self._host_place = self._place(needs.memoryTypeBits, host=True)
         self.device_type = self._device_place[1].index
 
@@ -169,7 +181,7 @@ class Allocator:
             size = self._requirements(buffer).size
             handle = self._back(buffer, size, kind, ffi.NULL, undo)
             memory = Memory(self, [handle], buffer, nbytes, imported=False)
-            if host or self._info.unified_memory:
+            if host or (self._info.unified_memory and kind.mappable and kind.cached):
                 pointer = context.get("vkMapMemory", "void*", handle.pointer, 0, size, 0)
                 memory.address = as_int(pointer)
             undo.pop_all()
@@ -186,6 +198,8 @@ class Allocator:
                 f"Cannot import {nbytes} bytes at {address:#x}: "
                 f"both must be positive multiples of {alignment}."
             )
+        if len(self._held) >= _IMPORT_SHARE * self._info.limits.max_allocations:
+            return None
         try:
             return self._import(address, nbytes)
         except DeviceLostError:
@@ -319,12 +333,40 @@ class Allocator:
                 f"{name} allows {most:,} allocations, and too few are left. Free some buffers."
             )
 
-    def _place(self, allowed: int, *, host: bool) -> tuple[Heap, MemoryType]:
+    def _place(self, allowed: int, *, host: bool, liked: int = 0) -> tuple[Heap, MemoryType]:
+        """The best of the `allowed` types, or one of its heap that is `liked` too.
+
+        Vulkan promises that a buffer can lie in device memory, but not that this can be mapped.
+        """
         info = self._info
-        for heap, kind in rank_memory(info.heaps, host=host, unified=info.unified_memory):
-            if allowed >> kind.index & 1:
-                return heap, kind
-        raise UnsupportedError(f"{info.name} has no {'host' if host else 'device'} memory to use.")
+        ranked = [
+            (heap, kind)
+            for unified in (info.unified_memory, False)
+            for heap, kind in rank_memory(info.heaps, host=host, unified=unified)
+            if allowed >> kind.index & 1
+        ]
+        if not ranked:
+            raise UnsupportedError(f"{info.name} has no {'host' if host else 'device'} memory.")
+        return max(ranked, key=lambda p: (p[0] == ranked[0][0], liked >> p[1].index & 1))
+
+    def _image_types(self) -> int:
+        """The memory types that take images, which are the same for all that gpuq makes."""
+        create = Arena().struct(
+            "VkImageCreateInfo",
+            imageType=VK.IMAGE_TYPE_2D,
+            format=VK.FORMAT_R8G8B8A8_UNORM,
+            extent=(1, 1, 1),
+            mipLevels=1,
+            arrayLayers=1,
+            samples=VK.SAMPLE_COUNT_1_BIT,
+            tiling=VK.IMAGE_TILING_OPTIMAL,
+            usage=VK.IMAGE_USAGE_STORAGE_BIT,
+        )
+        context = self.context
+        sample = context.create("Image", create)
+        needs = context.get("vkGetImageMemoryRequirements", "VkMemoryRequirements", sample.pointer)
+        context.destroy(sample)
+        return int(needs.memoryTypeBits)
 
     def _requirements(self, buffer: Handle) -> CData:
         return self.context.get(
@@ -345,4 +387,6 @@ class Allocator:
             "vkGetPhysicalDeviceExternalBufferProperties", self._physical, question, answer
         )
         abilities = answer.externalMemoryProperties.externalMemoryFeatures
+        if abilities & VK.EXTERNAL_MEMORY_FEATURE_DEDICATED_ONLY_BIT:
+            return False  # an import of host pages may never be a dedicated allocation
         return bool(abilities & VK.EXTERNAL_MEMORY_FEATURE_IMPORTABLE_BIT)

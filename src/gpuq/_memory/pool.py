@@ -55,7 +55,7 @@ class Pool:
             return None
         block = self.free[position][2]
         alone = block.memory.nbytes > self.chunk_bytes
-        if alone and block.size > size + size // 4:
+        if alone and (block.size > size + size // 4 or not block.memory.suits(size)):
             return None
         block.buffer, block.offset = block.memory.window(block.start, size)
         del self.free[position]
