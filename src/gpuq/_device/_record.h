@@ -3,6 +3,7 @@
  * commands.py defines the format. The batch's structure is checked here; the handles in it are the
  * caller's promise.
  */
+#include <assert.h>
 #include <stdbool.h>
 #include <stddef.h>
 #include <stdint.h>
@@ -13,7 +14,7 @@
 #include "vulkan.cdef.h"
 #undef va_list
 
-_Static_assert(sizeof(VkBuffer) == 8, "a batch holds handles as 64-bit values");
+static_assert(sizeof(VkBuffer) == 8, "gpuq needs a 64-bit Python");
 
 enum { OP_DISPATCH = 1, OP_COPY, OP_FILL, OP_BARRIER, OP_MARK, OP_LABEL, OP_EXECUTE };
 enum { OP_LOAD_IMAGE = 16, OP_STORE_IMAGE };

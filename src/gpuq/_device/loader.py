@@ -27,6 +27,14 @@ INSTALL_SOFTWARE = (
 LIBRARY = {"win32": "vulkan-1.dll", "darwin": "libvulkan.1.dylib"}.get(
     sys.platform, "libvulkan.so.1"
 )
+# Where Homebrew and the Vulkan SDK put the loader. macOS searches neither for a bare name.
+_MAC_FOLDERS = ("/opt/homebrew/lib", "/usr/local/lib")
+_INSTALL_LOADER = {
+    "win32": "Install your GPU's driver, which brings it",
+    "darwin": "Install it with `brew install vulkan-loader molten-vk` or the Vulkan SDK",
+    "linux": "Install it with `apt install libvulkan1`, `dnf install vulkan-loader` or "
+    "`conda install -c conda-forge libvulkan-loader`",
+}
 _environment_lock = threading.Lock()
 
 # Python's shutdown must not unload the drivers: a kernel may still be running, or this may be a
@@ -38,6 +46,8 @@ class Loader:
     """The loader at `path`, else the one under `sys.prefix`, else the system's."""
 
     def __init__(self, path: StrPath | None, driver: StrPath | None) -> None:
+        if sys.maxsize < 1 << 32:  # the declarations make every handle a pointer
+            raise NoDeviceError("This Python is 32-bit, but gpuq needs a 64-bit one. Install that.")
         if driver is not None and not os.path.exists(driver):
             raise NoDeviceError(
                 f"The driver manifest {os.fspath(driver)!r} does not exist. Give the path of a "
@@ -47,7 +57,8 @@ class Loader:
         self._prefix = Path(sys.prefix, "Library" if windows else "")
         own = self._prefix / ("bin" if windows else "lib") / LIBRARY
         if path is None:
-            path = own if own.exists() else LIBRARY
+            others = [Path(folder, LIBRARY) for folder in _MAC_FOLDERS if sys.platform == "darwin"]
+            path = next((each for each in (own, *others) if each.exists()), LIBRARY)
         self._is_own = Path(path) == own
         self._driver = driver
         self.get_address = _open(os.fspath(path))[1]
@@ -69,18 +80,19 @@ class Loader:
                         os.environ[name] = value
 
     def _variables(self) -> dict[str, str]:
+        manifests = self._prefix / "share" / "vulkan"
         if self._driver is not None:
             # The second name is the one that loaders before 1.3.207 know.
             names = ["VK_DRIVER_FILES", "VK_ICD_FILENAMES"]
             variables = dict.fromkeys(names, os.path.abspath(self._driver))
             added = {}
         else:
-            variables, added = {}, {"VK_ADD_DRIVER_FILES": "icd.d"}
+            variables, added = {}, {"VK_ADD_DRIVER_FILES": manifests / "icd.d"}
         # A layer's manifest gives no folder for its library: only the loader beside it finds it.
         if self._is_own:
-            added["VK_ADD_LAYER_PATH"] = "explicit_layer.d"
-        for name, leaf in added.items():
-            folder = self._prefix / "share" / "vulkan" / leaf
+            layers = manifests / "explicit_layer.d"
+            added["VK_ADD_LAYER_PATH"] = self._prefix / "bin" if sys.platform == "win32" else layers
+        for name, folder in added.items():
             paths = [path for path in os.environ.get(name, "").split(os.pathsep) if path]
             # The loader searches /usr unasked, and a driver found twice is listed twice.
             listed = any(folder in (Path(path), Path(path).parent) for path in paths)
@@ -95,8 +107,8 @@ def _open(path: str) -> tuple[CData, CData]:
         library = ffi.dlopen(path, _FLAGS)
         return library, library.vkGetInstanceProcAddr
     except (OSError, AttributeError) as error:
+        install = _INSTALL_LOADER.get(sys.platform, _INSTALL_LOADER["linux"])
         raise NoDeviceError(
-            f"The Vulkan loader {path!r} cannot be loaded. Install it with `apt install "
-            "libvulkan1`, `dnf install vulkan-loader` or `conda install -c conda-forge "
-            f"libvulkan-loader`, or set GPUQ_LOADER to its path. {INSTALL_SOFTWARE}"
+            f"The Vulkan loader {path!r} cannot be loaded. {install}, or set GPUQ_LOADER to its "
+            f"path. {INSTALL_SOFTWARE}"
         ) from error
