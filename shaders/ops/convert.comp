@@ -7,8 +7,7 @@ layout(constant_id = 1) const uint FROM_KIND = FLOAT;
 layout(constant_id = 2) const uint FROM_SIZE = 4;
 layout(constant_id = 3) const uint TO_KIND = FLOAT;
 layout(constant_id = 4) const uint TO_SIZE = 2;
-layout(constant_id = 5) const uint RUN = 4;    // adjacent elements: 1, 2, 4 or 8 words of each type
-layout(constant_id = 6) const uint STEPS = 1;  // runs for each thread
+layout(constant_id = 5) const uint RUN = 4;  // a thread's elements: 1, 2, 4 or 8 words of each type
 
 layout(binding = 0) readonly buffer Source { uint source[]; };
 layout(binding = 0) readonly buffer Source2 { uvec2 source2[]; };
@@ -178,10 +177,7 @@ void store(uint run) {
 }
 
 void main() {
-    [[unroll]] for (uint i = 0; i < STEPS; i++) {
-        uint run = (gl_WorkGroupID.x * STEPS + i) * gl_WorkGroupSize.x + gl_LocalInvocationID.x;
-        load(run);
-        convert_run();
-        store(run);
-    }
+    load(gl_GlobalInvocationID.x);
+    convert_run();
+    store(gl_GlobalInvocationID.x);
 }

@@ -11,6 +11,7 @@ layout(constant_id = 1) const uint OPERATION = SUM;
 layout(constant_id = 2) const uint KIND = FLOAT;
 layout(constant_id = 3) const uint SIZE = 4;
 layout(constant_id = 4) const uint LOADS = 16;
+layout(constant_id = 5) const uint BURST = 4;  // loads that are in flight together. Divides LOADS
 
 layout(binding = 0) readonly buffer Source { uint source[]; };
 layout(binding = 0) readonly buffer Source4 { uvec4 source4[]; };
@@ -81,11 +82,15 @@ void main() {
     uint end = min(first + LOADS * threads, whole);
     uvec2 total = uvec2(0);
     if (end - first == LOADS * threads) {
-        [[unroll]] for (uint i = 0; i < LOADS; i++) {
-            total = combine(total, reduce(source4[first + i * threads + thread], PER_VECTOR));
+        [[dont_unroll]] for (uint at = first + thread; at < end; at += BURST * threads) {
+            uvec4 loaded[BURST];
+            [[unroll]] for (uint i = 0; i < BURST; i++) loaded[i] = source4[at + i * threads];
+            [[unroll]] for (uint i = 0; i < BURST; i++) {
+                total = combine(total, reduce(loaded[i], PER_VECTOR));
+            }
         }
     } else {
-        for (uint at = first + thread; at < end; at += threads) {
+        [[dont_unroll]] for (uint at = first + thread; at < end; at += threads) {
             total = combine(total, reduce(source4[at], PER_VECTOR));
         }
         uint rest = count % PER_VECTOR;
@@ -99,7 +104,7 @@ void main() {
     }
 
     totals[thread] = total;
-    [[unroll]] for (uint span = threads / 2; span > 0; span /= 2) {
+    [[dont_unroll]] for (uint span = threads / 2; span > 0; span /= 2) {
         barrier();
         if (thread < span) totals[thread] = total = combine(total, totals[thread + span]);
     }

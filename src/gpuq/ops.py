@@ -4,8 +4,8 @@
     print(await gpuq.download(gpuq.ops.sum(c)))
 
 Each takes buffers of any size, queues its jobs, and returns the buffer of its result at once. That
-is `out` if one is given, which has the result's dtype and shape and may overlap an input. An op runs
-on the active device, else that of `out`, else that of its first input. It can be recorded.
+is `out` if one is given, which has the result's dtype and shape and may overlap an input. An op
+runs on the active device, else that of `out`, else that of its first input. It can be recorded.
 """
 
 from __future__ import annotations
@@ -24,7 +24,7 @@ if TYPE_CHECKING:
 
     from gpuq._buffer import Buffer
 
-__all__ = ["astype", "deinterleave", "interleave", "matmul", "max", "min", "sum"]
+__all__ = ["astype", "deinterleave", "interleave", "matmul", "max", "min", "sum", "tune_matmul"]
 
 
 def astype(b: Buffer, dtype: DTypeLike, *, out: Buffer | None = None) -> Buffer:
@@ -72,6 +72,17 @@ def matmul(a: Buffer, b: Buffer, *, out: Buffer | None = None) -> Buffer:
     target = product.call.target(product.shape, product.dtype)
     product.queue(target)
     return product.call.finish(target)
+
+
+async def tune_matmul(a: Buffer, b: Buffer) -> str:
+    """Time the kernels and tiles that could do `matmul(a, b)`, and give the name of the fastest.
+
+    From then on `matmul` uses it for this type and class of sizes, in any process, on this model of
+    device and driver. Calling it again has nothing to run. `a` and `b` are only read.
+    """
+    from gpuq._ops.tuning import tune
+
+    return await tune(a, b)
 
 
 def interleave(b: Buffer, lanes: int, *, out: Buffer | None = None) -> Buffer:

@@ -5,7 +5,7 @@ import pytest
 
 from gpuq import ops
 
-TYPES = [np.dtype(name) for name in "? i1 u1 i2 u2 i4 u4 i8 u8 f2 f4 f8".split()]
+TYPES = [np.dtype(code) for code in "?bBhHiIqQefd"]
 
 
 def awkward(dtype, rng):

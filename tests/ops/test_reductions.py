@@ -6,7 +6,7 @@ import pytest
 import gpuq
 from gpuq import ops
 
-TYPES = [np.dtype(name) for name in "? i1 u1 i2 u2 i4 u4 i8 u8 f2 f4 f8".split()]
+TYPES = [np.dtype(code) for code in "?bBhHiIqQefd"]
 FLOATS = ["float16", "float32", "float64"]
 SIZES = [1, 2, 7, 19, 4096, 16_385, 150_003]
 

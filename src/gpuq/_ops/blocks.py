@@ -19,7 +19,7 @@ AXES = ((BATCH, M, K), (BATCH, K, N), (BATCH, M, N))
 # these, and a driver may reset a GPU after 2 s.
 _MOST_WORK = {"discrete": 1 << 35}
 _MOST_WORK_ELSEWHERE = 1 << 32
-_COOPERATIVE_GAIN = 4
+_COSTS = {"skinny": 8, "tiled": 1, "cooperative": 0.25}
 _WIDE_COST = 16  # of 64-bit arithmetic, on GPUs that are not made for it
 # The elements of the inner axis that one thread goes through. This bounds the time of a dispatch
 # with few workgroups, and the rounding error of a running sum.
@@ -96,11 +96,8 @@ def _too_long(block: Block, tiling: Tiling, info: DeviceInfo) -> int | None:
         return K
     depth = ceil_div(k, tiling.depth) * tiling.depth
     work = grid[0] * grid[1] * grid[2] * tiling.rows * tiling.columns * depth
-    if block.layouts[0].itemsize == 8:
-        work *= _WIDE_COST
-    elif tiling.kernel == "cooperative":
-        work //= _COOPERATIVE_GAIN
-    if work <= _MOST_WORK.get(info.kind, _MOST_WORK_ELSEWHERE) or max(grid) == 1:
+    cost = _COSTS[tiling.kernel] * (_WIDE_COST if block.layouts[0].itemsize == 8 else 1)
+    if work * cost <= _MOST_WORK.get(info.kind, _MOST_WORK_ELSEWHERE) or max(grid) == 1:
         return None
     # Blocks of whole rows write ranges of c that are apart, so they need no barrier between them.
     return BATCH if grid[2] > 1 else M if grid[1] > 1 else N

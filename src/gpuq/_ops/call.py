@@ -12,14 +12,14 @@ from gpuq import _shaders
 from gpuq._arrays import misplaced
 from gpuq._buffer import Buffer
 from gpuq._context import current
-from gpuq._dispatch import check_home, dispatch
+from gpuq._dispatch import check_home, dispatch, trial
 from gpuq._errors import ArgumentError, ClosedError, UnsupportedError
 from gpuq._scheduler.operands import Span
 from gpuq._transfers import copy, empty
 
 if TYPE_CHECKING:
     from gpuq._device import DeviceInfo
-    from gpuq._handles import Device
+    from gpuq._handles import Device, Job
     from gpuq._kernel import Kernel
 
 DType = np.dtype[Any]
@@ -58,7 +58,11 @@ class Call:
         self.info: DeviceInfo = state.info
         self.most_bytes = most_bytes(self.info)
         # The least that Vulkan allows in a workgroup is 128.
-        self.threads = 256 if self.info.limits.max_local_size[0] >= 256 else 128
+        limits = self.info.limits
+        self.threads = (
+            256 if min(limits.max_local_size[0], limits.max_local_threads) >= 256 else 128
+        )
+        self.trials: list[Job[None]] | None = None  # while tuning, the dispatches, each timed
 
     def check_number(self, name: str, dtype: DType) -> None:
         if dtype.kind not in KINDS or dtype.itemsize > 8:
@@ -99,8 +103,12 @@ class Call:
     def empty(self, shape: int | Shape, dtype: DType) -> Buffer:
         return empty(shape, dtype, device=self.device)
 
-    def run(self, kernel: Kernel, *args: Buffer | int, groups: int | Shape) -> None:
-        dispatch(kernel, *args, groups=groups, device=self.device, name=self.op)
+    def run(self, kernel: Kernel, *args: Buffer | int, groups: Shape) -> None:
+        if self.trials is None:
+            dispatch(kernel, *args, groups=groups, device=self.device, name=self.op)
+        else:
+            threads = (groups[0] * kernel.local_size[0], *groups[1:])
+            self.trials.append(trial(kernel, args, {}, threads, self.device))
 
     def pieces(self, count: int, itemsize: int, per_group: int) -> Iterator[tuple[int, int]]:
         """Cut `count` elements into ranges for one dispatch each. They start at whole workgroups.

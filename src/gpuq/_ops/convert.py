@@ -10,8 +10,6 @@ from gpuq._transfers import copy
 if TYPE_CHECKING:
     from gpuq._buffer import Buffer
 
-_STEPS = 1
-
 
 def convert(call: Call, source: Buffer, target: Buffer) -> None:
     old, new = source.dtype, target.dtype
@@ -29,12 +27,11 @@ def convert(call: Call, source: Buffer, target: Buffer) -> None:
         TO_KIND=KINDS[new.kind],
         TO_SIZE=new.itemsize,
         RUN=run,
-        STEPS=_STEPS,
     )
-    per_group = call.threads * run * _STEPS
+    per_group = call.threads * run
     for start, stop in call.pieces(source.size, wider, per_group):
         views, count = (raw(source, start, stop), raw(target, start, stop)), stop - start
-        call.run(converter, *views, count, groups=ceil_div(count, per_group))
+        call.run(converter, *views, count, groups=(ceil_div(count, per_group),))
 
 
 def converted(call: Call, source: Buffer, dtype: DType) -> Buffer:

@@ -128,4 +128,4 @@ class _Mover:
         words = ceil_div(target.nbytes, 4)
         views = raw(source, 0, source.size), raw(target, 0, target.size)
         grid = ceil_div(words, self.words_per_group)
-        self.call.run(mover, *views, count, columns, words, groups=grid)
+        self.call.run(mover, *views, count, columns, words, groups=(grid,))

@@ -123,7 +123,7 @@ def _looped_axes(own: Shape, stack: Shape) -> int:
 
 
 def _working_type(dtype: DType) -> DType:
-    """Integers wrap alike whatever their sign and width. A float count of true pairs never wraps."""
+    """Integers wrap alike whatever their sign and width. A float count of trues never wraps."""
     if dtype.kind == "f":
         return dtype
     if dtype.kind == "b":

@@ -18,6 +18,7 @@ if TYPE_CHECKING:
 _OPERATIONS = {"sum": 0, "min": 1, "max": 2}
 # Vectors of 16 bytes for each thread. With 256 threads, two passes take 1 GiB of float32.
 _LOADS = 16
+_BURST = 4
 
 
 def reduce(op: str, source: Buffer, out: Buffer | None) -> Buffer:
@@ -65,8 +66,9 @@ def _pass(call: Call, source: Buffer, partials: Buffer, per_group: int) -> None:
         KIND=KINDS[dtype.kind],
         SIZE=dtype.itemsize,
         LOADS=_LOADS,
+        BURST=1 if call.info.kind == "software" else min(_BURST, _LOADS),
     )
     for start, stop in call.pieces(source.size, dtype.itemsize, per_group):
         first, end = start // per_group, ceil_div(stop, per_group)
         views = raw(source, start, stop), raw(partials, first, end)
-        call.run(reducer, *views, stop - start, groups=end - first)
+        call.run(reducer, *views, stop - start, groups=(end - first,))

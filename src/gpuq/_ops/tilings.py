@@ -9,7 +9,7 @@ from gpuq._ops.call import DType, ceil_div
 
 if TYPE_CHECKING:
     from gpuq._device import DeviceInfo
-    from gpuq._device.info import CooperativeMatrix
+    from gpuq._device.info import CooperativeMatrix, Kind
 
 # What the validation layer and the drivers ask of a kernel with cooperative matrices.
 _COOPERATIVE_FEATURES = {
@@ -21,6 +21,10 @@ _COOPERATIVE_FEATURES = {
 }
 # Of one thread's sums. More would not stay in its registers.
 _MOST_SUM_BYTES = 512
+# Of cooperative matrices, in one unrolled step. A software driver takes 16 s to compile 64.
+_MOST_PRODUCTS = 32
+# Tuning leaves out tilings that load this many times more than the thriftiest.
+_MOST_EXTRA_LOADS = 4
 
 
 class Tiling(NamedTuple):
@@ -47,6 +51,10 @@ class Tiling(NamedTuple):
     def groups(self, m: int, n: int) -> int:
         return ceil_div(m, self.rows) * ceil_div(n, self.columns)
 
+    def loads(self, m: int, n: int, k: int) -> int:
+        """The elements that its workgroups load between them, with the padding."""
+        return self.groups(m, n) * (self.rows + self.columns) * ceil_div(k, self.depth) * self.depth
+
     def fits(self, info: DeviceInfo, dtype: DType) -> bool:
         """Whether the device can run it, on operands of this type."""
         threads, limits = self.threads(info), info.limits
@@ -68,6 +76,8 @@ class Tiling(NamedTuple):
         return (
             not (self.part_rows % form.m or self.part_columns % form.n or self.depth % form.k)
             and min(self.rows, self.columns) * self.depth // 8 >= threads
+            and self.part_rows * self.part_columns * self.depth
+            <= _MOST_PRODUCTS * form.m * form.n * form.k
             and subgroups <= info.subgroups.most_per_workgroup
             and max(tiles, subgroups * form.m * form.n * 4) <= limits.max_shared_bytes
         )
@@ -81,6 +91,7 @@ class _Rule(NamedTuple):
     n: float = inf
     k: float = inf
     groups: int = 0
+    kind: Kind | None = None  # of device, if it is for one alone
 
 
 # The first rule that applies, and whose tiling fits, wins. The last fits every device and type.
@@ -92,6 +103,9 @@ _TABLE = (
     _Rule(Tiling("skinny", 1, 512, 4, 1, 4), m=1, k=16),
     _Rule(Tiling("skinny", 1, 64, 32, 1, 4), m=1),
     _Rule(Tiling("skinny", 4, 64, 32, 4, 4), m=8),
+    # A CPU gains nothing from large tiles, and takes seconds to compile them.
+    _Rule(Tiling("cooperative", 16, 16, 16, 8, 8), kind="software"),
+    _Rule(Tiling("tiled", 32, 32, 4, 4, 4), kind="software"),
     _Rule(Tiling("cooperative", 16, 128, 64, 16, 32), m=16),
     _Rule(Tiling("cooperative", 128, 16, 64, 32, 16), n=16),
     _Rule(Tiling("cooperative", 128, 128, 32, 64, 64), groups=128),
@@ -99,17 +113,18 @@ _TABLE = (
     _Rule(Tiling("tiled", 16, 128, 16, 4, 4), m=16),
     _Rule(Tiling("tiled", 128, 16, 16, 4, 4), n=16),
     _Rule(Tiling("tiled", 128, 128, 16, 8, 8), groups=128),
+    _Rule(Tiling("tiled", 64, 64, 16, 8, 4), groups=256),
     _Rule(Tiling("tiled", 64, 64, 16, 4, 4), groups=64),
     _Rule(Tiling("tiled", 32, 32, 16, 2, 4)),
 )
 # What only tuning chooses.
 _OTHERS = (
+    Tiling("tiled", 128, 128, 8, 16, 8),
     Tiling("tiled", 128, 128, 8, 8, 8),
-    Tiling("tiled", 128, 64, 16, 8, 8),
-    Tiling("tiled", 64, 64, 16, 8, 4),
+    Tiling("tiled", 64, 128, 16, 4, 8),
     Tiling("cooperative", 128, 128, 32, 64, 32),
     Tiling("cooperative", 128, 128, 64, 64, 32),
-    Tiling("cooperative", 128, 256, 32, 64, 64),
+    Tiling("cooperative", 128, 256, 32, 64, 32),
 )
 BY_NAME = {each.name: each for each in (*(rule.tiling for rule in _TABLE), *_OTHERS)}
 
@@ -117,13 +132,20 @@ BY_NAME = {each.name: each for each in (*(rule.tiling for rule in _TABLE), *_OTH
 def from_table(info: DeviceInfo, dtype: DType, batch: int, m: int, n: int, k: int) -> Tiling:
     return next(
         tiling
-        for tiling, most_m, most_n, most_k, groups in _TABLE
+        for tiling, most_m, most_n, most_k, groups, kind in _TABLE
         if m <= most_m
         and n <= most_n
         and k <= most_k
         and batch * tiling.groups(m, n) >= groups
+        and kind in (None, info.kind)
         and tiling.fits(info, dtype)
     )
+
+
+def contenders(info: DeviceInfo, dtype: DType, m: int, n: int, k: int) -> list[Tiling]:
+    """Those that are worth timing."""
+    loads = {each: each.loads(m, n, k) for each in BY_NAME.values() if each.fits(info, dtype)}
+    return [each for each in loads if loads[each] <= _MOST_EXTRA_LOADS * min(loads.values())]
 
 
 def matrix_form(info: DeviceInfo) -> CooperativeMatrix | None:

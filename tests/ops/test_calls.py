@@ -1,0 +1,119 @@
+"""What all ops have in common."""
+
+import subprocess
+import sys
+
+import numpy as np
+import pytest
+from support import open_scheduler
+
+import gpuq
+from gpuq import ops
+
+# Each takes a float32 buffer of shape (4, 4), and gives the dtype and shape beside it.
+OPS = {
+    "astype": (lambda b, **out: ops.astype(b, "f2", **out), "f2", (4, 4)),
+    "sum": (ops.sum, "f4", ()),
+    "min": (ops.min, "f4", ()),
+    "max": (ops.max, "f4", ()),
+    "matmul": (lambda b, **out: ops.matmul(b, b, **out), "f4", (4, 4)),
+    "interleave": (lambda b, **out: ops.interleave(b, 4, **out), "f4", (1, 4, 4)),
+    "deinterleave": (lambda b, **out: ops.deinterleave(b, 16, **out), "f4", (16,)),
+}
+
+
+def test_the_public_names():
+    assert ops.__all__ == sorted([*OPS, "tune_matmul"])
+    assert all(getattr(ops, name).__doc__ for name in ops.__all__)
+
+
+def test_it_is_loaded_on_first_use_and_needs_no_compiler():
+    program = """
+import sys, gpuq
+assert "gpuq._ops" not in sys.modules
+a = gpuq.asarray([[1, 2], [3, 4]], "float32")
+assert gpuq.download(gpuq.ops.sum(gpuq.ops.matmul(a, a))).result() == 54
+assert "gpuq._kernel.compilers" not in sys.modules
+"""
+    subprocess.run([sys.executable, "-c", program], check=True, timeout=100)
+
+
+@pytest.mark.parametrize("name", OPS)
+def test_bad_arguments_are_refused_before_anything_is_queued(rig, name):
+    op, dtype, shape = OPS[name]
+    good, freed = gpuq.empty((4, 4), device=rig.device), gpuq.empty((4, 4), device=rig.device)
+    freed.free()
+    before = gpuq.stats(rig.device).jobs
+    with pytest.raises(gpuq.ArgumentError, match=f"{name}: '.' is ndarray .* must be a Buffer"):
+        op(np.ones((4, 4), "f4"))
+    with pytest.raises(gpuq.ArgumentError, match=f"{name}: 'out' is ndarray"):
+        op(good, out=np.ones(shape, dtype))
+    with pytest.raises(gpuq.ArgumentError, match="'out' is int32 of shape .* the result is float"):
+        op(good, out=gpuq.empty(shape, "i4", device=rig.device))
+    with pytest.raises(gpuq.ArgumentError, match=r"'out' is float\d+ of shape \(2, 8\)"):
+        op(good, out=gpuq.empty((2, 8), dtype, device=rig.device))
+    with pytest.raises(gpuq.ClosedError, match=f"{name}: '.' has been freed"):
+        op(freed)
+    assert gpuq.stats(rig.device).jobs == before
+
+
+def test_types_that_are_not_real_numbers(rig):
+    real, pairs = (gpuq.empty((4, 4), dtype, device=rig.device) for dtype in ("f4", "c8"))
+    for name in "astype", "sum", "min", "matmul":
+        with pytest.raises(gpuq.ArgumentError, match="is complex64, but must be bool"):
+            OPS[name][0](pairs)
+    with pytest.raises(gpuq.ArgumentError, match="'dtype' is complex64"):
+        ops.astype(real, "c8")
+    with pytest.raises(gpuq.ArgumentError, match="'real' is not a dtype"):
+        ops.astype(real, "real")
+
+
+@pytest.mark.parametrize("rig", ["tiny"], indirect=True)
+def test_arithmetic_that_the_device_lacks(rig):
+    floats, integers = (gpuq.empty(4, dtype, device=rig.device) for dtype in ("f8", "i8"))
+    with pytest.raises(gpuq.UnsupportedError, match='sum: float64 needs shaderFloat64.*"float32"'):
+        ops.sum(floats)
+    with pytest.raises(gpuq.UnsupportedError, match='matmul: int64 needs shaderInt64.*"int32"'):
+        ops.matmul(integers, integers)
+
+
+def test_the_device_rule(gpu):
+    values = np.ones((200, 200), "f4")
+    there = gpuq.asarray(values, device=1)
+    before = gpuq.stats(0).jobs
+    total = ops.sum(there)
+    assert total.device.index == 1 and gpuq.stats(0).jobs == before
+    assert gpuq.download(total).result() == values.size
+    with gpuq.use(0):
+        assert ops.sum(there).device.index == 0
+    before = gpuq.stats(1).jobs
+    total = ops.sum(there, out=gpuq.empty((), device=0))
+    assert gpuq.stats(1).jobs == before
+    assert gpuq.download(total).result() == values.size
+
+
+def test_buffers_that_may_not_meet(rig):
+    with open_scheduler(2, migrate=False):
+        here, there = gpuq.zeros(4, device=0), gpuq.zeros(4, device=1)
+        with pytest.raises(gpuq.ArgumentError, match="matmul: 'b' is on .* migrate=False"):
+            ops.matmul(here, there)
+        with pytest.raises(gpuq.ArgumentError, match="matmul: 'b' belongs to another scheduler"):
+            ops.matmul(here, gpuq.zeros(4, device=rig.device))
+
+
+def test_ops_can_be_recorded(rig, rng):
+    a, b = rig.put(np.zeros((5, 40_001), "f4"), 4), rig.put(np.zeros(40_001, "f2"), 2)
+    with gpuq.record() as graph:
+        product = ops.matmul(ops.astype(a, "f2"), b)
+        wide = ops.matmul(ops.astype(a, "i8"), ops.astype(b, "i8")) if rig.computes("i8") else None
+        results = ops.sum(a), ops.max(b), ops.deinterleave(ops.interleave(product, 4), 5)
+    for _ in range(2):
+        x, y = rng.integers(-1, 2, a.shape), rng.integers(-2, 3, b.shape)
+        gpuq.upload(x.astype("f4"), out=a)
+        gpuq.upload(y.astype("f2"), out=b)
+        graph.replay()
+        wanted = x.sum().astype("f4"), y.max().astype("f2"), (x @ y).astype("f2")
+        for result, expected in zip(results, wanted, strict=True):
+            rig.check(result, expected)
+        if wide is not None:
+            rig.check(wide, x @ y)

@@ -1,0 +1,70 @@
+import numpy as np
+import pytest
+from support import open_scheduler
+
+import gpuq
+from gpuq import ops
+from gpuq._ops import products, tilings, tuning
+from gpuq._ops.matmul import Matmul
+from gpuq._tuning import store
+
+A, B = np.arange(60, dtype="f4").reshape(3, 20), np.arange(20, dtype="f4")
+
+
+@pytest.fixture
+def operands(tmp_path):
+    with open_scheduler(cache_dir=tmp_path):
+        yield gpuq.asarray(A), gpuq.asarray(B)
+
+
+@pytest.fixture
+def used(monkeypatch):
+    """The names of the tilings that were dispatched."""
+    names, dispatch = [], products._dispatch
+
+    def noting(call, tiling, *rest):
+        names.append(tiling.name)
+        dispatch(call, tiling, *rest)
+
+    monkeypatch.setattr(products, "_dispatch", noting)
+    return names
+
+
+async def test_matmul_uses_what_tuning_found_and_a_second_search_runs_nothing(operands, used):
+    choice = await ops.tune_matmul(*operands)
+    assert choice in used and len(set(used)) > 1
+    used.clear()
+    store._remembered.clear()
+    assert await ops.tune_matmul(*operands) == choice
+    assert used == []
+    assert (await gpuq.download(ops.matmul(*operands)) == A @ B).all()
+    assert used == [choice]
+
+
+@pytest.mark.parametrize(
+    ("stored", "stands"),
+    [("skinny 1x64x32 1x4", True), ("cooperative 64x64x32 32x32", False), ("gone", False)],
+)
+async def test_a_stored_result_overrides_the_table_if_it_can_run(operands, used, stored, stands):
+    product = Matmul("matmul", *operands, None)
+    store.save(gpuq.current_device(), product.key, store.Result(stored, 1e-5, (stored,)))
+    assert (await gpuq.download(ops.matmul(*operands)) == A @ B).all()
+    assert used == [stored if stands else product.usual_tiling().name]
+
+
+async def test_a_tiling_that_the_driver_gets_wrong_is_rejected(operands, monkeypatch, caplog):
+    faulty, dispatch = tilings.BY_NAME["skinny 4x4x128 1x4"], products._dispatch
+
+    def skipping(call, tiling, *rest):
+        if tiling != faulty:
+            dispatch(call, tiling, *rest)
+
+    monkeypatch.setattr(products, "_dispatch", skipping)
+    monkeypatch.setattr(tuning, "contenders", lambda *_: [faulty])
+    assert await ops.tune_matmul(*operands) != faulty.name
+    assert f"{faulty.name}: its output differs" in caplog.text
+
+
+async def test_an_empty_product_has_nothing_to_tune(operands, used):
+    assert await ops.tune_matmul(operands[0][:0], operands[1]) in tilings.BY_NAME
+    assert used == []
