@@ -117,9 +117,8 @@ async def measure(quick: bool) -> bool:
             scaled = max(1, round(rounds * size / ITEM_SECONDS))
             here, there = [await spin.seconds_each(run, scaled, count) for run in (local, remote)]
             shares[size] = here / there
-            print(
-                f"{size * 1e3:5g} ms {here * 1e3:6.2f} ms  {there * 1e3:6.2f} ms {here / there:7.2f}"
-            )
+            times = f"{size * 1e3:5g} ms {here * 1e3:6.2f} ms  {there * 1e3:6.2f} ms"
+            print(f"{times} {shares[size]:7.2f}")
 
         few = 30 if quick else 150
         call = statistics.median([await idle_seconds(address, 1) for _ in range(5)])

@@ -4,6 +4,7 @@ import json
 import os
 import threading
 import traceback
+import tracemalloc
 
 import anyio
 import numpy as np
@@ -91,6 +92,21 @@ async def test_an_endless_iterator_is_read_only_a_little_ahead(address, ordered)
         await anext(results)
 
 
+async def test_items_and_results_are_let_go(address):
+    nbytes, count = 1 << 17, 100
+    items = (np.zeros(nbytes, "u1") for _ in range(count))
+    await cluster.map(address, same, [0])  # the imports are not to be counted
+    tracemalloc.start()
+    try:
+        async with cluster.imap(address, same, items) as results:
+            for _ in range(count - 1):
+                await anext(results)
+            held, _ = tracemalloc.get_traced_memory()
+    finally:
+        tracemalloc.stop()
+    assert held < nbytes * count / 3
+
+
 async def test_a_stuck_item_does_not_hold_up_unordered_results(address, tmp_path):
     async def stuck_first(item):
         if item == 0:
@@ -173,7 +189,7 @@ async def test_an_error_has_its_type_item_cause_and_traceback(address):
         await cluster.map(address, fussy_function, ["good", "good", "bad"])
     assert caught.value.code == 7 and isinstance(caught.value.__cause__, KeyError)
     text = "".join(traceback.format_exception(caught.value))
-    assert "in fussy_function" in text and "item 2, 'bad', on worker local-" in text
+    assert "raise PickyError(7" in text and "item 2, 'bad', on worker local-" in text
 
 
 async def test_an_error_that_cannot_be_pickled_keeps_its_type_and_text(address):

@@ -7,7 +7,7 @@ import sys
 import anyio
 import numpy as np
 import pytest
-from cluster.common import ADD, LOOPBACK, mark, marks, same, until
+from cluster.common import ADD, LOOPBACK, mark, marks, same, successor, until
 from distributed import Scheduler, Worker
 
 import gpuq
@@ -77,6 +77,21 @@ async def test_a_killed_workers_items_run_elsewhere_and_its_heir_joins_in(addres
     assert sorted(seen) == list(range(100, 100 + given[0]))
 
 
+async def test_a_worker_whose_device_stays_lost_hands_its_items_back(address, tmp_path):
+    def refuse(*args, **options):
+        raise gpuq.DeviceLostError("injected")
+
+    async def doomed(item):
+        if not marks(tmp_path, "lost"):
+            mark(tmp_path, "lost", str(os.getpid()))
+            gpuq.current_device()._state.engine.fleet.instance.open = refuse
+            lose_the_device()
+        return await successor(item), str(os.getpid())
+
+    ((result, pid),) = await cluster.map(address, doomed, [0])
+    assert result == 1 and marks(tmp_path, "lost") - {pid}
+
+
 async def test_an_item_that_kills_every_worker_is_named(address):
     async def deadly(_):
         os.kill(os.getpid(), signal.SIGKILL)
@@ -107,6 +122,21 @@ async def test_other_workers_in_the_cluster_get_no_items(address, caplog):
     async with Worker(address, **LOOPBACK), Worker(address, resources={"gpuq/0": 9}, **LOOPBACK):
         assert os.getpid() not in await cluster.map(address, pid, range(30))
     assert caplog.text.count("Workers with gpuq/0 get no items") == 1
+
+
+async def test_a_worker_that_cannot_be_reached_is_named(port):
+    async def never():
+        yield await anyio.sleep_forever()
+
+    closed = f"tcp://127.0.0.1:{port.getsockname()[1]}"
+    settings = {"contact_address": closed, "resources": {terms.resource(): 3}, **LOOPBACK}
+    async with (
+        Scheduler(port=0, protocol="tcp://", dashboard=False, **LOOPBACK) as scheduler,
+        Worker(scheduler.address, **settings),
+    ):
+        scheduler.rpc.timeout = 0.05
+        with pytest.raises(gpuq.GpuqError, match=f"cannot be sent to it at {closed}"):
+            await cluster.map(scheduler.address, same, never())
 
 
 async def test_a_scheduler_that_goes_away_ends_the_call():
@@ -152,6 +182,7 @@ async def test_bad_arguments_are_named(address, tmp_path):
         ({"workers": 1000}, "limit"),
         ({"log": True}, "path"),
         ({"log": tmp_path / "absent" / "log"}, "cannot be opened"),
+        ({"log": tmp_path / "absent" / "{worker}"}, "no folder"),
         ({"devices": "no such card"}, "No device matches"),
     ]:
         with pytest.raises(gpuq.GpuqError, match=message):

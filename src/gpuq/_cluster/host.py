@@ -13,6 +13,7 @@ import os
 import sys
 from typing import TextIO
 
+import dask
 from distributed import Scheduler
 
 from gpuq._cluster.service import LOOPBACK, workers
@@ -44,6 +45,7 @@ async def _serve(answer: TextIO, devices: list[int], log: str | None) -> None:
 def main() -> None:
     settings = json.loads(sys.argv[1])
     logging.getLogger("distributed").setLevel(logging.WARNING)
+    dask.config.set({"distributed.admin.low-level-log-length": 0})  # or it keeps old items
     with os.fdopen(settings.pop("answer"), "w") as answer:
         os.set_inheritable(answer.fileno(), False)
         asyncio.run(_serve(answer, **settings))

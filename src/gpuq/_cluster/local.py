@@ -144,4 +144,6 @@ def log_path(log: _settings.StrPath | None) -> str | None:
     path = os.path.abspath(os.path.expanduser(log))
     if "{worker}" not in path:
         FileSink(path).close()
+    elif not os.path.isdir(folder := os.path.dirname(path)):
+        raise ArgumentError(f"The job logs cannot go in {folder!r}, which is no folder. Create it.")
     return path

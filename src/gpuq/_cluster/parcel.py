@@ -7,6 +7,7 @@ from __future__ import annotations
 
 import functools
 import io
+import marshal
 import pickle
 import sys
 import sysconfig
@@ -163,6 +164,8 @@ class _Pickler(cloudpickle.Pickler):  # type: ignore[misc]
             return _device_data, (len(self.found) - 1,)
         if isinstance(value, Device | Stream | Scheduler | Job):
             raise TypeError(f"{value!r} has no meaning in another process")
+        if isinstance(value, types.CodeType):  # cloudpickle drops its file's name from tracebacks
+            return marshal.loads, (marshal.dumps(value),)
         if isinstance(value, type) and value in self.classes.numbers:
             return _class, (self.classes.numbers[value],)
         if isinstance(value, types.FunctionType) and _is_users(value.__module__):

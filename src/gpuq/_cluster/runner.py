@@ -189,7 +189,9 @@ class Runner:
         try:
             self.device._state.open()
         except GpuqError as error:
-            raise DeviceGoneError(f"{self._place} has lost its device for good: {error}") from error
+            raise DeviceGoneError(
+                f"{self._place} cannot open its lost device again: {error}"
+            ) from error
 
 
 def _open(what: str, parcel: Parcel, classes: Classes, read_only: bool = False) -> tuple[Any, Any]:

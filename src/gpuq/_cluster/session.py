@@ -6,6 +6,7 @@ import asyncio
 import contextlib
 import itertools
 import os
+from collections import defaultdict, deque
 from typing import Any
 
 import dask
@@ -40,6 +41,7 @@ class Session:
         # A cancelled item stays here until `close`, which drops them all at once.
         # Dropped one by one, a running item would make room for a waiting one to start.
         self._items: dict[str, Future[Reply]] = {}
+        self._failures: dict[str, list[str]] = defaultdict(list)
         self._numbers = itertools.count()
         self._deliveries: dict[str, asyncio.Task[Future[Parcel] | None]] = {}
 
@@ -61,6 +63,8 @@ class Session:
                 f"{self._address} does not answer as a Dask scheduler does: {root_cause(error)}. "
                 "Give the scheduler's address, not a worker's."
             ) from error
+        # For debugging, Dask keeps the last thousand messages, and so up to a gigabyte of items.
+        self._client.scheduler_comm.recent_message_log = deque(maxlen=0)
 
     async def close(self) -> None:
         """Stop the items, and leave.
@@ -97,7 +101,15 @@ class Session:
             if future is None or address not in holders.get(future.key, ()):
                 del self._deliveries[address]
         for address, worker in workers.items():
-            if terms.resource() in worker["resources"] and address not in self._deliveries:
+            ours = terms.resource() in worker["resources"] and worker["status"] == "running"
+            if ours and address not in self._deliveries:
+                # One failure may be of a worker that had just died, and was still listed.
+                if len(failures := self._failures[address]) > 1:
+                    raise GpuqError(
+                        f"map: worker {worker['name']} has joined, but fn cannot be sent to it at "
+                        f"{address}: {failures[-1]}. Let the scheduler connect to that address, or "
+                        "give the worker another --host."
+                    )
                 self._deliveries[address] = asyncio.create_task(self._deliver(address))
         return [worker["resources"] for worker in workers.values()]
 
@@ -135,7 +147,8 @@ class Session:
             futures = await self._client.scatter(
                 {key: self._function}, workers=[address], timeout=1
             )
-        except Exception:  # the worker has gone, or else the next survey tries again
+        except Exception as error:
+            self._failures[address].append(root_cause(error))
             return None
         return futures[key]  # type: ignore[no-any-return]
 

@@ -14,6 +14,7 @@ from gpuq._cluster.parcel import Parcel
 from gpuq._cluster.replies import Reply
 from gpuq._cluster.runner import Call, DeviceGoneError, Runner
 from gpuq._log.journal import Journal
+from gpuq._warn import warn
 
 if TYPE_CHECKING:
     from concurrent.futures import Future
@@ -40,10 +41,12 @@ class Gpu(WorkerPlugin):
         self._calls: dict[str, tuple[Call, set[object]]] = {}  # each with the keys that hold it
         self._running: dict[object, Future[Reply]] = {}
         self._runner: Runner | None = None
+        self._closing: asyncio.Task[object] | None = None
 
     async def setup(self, worker: Worker) -> None:
         # A terminal sends Ctrl-C to every process. The parent closes this one in good order.
         signal.signal(signal.SIGINT, signal.SIG_IGN)
+        logging.getLogger("distributed").setLevel(logging.WARNING)
         self._worker = worker
         Journal.worker = name = str(worker.name)
         log = self._log and self._log.replace("{worker}", name)
@@ -77,9 +80,11 @@ class Gpu(WorkerPlugin):
         except asyncio.CancelledError:
             raise Reschedule from None  # Dask drops it, unless it is wanted after all
         except DeviceGoneError as error:
-            # Left open, this worker would take every item, since it fails them so quickly.
-            logging.getLogger("gpuq").error("%s", error)
-            self._worker.loop.add_callback(self._worker.close, reason="gpuq-device-gone")
+            # Left open, this worker would take every item, since it fails them so quickly. Its
+            # nanny tries a new process, and gives up if that cannot open the device either.
+            if self._closing is None:
+                warn(str(error))
+                self._closing = asyncio.create_task(self._worker.close(nanny=False))
             raise Reschedule from None
         finally:
             del self._running[key]
