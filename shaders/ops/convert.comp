@@ -51,7 +51,8 @@ void normalize_digits(inout Number n) {
 Number from_integer(uvec2 v) {
     bool negative = FROM_KIND == SIGNED && v.y >= TOP;
     if (negative) v = negate(v);
-    Number n = Number(negative, false, FROM_SIZE == 8 ? 63 : 31, FROM_SIZE == 8 ? v : uvec2(0, v.x));
+    if (FROM_SIZE < 8) v = uvec2(0, v.x);
+    Number n = Number(negative, false, FROM_SIZE == 8 ? 63 : 31, v);
     normalize_digits(n);
     return n;
 }

@@ -38,7 +38,9 @@ uint gather(uint word) {
 void main() {
     uint first = gl_WorkGroupID.x * STEPS * gl_WorkGroupSize.x + gl_LocalInvocationID.x;
     uint gathered[STEPS];
-    [[unroll]] for (uint i = 0; i < STEPS; i++) gathered[i] = gather(first + i * gl_WorkGroupSize.x);
+    [[unroll]] for (uint i = 0; i < STEPS; i++) {
+        gathered[i] = gather(first + i * gl_WorkGroupSize.x);
+    }
     [[unroll]] for (uint i = 0; i < STEPS; i++) {
         uint word = first + i * gl_WorkGroupSize.x;
         if (word < words) target[word] = gathered[i];

@@ -36,15 +36,25 @@ shared uvec4 tiles[TILES > SUBGROUPS * RESULT ? TILES : SUBGROUPS * RESULT];
 
 uvec4 a_next[A_LOADS], b_next[B_LOADS];
 
-#define LOAD_HALVES(x, VECTORS)                                      \
-    uvec4 load_halves_##x(uint at, int left) {                       \
-        uvec4 v = uvec4(0);                                          \
-        if (!VECTORS) {                                              \
-            [[unroll]] for (int i = 0; i < 8; i++) {                 \
-                if (i < left) v[i / 2] |= HALF(x, at + i) << (i % 2 * 16); \
-            }                                                        \
-        } else if (left > 0) v = x##_halves8.items[at / 8];          \
-        return v;                                                    \
+// Eight elements that start at `at`, which is in the first word. Those past `left` become 0.
+uvec4 realign(uint words[5], uint at, int left) {
+    uvec4 v;
+    [[unroll]] for (int i = 0; i < 4; i++) {
+        v[i] = at % 2 == 0 ? words[i] : words[i] >> 16 | words[i + 1] << 16;
+        v[i] &= left > 2 * i + 1 ? ~0u : left > 2 * i ? 0xffffu : 0u;
+    }
+    return v;
+}
+
+// A ragged load clamps its indices, since branches would make its words arrive one by one.
+#define LOAD_HALVES(x, VECTORS)                                                         \
+    uvec4 load_halves_##x(uint at, int left) {                                          \
+        if (VECTORS) return left > 0 ? x##_halves8.items[at / 8] : uvec4(0);            \
+        uint words[5], last = left > 0 ? (at + left - 1) / 2 : 0;                       \
+        [[unroll]] for (uint i = 0; i < 5; i++) {                                       \
+            words[i] = x##_halves.items[min(at / 2 + i, last)];                         \
+        }                                                                               \
+        return realign(words, at, left);                                                \
     }
 LOAD_HALVES(a, A_VECTORS)
 LOAD_HALVES(b, B_VECTORS)

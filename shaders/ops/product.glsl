@@ -69,13 +69,13 @@ uint narrow(vec2 v) {
 #endif
 
 // Four adjacent elements from index `at`, of which only the first `left` exist. The rest are 0.
-#define LOAD(x, VECTORS)                                                             \
-    T4 load_##x(uint at, int left) {                                                 \
-        T4 v = T4(0);                                                                \
-        if (!VECTORS) {                                                              \
+#define LOAD(x, VECTORS)                                                                \
+    T4 load_##x(uint at, int left) {                                                    \
+        T4 v = T4(0);                                                                   \
+        if (!VECTORS) {                                                                 \
             [[unroll]] for (int i = 0; i < 4; i++) if (i < left) v[i] = ONE(x, at + i); \
-        } else if (left > 0) v = FOUR(x, at);                                        \
-        return v;                                                                    \
+        } else if (left > 0) v = FOUR(x, at);                                           \
+        return v;                                                                       \
     }
 LOAD(a, A_VECTORS)
 LOAD(b, B_VECTORS)

@@ -11,7 +11,6 @@ layout(constant_id = 1) const uint OPERATION = SUM;
 layout(constant_id = 2) const uint KIND = FLOAT;
 layout(constant_id = 3) const uint SIZE = 4;
 layout(constant_id = 4) const uint LOADS = 16;
-layout(constant_id = 5) const uint BURST = 4;  // loads that are in flight together. Divides LOADS
 
 layout(binding = 0) readonly buffer Source { uint source[]; };
 layout(binding = 0) readonly buffer Source4 { uvec4 source4[]; };
@@ -81,26 +80,16 @@ void main() {
     uint first = gl_WorkGroupID.x * LOADS * threads, whole = count / PER_VECTOR;
     uint end = min(first + LOADS * threads, whole);
     uvec2 total = uvec2(0);
-    if (end - first == LOADS * threads) {
-        [[dont_unroll]] for (uint at = first + thread; at < end; at += BURST * threads) {
-            uvec4 loaded[BURST];
-            [[unroll]] for (uint i = 0; i < BURST; i++) loaded[i] = source4[at + i * threads];
-            [[unroll]] for (uint i = 0; i < BURST; i++) {
-                total = combine(total, reduce(loaded[i], PER_VECTOR));
-            }
+    for (uint at = first + thread; at < end; at += threads) {
+        total = combine(total, reduce(source4[at], PER_VECTOR));
+    }
+    uint rest = count % PER_VECTOR;
+    if (rest != 0 && thread == 0 && gl_WorkGroupID.x == whole / (LOADS * threads)) {
+        uvec4 words = uvec4(0);
+        [[unroll]] for (uint i = 0; i < 4; i++) {
+            if (i * 4 < rest * SIZE) words[i] = source[whole * 4 + i];
         }
-    } else {
-        [[dont_unroll]] for (uint at = first + thread; at < end; at += threads) {
-            total = combine(total, reduce(source4[at], PER_VECTOR));
-        }
-        uint rest = count % PER_VECTOR;
-        if (thread == 0 && rest != 0) {
-            uvec4 words = uvec4(0);
-            [[unroll]] for (uint i = 0; i < 4; i++) {
-                if (i * 4 < rest * SIZE) words[i] = source[whole * 4 + i];
-            }
-            total = combine(total, reduce(words, rest));
-        }
+        total = combine(total, reduce(words, rest));
     }
 
     totals[thread] = total;

@@ -10,13 +10,14 @@ runs on the active device, else that of `out`, else that of its first input. It 
 
 from __future__ import annotations
 
+import operator
 from typing import TYPE_CHECKING
 
-from gpuq._arrays import to_dtype
+from gpuq._arrays import misplaced, to_dtype
+from gpuq._ops import convert
 from gpuq._ops import lanes as _lanes
+from gpuq._ops import matmul as _matmul
 from gpuq._ops.call import Call
-from gpuq._ops.convert import convert
-from gpuq._ops.matmul import Matmul
 from gpuq._ops.reduce import reduce
 
 if TYPE_CHECKING:
@@ -33,12 +34,7 @@ def astype(b: Buffer, dtype: DTypeLike, *, out: Buffer | None = None) -> Buffer:
     Floats round to nearest even, and integers wrap. A float becomes an integer by truncation. If it
     is out of range it saturates, and NaN gives 0, where numpy leaves both undefined.
     """
-    call, element = Call("astype", out, b=b), to_dtype(dtype)
-    call.check_number("b", b.dtype)
-    call.check_number("dtype", element)
-    target = call.target(b.shape, element)
-    convert(call, b, target)
-    return call.finish(target)
+    return Call("astype", out, b=b).run(convert.astype, to_dtype(dtype))
 
 
 def sum(b: Buffer, *, out: Buffer | None = None) -> Buffer:
@@ -47,17 +43,17 @@ def sum(b: Buffer, *, out: Buffer | None = None) -> Buffer:
     As in numpy, unsigned integers give uint64, other integers and bool give int64, and floats keep
     their type. Floats are added in a tree of fixed order, float16 in float32.
     """
-    return reduce("sum", b, out)
+    return Call("sum", out, b=b).run(reduce)
 
 
 def min(b: Buffer, *, out: Buffer | None = None) -> Buffer:
     """The least element, as a 0-d buffer. It is NaN if any element is. `b` must not be empty."""
-    return reduce("min", b, out)
+    return Call("min", out, b=b).run(reduce)
 
 
 def max(b: Buffer, *, out: Buffer | None = None) -> Buffer:
     """The greatest element, as a 0-d buffer. It is NaN if any element is. `b` must not be empty."""
-    return reduce("max", b, out)
+    return Call("max", out, b=b).run(reduce)
 
 
 def matmul(a: Buffer, b: Buffer, *, out: Buffer | None = None) -> Buffer:
@@ -68,10 +64,8 @@ def matmul(a: Buffer, b: Buffer, *, out: Buffer | None = None) -> Buffer:
     Raises:
         UnsupportedError: The result has a 64-bit type that the device cannot compute in.
     """
-    product = Matmul("matmul", a, b, out)
-    target = product.call.target(product.shape, product.dtype)
-    product.queue(target)
-    return product.call.finish(target)
+    call = Call("matmul", out, a=a, b=b)
+    return call.run(_matmul.matmul, _matmul.tuned_choice(call))
 
 
 async def tune_matmul(a: Buffer, b: Buffer) -> str:
@@ -91,7 +85,7 @@ def interleave(b: Buffer, lanes: int, *, out: Buffer | None = None) -> Buffer:
     `b` of shape (rows, ...) gives (ceil(rows / lanes), ..., lanes), in which `[g, ..., lane]` is
     row `g * lanes + lane`. Lanes past the last row are zeros.
     """
-    return _lanes.interleave(b, lanes, out)
+    return Call("interleave", out, b=b).run(_lanes.interleave, _integer("interleave: lanes", lanes))
 
 
 def deinterleave(b: Buffer, rows: int | None = None, *, out: Buffer | None = None) -> Buffer:
@@ -99,4 +93,16 @@ def deinterleave(b: Buffer, rows: int | None = None, *, out: Buffer | None = Non
 
     `rows` drops the zeros of the last group. By default it is that of `out`, else groups * lanes.
     """
-    return _lanes.deinterleave(b, rows, out)
+    call = Call("deinterleave", out, b=b)
+    if rows is not None:
+        rows = _integer("deinterleave: rows", rows)
+    elif out is not None and 0 < out.ndim == b.ndim - 1:
+        rows = len(out)
+    return call.run(_lanes.deinterleave, rows)
+
+
+def _integer(label: str, value: int) -> int:
+    try:
+        return operator.index(value)
+    except TypeError:
+        raise misplaced(label, value, "an int") from None

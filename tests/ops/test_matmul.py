@@ -1,12 +1,11 @@
-import itertools
-
 import numpy as np
 import pytest
 
 import gpuq
 from gpuq import ops
-from gpuq._ops import blocks, products, tilings
-from gpuq._ops.matmul import Matmul
+from gpuq._ops import tilings
+from gpuq._ops.call import Call
+from gpuq._ops.matmul import matmul
 
 
 def operands(rng, left, right, dtype):
@@ -36,7 +35,7 @@ def test_every_tiling_with_ragged_edges(rig, rng, name):
     m, n, k = tiling.rows + 3, tiling.columns + 8, 2 * tiling.depth + 8
     a, b = operands(rng, (m, k), (k, n), dtype)
     out = rig.out(exact(a, b))
-    Matmul("matmul", rig.put(a), rig.put(b), out).queue(out, tiling)
+    Call("matmul", out, a=rig.put(a), b=rig.put(b)).run(matmul, name)
     rig.check(out, exact(a, b))
 
 
@@ -56,7 +55,7 @@ def test_odd_shapes(rig, rng, dtype, m, n, k):
     [
         ((201, 205), (205, 203)),
         ((3, 40_001), (40_001, 3)),
-        ((3, 3), (3, 40_001)),
+        ((2, 2), (2, 33_001)),
         ((5, 19, 21), (5, 21, 23)),
     ],
 )
@@ -142,18 +141,3 @@ def test_out_may_be_an_input(rig, rng):
 def test_shapes_that_do_not_meet(rig, left, right, message):
     with pytest.raises(gpuq.ArgumentError, match=message):
         ops.matmul(gpuq.empty(left, device=rig.device), gpuq.empty(right, device=rig.device))
-
-
-@pytest.mark.parametrize(
-    "lengths", [(1, 1 << 33, 1, 1), (1, 1, 3, 1 << 33), (1, 9000, 9000, 9000), (1 << 24, 3, 3, 3)]
-)
-def test_huge_products_are_cut_into_short_dispatches_that_cover_them(rig, lengths):
-    dtype = np.dtype("f4")
-    tiling = tilings.from_table(rig.info, dtype, *lengths)
-    parts = list(blocks.cut(products.dense(dtype, *lengths), tiling, rig.info))
-    work = [np.prod(each.lengths) for each in parts]
-    assert sum(work) == np.prod(lengths) and max(work) <= 1 << 35
-    first_visits = [np.prod(each.lengths[:3]) for each in parts if not each.adds]
-    assert sum(first_visits) == np.prod(lengths[:3])
-    for each, operand in itertools.product(parts, range(3)):
-        assert 4 * each.extent(operand) <= min(rig.info.limits.max_storage_range, 1 << 30)

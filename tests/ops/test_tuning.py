@@ -5,7 +5,7 @@ from support import open_scheduler
 import gpuq
 from gpuq import ops
 from gpuq._ops import products, tilings, tuning
-from gpuq._ops.matmul import Matmul
+from gpuq._ops.matmul import product_of
 from gpuq._tuning import store
 
 A, B = np.arange(60, dtype="f4").reshape(3, 20), np.arange(20, dtype="f4")
@@ -22,9 +22,9 @@ def used(monkeypatch):
     """The names of the tilings that were dispatched."""
     names, dispatch = [], products._dispatch
 
-    def noting(call, tiling, *rest):
+    def noting(script, tiling, *rest):
         names.append(tiling.name)
-        dispatch(call, tiling, *rest)
+        dispatch(script, tiling, *rest)
 
     monkeypatch.setattr(products, "_dispatch", noting)
     return names
@@ -35,8 +35,9 @@ async def test_matmul_uses_what_tuning_found_and_a_second_search_runs_nothing(op
     assert choice in used and len(set(used)) > 1
     used.clear()
     store._remembered.clear()
+    jobs = gpuq.stats().jobs
     assert await ops.tune_matmul(*operands) == choice
-    assert used == []
+    assert gpuq.stats().jobs == jobs
     assert (await gpuq.download(ops.matmul(*operands)) == A @ B).all()
     assert used == [choice]
 
@@ -46,18 +47,18 @@ async def test_matmul_uses_what_tuning_found_and_a_second_search_runs_nothing(op
     [("skinny 1x64x32 1x4", True), ("cooperative 64x64x32 32x32", False), ("gone", False)],
 )
 async def test_a_stored_result_overrides_the_table_if_it_can_run(operands, used, stored, stands):
-    product = Matmul("matmul", *operands, None)
+    product = product_of("matmul", (A.shape, A.dtype), (B.shape, B.dtype))
     store.save(gpuq.current_device(), product.key, store.Result(stored, 1e-5, (stored,)))
     assert (await gpuq.download(ops.matmul(*operands)) == A @ B).all()
-    assert used == [stored if stands else product.usual_tiling().name]
+    assert used == [stored if stands else product.tiling(gpuq.current_device().info, None).name]
 
 
 async def test_a_tiling_that_the_driver_gets_wrong_is_rejected(operands, monkeypatch, caplog):
     faulty, dispatch = tilings.BY_NAME["skinny 4x4x128 1x4"], products._dispatch
 
-    def skipping(call, tiling, *rest):
+    def skipping(script, tiling, *rest):
         if tiling != faulty:
-            dispatch(call, tiling, *rest)
+            dispatch(script, tiling, *rest)
 
     monkeypatch.setattr(products, "_dispatch", skipping)
     monkeypatch.setattr(tuning, "contenders", lambda *_: [faulty])

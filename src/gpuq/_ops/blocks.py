@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Iterator
 from typing import TYPE_CHECKING, NamedTuple
 
-from gpuq._ops.call import ALIGNMENT, ceil_div, most_bytes, round_down
+from gpuq._ops.script import ALIGNMENT, ceil_div, most_bytes, round_down
 
 if TYPE_CHECKING:
     from gpuq._device import DeviceInfo

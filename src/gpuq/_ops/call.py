@@ -1,165 +1,121 @@
-"""One call of an op: its device, its checked arguments, and the limits that its jobs keep to."""
+"""One call of an op: checking its buffers, finding its script, and queuing that script's jobs."""
 
 from __future__ import annotations
 
-import functools
-from collections.abc import Iterator
+from collections.abc import Callable, Hashable
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from gpuq import _shaders
 from gpuq._arrays import misplaced
-from gpuq._buffer import Buffer
+from gpuq._buffer import Buffer, allocate
 from gpuq._context import current
 from gpuq._dispatch import check_home, dispatch, trial
-from gpuq._errors import ArgumentError, ClosedError, UnsupportedError
+from gpuq._errors import ArgumentError, ClosedError
+from gpuq._ops.script import DType, Form, Run, Script, Shape
 from gpuq._scheduler.operands import Span
-from gpuq._transfers import copy, empty
+from gpuq._transfers import copy, fill
 
 if TYPE_CHECKING:
-    from gpuq._device import DeviceInfo
     from gpuq._handles import Device, Job
-    from gpuq._kernel import Kernel
 
-DType = np.dtype[Any]
-Shape = tuple[int, ...]
-
-# Every device binds a view in place at a multiple of this many bytes.
-ALIGNMENT = 256
-# The most bytes of one binding. Indices then fit an int, and a slow GPU reads them well within the
-# 2 s after which it may be reset.
-_MOST_BYTES = 1 << 30
 _BYTE = np.dtype(np.uint8)
-# As numbers.glsl has them.
-KINDS = {"b": 0, "u": 1, "i": 2, "f": 3}
+# Writing a script takes far longer than a small op's jobs do.
+_scripts: dict[Hashable, Script] = {}
+_MOST_SCRIPTS = 1024
+_MOST_KEPT_STEPS = 64
 
 
 class Call:
     """Checks the buffers before anything is queued, and picks the device as `dispatch` would."""
 
-    def __init__(self, op: str, out: Buffer | None, **inputs: Buffer) -> None:
-        given = inputs if out is None else {"out": out, **inputs}
+    def __init__(self, op: str, out: Buffer | None, **given: Buffer) -> None:
+        self.op = op
+        self.out = out
+        self.inputs = list(given.values())
+        if out is not None:
+            given["out"] = out
         for name, buffer in given.items():
             if not isinstance(buffer, Buffer):
                 raise misplaced(f"{op}: '{name}'", buffer, "a Buffer, as gpuq.asarray makes")
-        state = current().place(None, next(iter(given.values()))._span.resource.home)
+        context, first = current(), self.inputs[0] if out is None else out
+        self.scope = context.scope
+        self.state = state = context.place(None, first._span.resource.home)
+        self.device: Device = state.handle
         state.engine.check_open()
         for name, buffer in given.items():
-            check_home(f"{op}: '{name}'", buffer._span.resource.home, state)
-            if buffer._span.resource.freed:
-                raise ClosedError(
-                    f"{op}: '{name}' has been freed. Free a buffer after its last use."
-                )
-        self.op = op
-        self.out = out
-        self.inputs = inputs
-        self.device: Device = state.handle
-        self.info: DeviceInfo = state.info
-        self.most_bytes = most_bytes(self.info)
-        # The least that Vulkan allows in a workgroup is 128.
-        limits = self.info.limits
-        self.threads = (
-            256 if min(limits.max_local_size[0], limits.max_local_threads) >= 256 else 128
-        )
-        self.trials: list[Job[None]] | None = None  # while tuning, the dispatches, each timed
+            resource = buffer._span.resource
+            if resource.home is not state:
+                check_home(f"{op}: '{name}'", resource.home, state)
+            if resource.freed:
+                raise ClosedError(f"{op}: '{name}' has been freed. Free it after its last use.")
+        self.forms = [(each._shape, each._dtype) for each in self.inputs]
 
-    def check_number(self, name: str, dtype: DType) -> None:
-        if dtype.kind not in KINDS or dtype.itemsize > 8:
-            raise ArgumentError(
-                f"{self.op}: '{name}' is {dtype}, but must be bool, an integer, float16, float32 "
-                "or float64. To work on the parts of a complex or structured type, use .view()."
-            )
+    def run(self, write: Callable[..., None], *options: Hashable) -> Buffer:
+        return self.queue(self.script(write, *options))
 
-    def require(self, dtype: DType) -> None:
-        """That the device can do arithmetic in this 64-bit type."""
-        feature = "shaderFloat64" if dtype.kind == "f" else "shaderInt64"
-        if feature not in self.info.features:
-            raise UnsupportedError(
-                f"{self.op}: {dtype} needs {feature}, which {self.info.name} lacks. Convert the "
-                f'data with gpuq.ops.astype(b, "{dtype.name[:-2]}32"), or choose another device.'
-            )
+    def script(self, write: Callable[..., None], *options: Hashable) -> Script:
+        """That of `write(script, *forms, *options)`, which must depend on nothing else."""
+        info = self.state.info
+        # A DeviceInfo is slow to hash. The script keeps it alive, so its id is not used again.
+        key = (self.op, id(info), *self.forms, *options)
+        script = _scripts.get(key)
+        if script is None:
+            script = Script(self.op, info)
+            write(script, *[Form(*each) for each in self.forms], *options)
+            if len(_scripts) >= _MOST_SCRIPTS:
+                _scripts.clear()
+            if len(script.steps) <= _MOST_KEPT_STEPS:
+                _scripts[key] = script
+        return script
 
-    def target(self, shape: Shape, dtype: DType) -> Buffer:
-        """Where to put the result, apart from every input. Pass it to `finish` afterwards."""
-        out = self.out
-        if out is None:
-            return self.empty(shape, dtype)
-        if out.dtype != dtype or _squeezed(out.shape) != _squeezed(shape):
-            raise ArgumentError(
-                f"{self.op}: 'out' is {out.dtype} of shape {out.shape}, but the result is {dtype} "
-                f"of shape {shape}. Pass such a buffer, or leave out= out."
-            )
-        if any(out._span.overlaps(each._span) for each in self.inputs.values()):
-            return self.empty(shape, dtype)
+    def queue(self, script: Script, trials: list[Job[None]] | None = None) -> Buffer:
+        """Gives the result. With `trials`, each dispatch is timed, and added to that list."""
+        out, buffers = self.out, self.inputs.copy()
+        direct = out is not None and self._can_write(out, script.buffers[script.result])
+        for slot in range(len(buffers), len(script.buffers)):
+            if direct and slot == script.result:
+                assert out is not None
+                buffers.append(out)
+            else:
+                buffers.append(allocate(*script.buffers[slot], self.state, self.scope))
+        for action, runs, values, threads in script.steps:
+            if not isinstance(action, str):
+                args: list[Any] = [_view(buffers[run.slot], run, _BYTE) for run in runs]
+                if trials is None:
+                    dispatch(
+                        action, *args, *values, threads=threads, device=self.device, name=self.op
+                    )
+                else:
+                    trials.append(trial(action, (*args, *values), {}, threads, self.device))
+                continue
+            *sources, target = [_view(buffers[run.slot], run, run.dtype) for run in runs]
+            if action == "copy":
+                copy(*sources, out=target)
+            else:
+                fill(target, *values)
+        if out is None or direct:
+            return buffers[script.result]
+        copy(buffers[script.result], out=out)
         return out
 
-    def finish(self, target: Buffer) -> Buffer:
-        if self.out is None or self.out is target:
-            return target
-        copy(target, out=self.out)
-        return self.out
-
-    def empty(self, shape: int | Shape, dtype: DType) -> Buffer:
-        return empty(shape, dtype, device=self.device)
-
-    def run(self, kernel: Kernel, *args: Buffer | int, groups: Shape) -> None:
-        if self.trials is None:
-            dispatch(kernel, *args, groups=groups, device=self.device, name=self.op)
-        else:
-            threads = (groups[0] * kernel.local_size[0], *groups[1:])
-            self.trials.append(trial(kernel, args, {}, threads, self.device))
-
-    def pieces(self, count: int, itemsize: int, per_group: int) -> Iterator[tuple[int, int]]:
-        """Cut `count` elements into ranges for one dispatch each. They start at whole workgroups.
-
-        A view that ends inside a word is bound through a copy, so such an end is kept short.
-        """
-        groups = min(self.most_bytes // itemsize // per_group, self.info.limits.max_groups[0])
-        step = round_down(max(groups, 1), ALIGNMENT) * per_group
-        tail = count % (ALIGNMENT * per_group) if count % 4 else 0
-        for start in range(0, count - tail, step):
-            yield start, min(start + step, count - tail)
-        for start in range(count - tail, count, step):
-            yield start, min(start + step, count)
+    def _can_write(self, out: Buffer, result: Form) -> bool:
+        """Whether the result can go straight there. Raises if it cannot go there at all."""
+        if out._dtype != result.dtype or (
+            out._shape != result.shape and _squeezed(out._shape) != _squeezed(result.shape)
+        ):
+            raise ArgumentError(
+                f"{self.op}: 'out' is {out.dtype} of shape {out.shape}, but the result is "
+                f"{result.dtype} of shape {result.shape}. Pass such a buffer, or leave out= out."
+            )
+        return not any(out._span.overlaps(each._span) for each in self.inputs)
 
 
-def most_bytes(info: DeviceInfo) -> int:
-    return min(info.limits.max_storage_range, _MOST_BYTES) // ALIGNMENT * ALIGNMENT
-
-
-@functools.cache
-def kernel(name: str, threads: int, subgroup_size: int | None = None, **constants: int) -> Kernel:
-    return _shipped(name).specialize(constants, local_size=threads, subgroup_size=subgroup_size)
-
-
-_shipped = functools.cache(_shaders.load)
-
-
-def part(buffer: Buffer, start: int, stop: int) -> Buffer:
-    """The elements [start, stop), whatever the shape, as a flat view."""
-    return _view(buffer, start, stop, stop - start, buffer.dtype)
-
-
-def raw(buffer: Buffer, start: int, stop: int) -> Buffer:
-    """The same as bytes, which any binding takes. `dispatch` pads them to a whole word."""
-    return _view(buffer, start, stop, (stop - start) * buffer.dtype.itemsize, _BYTE)
-
-
-def _view(buffer: Buffer, start: int, stop: int, length: int, dtype: DType) -> Buffer:
-    span, size = buffer._span, buffer.dtype.itemsize
-    inner = Span(span.resource, span.lo + start * size, span.lo + stop * size)
-    assert span.lo <= inner.lo <= inner.hi <= span.hi
-    return buffer._alias(inner, (length,), dtype)
-
-
-def ceil_div(count: int, step: int) -> int:
-    return -(-count // step)
-
-
-def round_down(count: int, step: int) -> int:
-    """To a multiple of `step`, unless that would leave nothing."""
-    return count // step * step or count
+def _view(buffer: Buffer, run: Run, dtype: DType) -> Buffer:
+    span, nbytes = buffer._span, run.nbytes
+    if nbytes != span.hi - span.lo:
+        span = Span(span.resource, span.lo + run.offset, span.lo + run.offset + nbytes)
+    return buffer._alias(span, (nbytes // dtype.itemsize,), dtype)
 
 
 def _squeezed(shape: Shape) -> list[int]:

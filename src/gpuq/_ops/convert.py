@@ -2,42 +2,33 @@
 
 from __future__ import annotations
 
-from typing import TYPE_CHECKING
-
-from gpuq._ops.call import KINDS, Call, DType, ceil_div, kernel, raw
-from gpuq._transfers import copy
-
-if TYPE_CHECKING:
-    from gpuq._buffer import Buffer
+from gpuq._ops.script import KINDS, DType, Form, Run, Script, ceil_div, check_number, kernel
 
 
-def convert(call: Call, source: Buffer, target: Buffer) -> None:
+def astype(script: Script, b: Form, dtype: DType) -> None:
+    check_number(script.op, "b", b.dtype)
+    check_number(script.op, "dtype", dtype)
+    convert(script, script.takes(b), script.returns(b.shape, dtype))
+
+
+def convert(script: Script, source: Run, target: Run) -> None:
     old, new = source.dtype, target.dtype
     if old == new:
-        copy(source, out=target)
+        script.copy(source, target)
         return
     wider = max(old.itemsize, new.itemsize)
     # One 16-byte vector of the wider type, or two if the narrower would not fill a word.
-    run = max(16 // wider, 4 // min(old.itemsize, new.itemsize))
+    per_thread = max(16 // wider, 4 // min(old.itemsize, new.itemsize))
     converter = kernel(
         "convert",
-        call.threads,
+        script.threads,
         FROM_KIND=KINDS[old.kind],
         FROM_SIZE=old.itemsize,
         TO_KIND=KINDS[new.kind],
         TO_SIZE=new.itemsize,
-        RUN=run,
+        RUN=per_thread,
     )
-    per_group = call.threads * run
-    for start, stop in call.pieces(source.size, wider, per_group):
-        views, count = (raw(source, start, stop), raw(target, start, stop)), stop - start
-        call.run(converter, *views, count, groups=(ceil_div(count, per_group),))
-
-
-def converted(call: Call, source: Buffer, dtype: DType) -> Buffer:
-    """`source` itself, if it has that type."""
-    if source.dtype == dtype:
-        return source
-    target = call.empty(source.shape, dtype)
-    convert(call, source, target)
-    return target
+    per_group = script.threads * per_thread
+    for start, stop in script.pieces(source.size, wider, per_group):
+        runs, count = (source.part(start, stop), target.part(start, stop)), stop - start
+        script.dispatch(converter, runs, (count,), ceil_div(count, per_group))

@@ -1,4 +1,4 @@
-"""Queuing the dispatches of a stack of matrix products, in the types that the kernels have."""
+"""The dispatches of a stack of matrix products, in the types that the kernels have."""
 
 from __future__ import annotations
 
@@ -7,13 +7,11 @@ from typing import TYPE_CHECKING
 import numpy as np
 
 from gpuq._ops.blocks import AXES, BATCH, Block, K, Layout, cut
-from gpuq._ops.call import ALIGNMENT, Call, DType, ceil_div, kernel, part, raw
 from gpuq._ops.convert import convert
+from gpuq._ops.script import ALIGNMENT, DType, Run, Script, ceil_div, kernel
 from gpuq._ops.tilings import Tiling, from_table, matrix_form, subgroup_size
-from gpuq._transfers import fill
 
 if TYPE_CHECKING:
-    from gpuq._buffer import Buffer
     from gpuq._device import DeviceInfo
     from gpuq._kernel import Kernel
 
@@ -28,40 +26,37 @@ def sum_type(dtype: DType) -> DType:
     return np.dtype(np.float32) if dtype == np.float16 else dtype
 
 
-def multiply(call: Call, tiling: Tiling, whole: Block, a: Buffer, b: Buffer, c: Buffer) -> None:
-    """`c` is flat, and holds the results and nothing else. `whole` gives it the type of the sums.
-
-    It may have any type that the sums convert to.
-    """
+def multiply(script: Script, tiling: Tiling, whole: Block, a: Run, b: Run, c: Run) -> None:
+    """`c` holds the results and nothing else, in any type that the sums convert to."""
     batch, m, n, k = whole.lengths
     steps = k // tiling.depth
     shares = min(_WANTED_GROUPS // tiling.groups(m, n), steps // _LEAST_STEPS_IN_SHARE)
     if shares >= 8 * batch and steps >= _LEAST_STEPS_TO_SHARE * batch:
         for layer in range(batch):
-            result = part(c, layer * m * n, (layer + 1) * m * n)
-            _by_shares(call, tiling, whole.slice(BATCH, layer, layer + 1), shares, a, b, result)
+            result = c.part(layer * m * n, (layer + 1) * m * n)
+            _by_shares(script, tiling, whole.slice(BATCH, layer, layer + 1), shares, a, b, result)
         return
-    blocks = list(cut(whole, tiling, call.info))
+    blocks = list(cut(whole, tiling, script.info))
     sums = sum_type(a.dtype)
     rounds = (c.dtype, sums) == (np.float16, np.float32) and all(
         _in_vectors(block, 2, 4) and not block.adds for block in blocks
     )
-    target = c if rounds or c.dtype == sums else call.empty(c.size, sums)
+    target = c if rounds or c.dtype == sums else script.empty(c.size, sums)
     for block in blocks:
-        _dispatch(call, tiling, block, (a, b, target))
+        _dispatch(script, tiling, block, (a, b, target))
     if target is not c:
-        convert(call, target, c)
+        convert(script, target, c)
 
 
 def _by_shares(
-    call: Call, tiling: Tiling, whole: Block, shares: int, a: Buffer, b: Buffer, c: Buffer
+    script: Script, tiling: Tiling, whole: Block, shares: int, a: Run, b: Run, c: Run
 ) -> None:
     """Treat runs of the inner axis as a stack of products, and add those up with another."""
     _, m, n, k = whole.lengths
     depth = ceil_div(k, shares * tiling.depth) * tiling.depth
     full, rest = divmod(k, depth)
     count, sums = full + bool(rest), sum_type(a.dtype)
-    partials = call.empty(count * m * n, sums)
+    partials = script.empty(count * m * n, sums)
     left, right, _ = whole.layouts
     layouts = (
         left._replace(layer=depth),
@@ -73,12 +68,12 @@ def _by_shares(
     if rest:
         blocks.append(stack.slice(BATCH, full, count).slice(K, 0, rest))
     for each in blocks:
-        for block in cut(each, tiling, call.info):
-            _dispatch(call, tiling, block, (a, b, partials))
-    ones = call.empty(count, sums)
-    fill(ones, 1)
+        for block in cut(each, tiling, script.info):
+            _dispatch(script, tiling, block, (a, b, partials))
+    ones = script.empty(count, sums)
+    script.fill(ones, 1)
     total = dense(sums, 1, 1, m * n, count)
-    multiply(call, from_table(call.info, sums, *total.lengths), total, ones, partials, c)
+    multiply(script, from_table(script.info, sums, *total.lengths), total, ones, partials, c)
 
 
 def dense(dtype: DType, batch: int, m: int, n: int, k: int) -> Block:
@@ -92,17 +87,17 @@ def dense(dtype: DType, batch: int, m: int, n: int, k: int) -> Block:
     return Block((batch, m, n, k), layouts)
 
 
-def _dispatch(call: Call, tiling: Tiling, block: Block, buffers: tuple[Buffer, ...]) -> None:
-    views, places = [], []
-    for operand, (layout, buffer) in enumerate(zip(block.layouts, buffers, strict=True)):
-        skipped = layout.start % (ALIGNMENT // buffer.dtype.itemsize)
+def _dispatch(script: Script, tiling: Tiling, block: Block, runs: tuple[Run, ...]) -> None:
+    bound, places = [], []
+    for operand, (layout, run) in enumerate(zip(block.layouts, runs, strict=True)):
+        skipped = layout.start % (ALIGNMENT // run.dtype.itemsize)
         stop = layout.start + block.extent(operand)
-        if buffer.dtype.itemsize == 2:
-            stop = min(stop + stop % 2, buffer.size)
-        views.append(raw(buffer, layout.start - skipped, stop))
+        if run.dtype.itemsize == 2:
+            stop = min(stop + stop % 2, run.size)
+        bound.append(run.part(layout.start - skipped, stop))
         places += [skipped, *_strides(block, operand)]
-    program = _kernel(call.info, tiling, block, buffers[0].dtype, buffers[2].dtype)
-    call.run(program, *views, *block.lengths[1:], *places, groups=block.grid(tiling))
+    program = _kernel(script.info, tiling, block, runs[0].dtype, runs[2].dtype)
+    script.dispatch(program, tuple(bound), (*block.lengths[1:], *places), *block.grid(tiling))
 
 
 def _kernel(info: DeviceInfo, tiling: Tiling, block: Block, given: DType, made: DType) -> Kernel:

@@ -5,7 +5,7 @@ from __future__ import annotations
 from math import inf
 from typing import TYPE_CHECKING, Literal, NamedTuple
 
-from gpuq._ops.call import DType, ceil_div
+from gpuq._ops.script import DType, ceil_div
 
 if TYPE_CHECKING:
     from gpuq._device import DeviceInfo
