@@ -42,7 +42,7 @@ class Journal:
         self._sink = sink
         self._run = os.urandom(6).hex()
         self._mark = "" if self.worker is None else f',"{WORKER}":{json.dumps(self.worker)}'
-        self._epoch = time.time() - time.monotonic()
+        self._epoch = time.time() - time.perf_counter()
         self._bell: SimpleQueue[None] = SimpleQueue()
         self._progress = threading.Condition()
         self._asleep = self._stuck = self._closing = self._closed = False
@@ -141,9 +141,9 @@ class Journal:
             record = self.records.popleft()
             events.append((record.head(self._run, self._epoch) + self._mark, record.context))
             record.context = None  # its job may be kept for long
-        began = time.monotonic()
+        began = time.perf_counter()
         error = self._sink.write(events)
-        slow = time.monotonic() - began > _STUCK_SECONDS
+        slow = time.perf_counter() - began > _STUCK_SECONDS
         if error is not None:
             self._failed = self._handled + len(events) - self._sink.written
             self._warn_once(

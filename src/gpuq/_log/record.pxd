@@ -19,6 +19,6 @@ cdef class Record:
     cpdef str head(self, run, double epoch)
 
 @cython.locals(micros=cython.longlong)
-cdef str _moment(double monotonic, double epoch)
+cdef str _moment(double reading, double epoch)
 @cython.locals(nanos=cython.longlong)
 cdef str _micros(double seconds)

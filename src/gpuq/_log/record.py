@@ -19,7 +19,7 @@ _ERRANDS = ("pipeline", "move", "spill", "allocate")
 
 
 class Record:
-    """Times are on the monotonic clock, and 0 until they happen. `gpu` is -1 until measured.
+    """Times are by `perf_counter`, and 0 until they happen. `gpu` is -1 until measured.
 
     From `queued_at` on, every moment is charged to one cause of waiting, until the job starts.
     """
@@ -106,10 +106,10 @@ class Record:
         )
 
 
-def _moment(monotonic: float, epoch: float) -> str:
-    if not monotonic:
+def _moment(reading: float, epoch: float) -> str:
+    if not reading:
         return "null"
-    micros = int((monotonic + epoch) * 1e6 + 0.5)
+    micros = int((reading + epoch) * 1e6 + 0.5)
     return f"{micros // 1_000_000}.{micros % 1_000_000:06d}"
 
 

@@ -11,12 +11,14 @@ static PyObject *locate(PyObject *module, PyObject *array) {
     (void)module;
     if (PyObject_GetBuffer(array, &view, PyBUF_STRIDES) < 0) return NULL;
     PyObject *address = PyLong_FromVoidPtr(view.buf);
+    PyObject *nbytes = PyLong_FromSsize_t(view.len);
     PyObject *contiguous = PyBuffer_IsContiguous(&view, 'C') ? Py_True : Py_False;
     PyObject *writable = view.readonly ? Py_False : Py_True;
     PyBuffer_Release(&view);
-    if (!address) return NULL;
-    PyObject *result = PyTuple_Pack(3, address, contiguous, writable);
-    Py_DECREF(address);
+    PyObject *result =
+        address && nbytes ? PyTuple_Pack(4, address, nbytes, contiguous, writable) : NULL;
+    Py_XDECREF(address);
+    Py_XDECREF(nbytes);
     return result;
 }
 

@@ -186,7 +186,7 @@ def into_array(pieces: list[Piece], array: Array) -> Iterator[Step]:
 
 
 def _plain(array: Array) -> Extent | None:
-    address, contiguous, _ = raw.locate(array)
+    address, _, contiguous, _ = raw.locate(array)
     plain = contiguous and raw.native(array.dtype) is array.dtype
     return Extent(address, Pages.under(array)) if plain else None
 

@@ -37,7 +37,7 @@ def _is_native(dtype: object) -> bool:
     return True
 
 
-class Constant(np.ndarray):  # type: ignore[type-arg]
+class Constant(np.ndarray):
     """An array that gpuq made for one call. Nobody changes it, and nobody wants it written back."""
 
 
@@ -57,8 +57,7 @@ class Claim(Bounds):
         self.writes = writes
         self.label = label
         self.owner = owner
-        self.nbytes = array.nbytes
-        self.address, contiguous, self.writable = _locate(array)
+        self.address, self.nbytes, contiguous, self.writable = _locate(array)
         self.plain = contiguous and _is_native(array.dtype)  # its bytes are what a device wants
         self.lo = self.address
         self.hi = self.lo + self.nbytes

@@ -1,1 +1,9 @@
-# Compiled as it stands: Ctrl-C cannot land inside compiled code, and this runs under the lock.
+cimport cython
+
+@cython.final
+cdef class Ranges:
+    cdef public list edges
+
+    cpdef add(self, lo, hi)
+    @cython.locals(first=Py_ssize_t, last=Py_ssize_t)
+    cdef _paint(self, lo, hi, int parity)

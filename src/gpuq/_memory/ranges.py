@@ -8,8 +8,6 @@ from bisect import bisect_left, bisect_right
 class Ranges:
     """Half-open ranges, kept as one sorted list of edges: lo, hi, lo, hi, ..."""
 
-    __slots__ = ("edges",)
-
     def __init__(self, lo: int = 0, hi: int = 0) -> None:
         self.edges = [lo, hi] if lo < hi else []
 
@@ -36,7 +34,9 @@ class Ranges:
     def _paint(self, lo: int, hi: int, parity: int) -> None:
         # A position is in the set when an odd number of edges lie before it. A new edge is
         # needed only where the state outside [lo, hi) differs from the one painted.
-        if lo < hi:
+        if lo < hi and not self.edges:
+            self.edges = [] if parity else [lo, hi]
+        elif lo < hi:
             first, last = bisect_left(self.edges, lo), bisect_right(self.edges, hi)
             self.edges[first:last] = [lo] * (first % 2 == parity) + [hi] * (last % 2 == parity)
 

@@ -18,10 +18,10 @@ try:
     from gpuq._memory._raw import copy, locate
 except ImportError:
 
-    def locate(array: Array, /) -> tuple[int, bool, bool]:
-        """The address of the first element, whether it is C-contiguous, and whether writable."""
+    def locate(array: Array, /) -> tuple[int, int, bool, bool]:
+        """The first element's address, the bytes, whether C-contiguous, and whether writable."""
         address, read_only = array.__array_interface__["data"]
-        return address, array.flags.c_contiguous, not read_only
+        return address, array.nbytes, array.flags.c_contiguous, not read_only
 
     def copy(target: int, source: int, nbytes: int, /) -> None:
         ctypes.memmove(target, source, nbytes)

@@ -1,5 +1,6 @@
 cimport cython
 from gpuq._memory.pool cimport Block, Pool
+from gpuq._memory.ranges cimport Ranges
 from gpuq._memory.staging cimport Staging
 
 @cython.final
@@ -11,7 +12,8 @@ cdef class Place:
 
 @cython.final
 cdef class Replica:
-    cdef public object storage, array, valid
+    cdef public object storage, array
+    cdef public Ranges valid
     cdef public Place place
     cdef public Block block
     cdef public Py_ssize_t pins
@@ -27,3 +29,11 @@ cdef class Storage:
     cdef public object form
 
     cpdef room(self, Place place)
+    @cython.locals(replica=Replica)
+    cpdef Replica add(self, Place place, Block block)
+    @cython.locals(place=Place)
+    cpdef drop(self, Replica replica)
+    @cython.locals(replica=Replica)
+    cpdef clear(self)
+    @cython.locals(alone=bint, place=Place, replica=Replica)
+    cpdef review(self)

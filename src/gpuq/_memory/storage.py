@@ -68,12 +68,14 @@ class Storage:
 
     def add(self, place: Place | None, block: Block | None) -> Replica:
         replica = Replica(self, place, block)
-        if not self.replicas:
-            replica.valid.add(0, self.nbytes)  # never written: any bytes will do
         self.replicas[place] = replica
         if place is not None:
             place.replicas.add(replica)
-        self.review()
+        if len(self.replicas) == 1:
+            replica.valid.add(0, self.nbytes)  # never written: any bytes will do
+            self.sole = replica
+        else:
+            self.review()
         return replica
 
     def drop(self, replica: Replica) -> None:
@@ -98,8 +100,10 @@ class Storage:
         for place, replica in self.replicas.items():
             if alone and not replica.valid.gaps(0, self.nbytes):
                 self.sole = replica
-            if place is not None:
-                (place.shared.discard if alone else place.shared.add)(replica)
+            if place is not None and alone:
+                place.shared.discard(replica)
+            elif place is not None:
+                place.shared.add(replica)
 
     def written(self, place: Place, lo: int, hi: int) -> None:
         """Record that `place` alone holds the latest [lo, hi)."""

@@ -9,7 +9,7 @@ from __future__ import annotations
 import os
 from collections.abc import Callable, Iterator
 from functools import partial
-from time import monotonic
+from time import perf_counter
 from typing import TYPE_CHECKING
 
 from gpuq._errors import DeviceLostError, GpuqError, OutOfMemoryError
@@ -154,7 +154,7 @@ class Chores:
     def run(self, job: Work, crew: Crew, steps: Iterator[Step], uses: list[Replica]) -> bool:
         """Hand `job` to a crew, which retires it. Returns False if there is nothing to do."""
         if job.record is not None:
-            job.record.submitted_at = monotonic()
+            job.record.submitted_at = perf_counter()
             job.record.queue = crew.name if crew is self.up or crew is self.down else "host"
         return crew.run(job.stream or job, steps, partial(self.finish, job, uses))
 
@@ -182,7 +182,7 @@ class Chores:
         """Called on a crew's thread."""
         record = job.record
         if record is not None:
-            record.ran(began, monotonic())
+            record.ran(began, perf_counter())
             if record.queue != "host":
                 record.gpu = record.ended_at - record.started_at
         self.engine.locked(partial(self._finish, job, uses, error))

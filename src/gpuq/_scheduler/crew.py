@@ -5,7 +5,7 @@ from __future__ import annotations
 import threading
 from collections import deque
 from collections.abc import Callable, Iterator
-from time import monotonic
+from time import perf_counter
 
 from gpuq._memory.carry import Dma, Scratch, Step
 
@@ -48,7 +48,7 @@ class Crew:
             return False
         task = _Task(first, steps, done)
         if isinstance(first, Dma) and not self._queues and self._asleep == len(self.threads):
-            task.began = monotonic()
+            task.began = perf_counter()
             first.begin()  # a thread takes 0.3 ms to wake, and there is nobody to be fair to
         with self._changed:
             self._queues.setdefault(key, deque()).append(task)
@@ -114,7 +114,7 @@ class Crew:
         task.error = task.error or self._halt
         task.next = None if task.error else next(task.rest, None)
         task.running += 1
-        task.began = task.began or monotonic()
+        task.began = task.began or perf_counter()
         if task.next is None:
             queue.popleft()
         if queue:

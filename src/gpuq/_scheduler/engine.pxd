@@ -1,5 +1,7 @@
 cimport cython
-from gpuq._scheduler.batcher cimport Batch, Batcher
+from gpuq._scheduler.attention cimport Attention
+from gpuq._scheduler.batch cimport Batch
+from gpuq._scheduler.batcher cimport Batcher
 from gpuq._scheduler.fairness cimport Lane, Rota
 from gpuq._scheduler.job cimport Work
 from gpuq._scheduler.loops cimport Loop, running_loop
@@ -10,15 +12,15 @@ from gpuq._scheduler.waits cimport Waits
 
 cdef object _acquire, _release
 cdef int _NORMAL
-cdef double _SHORT_SECONDS, _SPIN_SECONDS
 
 @cython.final
 cdef class Engine:
     cdef object __weakref__
-    cdef public object options, lock, refusal, dropped, garbage, failures, chores, fleet, pacer
-    cdef public Py_ssize_t most_jobs, most_pending, most_staged, live, fresh
+    cdef public object options, lock, refusal, dropped, garbage, failures, chores, fleet
+    cdef readonly Attention attention
+    cdef public Py_ssize_t most_jobs, live, fresh
     cdef public long long last_id
-    cdef public bint migrate, inside, attended, pacing, warned_of_bound
+    cdef public bint migrate, inside
     cdef public Rota host
     cdef public list batchers, ports, devices
     cdef public Streams streams
@@ -33,17 +35,14 @@ cdef class Engine:
     cpdef enter(self, Work job, StreamState stream, scope)
     cpdef register(self, Work job)
     cdef _reserve(self, Work job)
-    @cython.locals(live=Py_ssize_t, again=bint, now=double)
-    cpdef bint look(self, double until) except -1
+    cpdef bint look(self, until) except -1
+    cdef _change(self, step, argument)
+    @cython.locals(attention=Attention, live=Py_ssize_t, again=bint, now=double)
+    cpdef bint _look(self, double until) except -1
     @cython.locals(batcher=Batcher, done=list, batch=Batch, job=Work, progress=bint, port=Port)
     cdef _advance(self)
     @cython.locals(lane=Lane, job=Work)
     cdef _run_host_jobs(self)
-    @cython.locals(batcher=Batcher)
-    cdef bint _expects_soon(self) except -1
-    @cython.locals(batcher=Batcher)
-    cdef bint _spin(self, double until) except -1
-    cdef _attend(self)
     cpdef retire(self, Work job)
     @cython.locals(stream=StreamState)
     cdef _uncount(self, Work job)

@@ -6,16 +6,15 @@ scheduling thread: whoever has reason to, advances, and so does all that can be 
 
 from __future__ import annotations
 
-import itertools
 import threading
 from collections import deque
 from collections.abc import Callable
-from time import monotonic
+from time import perf_counter
 from typing import Any, Protocol, TypeVar
 
 from gpuq._errors import ClosedError, GpuqError
 from gpuq._log.journal import BACKLOG, Journal
-from gpuq._scheduler import poller
+from gpuq._scheduler.attention import Attention
 from gpuq._scheduler.batcher import Batcher
 from gpuq._scheduler.chores import Chores
 from gpuq._scheduler.failures import Failures
@@ -27,7 +26,7 @@ from gpuq._scheduler.markers import Marker
 from gpuq._scheduler.options import Options
 from gpuq._scheduler.port import Port
 from gpuq._scheduler.scopes import ScopeState
-from gpuq._scheduler.streams import Streams, StreamState
+from gpuq._scheduler.streams import Bound, Streams, StreamState
 from gpuq._scheduler.tracer import Tracer
 from gpuq._scheduler.waits import Waits
 from gpuq._warn import warn
@@ -35,10 +34,6 @@ from gpuq._warn import warn
 T = TypeVar("T")
 
 _NORMAL = NORMAL
-# Work in flight that is expected to take less than this is worth a caller's look.
-_SHORT_SECONDS = 400e-6
-# One look holds its thread for no longer than a typical callback does.
-_SPIN_SECONDS = 20e-6
 
 # One for all engines, since claims on host arrays and scopes span them. Little is lost: what it
 # guards is Python, which the GIL serializes anyway.
@@ -56,8 +51,6 @@ class Engine:
         self.options = options
         self.migrate = options.migrate
         self.most_jobs = options.max_batch_jobs
-        self.most_pending = options.max_pending_jobs
-        self.most_staged = options.max_staged_bytes
 
         self.lock = LOCK
         self.inside = False  # with the RLock, turns re-entry from a finalizer into an error
@@ -65,8 +58,6 @@ class Engine:
         self.last_id = 0
         self.live = 0
         self.fresh = 0  # jobs enqueued since the last advance
-        self.attended = False  # a caller has advanced since the pacer's last step
-        self.warned_of_bound = False
         self.host = Rota(False)
         self.batchers: list[Batcher] = []
         self.ports: list[Port] = []
@@ -74,7 +65,7 @@ class Engine:
         self.dropped: deque[Freeable] = deque()
         self.garbage: deque[Callable[[], None]] = deque()
 
-        self.streams = Streams(itertools.count(1))
+        self.streams = Streams(Bound(options.max_pending_jobs, options.max_staged_bytes))
         self.waits = Waits(self)
         self.failures = Failures(self.waits.warn)
         self.chores = Chores(self)
@@ -82,9 +73,8 @@ class Engine:
         self.devices = self.fleet.devices
         self.journal = journal
         self.tracer = Tracer(journal) if options.timing or journal is not None else None
-        self.pacer = poller.pacer(self.fleet.pace)
-        self.pacing = False  # the pacer's `awake`, where the hot path can read it cheaply
-        self.pacer.thread.start()
+        self.attention = Attention(self)
+        self.attention.pacer.thread.start()
 
     # Enqueueing
 
@@ -92,7 +82,7 @@ class Engine:
         """Give `job` its place in the order. If this raises, nothing was queued."""
         loop = running_loop()
         stream = self.streams.current(loop, job.state)
-        if stream.pending >= self.most_pending or stream.staged >= self.most_staged:
+        if stream.full():
             self._wait_at_bound(stream)
         if self.journal is not None and len(self.journal.records) >= BACKLOG:
             self.journal.give_way()
@@ -123,10 +113,10 @@ class Engine:
                 self.fresh += 1
                 if self.fresh >= self.most_jobs:
                     self._advance()
-                    self._attend()
-                elif not self.pacing:
-                    self._attend()
-                    self.attended = in_loop  # a loop sends at the end of its turn
+                    self.attention.attend()
+                elif not self.attention.pacer.awake:
+                    self.attention.attend()
+                    self.attention.attended = in_loop  # a loop sends at the end of its turn
             except BaseException as error:
                 self.break_down(error)
                 raise
@@ -152,18 +142,15 @@ class Engine:
             if job.group is None:
                 device.jobs += 1
                 device.pending += 1
-            job.device_epoch, job.stream_epoch = device.epoch, stream.epoch
             device.epoch.pending += 1
-            stream.epoch.pending += 1
-            stream.pending += 1
-            stream.staged += job.staged
+            job.device_epoch, job.stream_epoch = device.epoch, stream.count(job.staged)
         job.waiting += 1
         if job.after is not None:
             for producer in job.after:
                 job.follow(producer)
         job.enter()
         if job.record is not None:
-            job.record.turn += job.record.lapse(monotonic())  # the call's own time
+            job.record.turn += job.record.lapse(perf_counter())  # the call's own time
         job.unblock()
 
     def register(self, job: Work) -> None:
@@ -182,14 +169,7 @@ class Engine:
 
     def room(self, stream: StreamState) -> Marker:
         """A marker for when `stream` is under its bound."""
-
-        def hold(marker: Marker) -> None:
-            if stream.pending >= self.most_pending or stream.staged >= self.most_staged:
-                marker.waiting += 1
-                stream.blocked = stream.blocked or []
-                stream.blocked.append(marker)
-
-        return self.mark(Marker(stream.device, "ready", hold))
+        return self.mark(Marker(stream.device, "ready", stream.hold))
 
     def check_open(self) -> None:
         if self.refusal is not None:
@@ -219,8 +199,8 @@ class Engine:
 
     def _wait_at_bound(self, stream: StreamState) -> None:
         self.check_open()
-        if not self.warned_of_bound:
-            self.warned_of_bound = True
+        if not stream.bound.met:
+            stream.bound.met = True
             warn(
                 f"A stream has {stream.pending} jobs and {stream.staged} staged bytes pending, "
                 "which is its bound, so calls now block their thread until the GPU catches up. To "
@@ -236,40 +216,21 @@ class Engine:
         Returns True if the caller should look again. Once `until` has passed, or with nothing short
         in flight, the pollers take over. A negative `until` comes from a caller who will be back.
         """
-        with self.lock:
-            if self.inside:
-                self.refuse()
-            if self.waits.broken is not None:
-                return False
-            self.inside = True
-            try:
-                live = self.live
-                self._advance()
-                again = until < 0
-                if not again and self._expects_soon():
-                    now = monotonic()
-                    again = now < until
-                    if again and self.live == live and self._spin(now + _SPIN_SECONDS):
-                        self._advance()
-                        again = self._expects_soon()
-                if again:
-                    self._attend()
-                elif self.live:
-                    self.attended = False
-                    self.fleet.wake_pollers()
-            except BaseException as error:
-                self.break_down(error)
-                raise
-            finally:
-                self.inside = False
-        self.waits.notify()
-        return again
+        return bool(self._change(self._look, until))
 
     def locked(self, action: Callable[[], T]) -> T | None:
         """Run `action` under the lock, then advance, and leave the rest to the pollers.
 
         `action` may raise only where the engine's state is beyond repair.
         """
+        return self._change(self._perform, action)  # type: ignore[no-any-return]
+
+    def catch_up(self) -> None:
+        """Only advance, and leave the rest to the pollers."""
+        self._change(self._perform, None)
+
+    def _change(self, step: Callable[[Any], Any], argument: object) -> Any:
+        """The way in for all but a new job. Once the engine has broken down, it does nothing."""
         with self.lock:
             if self.inside:
                 self.refuse()
@@ -277,9 +238,7 @@ class Engine:
                 return None
             self.inside = True
             try:
-                result = action()
-                self._advance()
-                self.fleet.wake_pollers()
+                result = step(argument)
             except BaseException as error:
                 self.break_down(error)
                 raise
@@ -288,9 +247,28 @@ class Engine:
         self.waits.notify()
         return result
 
-    def catch_up(self) -> None:
-        """Only advance, and leave the rest to the pollers."""
-        self.locked(lambda: None)
+    def _perform(self, action: Callable[[], object] | None) -> object:
+        result = None if action is None else action()
+        self._advance()
+        self.attention.hand_over()
+        return result
+
+    def _look(self, until: float) -> bool:
+        attention, live = self.attention, self.live
+        self._advance()
+        again = until < 0
+        if not again and attention.expects_soon():
+            now = perf_counter()
+            again = now < until
+            if again and self.live == live and attention.spin(now):
+                self._advance()
+                again = attention.expects_soon()
+        if again:
+            attention.attend()
+        elif self.live:
+            attention.attended = False
+            attention.hand_over()
+        return again
 
     def _advance(self) -> None:
         self.fresh = 0
@@ -324,26 +302,6 @@ class Engine:
             lane.pop()
             if job.lane is lane and job.take_turn() and job.start():
                 self.retire(job)
-
-    def _expects_soon(self) -> bool:
-        for batcher in self.batchers:  # noqa: SIM110
-            if batcher.flight and batcher.budget < _SHORT_SECONDS:
-                return True
-        return False
-
-    def _spin(self, until: float) -> bool:
-        while monotonic() < until:
-            for batcher in self.batchers:
-                if batcher.finished():
-                    return True
-        return False
-
-    def _attend(self) -> None:
-        """Note that a caller is keeping work moving. The pacer checks that it goes on doing so."""
-        self.attended = True
-        if not self.pacing:
-            self.pacing = True
-            self.pacer.wake()
 
     # Retiring
 
@@ -381,30 +339,20 @@ class Engine:
             job.state.pending -= 1
         job.device_epoch.leave()
         job.stream_epoch.leave()
-        stream.pending -= 1
-        stream.staged -= job.staged
-        # Waiting for a quarter of the bound spares the producer a wake-up for each batch.
-        if (
-            stream.blocked is not None
-            and 4 * stream.pending <= 3 * self.most_pending
-            and 4 * stream.staged <= 3 * self.most_staged
-        ):
-            for marker in stream.blocked:
-                marker.unblock()
-            stream.blocked = None
+        stream.uncount(job.staged)
 
     # Finalizers
 
     def drop(self, thing: Freeable) -> None:
         if self.ports:  # once closed, nobody would empty the queue
             self.dropped.append(thing)
-            if not self.pacing:
-                self.pacer.ring()
+            if not self.attention.pacer.awake:
+                self.attention.pacer.ring()
 
     def defer(self, release: Callable[[], Any]) -> None:
         if self.refusal is None:
             self.garbage.append(release)
-            self.pacer.ring()
+            self.attention.pacer.ring()
 
     def break_down(self, cause: BaseException) -> None:
         """An exception has cut a change short. Nothing can be trusted now, but nobody may hang."""

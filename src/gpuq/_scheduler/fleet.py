@@ -1,29 +1,27 @@
-"""The life of an engine's devices and their threads: opened, watched, lost and closed."""
+"""The life of an engine's devices: opened, lost and closed."""
 
 from __future__ import annotations
 
 import os
 import threading
 from functools import partial
-from time import monotonic
+from time import perf_counter
 from typing import TYPE_CHECKING
 
 from gpuq._device import Instance, select, software_notice
 from gpuq._errors import DeviceLostError, GpuqError
 from gpuq._memory.staging import KEEP_BYTES
 from gpuq._memory.storage import Place, Replica
-from gpuq._scheduler import poller
-from gpuq._scheduler.batcher import Batch, Batcher
-from gpuq._scheduler.estimates import BATCH_SECONDS
+from gpuq._scheduler.batch import names
+from gpuq._scheduler.batcher import Batcher
 from gpuq._scheduler.placement import Placer
 from gpuq._scheduler.port import DeviceState, Port
+from gpuq._scheduler.stopwatch import Stopwatch
+from gpuq._scheduler.tracer import JobStopwatch
 from gpuq._warn import warn
 
 if TYPE_CHECKING:
     from gpuq._scheduler.engine import Engine
-
-_WAIT_SECONDS = 0.25
-_MOST_NAMES = 8
 
 
 class Fleet:
@@ -50,10 +48,8 @@ class Fleet:
             Fleet._told_of_software = True
             warn(software_notice(infos[0]))
         self.devices = [DeviceState(engine, index, info) for index, info in enumerate(infos)]
-        self.pollers: dict[Batcher, poller.Runner] = {}
         self.wrecks: dict[Port, list[Replica]] = {}  # lost, with what others may still be reading
         self._opening = threading.Lock()  # opening is slow, so it keeps clear of the engine's lock
-        self._paced_id = 0
 
     def open(self, device: DeviceState) -> Port:
         engine, options = self.engine, self.engine.options
@@ -73,69 +69,21 @@ class Fleet:
     def _install(self, port: Port) -> None:
         engine = self.engine
         for queue, rota in zip(port.logical.compute, port.rotas, strict=True):
-            batcher = Batcher(port, queue, rota, engine.most_jobs)
-            self.pollers[batcher] = runner = poller.poller(partial(self._poll, batcher))
-            runner.thread.start()
+            stopwatch = Stopwatch(queue.timed)
+            if engine.tracer is not None:
+                name = f"compute {port.rotas.index(rota)}"
+                stopwatch = JobStopwatch(queue.timed, engine.tracer, name, port.logical.labels)
+            batcher = Batcher(port, queue, rota, stopwatch, engine.most_jobs)
+            engine.attention.add(batcher)
             engine.batchers.append(batcher)
         engine.ports.append(port)
         port.device.port = port
 
-    # Watching
-
-    def wake_pollers(self) -> None:
-        """Under the lock: see that every queue with work in flight is watched.
-
-        A caller that is looking for itself keeps its short work, which is quicker for it.
-        """
-        engine = self.engine
-        for batcher, runner in self.pollers.items():
-            looked_after = engine.attended and engine.pacing and batcher.budget < BATCH_SECONDS / 2
-            if not batcher.flight or (looked_after and not batcher.backlog()):
-                runner.awake = False
-            elif not runner.awake:
-                runner.wake()
-
-    def _poll(self, batcher: Batcher) -> None:
-        """A poller's step. Each time that it needs the GIL can cost 5 ms, so it does little."""
-        engine = self.engine
-        if engine.waits.broken is not None:
-            self.pollers[batcher].awake = False
-            return
-        for batch in batcher.flight[:1]:
-            try:
-                if not batcher.queue.wait(batch.tick, _WAIT_SECONDS):
-                    self._report_if_slow(batcher, batch)
-            except GpuqError as error:
-                engine.locked(partial(self.lose, batcher.port.place, error))
-        engine.catch_up()
-
-    def _report_if_slow(self, batcher: Batcher, batch: Batch) -> None:
-        seconds = monotonic() - max(batch.sent_at, batcher.freed_at)
-        if seconds > self.engine.options.slow_job_seconds and not batch.reported:
-            batch.reported = True
-            warn(
-                f"{_names([batch])} has been running on {batcher.port.device} for {seconds:.1f} s. "
-                "Drivers may reset a GPU after about 2 s: split the work into shorter dispatches."
-            )
-
-    def pace(self) -> None:
-        """The pacer's step."""
-        engine = self.engine
-        if engine.waits.broken is not None:
-            engine.pacer.awake = False
-        elif engine.attended:
-            engine.attended = False
-        else:
-            engine.locked(self._rest_if_idle)
-
-    def _rest_if_idle(self) -> None:
-        engine = self.engine
-        if engine.last_id == self._paced_id and not engine.attended:
-            engine.pacing = engine.pacer.awake = False
-            for port in engine.ports:
-                if not port.live and port.place.staging.reserved > KEEP_BYTES:
-                    engine.garbage.extend(slab.free for slab in port.place.staging.trim())
-        self._paced_id = engine.last_id
+    def trim_staging(self) -> None:
+        """Under the lock: give back what a burst took, on devices that are idle."""
+        for port in self.engine.ports:
+            if not port.live and port.place.staging.reserved > KEEP_BYTES:
+                self.engine.garbage.extend(slab.free for slab in port.place.staging.trim())
 
     # Losing
 
@@ -144,8 +92,8 @@ class Fleet:
         if place.lost is not None:
             return
         port = next(port for port in self.engine.ports if port.place is place)
-        running = [b for batcher in self.pollers if batcher.port is port for b in batcher.flight]
-        during = f"while running {_names(running)}" if running else "with no kernel running"
+        running = [batch for batcher in self._batchers(port) for batch in batcher.flight]
+        during = f"while running {names(running)}" if running else "with no kernel running"
         fate = (
             "being adopted, it cannot reopen" if port.logical.adopted else "it reopens on next use"
         )
@@ -171,16 +119,19 @@ class Fleet:
             engine.chores.discard(engine.garbage.popleft())
         for port, replicas in list(self.wrecks.items()):
             if not port.live and not any(replica.pins for replica in replicas):
-                ours = [batcher for batcher in self.pollers if batcher.port is port]
+                ours = self._batchers(port)
                 if any(batcher.flight for batcher in ours):
                     continue
                 for batcher in ours:
                     engine.batchers.remove(batcher)
-                    self.pollers.pop(batcher).stop()
+                    engine.attention.remove(batcher)
                 engine.ports.remove(port)
                 del self.wrecks[port]
                 if not port.logical.shared:  # else its handles were promised until the end
                     engine.chores.discard(partial(_close, port))
+
+    def _batchers(self, port: Port) -> list[Batcher]:
+        return [batcher for batcher in self.engine.batchers if batcher.port is port]
 
     # Closing
 
@@ -191,7 +142,7 @@ class Fleet:
         """
         engine = self.engine
         with self._opening:
-            runners = [engine.pacer, *self.pollers.values()]
+            runners = [engine.attention.pacer, *engine.attention.pollers.values()]
             for runner in runners:
                 runner.stop()
             for crew in engine.chores.crews:
@@ -200,12 +151,13 @@ class Fleet:
             threads += [thread for crew in engine.chores.crews for thread in crew.threads]
             for thread in threads:
                 if thread is not threading.current_thread():
-                    thread.join(None if deadline is None else max(0.0, deadline - monotonic()))
+                    thread.join(None if deadline is None else max(0.0, deadline - perf_counter()))
                     if thread.is_alive():
                         return False  # it may be in the driver, so the devices must stay
             with engine.lock:
-                ports, engine.ports, engine.batchers = engine.ports, [], []
-                self.pollers.clear()
+                ports, engine.ports = engine.ports, []
+                engine.batchers.clear()
+                engine.attention.pollers.clear()
                 self.wrecks.clear()
                 engine.garbage.clear()
                 for device in self.devices:
@@ -220,13 +172,3 @@ def _close(port: Port) -> None:
     port.logical.close()
     port.place.imports.clear()
     port.kept.clear()
-
-
-def _names(batches: list[Batch]) -> str:
-    jobs = [job for batch in batches for job in batch.jobs if job.error is None]
-    first: dict[str, int] = {}
-    for job in jobs:
-        first.setdefault(job.name, job.id)
-    names = [f"{name!r} (job {id})" for name, id in first.items()][:_MOST_NAMES]
-    more = f" and {len(jobs) - len(names)} more" if len(jobs) > len(names) else ""
-    return ", ".join(names) + more or "a cancelled job"

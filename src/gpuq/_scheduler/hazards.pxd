@@ -29,6 +29,7 @@ cdef class Resource(Storage):
     cpdef order(self, Work job, long long lo, long long hi, bint writes)
     @cython.locals(segment=Segment)
     cpdef leave(self)
+    cpdef free(self)
     @cython.locals(position=Py_ssize_t, segment=Segment)
     cdef Py_ssize_t _split(self, at) except -1
     @cython.locals(segment=Segment)

@@ -1,16 +1,12 @@
 cimport cython
 from gpuq._log.record cimport Record
 from gpuq._scheduler.fairness cimport Lane, Rota
-from gpuq._scheduler.loops cimport Loop, TrioLoop, Waiter, running_loop
+from gpuq._scheduler.outcome cimport Outcome
 from gpuq._scheduler.port cimport DeviceState, Port
 from gpuq._scheduler.streams cimport Epoch, StreamState
-from gpuq._scheduler.waiters cimport TaskWaiter
 
-cdef dict _modules
-
-cdef class Work:
-    cdef object __weakref__
-    cdef public object engine, label, scope, error, value, failure
+cdef class Work(Outcome):
+    cdef public object label, scope, error
     cdef public DeviceState state
     cdef public Port port
     cdef public Record record
@@ -19,10 +15,9 @@ cdef class Work:
     cdef public Work group, follower, producer
     cdef public Epoch device_epoch, stream_epoch
     cdef public list followers, producers, after
-    cdef public Waiter waiter
     cdef public long long id, level
     cdef public Py_ssize_t waiting, staged
-    cdef public bint counted, internal, sent, retired, settled, heard
+    cdef public bint counted, internal, sent, retired
 
     cdef init_work(self, DeviceState state, label)
     cpdef Rota rota(self, int priority)
@@ -47,4 +42,3 @@ cdef class Work:
     cpdef bint take_turn(self) except -1
     @cython.locals(job=Work, stack=list)
     cpdef promote(self, int priority)
-    cpdef outcome(self)

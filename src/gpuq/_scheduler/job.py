@@ -1,28 +1,23 @@
-"""A job: its edges to other jobs, its outcome, and how it is awaited."""
+"""A job: the steps of its life, and its edges to other jobs."""
 
 from __future__ import annotations
 
-import sys
-from functools import partial
-from time import monotonic
+from time import perf_counter
 from typing import TYPE_CHECKING, Any
 
 from gpuq._errors import DependencyError, JobCancelledError
 from gpuq._log.record import Record
 from gpuq._scheduler.fairness import Lane, Rota
-from gpuq._scheduler.loops import TrioLoop, Waiter, running_loop
+from gpuq._scheduler.outcome import Outcome
 from gpuq._scheduler.port import DeviceState, Port
 from gpuq._scheduler.streams import Epoch, StreamState
-from gpuq._scheduler.waiters import TaskWaiter, TrioWaiter
 
 if TYPE_CHECKING:
     from gpuq._scheduler.engine import Engine
     from gpuq._scheduler.scopes import ScopeState
 
-_modules = sys.modules
 
-
-class Work:
+class Work(Outcome):
     """What `gpuq.Job` describes to users.
 
     A job waits until `waiting` is 0, is `sent`, and is `retired` once it has run. Apart from that,
@@ -31,12 +26,15 @@ class Work:
     followers wait for everything that it waited for.
     """
 
+    if TYPE_CHECKING:
+        engine: Engine
+
     def __init__(self, state: DeviceState, label: str) -> None:
         self.init_work(state, label)
 
     def init_work(self, state: DeviceState, label: str) -> None:
         """Apart from `__init__`, since compiled code can call only this one directly."""
-        self.engine: Engine = state.engine
+        self.init_outcome(state.engine)
         self.state = state
         self.label = label
         self.id = 0
@@ -63,12 +61,6 @@ class Work:
         self.sent = False
         self.retired = False
         self.error: BaseException | None = None
-
-        self.settled = False
-        self.heard = False  # it has failed, and a waiter is on its way to see that
-        self.value: Any = None
-        self.failure: BaseException | None = None
-        self.waiter: Waiter | None = None  # the latest, which links to the rest
 
     # What each kind of job fills in. The engine calls these in order, under its lock.
 
@@ -164,7 +156,7 @@ class Work:
     def _release(self, follower: Work) -> None:
         if self.retired:
             if follower.record is not None and self.record is not None:
-                follower.record.waited_for(self.record.kind, monotonic())
+                follower.record.waited_for(self.record.kind, perf_counter())
             follower.unblock()
         elif follower.shares_queue(self):
             follower.level = max(follower.level, self.level + 1)
@@ -214,7 +206,7 @@ class Work:
 
     def unblock(self) -> None:
         if self.record is not None and (self.record.after or not self.counted):
-            self.record.dependency += self.record.lapse(monotonic())
+            self.record.dependency += self.record.lapse(perf_counter())
         self.waiting -= 1
         if not self.waiting and self.lane is not None:
             self.lane.push(self)
@@ -222,7 +214,7 @@ class Work:
     def take_turn(self) -> bool:
         """Its lane has put it forward. Returns whether it goes now."""
         if self.record is not None:
-            self.record.turn += self.record.lapse(monotonic())
+            self.record.turn += self.record.lapse(perf_counter())
         if not self.admit():
             return False
         self.sent = True
@@ -257,9 +249,6 @@ class Work:
         record = self.parts()[0].record
         return None if record is None or record.gpu < 0 else record.gpu
 
-    def done(self) -> bool:
-        return self.settled
-
     def cancel(self) -> bool:
         return bool(self.engine.locked(self._cancel))
 
@@ -279,56 +268,6 @@ class Work:
         self.engine.waits.settle(self, error)
         return True
 
-    def result(self, timeout: float | None = None) -> Any:
-        if not self.settled:
-            self.engine.waits.block(self, timeout)
-        return self.outcome()
-
-    def outcome(self) -> Any:
-        if self.failure is None:
-            return self.value
-        self.heard = False
-        self.engine.failures.seen(self)
-        raise self.failure.with_traceback(None)
-
-    def overlook(self) -> None:
-        """A waiter was cancelled. If the job had just failed, nobody has seen why."""
-        if self.heard and self.failure is not None and not self.engine.inside_here():
-            self.heard = False
-            self.engine.locked(partial(self.engine.failures.record, self, self.failure))
-
     def __repr__(self) -> str:
         state = "pending" if not self.settled else "done" if self.failure is None else "failed"
         return f"<Job {self.id} {self.name!r} {state}>"
-
-    # A job is its own coroutine, with no state: each step ends it or yields a fresh waiter. So any
-    # number of tasks can await it, and cancelling one of them cancels nothing but that waiter.
-
-    def __await__(self) -> Any:
-        loop = running_loop() if "trio" in _modules else None
-        return TrioWaiter(loop).wait(self) if isinstance(loop, TrioLoop) else self
-
-    def __next__(self) -> Any:
-        if self.settled:
-            value = self.outcome()
-            if value is None:
-                raise StopIteration  # compiled, this form builds no traceback
-            raise StopIteration(value)
-        loop = running_loop()
-        if loop is None:
-            raise RuntimeError(
-                "a job can be awaited under asyncio or trio. Elsewhere, use .result()."
-            )
-        waiter = TaskWaiter(loop)
-        self.engine.waits.attend(self, waiter)
-        return waiter
-
-    def send(self, value: None) -> Any:
-        return next(self)
-
-    def throw(self, error: Any, value: Any = None, traceback: Any = None) -> None:
-        self.overlook()
-        raise error if value is None else value
-
-    def close(self) -> None:
-        pass

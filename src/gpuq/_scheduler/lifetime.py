@@ -7,7 +7,7 @@ import contextlib
 import ctypes
 import os
 from collections.abc import Sequence
-from time import monotonic
+from time import perf_counter
 
 from gpuq._errors import ClosedError, GpuqError, JobCancelledError, UnsupportedError
 from gpuq._log.journal import Journal
@@ -88,7 +88,7 @@ def abort(engine: Engine, exiting: bool = False) -> None:
     if engine not in _engines:
         return
     patient = engine.options.adoption is not None and not exiting
-    deadline = monotonic() + _GRACE_SECONDS
+    deadline = perf_counter() + _GRACE_SECONDS
     error = JobCancelledError("The job was dropped, because its scheduler was shut down.")
 
     def halt() -> None:

@@ -12,7 +12,7 @@ cdef class Waiter:
     cpdef resume(self)
 
 cdef class Loop:
-    cdef public object native, inbox
+    cdef public object native, inbox, finished
     cdef public bint expected
 
     cpdef task(self)

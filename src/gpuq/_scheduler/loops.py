@@ -32,6 +32,7 @@ class Loop:
 
     def __init__(self, native: Any) -> None:
         self.native = native
+        self.finished: Any = None
         self.inbox: deque[Waiter] = deque()
         self.expected = False  # a `drain` is on its way, and will see what is added now
 
@@ -80,6 +81,9 @@ class Loop:
 class AsyncioLoop(Loop):
     def __init__(self, native: Any) -> None:
         Loop.__init__(self, native)
+        # What a woken task is shown. It asks a real future for its result far quicker than ours.
+        self.finished = asyncio.Future(loop=native)
+        self.finished.set_result(None)
         self.context = Context()  # so that our callbacks keep no task's context alive
         self.tasks: set[asyncio.Task[None]] = set()  # the loop itself holds them only weakly
 

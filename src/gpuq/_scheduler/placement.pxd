@@ -13,13 +13,13 @@ cdef class Placer:
     cdef public Pool pool
     cdef public object chores, eviction, errands, ceiling
 
-    @cython.locals(span=Span, access=Access)
+    @cython.locals(position=Py_ssize_t, span=Span, access=Access)
     cpdef bint bring(self, DataJob job) except -1
-    @cython.locals(found=dict, span=Span, access=Access)
+    @cython.locals(found=dict, position=Py_ssize_t, span=Span, access=Access)
     cpdef list _resources(self, DataJob job)
-    @cython.locals(resource=Resource, block=Block)
+    @cython.locals(lacking=list, resource=Resource, block=Block)
     cpdef list _take(self, list resources, dict blocks)
-    @cython.locals(resource=Resource)
+    @cython.locals(resources=list, blocks=dict, enough=bint, resource=Resource)
     cpdef bint _grant(self, DataJob job) except -1
-    @cython.locals(span=Span, access=Access, resource=Resource)
+    @cython.locals(position=Py_ssize_t, span=Span, access=Access, resource=Resource, stale=dict)
     cpdef _fetch(self, DataJob job)

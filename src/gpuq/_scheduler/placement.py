@@ -9,7 +9,7 @@ from __future__ import annotations
 
 from collections.abc import Iterator
 from heapq import heappop, heappush
-from time import monotonic
+from time import perf_counter
 from typing import TYPE_CHECKING
 
 from gpuq._errors import GpuqError, OutOfMemoryError
@@ -60,7 +60,8 @@ class Placer:
         self._fetch(job)
         if job.waiting:
             return False
-        for span, access in zip(job.spans, job.accesses, strict=True):
+        for position, span in enumerate(job.spans):
+            access = job.accesses[position]
             if access.writes and span.resource.sole is None:
                 span.resource.written(self.place, span.lo, span.hi)
         return True
@@ -78,7 +79,7 @@ class Placer:
                 break
             heappop(starved)
             if job.record is not None:
-                job.record.memory += job.record.lapse(monotonic())
+                job.record.memory += job.record.lapse(perf_counter())
             job.unblock()
             self.ceiling, self.port.gate, progress = -1, 0, True
         return progress
@@ -88,7 +89,8 @@ class Placer:
     def _resources(self, job: DataJob) -> list[Resource]:
         """What must be on this device, largest first."""
         found: dict[Resource, None] = {}
-        for span, access in zip(job.spans, job.accesses, strict=True):
+        for position, span in enumerate(job.spans):
+            access = job.accesses[position]
             if not access.remote:
                 found[span.resource] = None
         return sorted(found, key=_size, reverse=True) if len(found) > 1 else list(found)
@@ -217,8 +219,8 @@ class Placer:
     def _fetch(self, job: DataJob) -> None:
         """Start moving whatever the job needs and this device lacks."""
         stale: dict[Resource, Ranges] = {}
-        for span, access in zip(job.spans, job.accesses, strict=True):
-            resource = span.resource
+        for position, span in enumerate(job.spans):
+            resource, access = span.resource, job.accesses[position]
             if resource.sole is None and not access.remote and not access.replaces:
                 for lo, hi in resource.replicas[self.place].valid.gaps(span.lo, span.hi):
                     stale.setdefault(resource, Ranges()).add(lo, hi)

@@ -12,7 +12,13 @@ cdef class Epoch:
     cpdef leave(self)
 
 @cython.final
+cdef class Bound:
+    cdef readonly Py_ssize_t jobs, staged
+    cdef public bint met
+
+@cython.final
 cdef class StreamState:
+    cdef readonly Bound bound
     cdef public long long id
     cdef public object owner, device, handle
     cdef public Py_ssize_t pending, staged
@@ -21,12 +27,16 @@ cdef class StreamState:
     cdef Lane lanes
     cdef StreamState sibling
 
+    cpdef bint full(self) noexcept
+    cpdef Epoch count(self, Py_ssize_t staged)
+    cpdef uncount(self, Py_ssize_t staged)
     @cython.locals(lane=Lane)
     cpdef Lane lane(self, Rota rota, int priority)
 
 @cython.final
 cdef class Streams:
     cdef public object ids
+    cdef Bound bound
     cdef public dict owners
     cdef StreamState recent
 

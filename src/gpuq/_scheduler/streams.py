@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import itertools
 import weakref
 from functools import partial
 from threading import current_thread
@@ -42,13 +43,23 @@ class Epoch:
             epoch.pending -= 1
 
 
+class Bound:
+    """The unfinished jobs, and the bytes staged for them, at which a stream's calls block."""
+
+    def __init__(self, jobs: int, staged: int) -> None:
+        self.jobs = jobs
+        self.staged = staged
+        self.met = False  # by any stream, which earns one warning
+
+
 class StreamState:
     """The jobs of one task, or of one thread outside any task, on one device."""
 
-    def __init__(self, id: int, owner: weakref.ref[Any], device: Any) -> None:
+    def __init__(self, id: int, owner: weakref.ref[Any], device: Any, bound: Bound) -> None:
         self.id = id
         self.owner = owner
         self.device = device
+        self.bound = bound
         self.handle: Any = None  # a weak reference to the public Stream
         self.pending = 0
         self.staged = 0  # bytes
@@ -57,6 +68,36 @@ class StreamState:
         self.lanes: Lane | None = None
         self.sibling: StreamState | None = None  # the same task's stream on another device
         self.blocked: list[Any] | None = None  # markers that wait for room under the bound
+
+    def full(self) -> bool:
+        return self.pending >= self.bound.jobs or self.staged >= self.bound.staged
+
+    def hold(self, marker: Any) -> None:
+        """Keep `marker` waiting until there is room under the bound."""
+        if self.full():
+            marker.waiting += 1
+            self.blocked = self.blocked or []
+            self.blocked.append(marker)
+
+    def count(self, staged: int) -> Epoch:
+        """Count a new job that stages so many bytes. Returns its epoch."""
+        self.pending += 1
+        self.staged += staged
+        self.epoch.pending += 1
+        return self.epoch
+
+    def uncount(self, staged: int) -> None:
+        self.pending -= 1
+        self.staged -= staged
+        # Waiting for a quarter of the bound spares the producer a wake-up for each batch.
+        if (
+            self.blocked is not None
+            and 4 * self.pending <= 3 * self.bound.jobs
+            and 4 * self.staged <= 3 * self.bound.staged
+        ):
+            for marker in self.blocked:
+                marker.unblock()
+            self.blocked = None
 
     def lane(self, rota: Rota, priority: int) -> Lane:
         lane = self.lanes
@@ -80,8 +121,9 @@ class Streams:
     An entry is touched only by its own task, and then by the callback at that task's end.
     """
 
-    def __init__(self, ids: Any) -> None:
-        self.ids = ids
+    def __init__(self, bound: Bound) -> None:
+        self.bound = bound
+        self.ids = itertools.count(1)
         self.recent: StreamState | None = None
         self.owners: dict[int, StreamState] = {}
 
@@ -101,6 +143,6 @@ class Streams:
         if stream is None:
             # The callback's argument, the dead reference, serves as pop's default.
             watch = first.owner if first else weakref.ref(owner, partial(self.owners.pop, key))
-            stream = self.owners[key] = StreamState(next(self.ids), watch, device)
+            stream = self.owners[key] = StreamState(next(self.ids), watch, device, self.bound)
             stream.sibling = first
         return stream

@@ -34,7 +34,7 @@ class TaskWaiter(Waiter):
             wake, context = self._wake, self._context
             self._wake = self._context = None
             if context is not None and wake is not None:
-                context.run(wake, self)
+                context.run(wake, self.loop.finished)  # type: ignore[union-attr]
 
     def get_loop(self) -> Any:
         assert self.loop is not None

@@ -6,7 +6,7 @@ import contextlib
 import threading
 from collections import deque
 from queue import Empty
-from time import monotonic
+from time import perf_counter
 from typing import Any
 
 from gpuq._errors import ArgumentError
@@ -45,7 +45,7 @@ class Watch:
             return
         self._schedule()  # now, while the GPU works, rather than between its end and the next job
         if not self.until:
-            self.until = monotonic() + _LOOK_SECONDS
+            self.until = perf_counter() + _LOOK_SECONDS
         loop.expected = True
         try:
             self.wanted = self.engine.look(self.until)
@@ -95,7 +95,7 @@ class Waits:
         self.watch(waiter.loop)
 
     def block(self, job: Work, timeout: float | None) -> None:
-        now = monotonic()
+        now = perf_counter()
         try:
             deadline = now + (1e18 if timeout is None else timeout)
         except TypeError:
@@ -107,7 +107,7 @@ class Waits:
             while self.engine.look(until) and not job.settled:
                 pass
             while not job.settled:
-                left = deadline - monotonic()
+                left = deadline - perf_counter()
                 if not left > 0:
                     raise TimeoutError(f"{job.name} is not done after {timeout} s. It goes on.")
                 with contextlib.suppress(Empty):

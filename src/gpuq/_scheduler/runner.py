@@ -1,4 +1,4 @@
-"""The threads that keep work moving when no caller does."""
+"""A thread that repeats one step while there is reason to."""
 
 from __future__ import annotations
 
@@ -6,21 +6,18 @@ import contextlib
 import threading
 from collections.abc import Callable
 from queue import Empty, SimpleQueue
-
-# How long the pacer trusts callers to send their own jobs. A shorter period takes the GIL from a
-# busy loop more often. A longer one delays a job whose caller blocks right after the call.
-_PACE_SECONDS = 0.002
+from typing import Any
 
 
 class Runner:
-    """A thread that calls `step` for as long as `awake` is set, and sleeps in between.
+    """Calls `step` for as long as `awake` is set, with a `period` in between, and else sleeps.
 
     `awake` is set and cleared under the engine's lock, so no wake-up is lost.
     """
 
-    def __init__(self, name: str, step: Callable[[], None], period: float = 0.0) -> None:
+    def __init__(self, name: str, step: Callable[[], None], period: float) -> None:
         self.awake = False
-        self._step = step
+        self._step: Any = step
         self._period = period
         self._stopping = False
         self._bell: SimpleQueue[None] = SimpleQueue()
@@ -48,16 +45,6 @@ class Runner:
             while not self._bell.empty():
                 self._bell.get()
             if self._stopping:
-                del self._step
+                self._step = None  # which holds the engine
                 return
             self._step()
-
-
-def pacer(step: Callable[[], None]) -> Runner:
-    """Sends the jobs of callers that have no loop, or whose loop is blocked."""
-    return Runner("pacer", step, _PACE_SECONDS)
-
-
-def poller(step: Callable[[], None]) -> Runner:
-    """Blocks on one queue's timeline, without the GIL, and feeds the queue its next batch."""
-    return Runner("poller", step)

@@ -1,0 +1,12 @@
+cimport cython
+
+@cython.final
+cdef class Runner:
+    cdef public bint awake
+    cdef readonly object thread
+    cdef object _step, _bell
+    cdef double _period
+    cdef bint _stopping
+
+    cpdef wake(self)
+    cpdef ring(self)
