@@ -34,17 +34,15 @@ from gpuq._record import Graph, record
 from gpuq._recorded import recorded
 from gpuq._runtime import (
     Scheduler,
-    Stats,
     configure,
     current_device,
     current_stream,
     devices,
-    stats,
     synchronize,
-    trim,
     use,
 )
 from gpuq._scope import scope
+from gpuq._stats import Stats, stats, trim
 from gpuq._transfers import (
     asarray,
     copy,

@@ -7,13 +7,9 @@ from gpuq._scheduler.commands cimport Dispatch
 from gpuq._scheduler.general cimport Extras
 from gpuq._scheduler.job cimport Work
 from gpuq._scheduler.operands cimport Access, Operand, Span, Staged
+from gpuq._shortcuts cimport direct, few
 
-cdef long long _DIRECT_BYTES, _DIRECT_THREADS
-cdef Py_ssize_t _FEW_BINDINGS
 cdef object _ndarray
-
-@cython.locals(arrays=list, parameter=Parameter, position=Py_ssize_t, nbytes=cython.longlong)
-cpdef list stage_all(Plan plan, Target target, tuple args, long long threads)
 
 @cython.final
 cdef class Binder:

@@ -26,39 +26,11 @@ from gpuq._scheduler.job import Work
 from gpuq._scheduler.markers import Group
 from gpuq._scheduler.operands import Access, Operand, Span, Staged
 from gpuq._scheduler.texels import Picture, Sampled, TexelView
+from gpuq._shortcuts import direct, few, owners
 
-# A kernel works straight on an array's staged copy if both are small. Every access then crosses
-# the bus, which is far cheaper than two more commands for a little work, and far dearer for a lot.
-_DIRECT_BYTES = 64 << 10
-_DIRECT_THREADS = 1 << 16
 _DUMMY_BYTES = 16
-# Up to here, comparing every pair of arrays is quicker than sorting them.
-_FEW_BINDINGS = 16
 _NO_BYTES = np.empty(0, np.uint8).view(Constant)
 _ndarray = np.ndarray
-
-
-def stage_all(
-    plan: Plan, target: Target, args: tuple[Any, ...], threads: int
-) -> list[Staged] | None:
-    """The short way, if every argument is a small plain array that can overlap no other."""
-    if threads > _DIRECT_THREADS or plan.bindings > _FEW_BINDINGS:
-        return None
-    arrays = []
-    for parameter in plan.parameters:
-        array = args[parameter.position]
-        if type(array) is not _ndarray or parameter.access is None or not parameter.block:
-            return None
-        for position in range(parameter.position):
-            if args[position] is array or not _owners(args[position], array):
-                return None
-        nbytes = parameter.size(array.dtype, array.shape)
-        if not 0 < nbytes <= _DIRECT_BYTES:
-            return None
-        target.check_range(parameter, nbytes)
-        claim = Claim(array, parameter.access.writes, parameter.label, None)
-        arrays.append(Staged(claim, nbytes, True))
-    return arrays
 
 
 class Detour:
@@ -148,7 +120,7 @@ class Binder:
                 f"{parameter.label} is empty, and Vulkan binds at least one byte, so the kernel "
                 "would see one element. Skip the dispatch, or give it threads=0."
             )
-        if nbytes <= _DIRECT_BYTES and (self.threads <= _DIRECT_THREADS or not nbytes):
+        if direct(nbytes, self.threads):
             staged = Staged(Claim(array, writes, parameter.label, None), nbytes, True)
             self.arrays.append(staged)
             return staged
@@ -283,7 +255,7 @@ class Binder:
         assert parameter.access is not None
         array = args[parameter.position]
         first, writes, others = parameter, parameter.access.writes, plan.parameters
-        if plan.bindings > _FEW_BINDINGS:
+        if not few(plan):
             self.neighbours = self.neighbours or neighbours(plan.parameters, args)
             others = self.neighbours[parameter.position]
         for other in others:
@@ -294,7 +266,7 @@ class Binder:
                 continue
             if not (other.access.writes or parameter.access.writes or value is array):
                 continue
-            if value is not array and (_owners(value, array) or not overlap(value, array)):
+            if value is not array and (owners(value, array) or not overlap(value, array)):
                 continue
             same = value is array or value.__array_interface__ == array.__array_interface__
             if not same or _bound_bytes(other, value) != _bound_bytes(parameter, array):
@@ -324,8 +296,3 @@ def _stand_in_array(parameter: Parameter, value: Any) -> Array:
         "a Buffer, a numpy array or a dict" if parameter.uniform else "a Buffer or a numpy array"
     )
     raise misplaced(parameter.label, value, wanted)
-
-
-def _owners(first: Array, second: Array) -> bool:
-    """Whether both allocated their own memory: the quick way to know that they are apart."""
-    return first.flags.owndata and second.flags.owndata

@@ -2,35 +2,33 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable
 from typing import TYPE_CHECKING, Any
 
-import numpy as np
-
 from gpuq._arrays import misplaced
-from gpuq._binder import Binder, stage_all
-from gpuq._buffer import Buffer, check_addressable
+from gpuq._binder import Binder
+from gpuq._buffer import Buffer
 from gpuq._context import Context, current, mixed
 from gpuq._errors import ArgumentError
 from gpuq._graph.capture import Captured
-from gpuq._image import Image, SampledImage
+from gpuq._homes import choose_device
 from gpuq._kernel import Kernel
-from gpuq._plan import INDIRECT, Plan, Target
+from gpuq._plan import Call, Plan, Target
 from gpuq._scheduler.commands import Dispatch
 from gpuq._scheduler.general import Extras, GeneralDispatch
 from gpuq._scheduler.job import Work
 from gpuq._scheduler.markers import Prepare, Trial
 from gpuq._scheduler.operands import READ, UPDATE, Access, Span, Staged
-from gpuq._scheduler.port import DeviceState
-from gpuq._unbound import check_addresses, grid_span, take_pointers
+from gpuq._shortcuts import bind_in_place, stage_all, volume
+from gpuq._unbound import Unbound
 
 if TYPE_CHECKING:
     from collections.abc import Sequence
 
     from gpuq._handles import Device, Job
 
-_ndarray = np.ndarray
 _Kernel = Kernel
+_NONE = ()
 _NO_SPANS: list[Span] = []
 
 
@@ -76,29 +74,23 @@ def dispatch(
     plan = _plan_of(kernel)
     if name is not None and not isinstance(name, str):
         raise misplaced(f"{plan.name}: name= (a shader's own is spelt name_)", name, "a str")
-    extra = None
+    listed = None
     if reads is not _NONE or writes is not _NONE:
-        extra = _extra(plan, "writes", writes, UPDATE) + _extra(plan, "reads", reads, READ)
-    followed = None if after is _NONE else _listed(plan, "after", after, Work, "a Job")
-    return _dispatch(plan, args, named, threads, groups, device, name, followed, extra)  # type: ignore[return-value]
-
-
-def _dispatch(
-    plan: Plan,
-    args: tuple[Any, ...],
-    named: dict[str, Any],
-    threads: Any,
-    groups: Any,
-    device: Any,
-    name: str | None,
-    after: list[Work] | None,
-    extra: list[tuple[Span, Access]] | None,
-) -> Work:
+        listed = _uses(plan, "writes", writes, UPDATE) + _uses(plan, "reads", reads, READ)
     context = current()
-    job = _job(context, plan, args, named, threads, groups, device, name, extra)
-    if after:
-        follow(job, after, context)
-    return context.submit(job)
+    job = _job(context, plan, args, named, threads, groups, device, name, listed)
+    if after is not _NONE:
+        follow(job, _listed(plan, "after", after, Work, "a Job"), context)
+    return context.submit(job)  # type: ignore[return-value]
+
+
+def prepare(kernel: Kernel, device: Device | int | None) -> Work:
+    """`Kernel.prepare`."""
+    context = current()
+    state = context.place(device, None)
+    job = Prepare(_plan_of(kernel).target(state.open()).program)
+    state.engine.enqueue(job, context.scope)
+    return job
 
 
 def trial(
@@ -120,10 +112,7 @@ def follow(job: Work, producers: list[Work], context: Context) -> None:
                 f"{job.label}: {producer!r}, in after=, is part of a recording that this call is "
                 "not part of. Follow the job that graph.replay() returns."
             )
-    job.parts()[0].after = producers
-
-
-_NONE = ()
+    job.parts()[0].after = producers or None
 
 
 def _job(
@@ -135,62 +124,57 @@ def _job(
     groups: Any,
     device: Any,
     name: str | None,
-    extra: list[tuple[Span, Access]] | None,
+    listed: list[tuple[Span, Access]] | None,
 ) -> Work:
+    """Check the call, choose its device, and bind its arguments. None of this takes the lock."""
     if named or len(args) != plan.count:
         args = plan.arrange(args, named)
     if plan.lists:
         plan, args = plan.spread(args)
-    if name is None:
-        name = plan.name
-    extras, unbound = None, extra
-    if plan.pointers or type(groups) is Buffer:
-        extras, extra = Extras(), []
-        args = take_pointers(plan, args, extras, extra)
-        if type(groups) is Buffer:
-            extras.grid, groups = grid_span(plan, groups), INDIRECT
-            extra.append((extras.grid, READ))
-        extra = extra + (unbound or []) or None
-    state = _choose_device(context, plan, args, device, extra)
-    if extras is not None and extras.pointers:
-        check_addressable(state)
-    if unbound is not None and plan.signature.address_access != "none":
-        check_addresses(plan, unbound, state)
-    port = state.open()
-    target = plan.target(port)
-    call = plan.call(target, args, threads, groups, _volume(plan, args))
+    label = plan.name if name is None else name
+    unbound, uses = None, None
+    if listed or plan.pointers or type(groups) is Buffer:
+        unbound = Unbound(plan, args, groups, listed or [])
+        args, groups, uses = unbound.args, unbound.groups, unbound.uses or None
+    state = choose_device(context, plan, args, device, uses)
+    if unbound is not None:
+        unbound.check(state)
+    target = plan.target(state.open())
+    call = plan.call(target, args, threads, groups, volume(plan, args))
 
-    binder = None
-    arrays: list[Staged] | None
-    spans = _bind_in_place(plan, target, args) if extra is None else None
-    if spans is not None:
-        bound: list[Any] = spans
-        accesses, arrays, extras = plan.accesses, None, None
-    elif extra is None and (arrays := stage_all(plan, target, args, call.total)) is not None:
-        bound, spans, accesses, extras = arrays, _NO_SPANS, (), None
-    else:
-        binder = Binder(target, name, call.total, extras)
-        binder.bind(plan, args, extra)
-        bound, extras = binder.bound, binder.extras
-        spans, accesses, arrays = binder.spans, tuple(binder.accesses), binder.arrays or None
+    if uses is None:
+        spans = bind_in_place(plan, target, args)
+        if spans is not None:
+            return _command(target, label, call, spans, spans, plan.accesses, None, None)
+        arrays = stage_all(plan, target, args, call.total)
+        if arrays is not None:
+            return _command(target, label, call, arrays, _NO_SPANS, (), arrays, None)
+    binder = Binder(target, label, call.total, None if unbound is None else unbound.extras)
+    binder.bind(plan, args, uses)
+    accesses, arrays = tuple(binder.accesses), binder.arrays or None
+    job = _command(target, label, call, binder.bound, binder.spans, accesses, arrays, binder.extras)
+    return binder.wrap(job)
+
+
+def _command(
+    target: Target,
+    label: str,
+    call: Call,
+    bound: list[Any],
+    spans: list[Span],
+    accesses: tuple[Access, ...],
+    arrays: list[Staged] | None,
+    extras: Extras | None,
+) -> Dispatch:
     if target.pushes and extras is None:
-        job = Dispatch(port, name, spans, accesses, arrays)
-        job.bind(call.launch, bound)
-    else:
-        job = general = GeneralDispatch(port, name, spans, accesses, arrays)
-        general.bind(call.launch, bound)
-        if extras is not None:
-            general.extend(extras)
-    return job if binder is None else binder.wrap(job)
-
-
-def prepare(kernel: Kernel, device: Device | int | None) -> Work:
-    """`Kernel.prepare`."""
-    context = current()
-    state = context.place(device, None)
-    job = Prepare(_plan_of(kernel).target(state.open()).program)
-    state.engine.enqueue(job, context.scope)
-    return job
+        plain = Dispatch(target.port, label, spans, accesses, arrays)
+        plain.bind(call.launch, bound)
+        return plain
+    general = GeneralDispatch(target.port, label, spans, accesses, arrays)
+    general.bind(call.launch, bound)
+    if extras is not None:
+        general.extend(extras)
+    return general
 
 
 def _plan_of(kernel: Any) -> Plan:
@@ -202,106 +186,7 @@ def _plan_of(kernel: Any) -> Plan:
     return plan  # type: ignore[no-any-return]
 
 
-def _choose_device(
-    context: Context,
-    plan: Plan,
-    args: tuple[Any, ...],
-    device: Any,
-    extra: list[tuple[Span, Access]] | None,
-) -> DeviceState:
-    """Also checks that the buffers may meet."""
-    home: DeviceState | None = None
-    rank = -1  # of the use that `home` comes from: none, a read, a write
-    alike = True
-    for parameter in plan.parameters:
-        buffer = _buffer_in(args[parameter.position])
-        if buffer is not None:
-            access = parameter.access
-            use = 0 if access is None else 2 if access.writes else 1
-            alike = alike and (home is None or home is buffer._span.resource.home)
-            if use > rank:
-                home, rank = buffer._span.resource.home, use
-        elif parameter.access is None:
-            _check_unused(parameter.label, args[parameter.position])
-    if extra is not None:
-        for span, access in extra:
-            use = 2 if access.writes else 1
-            if use > rank:
-                home, rank = span.resource.home, use
-    state = context.place(device, home)
-    if home is not None and not (alike and state is home and extra is None):
-        _check_homes(plan, args, extra, state)
-    return state
-
-
-def _buffer_in(value: Any) -> Buffer | None:
-    """The buffer that holds an argument's data, if one does."""
-    if type(value) is Buffer:
-        return value
-    if type(value) is _ndarray:
-        return None
-    image = value.image if isinstance(value, SampledImage) else value
-    return image._texels if isinstance(image, Image) else None
-
-
-def _check_unused(label: str, value: Any) -> None:
-    """A number here means that the arguments have slipped by one."""
-    if value is not None and not isinstance(value, _ndarray | Mapping):
-        raise misplaced(label, value, "a Buffer or a numpy array, or None since it is unused")
-
-
-def _check_homes(
-    plan: Plan, args: tuple[Any, ...], extra: list[tuple[Span, Access]] | None, state: DeviceState
-) -> None:
-    for parameter in plan.parameters:
-        buffer = _buffer_in(args[parameter.position])
-        if buffer is not None:
-            check_home(parameter.label, buffer._span.resource.home, state)
-    for span, _ in extra or ():
-        check_home(f"{plan.name}: a buffer that is not bound", span.resource.home, state)
-
-
-def check_home(label: str, home: DeviceState, state: DeviceState) -> None:
-    if home.engine is not state.engine:
-        raise mixed(label, home.engine, state.engine)
-    if home is not state and not home.engine.migrate:
-        raise ArgumentError(
-            f"{label} is on {home}, but the job runs on {state}, and the scheduler has "
-            f"migrate=False. Pass buffer.to({state.index}), or use device={home.index}."
-        )
-
-
-def _volume(plan: Plan, args: tuple[Any, ...]) -> int:
-    nbytes = 0
-    for position in range(plan.bindings):
-        value = args[position]
-        buffer = _buffer_in(value)
-        if buffer is not None:
-            nbytes += buffer._span.hi - buffer._span.lo
-        elif isinstance(value, _ndarray):
-            nbytes += value.nbytes
-    return nbytes
-
-
-def _bind_in_place(plan: Plan, target: Target, args: tuple[Any, ...]) -> list[Span] | None:
-    """The spans to bind, if every argument is a buffer that the device takes as it is."""
-    spans = []
-    for parameter in plan.parameters:
-        if parameter.access is not None:
-            value = args[parameter.position]
-            if type(value) is not Buffer or not parameter.block:
-                return None
-            buffer = value
-            span = buffer._span
-            nbytes = parameter.size(buffer._dtype, buffer._shape)
-            target.check_range(parameter, nbytes)
-            if not nbytes or nbytes != span.hi - span.lo or not target.aligned(parameter, span.lo):
-                return None
-            spans.append(span)
-    return spans
-
-
-def _extra(plan: Plan, keyword: str, buffers: Any, access: Access) -> list[tuple[Span, Access]]:
+def _uses(plan: Plan, keyword: str, buffers: Any, access: Access) -> list[tuple[Span, Access]]:
     return [(each._span, access) for each in _listed(plan, keyword, buffers, Buffer, "a Buffer")]
 
 

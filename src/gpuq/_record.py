@@ -12,7 +12,7 @@ from gpuq._arrays import misplaced
 from gpuq._context import Context, current, restore
 from gpuq._errors import ArgumentError, ClosedError, DeviceLostError
 from gpuq._graph.capture import Capture, Keep, Step
-from gpuq._graph.replay import Tour, replay
+from gpuq._graph.replay import Tour, new_replay
 from gpuq._graph.stages import Stage, plan
 from gpuq._scheduler.port import DeviceState, Port
 
@@ -30,14 +30,12 @@ class Graph:
     It keeps its buffers alive until it is freed or dropped.
     """
 
-    __module__ = "gpuq"
-
     def __init__(self, name: str, before: Callable[[], object] | None, keep: Keep) -> None:
         self._name = name
         self._before = before
         self._keep = keep
         self._steps: list[Step] = []
-        self._ports: set[Port] = set()
+        self._ports: list[Port] = []
         self._home: DeviceState | None = None
         self._stages: list[Stage] | None = None
         self._absence = _UNFINISHED  # why there are no stages
@@ -56,7 +54,8 @@ class Graph:
                 "A device was lost since this graph was recorded for it. Upload the data again, "
                 "and record it again."
             )
-        home = context.place(None, None) if home is None else home
+        if home is None:
+            home = context.place(None, None)
         if capture := context.capturing():
             if self._before is not None:
                 raise ArgumentError(
@@ -66,7 +65,7 @@ class Graph:
             return cast("Job[None]", capture.include(self._steps, Tour(home, self._name, [])))
         if self._before is not None:
             _refuse_coroutine(self._before())
-        return context.submit(replay(home, self._name, stages))  # type: ignore[return-value]
+        return context.submit(new_replay(home, self._name, stages))  # type: ignore[return-value]
 
     def free(self) -> None:
         """Let go of its buffers and commands. Replays that are already queued still run."""
@@ -75,17 +74,20 @@ class Graph:
     def _finish(self, steps: list[Step]) -> None:
         if self._absence is _UNFINISHED:  # else it was freed inside its own block
             self._stages, self._steps = plan(steps), steps
-            self._ports = {stage.port for stage in self._stages}
+            self._ports = list({stage.port for stage in self._stages})
             self._home = steps[0].state if steps else None
         else:
             self._keep.let_go()
 
     def _lost(self) -> bool:
-        return any(port.place.lost is not None for port in self._ports)
+        for port in self._ports:  # noqa: SIM110
+            if port.place.lost is not None:
+                return True
+        return False
 
     def _discard(self, absence: str) -> None:
         self._absence, self._stages, self._before = absence, None, None
-        self._steps, self._ports = [], set()
+        self._steps, self._ports = [], []
         self._keep.let_go()
 
     def __del__(self) -> None:

@@ -6,8 +6,9 @@ import dataclasses
 import enum
 import functools
 import inspect
+import numbers
 import weakref
-from collections.abc import Callable, Hashable, Mapping
+from collections.abc import Callable, Iterable, Mapping
 from typing import TYPE_CHECKING, Any, ParamSpec, cast
 
 import numpy as np
@@ -20,11 +21,11 @@ from gpuq._graph.capture import Captured, Keep
 from gpuq._graph.replay import Tour
 from gpuq._image import Image, SampledImage
 from gpuq._record import Graph, record
+from gpuq._scheduler.hazards import Resource
 from gpuq._warn import warn
 
 if TYPE_CHECKING:
     from gpuq._handles import Job
-    from gpuq._scheduler.hazards import Resource
 
 P = ParamSpec("P")
 
@@ -33,6 +34,7 @@ _MOST_GRAPHS = 32
 # Recordings in a row with no replay between them. More than fit, so a first round is not blamed.
 _MOST_MISSES = 2 * _MOST_GRAPHS
 _EXACT = frozenset({int, bool, str, bytes, type(None)})
+_BY_VALUE = (numbers.Number, str, bytes, range, enum.Enum, np.dtype)
 
 
 def recorded(function: Callable[P, object]) -> Callable[P, Job[None]]:
@@ -76,32 +78,37 @@ class _Key:
         self._name = name
         self.objects: list[object] = []
         device = None if context.active is None else id(context.active)
-        named = self._of(keywords) if keywords else None
-        self.value = device, named, *[self._of(each) for each in args]
+        self.value = device, self._all(tuple, args), self._of(keywords) if keywords else None
 
-    def _of(self, value: Any) -> Hashable:
+    def _all(self, kind: type, values: Iterable[Any]) -> tuple[object, ...]:
+        return kind, *[self._of(each) for each in values]
+
+    def _of(self, value: Any) -> object:
         kind = type(value)
         if kind is Buffer:
-            span = value._span
-            self.objects.append(value if value._base is None else value._base)
-            return id(self.objects[-1]), span.lo, value._shape, value._dtype
-        if kind in _EXACT or isinstance(value, np.dtype | enum.Enum | range):
+            buffer = value
+            whole = buffer if buffer._base is None else buffer._base
+            self.objects.append(whole)
+            return id(whole), buffer._span.lo, buffer._shape, buffer._dtype
+        if kind in _EXACT:
             return kind, value
+        if isinstance(value, (tuple, list)):
+            return self._all(kind, value)
+        if kind is float or kind is complex:
+            return kind, repr(value)  # 0.0 equals -0.0, and NaN nothing
         if isinstance(value, np.generic):
             return value.dtype, value.tobytes()
-        if isinstance(value, float | complex | int | str | bytes):
-            return kind, repr(value)  # 0.0 equals -0.0, and NaN nothing
-        if isinstance(value, tuple | list):
-            return kind, *[self._of(each) for each in value]
+        if isinstance(value, _BY_VALUE):
+            return kind, value
         if isinstance(value, Mapping):
-            return kind, *[(self._of(key), self._of(each)) for key, each in value.items()]
+            return self._all(kind, value.items())
         if isinstance(value, slice):
-            return kind, self._of((value.start, value.stop, value.step))
+            return self._all(kind, (value.start, value.stop, value.step))
         if isinstance(value, SampledImage):
-            return kind, self._of(value.image), value.filter, value.address
+            return self._all(kind, (value.image, value.filter, value.address))
         if dataclasses.is_dataclass(value) and not isinstance(value, type):
-            fields = dataclasses.fields(value)
-            return kind, *[self._of(getattr(value, field.name, None)) for field in fields]
+            names = [field.name for field in dataclasses.fields(value)]
+            return self._all(kind, [getattr(value, name, None) for name in names])
         return self._identity(value)
 
     def _identity(self, value: object) -> int:
@@ -150,7 +157,7 @@ class _Cache:
     def __init__(self, function: Callable[..., object], name: str) -> None:
         self._function = function
         self._name = name
-        self._entries: dict[Hashable, _Entry] = {}  # least recently used first
+        self._entries: dict[object, _Entry] = {}  # least recently used first
         self._misses = 0
         self._warned = False
 

@@ -6,7 +6,7 @@ import contextlib
 import weakref
 from collections.abc import Callable, Iterable, Iterator
 from contextvars import Token
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from types import TracebackType
 from typing import TYPE_CHECKING, Any, Self, cast
 
@@ -22,7 +22,7 @@ from gpuq._scheduler.loops import running_loop
 if TYPE_CHECKING:
     from structlog.typing import BindableLogger, FilteringBoundLogger
 
-    from gpuq._device import Memory, Selection
+    from gpuq._device import Selection
     from gpuq._device.relay import Lock
     from gpuq._scheduler.port import DeviceState
     from gpuq._settings import StrPath
@@ -260,70 +260,7 @@ def synchronize(device: Device | int | None = None) -> Job[None]:
 
     It raises the first error among those jobs that nobody has seen, once.
     """
-    return cast("Job[None]", lifetime.everything(_states(device), "synchronize"))
-
-
-@dataclass(frozen=True)
-class Stats:
-    """Counts since the scheduler started, and the state of device memory now, in bytes."""
-
-    __module__ = "gpuq"
-
-    jobs: int
-    pending: int
-    batches: int
-    barriers: int
-    bytes_uploaded: int
-    bytes_downloaded: int
-    bytes_moved: int
-    """Between devices, and to and from the host by spilling."""
-    memory_used: int
-    memory_reserved: int
-    """Held from the driver: what is used, and what the pool keeps for reuse."""
-    memory_budget: int
-    events_lost: int
-    """By the job log, for all the scheduler's devices together."""
-
-
-def stats(device: Device | int | None = None) -> Stats:
-    """The figures for `device`. None sums all devices."""
-    states = _states(device)
-    states[0].engine.catch_up()
-    figures = [sum(column) for column in zip(*map(_figures, states), strict=True)]
-    journal = states[0].engine.journal
-    return Stats(*[*figures, 0 if journal is None else journal.lost])
-
-
-def trim(device: Device | int | None = None) -> int:
-    """Give the driver back the pooled memory that nothing uses. Returns the device bytes freed."""
-    states = _states(device)
-    engine = states[0].engine
-    chunks: list[Memory] = []
-    slabs: list[Memory] = []
-
-    def collect() -> None:
-        for state in states:
-            if state.port is not None:
-                chunks.extend(state.port.place.pool.trim(0))
-                slabs.extend(state.port.place.staging.trim())
-
-    engine.catch_up()  # dropped buffers go back to the pool first
-    engine.locked(collect)
-    for memory in chunks + slabs:
-        memory.free()
-    return sum(chunk.nbytes for chunk in chunks)
-
-
-def _figures(state: DeviceState) -> tuple[int, ...]:
-    port, budget = state.port, state.limit
-    used = reserved = 0
-    if port is not None:
-        used, reserved = port.place.pool.used, port.place.pool.reserved
-        with contextlib.suppress(GpuqError):  # just lost
-            budget = min(budget, port.logical.budget())
-    counts = (state.jobs, state.pending, state.batches, state.barriers)
-    moved = (state.bytes_uploaded, state.bytes_downloaded, state.bytes_moved)
-    return *counts, *moved, used, reserved, budget
+    return cast("Job[None]", lifetime.everything(covered(device), "synchronize"))
 
 
 def resolve(device: Device | int | None) -> DeviceState:
@@ -332,6 +269,7 @@ def resolve(device: Device | int | None) -> DeviceState:
     return state
 
 
-def _states(device: Device | int | None) -> list[DeviceState]:
+def covered(device: Device | int | None) -> list[DeviceState]:
+    """The devices that an optional `device` means: that one, or all."""
     state = resolve(device)
     return state.engine.devices if device is None else [state]

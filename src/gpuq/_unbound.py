@@ -6,56 +6,78 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from gpuq._buffer import Buffer
+from gpuq._buffer import Buffer, check_addressable
 from gpuq._errors import ArgumentError, DeviceLostError
+from gpuq._plan import INDIRECT
+from gpuq._scheduler.general import Extras
+from gpuq._scheduler.operands import READ
 
 if TYPE_CHECKING:
     from gpuq._plan import Plan
-    from gpuq._scheduler.general import Extras
     from gpuq._scheduler.operands import Access, Span
     from gpuq._scheduler.port import DeviceState
 
 
-def take_pointers(
-    plan: Plan, args: tuple[Any, ...], extras: Extras, used: list[tuple[Span, Access]]
-) -> tuple[Any, ...]:
-    """The arguments with 0 for each buffer's address, which is known only at the job's turn."""
-    if len(args) != plan.count:  # a raw push block
-        return args
-    values = list(args)
-    for at, offset in plan.pointers:
-        value = values[plan.bindings + at]
-        if isinstance(value, Buffer):
-            extras.pointers.append((offset, value._span))
-            used.append((value._span, plan.pointer_access))
-            values[plan.bindings + at] = 0
-    return tuple(values)
+class Unbound:
+    """Takes those buffers out of a call. `listed` are the ones in `reads=` and `writes=`.
 
+    `args` has 0 for each buffer's address, which is known only at the job's turn.
+    """
 
-def grid_span(plan: Plan, buffer: Buffer) -> Span:
-    """The workgroup counts of an indirect dispatch."""
-    span = buffer._span
-    if buffer.dtype not in (np.uint32, np.int32) or buffer.size != 3 or span.lo % 4:
-        raise ArgumentError(
-            f"{plan.name}: groups= is {buffer!r}, but must hold three aligned uint32: the counts "
-            "along x, y and z. Pass a slice or a view of it that does."
-        )
-    return span
+    def __init__(
+        self, plan: Plan, args: tuple[Any, ...], groups: Any, listed: list[tuple[Span, Access]]
+    ) -> None:
+        self.args = args
+        self.groups = groups
+        self.uses: list[tuple[Span, Access]] = []
+        self._plan = plan
+        self._listed = listed
+        extras = Extras()
+        if len(args) == plan.count:  # else it ends in a raw push block
+            self._take_pointers(extras)
+        if type(groups) is Buffer:
+            self._take_grid(extras)
+        self.extras = extras if self.uses else None
+        self.uses += listed
 
+    def check(self, state: DeviceState) -> None:
+        """Raise if the addresses would be of no use on the device that runs the job."""
+        if self.extras is not None and self.extras.pointers:
+            check_addressable(state)
+        if self._plan.signature.address_access != "none":
+            for span, _ in self._listed:
+                self._check_anchor(span, state)
 
-def check_addresses(plan: Plan, used: list[tuple[Span, Access]], state: DeviceState) -> None:
-    """A fixed address means nothing on another device or a reopened one, and would fault there."""
-    for span, _ in used:
-        home, anchor = span.resource.home, span.resource.anchor
-        if anchor is None:
-            continue
-        if anchor.lost is not None:
-            raise DeviceLostError(
-                f"{plan.name}: a buffer in reads= or writes= lost its address with {home}. Take "
-                "its .address again, and rewrite the pointers to it."
-            )
-        if home is not state:
+    def _take_pointers(self, extras: Extras) -> None:
+        plan, values = self._plan, list(self.args)
+        for at, offset in plan.pointers:
+            value = values[plan.bindings + at]
+            if isinstance(value, Buffer):
+                extras.pointers.append((offset, value._span))
+                self.uses.append((value._span, plan.pointer_access))
+                values[plan.bindings + at] = 0
+        self.args = tuple(values)
+
+    def _take_grid(self, extras: Extras) -> None:
+        buffer = self.groups
+        if buffer.dtype not in (np.uint32, np.int32) or buffer.size != 3 or buffer._span.lo % 4:
             raise ArgumentError(
-                f"{plan.name}: a buffer in reads= or writes= has its address on {home}, but the "
-                f"job runs on {state}. Use device={home.index}, or pass the Buffer as the pointer."
+                f"{self._plan.name}: groups= is {buffer!r}, but must hold three aligned uint32: "
+                "the counts along x, y and z. Pass a slice or a view of it that does."
+            )
+        extras.grid, self.groups = buffer._span, INDIRECT
+        self.uses.append((buffer._span, READ))
+
+    def _check_anchor(self, span: Span, state: DeviceState) -> None:
+        """A fixed address would fault on another device, or on a reopened one."""
+        name, home, anchor = self._plan.name, span.resource.home, span.resource.anchor
+        if anchor is not None and anchor.lost is not None:
+            raise DeviceLostError(
+                f"{name}: a buffer in reads= or writes= lost its address with {home}. Take its "
+                ".address again, and rewrite the pointers to it."
+            )
+        if anchor is not None and home is not state:
+            raise ArgumentError(
+                f"{name}: a buffer in reads= or writes= has its address on {home}, but the job "
+                f"runs on {state}. Use device={home.index}, or pass the Buffer as the pointer."
             )

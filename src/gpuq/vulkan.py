@@ -21,8 +21,9 @@ from gpuq._device.adoption import to_handle
 from gpuq._device.api import as_int
 from gpuq._device.features import enabled_extensions, enabled_features
 from gpuq._device.instance import API_VERSION
-from gpuq._dispatch import check_home, follow
+from gpuq._dispatch import follow
 from gpuq._errors import ArgumentError
+from gpuq._homes import check_home
 from gpuq._runtime import resolve
 from gpuq._scheduler.foreign import Callback, Wrapped
 from gpuq._scheduler.job import Work

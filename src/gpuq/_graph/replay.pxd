@@ -7,7 +7,7 @@ from gpuq._scheduler.job cimport Work
 from gpuq._scheduler.port cimport DeviceState
 
 @cython.locals(jobs=list, job=DataJob)
-cpdef Work replay(DeviceState home, label, list stages)
+cpdef Work new_replay(DeviceState home, label, list stages)
 
 cdef class Lap(Command):
     cdef Segment segment

@@ -19,7 +19,7 @@ if TYPE_CHECKING:
     from gpuq._log.record import Record
 
 
-def replay(home: DeviceState, label: str, stages: list[Stage]) -> Work:
+def new_replay(home: DeviceState, label: str, stages: list[Stage]) -> Work:
     """The job that runs `stages` once."""
     jobs: list[Work] = []
     for stage in stages:
@@ -138,7 +138,7 @@ class Replay(Lap):
         lap.load(reel, segment)
         lap.after = None if self.lap is None else [self.lap]
         self.engine.register(lap)
-        if self.record is not None:
+        if self.engine.tracer is not None:
             self.engine.tracer.begin(lap, self)
             assert lap.record is not None
             self.records = self.records or []

@@ -10,8 +10,9 @@ import numpy as np
 from gpuq._arrays import misplaced
 from gpuq._buffer import Buffer, allocate
 from gpuq._context import current
-from gpuq._dispatch import check_home, dispatch, trial
+from gpuq._dispatch import dispatch, trial
 from gpuq._errors import ArgumentError, ClosedError
+from gpuq._homes import check_home
 from gpuq._ops.script import DType, Form, Run, Script, Shape
 from gpuq._scheduler.operands import Span
 from gpuq._transfers import copy, fill

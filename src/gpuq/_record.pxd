@@ -1,0 +1,16 @@
+cimport cython
+from gpuq._context cimport Context, current
+from gpuq._graph.replay cimport new_replay
+from gpuq._scheduler.port cimport DeviceState, Port
+
+@cython.final
+cdef class Graph:
+    cdef object __weakref__
+    cdef object _name, _before, _absence
+    cdef public object _keep
+    cdef readonly list _steps, _stages
+    cdef list _ports
+    cdef readonly DeviceState _home
+
+    @cython.locals(port=Port)
+    cpdef bint _lost(self) except -1

@@ -1,0 +1,34 @@
+cimport cython
+from gpuq._buffer cimport Buffer
+from gpuq._context cimport Context, current
+from gpuq._record cimport Graph
+from gpuq._scheduler.hazards cimport Resource
+
+@cython.final
+cdef class _Key:
+    cdef object _name
+    cdef list objects
+    cdef tuple value
+
+    cdef tuple _all(self, kind, values)
+    @cython.locals(buffer=Buffer)
+    cdef _of(self, value)
+
+@cython.final
+cdef class _Entry:
+    cdef Graph graph
+    cdef list borrowed, watches
+
+    @cython.locals(resource=Resource)
+    cdef bint usable(self) except -1
+
+@cython.final
+cdef class _Cache:
+    cdef object _function, _name
+    cdef dict _entries
+    cdef Py_ssize_t _misses
+    cdef bint _warned
+
+    @cython.locals(key=_Key, entry=_Entry)
+    cpdef call(self, tuple args, dict keywords)
+    cdef _remember(self, _Key key, graph)

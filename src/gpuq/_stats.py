@@ -1,0 +1,78 @@
+"""What a scheduler has done, and the memory that it holds."""
+
+from __future__ import annotations
+
+import contextlib
+from dataclasses import dataclass
+from typing import TYPE_CHECKING
+
+from gpuq._errors import GpuqError
+from gpuq._runtime import covered
+
+if TYPE_CHECKING:
+    from gpuq._device import Memory
+    from gpuq._handles import Device
+    from gpuq._scheduler.port import DeviceState
+
+
+@dataclass(frozen=True)
+class Stats:
+    """Counts since the scheduler started, and the state of device memory now, in bytes."""
+
+    __module__ = "gpuq"
+
+    jobs: int
+    pending: int
+    batches: int
+    barriers: int
+    bytes_uploaded: int
+    bytes_downloaded: int
+    bytes_moved: int
+    """Between devices, and to and from the host by spilling."""
+    memory_used: int
+    memory_reserved: int
+    """Held from the driver: what is used, and what the pool keeps for reuse."""
+    memory_budget: int
+    events_lost: int
+    """By the job log, for all the scheduler's devices together."""
+
+
+def stats(device: Device | int | None = None) -> Stats:
+    """The figures for `device`. None sums all devices."""
+    states = covered(device)
+    states[0].engine.catch_up()
+    figures = [sum(column) for column in zip(*map(_figures, states), strict=True)]
+    journal = states[0].engine.journal
+    return Stats(*[*figures, 0 if journal is None else journal.lost])
+
+
+def trim(device: Device | int | None = None) -> int:
+    """Give the driver back the pooled memory that nothing uses. Returns the device bytes freed."""
+    states = covered(device)
+    engine = states[0].engine
+    chunks: list[Memory] = []
+    slabs: list[Memory] = []
+
+    def collect() -> None:
+        for state in states:
+            if state.port is not None:
+                chunks.extend(state.port.place.pool.trim(0))
+                slabs.extend(state.port.place.staging.trim())
+
+    engine.catch_up()  # dropped buffers go back to the pool first
+    engine.locked(collect)
+    for memory in chunks + slabs:
+        memory.free()
+    return sum(chunk.nbytes for chunk in chunks)
+
+
+def _figures(state: DeviceState) -> tuple[int, ...]:
+    port, budget = state.port, state.limit
+    used = reserved = 0
+    if port is not None:
+        used, reserved = port.place.pool.used, port.place.pool.reserved
+        with contextlib.suppress(GpuqError):  # just lost
+            budget = min(budget, port.logical.budget())
+    counts = (state.jobs, state.pending, state.batches, state.barriers)
+    moved = (state.bytes_uploaded, state.bytes_downloaded, state.bytes_moved)
+    return *counts, *moved, used, reserved, budget
