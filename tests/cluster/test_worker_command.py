@@ -16,7 +16,7 @@ from distributed import Client, Scheduler, Security
 import gpuq
 from gpuq import cluster
 from gpuq._cli.worker import _host
-from gpuq._cluster import local, service
+from gpuq._cluster import local, servers
 
 
 def listening(process):
@@ -66,8 +66,8 @@ async def test_a_worker_for_each_device_over_tls(worker, tmp_path, cli):
         lines = [await anyio.to_thread.run_sync(process.stdout.readline) for _ in range(2)]
         assert [line.split(":")[0] for line in lines] == ["worker box-0", "worker box-1"]
         assert all(" at tls://127.0.0.1:" in line for line in lines)
-        # A port for each worker and for its nanny, and none for HTTP.
-        assert listening(psutil.Process(process.pid)) == ["127.0.0.1"] * 4
+        # A port for each worker, and none for HTTP.
+        assert listening(psutil.Process(process.pid)) == ["127.0.0.1"] * 2
         with pytest.raises(gpuq.GpuqError, match="TLS settings"):
             await cluster.map(address, same, [0], wait=0)
 
@@ -105,25 +105,25 @@ async def test_when_the_last_worker_is_stopped_the_call_says_so(worker, tmp_path
 
 
 def test_the_local_cluster_listens_on_loopback_alone(client):
-    scheduler = psutil.Process(client.run_on_scheduler(os.getpid))
-    assert set(listening(scheduler)) == {"127.0.0.1"}
+    for pid in client.run_on_scheduler(os.getpid), *client.run(os.getpid).values():
+        assert set(listening(psutil.Process(pid))) == {"127.0.0.1"}
 
 
-@pytest.mark.parametrize("dashboard", [None, "127.0.0.1:8790"])
-async def test_what_dask_is_asked_for(monkeypatch, dashboard):
-    """By its arguments, since running the defaults would have Dask look for a route."""
+def test_the_default_host_is_the_one_that_faces_the_scheduler(monkeypatch):
+    monkeypatch.setattr(servers, "get_ip", {"head": "10.0.0.2", "fd00::1": "fd00::2"}.__getitem__)
+    assert servers._facing("tcp://head:8786") == "10.0.0.2"
+    assert servers._facing("tls://[fd00::1]:8786") == "[fd00::2]"
 
-    def nanny(address, **settings):
-        raise LookupError(settings)
 
-    monkeypatch.setattr(service, "Nanny", nanny)
-    with pytest.raises(LookupError) as caught:
-        async with service.workers("tcp://127.0.0.1:1", [0], concurrency=3, dashboard=dashboard):
-            pass
-    (settings,) = caught.value.args
-    assert settings["host"] is None
-    assert settings["dashboard_address"] == (dashboard or "127.0.0.1:0")
-    assert (settings["worker_class"] is service.WorkerWithoutHttp) == (dashboard is None)
+async def test_a_dashboard_is_opened_on_request_and_workers_end_with_the_scheduler(worker):
+    index = local.chosen(None)[0].index
+    async with Scheduler(port=0, protocol="tcp://", dashboard=False, **LOOPBACK) as scheduler:
+        process = worker(
+            scheduler.address, "--device", str(index), "--dashboard-address", "127.0.0.1:0"
+        )
+        await anyio.to_thread.run_sync(process.stdout.readline)
+        assert listening(psutil.Process(process.pid)) == ["127.0.0.1"] * 2
+    assert (await ended(process))[:2] == (0, "Every worker has been closed.\n")
 
 
 def test_a_host_is_one_address():
@@ -137,8 +137,8 @@ def test_a_host_is_one_address():
     ("scheme", "more", "word"),
     [
         ("tcp", "--tls-cert absent.pem", "tls://"),
-        ("tls", "", "--tls-ca-file"),
-        ("tls", "--tls-ca-file absent.pem --tls-cert absent.pem", "absent.pem"),
+        ("tls", "--device 0", "--tls-ca-file"),
+        ("tls", "--device 0 --tls-ca-file absent.pem --tls-cert absent.pem", "absent.pem"),
         ("tcp", "--name a/b", "--name"),
         ("tcp", "--log absent/log", "cannot be opened"),
         ("tcp", "--device 0 --wait 1", "No Dask scheduler answered"),

@@ -17,23 +17,19 @@ examples:
 from __future__ import annotations
 
 import argparse
-import asyncio
 import contextlib
-import logging
+import os
 import re
 import signal
-from typing import TYPE_CHECKING
+import socket
+from collections.abc import Iterator
+from typing import NoReturn
 
-from gpuq import ArgumentError
-from gpuq._cli import files, options, output
+from gpuq import ArgumentError, GpuqError
+from gpuq._cli import options, output
 from gpuq._cluster import local, terms
-from gpuq._device import DeviceInfo
+from gpuq._cluster.processes import Workers
 from gpuq._map import ITEMS_PER_DEVICE
-
-if TYPE_CHECKING:
-    from distributed import Security
-
-_WAIT_SECONDS = 30
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
@@ -59,7 +55,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
         "--wait",
         metavar="SECONDS",
         type=options.positive,
-        default=_WAIT_SECONDS,
+        default=terms.JOIN_SECONDS,
         help="for the scheduler to answer (default: %(default)s)",
     )
     parser.add_argument(
@@ -85,11 +81,27 @@ def execute(args: argparse.Namespace) -> None:
     host = None if args.host is None else _host(args.host)
     if args.name is not None and not re.fullmatch(r"[\w.-]+", args.name):
         raise ArgumentError(f"--name is {args.name!r}. Use letters, digits, '.', '_' and '-'.")
-    security = _security(address, tls)
-    log, infos = local.log_path(args.log), local.chosen(args.device)
-    logging.getLogger("distributed").setLevel(logging.WARNING)
-    with contextlib.suppress(asyncio.CancelledError):  # by a signal
-        asyncio.run(_serve(args, address, host, security, log, infos))
+    name = args.name or f"{socket.gethostname()}-{os.getpid()}"
+    shared = {
+        "address": address,
+        "concurrency": args.concurrency,
+        "wait": args.wait,
+        "host": host,
+        "log": local.log_path(args.log),
+        "tls": tls,
+        "dashboard": args.dashboard_address,
+    }
+    infos = {f"{name}-{number}": info for number, info in enumerate(local.chosen(args.device))}
+    workers = Workers([{**shared, "name": name, "device": infos[name].index} for name in infos])
+    with _until_signalled():
+        try:
+            for name, place in zip(infos, workers.start(), strict=True):
+                output.show(f"worker {name}: {infos[name].name}, at {place}")
+            if not workers.wait():
+                raise GpuqError("No worker is left, and not all were closed. See the warnings.")
+            output.show("Every worker has been closed.")
+        finally:
+            workers.stop()
 
 
 def _host(text: str) -> str:
@@ -102,55 +114,25 @@ def _host(text: str) -> str:
     return f"[{bare}]" if ":" in bare else bare
 
 
-def _security(address: str, tls: dict[str, str]) -> Security:
-    from distributed import Security
+class _Stopped(BaseException):
+    pass
 
-    security = Security(**tls)
+
+@contextlib.contextmanager
+def _until_signalled() -> Iterator[None]:
+    """The first SIGINT or SIGTERM leaves the block. A second ends the process."""
+
+    def stop(*_: object) -> NoReturn:
+        for number in before:
+            signal.signal(number, signal.SIG_DFL)
+        raise _Stopped
+
+    before = {number: signal.getsignal(number) for number in (signal.SIGINT, signal.SIGTERM)}
     try:
-        context = security.get_listen_args("worker")["ssl_context"]
-    except OSError as error:
-        raise ArgumentError(
-            f"The TLS files {', '.join(tls.values())} cannot be used: {files.reason(error)}."
-        ) from None
-    if context is None and address.startswith("tls://"):
-        raise ArgumentError(f"{address} needs --tls-ca-file, --tls-cert and --tls-key.")
-    return security
-
-
-async def _serve(
-    args: argparse.Namespace,
-    address: str,
-    host: str | None,
-    security: Security,
-    log: str | None,
-    infos: list[DeviceInfo],
-) -> None:
-    from gpuq._cluster import service
-
-    loop, task = asyncio.get_running_loop(), asyncio.current_task()
-    assert task is not None
-
-    def stop() -> None:
-        for number in signal.SIGINT, signal.SIGTERM:
-            signal.signal(number, signal.SIG_DFL)  # a second signal does not wait
-        task.cancel()
-
-    for number in signal.SIGINT, signal.SIGTERM:
-        loop.add_signal_handler(number, stop)
-    arguments = security.get_connection_args("worker")
-    await service.reach(address, arguments, args.wait)
-    async with service.workers(
-        address,
-        [info.index for info in infos],
-        concurrency=args.concurrency,
-        host=host,
-        name=args.name,
-        log=log,
-        security=security,
-        dashboard=args.dashboard_address,
-    ) as nannies:
-        for nanny, info in zip(nannies, infos, strict=True):
-            output.show(f"worker {nanny.name}: {info.name}, at {nanny.worker_address}")
-        for nanny in nannies:
-            await nanny.finished()
-    output.show("Every worker has been closed.")
+        with contextlib.suppress(_Stopped):
+            for number in before:
+                signal.signal(number, stop)
+            yield
+    finally:
+        for number, handler in before.items():
+            signal.signal(number, handler)

@@ -4,5 +4,5 @@ Each item is one Dask task, so Dask places it, and runs it again if its worker d
 is scattered to each worker apart from the items. As their dependency it would be simpler, but Dask
 gives tasks only to the workers that hold their inputs, which starves one that joins late.
 
-Dask may be missing, so `terms` and `local` import none of it.
+Dask may be missing, so `terms`, `processes` and `local` import none of it.
 """

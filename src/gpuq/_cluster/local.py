@@ -3,26 +3,20 @@
 from __future__ import annotations
 
 import contextlib
-import itertools
-import json
 import os
-import signal
-import subprocess
-import sys
 from types import TracebackType
 
 from gpuq import _settings
 from gpuq._cluster import terms
+from gpuq._cluster.processes import Server, Workers
 from gpuq._device import DeviceInfo, Instance, Selection, select, software_notice
-from gpuq._errors import ArgumentError, GpuqError
+from gpuq._errors import ArgumentError
 from gpuq._log.sinks import FileSink
+from gpuq._map import ITEMS_PER_DEVICE
 from gpuq._warn import warn
 
 # Each is a process with a driver in it, so more is surely a slip.
 _MOST_WORKERS = 64
-_CLOSING_SECONDS = 15
-# A process apart, and not multiprocessing's, which would run the user's script again in each child.
-_HOST = "from gpuq._cluster.host import main; main()"
 
 
 class local:
@@ -53,29 +47,34 @@ class local:
         if workers is not None and _settings.count("workers", workers) > _MOST_WORKERS:
             raise ArgumentError(f"workers is {workers}, over the limit of {_MOST_WORKERS}.")
         self._workers, self._devices, self._log = workers, devices, log
-        self._process: subprocess.Popen[bytes] | None = None
+        self._running: contextlib.ExitStack | None = None
 
     def __enter__(self) -> str:
-        if self._process is not None:
+        if self._running is not None:
             raise ArgumentError("This cluster is already running. Call local() for each block.")
-        log = log_path(self._log)
-        found = [info.index for info in chosen(self._devices)]
-        devices = list(itertools.islice(itertools.cycle(found), self._workers or len(found)))
-        reader, writer = os.pipe()
-        try:
-            with os.fdopen(reader) as answers:
-                try:
-                    self._start({"answer": writer, "devices": devices, "log": log}, writer)
-                finally:
-                    os.close(writer)
-                answer = json.loads(answers.readline() or "{}")
-            if "address" not in answer:
-                reason = answer.get("error", "Its process has ended, and may have printed why.")
-                raise GpuqError(f"The local cluster could not start. {reason}")
-        except BaseException:
-            self._stop()
-            raise
-        return str(answer["address"])
+        log, infos = log_path(self._log), chosen(self._devices)
+        with contextlib.ExitStack() as stack:
+            scheduler = Server("scheduler", {})
+            stack.callback(scheduler.stop)
+            address = scheduler.address()
+            workers = Workers(
+                [
+                    {
+                        "address": address,
+                        "name": f"local-{number}",
+                        "device": infos[number % len(infos)].index,
+                        "concurrency": ITEMS_PER_DEVICE,
+                        "wait": terms.JOIN_SECONDS,
+                        "host": terms.LOOPBACK,
+                        "log": log,
+                    }
+                    for number in range(self._workers or len(infos))
+                ]
+            )
+            stack.callback(workers.stop)
+            workers.start()
+            self._running = stack.pop_all()
+        return address
 
     def __exit__(
         self,
@@ -104,24 +103,10 @@ class local:
         with anyio.CancelScope(shield=True):
             await anyio.to_thread.run_sync(self._stop)
 
-    def _start(self, settings: dict[str, object], writer: int) -> None:
-        path = os.pathsep.join(os.path.abspath(entry) for entry in sys.path)
-        self._process = subprocess.Popen(
-            [sys.executable, "-P", "-c", _HOST, json.dumps(settings)],
-            stdin=subprocess.PIPE,
-            pass_fds=[writer],
-            env={**os.environ, "PYTHONPATH": path},
-            start_new_session=True,  # Ctrl-C is for the user's program, which then closes this
-        )
-
     def _stop(self) -> None:
-        process, self._process = self._process, None
-        if process is not None:
-            try:
-                process.communicate(timeout=_CLOSING_SECONDS)
-            except subprocess.TimeoutExpired:
-                os.killpg(process.pid, signal.SIGKILL)
-                process.wait()
+        running, self._running = self._running, None
+        if running is not None:
+            running.close()
 
 
 def chosen(devices: Selection) -> list[DeviceInfo]:

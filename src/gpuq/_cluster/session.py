@@ -7,17 +7,20 @@ import contextlib
 import itertools
 import os
 from collections import defaultdict, deque
-from typing import Any
+from collections.abc import Coroutine
+from typing import Any, TypeVar
 
 import dask
 from distributed import Client, Future, KilledWorker, Security
 
 from gpuq._cluster import terms
+from gpuq._cluster.contact import reach, root_cause
 from gpuq._cluster.parcel import Parcel
 from gpuq._cluster.replies import Failure, Reply, Success
-from gpuq._cluster.service import reach, root_cause
 from gpuq._cluster.worker import run_item
 from gpuq._errors import GpuqError
+
+T = TypeVar("T")
 
 # Dask's own limit for connecting, and for a peer's silence.
 _SILENCE_SECONDS = 30.0
@@ -42,6 +45,8 @@ class Session:
         # Dropped one by one, a running item would make room for a waiting one to start.
         self._items: dict[str, Future[Reply]] = {}
         self._failures: dict[str, list[str]] = defaultdict(list)
+        self._tasks: set[asyncio.Task[Any]] = set()
+        self._closing = False
         self._numbers = itertools.count()
         self._deliveries: dict[str, asyncio.Task[Future[Parcel] | None]] = {}
 
@@ -72,20 +77,43 @@ class Session:
         The scheduler takes in tasks and data in the background, and keeps for good any that it
         finishes taking in after their client has left. So those are waited for.
         """
+        self._closing = True
         if self._client is None:
             return
         try:
             if self._client.status == "running":
                 with contextlib.suppress(OSError):
                     await asyncio.wait_for(self._until_known(), _SETTLING_SECONDS)
-                await self._client.cancel(list(self._items.values()))
-                if self._deliveries:
-                    await asyncio.wait(self._deliveries.values(), timeout=_SILENCE_SECONDS)
+                await self._client.cancel(list(self._pending().values()))
+                if self._tasks:
+                    await asyncio.wait(self._tasks, timeout=_SILENCE_SECONDS)
         finally:
             await self._client.close()
 
     async def survey(self) -> list[dict[str, float]]:
         """See that `fn` reaches every worker of ours. Returns the resources of all workers."""
+        return await asyncio.shield(self._start(self._survey()))
+
+    async def run(self, item: Parcel) -> Success | Failure:
+        return await asyncio.shield(self._start(self._run(item)))
+
+    def _start(self, exchange: Coroutine[Any, Any, T]) -> asyncio.Task[T]:
+        """`close` waits for the task. An exchange that is cut short can upset a TLS scheduler."""
+
+        def forget(task: asyncio.Task[T]) -> None:
+            self._tasks.discard(task)
+            if not task.cancelled():
+                task.exception()  # its caller may have gone
+
+        task = asyncio.create_task(exchange)
+        self._tasks.add(task)
+        task.add_done_callback(forget)
+        return task
+
+    def _pending(self) -> dict[str, Future[Reply]]:
+        return {key: future for key, future in self._items.items() if future.status == "pending"}
+
+    async def _survey(self) -> list[dict[str, float]]:
         sent = {address: task.result() for address, task in self._deliveries.items() if task.done()}
         scheduler = self._client.scheduler
         try:
@@ -102,7 +130,7 @@ class Session:
                 del self._deliveries[address]
         for address, worker in workers.items():
             ours = terms.resource() in worker["resources"] and worker["status"] == "running"
-            if ours and address not in self._deliveries:
+            if ours and address not in self._deliveries and not self._closing:
                 # One failure may be of a worker that had just died, and was still listed.
                 if len(failures := self._failures[address]) > 1:
                     raise GpuqError(
@@ -110,12 +138,14 @@ class Session:
                         f"{address}: {failures[-1]}. Let the scheduler connect to that address, or "
                         "give the worker another --host."
                     )
-                self._deliveries[address] = asyncio.create_task(self._deliver(address))
+                self._deliveries[address] = self._start(self._deliver(address))
         return [worker["resources"] for worker in workers.values()]
 
-    async def run(self, item: Parcel) -> Success | Failure:
+    async def _run(self, item: Parcel) -> Success | Failure:
         reply: Reply = None
         while reply is None:
+            if self._closing:
+                raise asyncio.CancelledError
             key = terms.key(terms.ITEM, self._call, next(self._numbers))
             try:
                 self._items[key] = self._submit(key, item)
@@ -135,7 +165,7 @@ class Session:
             )
 
     async def _until_known(self) -> None:
-        keys = [key for key, future in self._items.items() if future.status == "pending"]
+        keys = list(self._pending())
         while keys:
             states = await self._client.scheduler.get_task_status(keys=keys)
             if keys := [key for key, state in states.items() if state is None]:

@@ -13,10 +13,13 @@ from gpuq._errors import ArgumentError, UnsupportedError
 
 # Of the parcels and keys. Raise it with any change to them.
 PROTOCOL = 1
+LOOPBACK = "127.0.0.1"
 FAMILY = "gpuq/"
 ITEM, FUNCTION = "gpuqitem", "gpuqfn"
-# Long enough for Dask to restart a worker, and short enough not to pass for a hang.
+# Long enough to restart a worker, and short enough not to pass for a hang.
 WAIT_SECONDS = 10.0
+# For a worker to reach its scheduler, which may be starting too.
+JOIN_SECONDS = 30
 
 
 def require_dask() -> None:

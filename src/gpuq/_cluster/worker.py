@@ -3,8 +3,6 @@
 from __future__ import annotations
 
 import asyncio
-import logging
-import signal
 from typing import TYPE_CHECKING, Any, cast
 
 from distributed import Reschedule, Worker, WorkerPlugin, get_worker
@@ -13,7 +11,6 @@ from gpuq._cluster import terms
 from gpuq._cluster.parcel import Parcel
 from gpuq._cluster.replies import Reply
 from gpuq._cluster.runner import Call, DeviceGoneError, Runner
-from gpuq._log.journal import Journal
 from gpuq._warn import warn
 
 if TYPE_CHECKING:
@@ -35,30 +32,18 @@ class Gpu(WorkerPlugin):
 
     name = "gpuq"
 
-    def __init__(self, device: int, log: str | None) -> None:
-        self._device = device
-        self._log = log
+    def __init__(self, runner: Runner) -> None:
+        self._runner = runner
         self._calls: dict[str, tuple[Call, set[object]]] = {}  # each with the keys that hold it
         self._running: dict[object, Future[Reply]] = {}
-        self._runner: Runner | None = None
-        self._closing: asyncio.Task[object] | None = None
+        self.broken = False
 
-    async def setup(self, worker: Worker) -> None:
-        # A terminal sends Ctrl-C to every process. The parent closes this one in good order.
-        signal.signal(signal.SIGINT, signal.SIG_IGN)
-        logging.getLogger("distributed").setLevel(logging.WARNING)
+    def setup(self, worker: Worker) -> None:
         self._worker = worker
-        Journal.worker = name = str(worker.name)
-        log = self._log and self._log.replace("{worker}", name)
-        self._runner = await asyncio.to_thread(Runner, name, self._device, log)
-
-    async def teardown(self, worker: Worker) -> None:
-        if self._runner is not None:
-            await asyncio.to_thread(self._runner.close)
 
     def transition(self, key: Any, start: str, finish: str, **details: Any) -> None:
         ours = terms.parse_key(key)
-        if ours is None or self._runner is None:
+        if ours is None:
             return
         kind, call = ours
         if kind == terms.ITEM:
@@ -71,7 +56,7 @@ class Gpu(WorkerPlugin):
 
     async def run(self, key: str, item: Parcel) -> Reply:
         ours = terms.parse_key(key)
-        assert ours is not None and self._runner is not None
+        assert ours is not None
         if self._worker.state.tasks[key].state == "cancelled":  # between Dask's start and this
             raise Reschedule
         reply = self._running[key] = self._runner.start(self._hold(ours[1], key), item)
@@ -80,11 +65,11 @@ class Gpu(WorkerPlugin):
         except asyncio.CancelledError:
             raise Reschedule from None  # Dask drops it, unless it is wanted after all
         except DeviceGoneError as error:
-            # Left open, this worker would take every item, since it fails them so quickly. Its
-            # nanny tries a new process, and gives up if that cannot open the device either.
-            if self._closing is None:
+            # Left open, this worker would take every item, since it fails them so quickly.
+            if not self.broken:
+                self.broken = True
                 warn(str(error))
-                self._closing = asyncio.create_task(self._worker.close(nanny=False))
+                self._worker.loop.add_callback(self._worker.close)
             raise Reschedule from None
         finally:
             del self._running[key]
@@ -98,16 +83,9 @@ class Gpu(WorkerPlugin):
         return call
 
     def _let_go(self, name: str, key: object) -> None:
-        if name in self._calls and self._runner is not None:
+        if name in self._calls:
             call, keys = self._calls[name]
             keys.discard(key)
             if not keys:
                 del self._calls[name]
                 self._runner.release(call)
-
-
-class WorkerWithoutHttp(Worker):
-    """Dask's own opens an HTTP port even with its dashboard off, and TLS does not guard that."""
-
-    def start_http_server(self, *args: Any, **keywords: Any) -> None:
-        pass
