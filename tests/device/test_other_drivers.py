@@ -129,11 +129,11 @@ def test_an_image_does_not_inherit_memory_that_is_in_pieces(narrow):
     kernel = gpuq.Kernel("""#version 450
         layout(binding = 0, r32ui) uniform uimage2D image;
         void main() { imageStore(image, ivec2(0), uvec4(7)); }""")
-    with open_scheduler(narrow=lambda _: narrow(max_allocation=4 * MIB)):
-        large = gpuq.zeros(4 * MIB + 256, "u1")
+    with open_scheduler(narrow=lambda _: narrow(max_allocation=8 * MIB)):
+        large = gpuq.zeros(8 * MIB + 256, "u1")
         gpuq.synchronize().result(60)
         large.free()
-        image = gpuq.Image((448, 1024), "u4")
+        image = gpuq.Image((896, 1024), "u4")
         gpuq.dispatch(kernel, image, threads=1)
         assert gpuq.download(image).result(60).sum() == 7
 
