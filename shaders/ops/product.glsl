@@ -62,19 +62,22 @@ uint narrow(vec2 v) {
 }
 
 #define ONE(x, at) (HALVES ? widen(HALF(x, at)) : x.items[at])
-#define FOUR(x, at) (HALVES ? widen(x##_halves4.items[(at) / 4]) : x##_vectors.items[(at) / 4])
+// Widened outside the branch, or each load would have to arrive before the next began.
+#define FOUR_HALVES(x) if (HALVES) return widen(left > 0 ? x##_halves4.items[at / 4] : uvec2(0))
 #else
 #define ONE(x, at) x.items[at]
-#define FOUR(x, at) x##_vectors.items[(at) / 4]
+#define FOUR_HALVES(x)
 #endif
 
 // Four adjacent elements from index `at`, of which only the first `left` exist. The rest are 0.
 #define LOAD(x, VECTORS)                                                                \
     T4 load_##x(uint at, int left) {                                                    \
+        if (VECTORS) {                                                                  \
+            FOUR_HALVES(x);                                                             \
+            return left > 0 ? x##_vectors.items[at / 4] : T4(0);                        \
+        }                                                                               \
         T4 v = T4(0);                                                                   \
-        if (!VECTORS) {                                                                 \
-            [[unroll]] for (int i = 0; i < 4; i++) if (i < left) v[i] = ONE(x, at + i); \
-        } else if (left > 0) v = FOUR(x, at);                                           \
+        [[unroll]] for (int i = 0; i < 4; i++) if (i < left) v[i] = ONE(x, at + i);     \
         return v;                                                                       \
     }
 LOAD(a, A_VECTORS)

@@ -32,6 +32,8 @@ def test_every_tiling_with_ragged_edges(rig, rng, name):
     dtype = np.dtype("f2" if tiling.kernel == "cooperative" else "f4")
     if not tiling.fits(rig.info, dtype):
         pytest.skip("the device cannot run it")
+    if rig.info.kind == "software" and tiling in tilings._OTHERS:
+        pytest.skip("a software driver takes seconds to compile it")
     m, n, k = tiling.rows + 3, tiling.columns + 8, 2 * tiling.depth + 8
     a, b = operands(rng, (m, k), (k, n), dtype)
     out = rig.out(exact(a, b))
@@ -106,6 +108,11 @@ def test_types_promote_and_wrap_as_in_numpy(rig, rng, types, m, n):
 def test_float16_is_summed_in_float32(rig):
     ones = np.ones((24, 3000), np.float16)
     check(rig, ones, ones.T.copy())
+
+
+def test_a_long_running_sum_is_cut_and_added_up(rig, rng, monkeypatch):
+    monkeypatch.setattr("gpuq._ops.products._WANTED_GROUPS", 0)
+    check(rig, *operands(rng, (5, 32_768), (32_768, 8), "f2"))
 
 
 def test_rounding_errors_are_those_of_the_type(rig, rng):

@@ -8,7 +8,7 @@ from gpuq._ops import products, tilings, tuning
 from gpuq._ops.matmul import product_of
 from gpuq._tuning import store
 
-A, B = np.arange(60, dtype="f4").reshape(3, 20), np.arange(20, dtype="f4")
+A, B = np.arange(1200, dtype="f4").reshape(2, 600), np.ones(600, "f4")
 
 
 @pytest.fixture
@@ -54,7 +54,7 @@ async def test_a_stored_result_overrides_the_table_if_it_can_run(operands, used,
 
 
 async def test_a_tiling_that_the_driver_gets_wrong_is_rejected(operands, monkeypatch, caplog):
-    faulty, dispatch = tilings.BY_NAME["skinny 4x4x128 1x4"], products._dispatch
+    faulty, dispatch = tilings.BY_NAME["skinny 16x4x32 1x4"], products._dispatch
 
     def skipping(script, tiling, *rest):
         if tiling != faulty:

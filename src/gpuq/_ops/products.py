@@ -38,7 +38,7 @@ def multiply(script: Script, tiling: Tiling, whole: Block, a: Run, b: Run, c: Ru
         return
     blocks = list(cut(whole, tiling, script.info))
     sums = sum_type(a.dtype)
-    rounds = (c.dtype, sums) == (np.float16, np.float32) and all(
+    rounds = c.dtype == np.float16 and all(
         _in_vectors(block, 2, 4) and not block.adds for block in blocks
     )
     target = c if rounds or c.dtype == sums else script.empty(c.size, sums)
