@@ -51,6 +51,7 @@ FIGURES = {
     "replay": ("replay of 100 dependent dispatches, waited for", "µs"),
     "call.100": ("host time of a replay's call, 100 jobs on 8 buffers", "µs"),
     "call.1000": ("↳ 1,000 jobs", "µs"),
+    "call.queued": ("↳ 1,000 jobs, queued back to back", "µs"),
     "barriers": ("the replay in C, by its barrier", "µs"),
     "idle": ("CPU while idle", "%"),
     "waiting": ("CPU awaiting a long kernel", "%"),

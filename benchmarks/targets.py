@@ -171,11 +171,11 @@ _SAME_COST = 1.25  # "the same cost per job", allowing for the CPU's caches
 _KEEPS_TIME_MS = 10  # "the loop keeps time": two of Python's thread switch intervals
 
 TARGETS = [
-    _race("dependent dispatch / C", "chain", _floor, "≤", 1.4),
+    _race("dependent dispatch / C", "chain", _floor, "≤", 1.1),
     _race("dependent dispatch / best peer, even by hand", "chain", _any_peer, "<", 1),
     _race("3 buffers and 2 scalars / CuPy", "chain3", _cupy, "<", 1),
-    _race("one awaited dispatch / C spinning", "roundtrip", _spinning_floor, "≤", 2),
-    *_race_peers("256 tasks", "requests", "≥", 2),
+    _race("one awaited dispatch / C spinning", "roundtrip", _spinning_floor, "≤", 1.5),
+    *_race_peers("256 tasks", "requests", "≥", 4),
     *(
         Target(figure, f"{figure}: descriptor sets / plain call", _sets(figure), "≤", 1.5)
         for figure in ("chain", "chain3", "roundtrip", "requests")
@@ -184,6 +184,7 @@ TARGETS = [
     _race("awaited replay / C", "replay", _floor, "≤", 1.1),
     _bound("host time of replay(), 100 jobs", "call.100", "<", 15),
     _bound("↳ 1,000 jobs", "call.1000", "<", 15),
+    _bound("↳ 1,000 jobs, queued back to back", "call.queued", "<", 15),
     _bound("CPU while idle", "idle", "<", 1),
     _bound("CPU awaiting a long kernel", "waiting", "<", 5),
     _bound("worst tick in a long kernel", "lateness.worst", "<", _KEEPS_TIME_MS, "kernel"),

@@ -73,6 +73,7 @@ def _compute_cases(family: str) -> list[Case]:
         _case("barriers", "global", family, "global", _REPLAYS, "inc"),
         _case("barriers", "on one buffer", family, "one-buffer", _REPLAYS, "inc"),
         _case("barriers", "for storage only", family, "storage-only", _REPLAYS, "inc"),
+        _case("barriers", "an event", family, "event", _REPLAYS, "inc"),
         _case("barriers", "execution only", family, "execution-only", _REPLAYS, "coherent"),
         _case("barriers", "none, with atomics", family, "none", _REPLAYS, "atomic"),
     ]

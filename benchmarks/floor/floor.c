@@ -191,7 +191,17 @@ static void roundtrip(size_t count, int spinning) {
 }
 
 // What stands between two dispatches of a replay. The last two need a kernel made for them.
-enum { GLOBAL, ONE_BUFFER, STORAGE_ONLY, EXECUTION_ONLY, NO_BARRIER };
+enum { GLOBAL, ONE_BUFFER, STORAGE_ONLY, EVENT, EXECUTION_ONLY, NO_BARRIER };
+
+static void wait_on_event(VkCommandBuffer commands, VkFlags from_access, VkFlags to_access) {
+    VkEvent event;
+    VkEventCreateInfo info = {VK_STRUCTURE_TYPE_EVENT_CREATE_INFO};
+    if (vkCreateEvent_(gpu.device, &info, NULL, &event)) quit(EXIT_FAILURE, "no event");
+    VkMemoryBarrier all = {VK_STRUCTURE_TYPE_MEMORY_BARRIER, NULL, from_access, to_access};
+    vkCmdSetEvent_(commands, event, SHADER);
+    vkCmdWaitEvents_(commands, 1, &event, SHADER, SHADER, 1, &all, 0, NULL, 0, NULL);
+    vkCmdResetEvent_(commands, event, SHADER);  // for the next replay
+}
 
 static void separate(VkCommandBuffer commands, Buffer x, int kind) {
     VkFlags write = VK_ACCESS_SHADER_WRITE_BIT, both = VK_ACCESS_SHADER_READ_BIT | write;
@@ -204,6 +214,7 @@ static void separate(VkCommandBuffer commands, Buffer x, int kind) {
     VkDependencyInfo dependency = {VK_STRUCTURE_TYPE_DEPENDENCY_INFO, .memoryBarrierCount = 1,
                                    .pMemoryBarriers = &storage};
     if (kind == GLOBAL) barrier(commands, SHADER, write, SHADER, both);
+    if (kind == EVENT) wait_on_event(commands, write, both);
     if (kind == STORAGE_ONLY) vkCmdPipelineBarrier2KHR_(commands, &dependency);
     if (kind == ONE_BUFFER || kind == EXECUTION_ONLY)
         vkCmdPipelineBarrier_(commands, SHADER, SHADER, 0, 0, NULL, kind == ONE_BUFFER, &range, 0,
@@ -330,7 +341,7 @@ static const struct {
     {"devices-16", devices, 4},       {"replay", replay, GLOBAL},
     {"global", barriers, GLOBAL},     {"one-buffer", barriers, ONE_BUFFER},
     {"none", barriers, NO_BARRIER},   {"storage-only", barriers, STORAGE_ONLY},
-    {"execution-only", barriers, EXECUTION_ONLY},
+    {"event", barriers, EVENT},       {"execution-only", barriers, EXECUTION_ONLY},
 };
 
 int main(int argc, char **argv) {

@@ -38,7 +38,8 @@ typedef struct {
     X(vkCreateComputePipelines) X(vkCreateDescriptorSetLayout) X(vkCreatePipelineLayout)       \
     X(vkCreateSemaphore) X(vkCreateShaderModule) X(vkEndCommandBuffer)                         \
     X(vkGetBufferMemoryRequirements) X(vkGetDeviceQueue) X(vkGetSemaphoreCounterValue)         \
-    X(vkMapMemory) X(vkQueueSubmit) X(vkWaitSemaphores) X(vkCmdPipelineBarrier2KHR)
+    X(vkMapMemory) X(vkQueueSubmit) X(vkWaitSemaphores) X(vkCmdPipelineBarrier2KHR)             \
+    X(vkCreateEvent) X(vkCmdSetEvent) X(vkCmdWaitEvents) X(vkCmdResetEvent)
 
 // The driver's own entry points, which skip the loader's dispatch. All devices opened here are
 // on one GPU, so they share them.

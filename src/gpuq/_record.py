@@ -117,7 +117,6 @@ class record:
     """
 
     __module__ = "gpuq"
-    _name = "replay"
 
     def __init__(self, before: Callable[[], object] | None = None) -> None:
         if before is not None and not callable(before):
@@ -125,6 +124,7 @@ class record:
         if inspect.iscoroutinefunction(before):
             raise _not_plain()
         self._before = before
+        self._name = "replay"  # of its jobs
         self._open: tuple[Graph, Capture, Token[Context]] | None = None
 
     def __enter__(self) -> Graph:

@@ -38,18 +38,23 @@ async def replay(prepare: Prepare) -> Figures:
 
 
 async def call(prepare: Prepare) -> Figures:
-    """Each replay is awaited before the next call, which so finds the CPU's caches as users do."""
-    return {f"call.{jobs}": await _call_time(prepare, jobs) for jobs in (100, 1000)}
+    """A caller that has awaited a long replay has slept, and finds the CPU's caches cold."""
+    return {
+        "call.100": await _call_time(prepare, 100, burst=1),
+        "call.1000": await _call_time(prepare, 1000, burst=1),
+        "call.queued": await _call_time(prepare, 1000, burst=10),
+    }
 
 
-async def _call_time(prepare: Prepare, jobs: int) -> float:
+async def _call_time(prepare: Prepare, jobs: int, burst: int) -> float:
     buffers = [gpuq.zeros(GROUP, "uint32") for _ in range(_BUFFERS)]
     start, times = prepare(buffers, jobs), []
 
     async def step() -> None:
-        began = now()
-        job = start()
-        times.append(now() - began)
+        for _ in range(burst):
+            began = now()
+            job = start()
+            times.append(now() - began)
         await job
 
     await measure.repeat(step)
