@@ -26,6 +26,7 @@ PAYLOAD = 1 << 15  # words in each item, and in each result, of the memory runs
 
 _INCREMENT = 1
 _LLVMPIPE_ROUNDS = 60_000  # it abandons a shader's loops after 65,535 turns
+_SOFTWARE_THREADS = 1 << 14  # a GPU's number would take a CPU over 20 ms for one round
 _CHECKED = 256  # words that an item downloads: the last, which the last workgroup writes
 
 Map = Callable[..., Awaitable[list]]
@@ -40,7 +41,10 @@ class Spin:
 
         self._spin = spin
         self._kernel = gpuq.Kernel.load(SHADERS / "spin.comp", defines={"INCREMENT": _INCREMENT})
-        self._seeds = np.arange(spin.THREADS, dtype=np.uint32)
+        self._software = gpuq.current_device().kind == "software"
+        self._seeds = np.arange(
+            _SOFTWARE_THREADS if self._software else spin.THREADS, dtype=np.uint32
+        )
         self._buffer = gpuq.asarray(self._seeds)
 
     def function(self, rounds: int) -> Callable[[int], Awaitable[np.ndarray]]:
@@ -56,7 +60,7 @@ class Spin:
         return run
 
     async def calibrate(self) -> int:
-        most = _LLVMPIPE_ROUNDS if "llvmpipe" in gpuq.current_device().name else 2**32 - 1
+        most = _LLVMPIPE_ROUNDS if self._software else 2**32 - 1
         return await self._spin.calibrate(lambda n: self.function(n)(0), ITEM_SECONDS, most)
 
     async def seconds_each(self, run: Map, rounds: int, count: int) -> float:

@@ -40,7 +40,7 @@ def test_results_come_in_order_from_any_loop(client, address, backend):
         assert timer.cancelled_caught
 
     anyio.run(main, backend=backend)
-    assert "gpuq-cluster" not in [thread.name for thread in threading.enumerate()]
+    block_until(lambda: "gpuq-cluster" not in [thread.name for thread in threading.enumerate()])
 
 
 async def test_an_asynchronous_client_serves_calls_side_by_side(address):

@@ -45,6 +45,8 @@ class Link:
             try:
                 await last()
             finally:
+                # Dask leaves timers behind, whose errors nobody is left to retrieve.
+                self._loop.set_exception_handler(lambda *_: None)
                 self._loop.stop()
 
         if not self._closing:

@@ -51,25 +51,7 @@ class Session:
         self._deliveries: dict[str, asyncio.Task[Future[Parcel] | None]] = {}
 
     async def open(self, wait: float) -> None:
-        arguments = self._security.get_connection_args("client")
-        await reach(self._address, arguments, min(max(wait, 0.5), _SILENCE_SECONDS))
-        self._client = Client(
-            self._address,
-            security=self._security,
-            asynchronous=True,
-            set_as_default=False,
-            name="gpuq",
-        )
-        try:
-            async with asyncio.timeout(_SILENCE_SECONDS):
-                await self._client
-        except Exception as error:
-            raise GpuqError(
-                f"{self._address} does not answer as a Dask scheduler does: {root_cause(error)}. "
-                "Give the scheduler's address, not a worker's."
-            ) from error
-        # For debugging, Dask keeps the last thousand messages, and so up to a gigabyte of items.
-        self._client.scheduler_comm.recent_message_log = deque(maxlen=0)
+        await asyncio.shield(self._start(self._open(wait)))
 
     async def close(self) -> None:
         """Stop the items, and leave.
@@ -78,17 +60,16 @@ class Session:
         finishes taking in after their client has left. So those are waited for.
         """
         self._closing = True
-        if self._client is None:
-            return
         try:
-            if self._client.status == "running":
+            if self._client is not None and self._client.status == "running":
                 with contextlib.suppress(OSError):
                     await asyncio.wait_for(self._until_known(), _SETTLING_SECONDS)
                 await self._client.cancel(list(self._pending().values()))
-                if self._tasks:
-                    await asyncio.wait(self._tasks, timeout=_SILENCE_SECONDS)
+            if self._tasks:
+                await asyncio.wait(self._tasks, timeout=_SILENCE_SECONDS)
         finally:
-            await self._client.close()
+            if self._client is not None:
+                await self._client.close()
 
     async def survey(self) -> list[dict[str, float]]:
         """See that `fn` reaches every worker of ours. Returns the resources of all workers."""
@@ -112,6 +93,27 @@ class Session:
 
     def _pending(self) -> dict[str, Future[Reply]]:
         return {key: future for key, future in self._items.items() if future.status == "pending"}
+
+    async def _open(self, wait: float) -> None:
+        arguments = self._security.get_connection_args("client")
+        await reach(self._address, arguments, min(max(wait, 0.5), _SILENCE_SECONDS))
+        self._client = Client(
+            self._address,
+            security=self._security,
+            asynchronous=True,
+            set_as_default=False,
+            name="gpuq",
+        )
+        try:
+            async with asyncio.timeout(_SILENCE_SECONDS):
+                await self._client
+        except Exception as error:
+            raise GpuqError(
+                f"{self._address} does not answer as a Dask scheduler does: {root_cause(error)}. "
+                "Give the scheduler's address, not a worker's."
+            ) from error
+        # For debugging, Dask keeps the last thousand messages, and so up to a gigabyte of items.
+        self._client.scheduler_comm.recent_message_log = deque(maxlen=0)
 
     async def _survey(self) -> list[dict[str, float]]:
         sent = {address: task.result() for address, task in self._deliveries.items() if task.done()}
