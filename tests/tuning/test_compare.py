@@ -45,6 +45,14 @@ def test_long_sums_may_be_reordered_but_may_not_miss_a_term():
     assert gap("y", in_turn, terms[:, 1:].sum(axis=1)).size > 1
 
 
+def test_an_update_in_place_may_be_reordered_but_not_skipped():
+    before, terms = 1 + floats(512) / 8, floats(512, 16) * np.float32(2e-6)
+    expected = before + terms.sum(axis=1)
+    halves = before + terms[:, :8].sum(axis=1) + terms[:, 8:].sum(axis=1)
+    assert 0 < gap("y", expected, halves, before).size <= 1
+    assert gap("y", expected, before).size <= 1 < gap("y", expected, before, before).size
+
+
 def test_exact_arithmetic_gets_no_allowance_from_its_large_values():
     ramp = np.arange(10**6, dtype="f4")
     assert gap("y", ramp + 1, ramp + 2).size > 1

@@ -21,6 +21,7 @@ def widths(trials):
         ("shared float s[gl_WorkGroupSize.x];", SWAP, "shared memory"),
         ("shared uint s;", "atomicOr(s, 1); x[i] = 1;", "shared memory"),
         ("", "barrier(); x[i] = 1;", "barriers"),
+        ("", "x[i] = x[l];", "its index within the workgroup"),
         (
             "#extension GL_KHR_shader_subgroup_vote : require",
             "x[i] = float(subgroupAny(true));",
@@ -96,6 +97,38 @@ async def test_nor_does_an_array_of_descriptors(judge, trials):
     kernel = shader(FREE + rows, "rows[1].at[i] = 1;")
     await gpuq.tune(kernel, [[None, floats(192)]], threads=192, local_sizes=[32, 128])
     assert widths(trials) == {32, 64}
+
+
+TABLE = "float t[192];"
+SUM = "for (int j = 0; j < 4; j++)"
+
+
+@pytest.mark.parametrize(
+    ("declarations", "body", "tried"),
+    [
+        ("", TABLE + "t[i] = 1; x[i] = t[i];", {32, 64}),
+        (TABLE, "uint at[2]; at[1] = min(i, 999); t[at[1]] = 1; x[i] = t[at[1]];", {32, 64}),
+        (TABLE + "void put(uint at) { t[at] = 1; }", "put(i); x[i] = t[0] * 0 + 1;", {32, 64}),
+        (TABLE + "uint me() { return gl_GlobalInvocationID.x; }", "x[i] = t[me()] = 1;", {32, 64}),
+        (
+            TABLE + "void me(out uint at) { at = gl_GlobalInvocationID.x; }",
+            "uint at; me(at); x[i] = t[at] = 1;",
+            {32, 64},
+        ),
+        ("", "float t[64]; x[i] = t[l] = 1;", {64}),
+        ("", f"float t[4]; {SUM} t[j] = x[i] + j; {SUM} x[i] += t[j];", {32, 64, 128}),
+    ],
+)
+async def test_nor_does_an_array_of_the_kernels_own(judge, trials, declarations, body, tried):
+    kernel = shader(FREE + X + declarations, body)
+    await gpuq.tune(kernel, [floats(192)], threads=192, local_sizes=[32, 128])
+    assert widths(trials) == tried
+
+
+async def test_a_size_that_leaves_an_array_empty(judge, trials, caplog):
+    kernel = shader(FREE + X, "float t[gl_WorkGroupSize.x / 32]; x[i] = t[0] = 1;")
+    await gpuq.tune(kernel, [floats(128)], threads=128, local_sizes=[16, 32])
+    assert widths(trials) == {32, 64} and "would have no elements" in caplog.text
 
 
 async def test_a_slow_variant_runs_only_a_part_of_its_grid(judge, trials, monkeypatch, caplog):

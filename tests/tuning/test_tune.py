@@ -136,6 +136,23 @@ async def test_skipped_work_is_noticed_though_the_output_holds_the_answer(judge)
     )
 
 
+async def test_a_skipped_update_is_noticed_though_it_is_small_beside_the_values(judge):
+    kernel = shader(FIXED + XY + STEP, "if (i % STEP == 0) y[i] -= 1e-5 * x[i];")
+    lists = {"constants": {"STEP": [1, 2]}, "local_sizes": [32]}
+    await gpuq.tune(kernel, [floats(256), 1 + floats(256) / 8], threads=256, **lists)
+    assert judge.qualified == ["local_size=32x1x1 STEP=1"]
+
+
+async def test_a_recording_refuses_it_and_goes_on(gpu):
+    x, y = gpuq.asarray(floats(64)), gpuq.zeros(64)
+    with gpuq.record() as graph:
+        with pytest.raises(gpuq.ArgumentError, match="cannot be recorded"):
+            await gpuq.tune(double(), [x, y, 64], threads=64)
+        gpuq.copy(x, out=y)
+    graph.replay()
+    assert np.array_equal(await gpuq.download(y), floats(64))
+
+
 @pytest.mark.parametrize("body", ["y[i] = STEP * x[i];", "y[i] += STEP * x[i];"])
 async def test_data_that_shows_nothing_is_warned_of_and_not_trusted(judge, caplog, body):
     kernel, y = shader(FIXED + XY + STEP, body), floats(64)

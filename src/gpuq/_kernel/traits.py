@@ -5,30 +5,35 @@ This reads the whole module, which a dispatch never needs, so it is not part of 
 
 from __future__ import annotations
 
+from collections import defaultdict
 from typing import NamedTuple
 
 from gpuq._kernel import access
 from gpuq._kernel.constants import evaluate
 from gpuq._kernel.layout import Layouts
-from gpuq._kernel.opcodes import Decoration, Op, Storage
+from gpuq._kernel.opcodes import SHAPES, Decoration, Op, Storage
 from gpuq._kernel.signature import Signature
 from gpuq._kernel.spirv import Instruction, Module
 from gpuq._kernel.workgroup import GROUP_BUILT_INS, Workgroup
 
+_ACCESS_CHAINS = (65, 66)
 _ARRAY_LENGTH = 68
 _BITCAST = 124
 _CONTROL_BARRIER = 224
+_RETURN_VALUE = 254
 _NUM_WORKGROUPS = 24
+_LOCAL_IDS = (27, 29)  # LocalInvocationId, LocalInvocationIndex
 # GroupNonUniform*, the older ballot, vote and partition, and the two cooperative matrices.
 _SUBGROUP_CAPABILITIES = frozenset({*range(61, 69), 4423, 4431, 5297, 5357, 6022})
 _MEMORY = (Storage.UNIFORM, Storage.STORAGE_BUFFER, Storage.PHYSICAL)
+_OWN = (6, 7, Storage.PUSH_CONSTANT)  # Private, Function
 
 
 class Traits(NamedTuple):
     size_ids: tuple[int | None, ...]
     """For each axis of the workgroup, the specialization constant that is its size, if one is."""
     teamwork: str | None
-    """How the threads of a workgroup work together, if they do: "shared memory", for one."""
+    """What ties its threads to their workgroup, if anything does: "shared memory", for one."""
     shared: dict[str, tuple[int, ...]]
     """The shape of each array in shared memory, by name."""
     sees_group: bool
@@ -39,6 +44,10 @@ class Traits(NamedTuple):
     """Each (set, binding) whose contents it never reads. It may take the length."""
     loads_addresses: bool
     """Whether a pointer of its could come from anywhere but a push constant."""
+    indexes_by_thread: bool
+    """Whether an index into a local, constant or pushed array is computed from a thread's id."""
+    has_empty_array: bool
+    """Whether its constants leave an array with no elements, which makes the module invalid."""
 
 
 def traits(signature: Signature) -> Traits:
@@ -48,7 +57,9 @@ def traits(signature: Signature) -> Traits:
     for body in module.functions.values():
         body[:] = [each for each in body if each[0] != _ARRAY_LENGTH]
     uses = access.uses(module, entry)
-    layouts = Layouts(module, evaluate(module, dict(signature.specialization)))
+    values = evaluate(module, dict(signature.specialization))
+    layouts = Layouts(module, values)
+    lengths = [values.get(ids[2]) for op, ids in module.globals.values() if op == Op.TYPE_ARRAY]
 
     shared: dict[str, tuple[int, ...]] = {}
     built_ins = set()
@@ -72,6 +83,8 @@ def traits(signature: Signature) -> Traits:
         teamwork = "subgroups"
     elif any(op == _CONTROL_BARRIER for op, _ in code):
         teamwork = "barriers"
+    elif not built_ins.isdisjoint(_LOCAL_IDS):
+        teamwork = "its index within the workgroup"
     return Traits(
         size_ids=tuple(Workgroup(module, entry).spec_ids()),
         teamwork=teamwork,
@@ -80,6 +93,8 @@ def traits(signature: Signature) -> Traits:
         sees_grid=_NUM_WORKGROUPS in built_ins,
         unread=frozenset(unread),
         loads_addresses=signature.address_access != "none" and _loads_addresses(module, code),
+        indexes_by_thread=_indexes_by_thread(module, entry),
+        has_empty_array=any(isinstance(length, int) and length < 1 for length in lengths),
     )
 
 
@@ -91,6 +106,40 @@ def _shape(module: Module, layouts: Layouts, type_id: int) -> tuple[int, ...]:
     if op == Op.TYPE_STRUCT:
         return max((_shape(module, layouts, part) for part in {*operands[1:]}), default=())
     return ()
+
+
+def _indexes_by_thread(module: Module, entry: int) -> bool:
+    """Follows values from the built-ins, in any order of the code. A variable counts as a whole."""
+    flows: dict[int, list[int]] = defaultdict(list)
+    indices = set()
+    code = [(f, *each) for f in access.reachable(module, entry) for each in module.functions[f]]
+    for function, op, operands in code:
+        if op == Op.STORE:
+            flows[operands[1]].append(operands[0])
+        elif op == _RETURN_VALUE:
+            flows[operands[0]].append(function)
+        elif op in SHAPES and SHAPES[op].result == 1:
+            for source in operands[SHAPES[op].ids]:
+                flows[source].append(operands[1])
+        if op == Op.FUNCTION_CALL:
+            callee = module.functions[operands[2]]
+            parameters = [ids[1] for kind, ids in callee if kind == Op.FUNCTION_PARAMETER]
+            for parameter, given in zip(parameters, operands[3:], strict=True):
+                flows[given].append(parameter)
+                if given not in module.globals:  # it may be an `out` parameter
+                    flows[parameter].append(given)
+        elif op in _ACCESS_CHAINS and module.globals[operands[0]][1][1] in _OWN:
+            indices.update(operands[3:])
+            flows[operands[1]].append(operands[2])
+
+    variables = [id_ for id_, (op, _) in module.globals.items() if op == Op.VARIABLE]
+    reached = {id_ for id_ in variables if Decoration.BUILT_IN in module.decorations[id_]}
+    pending = list(reached)
+    while pending:
+        new = {*flows[pending.pop()]} - reached
+        reached |= new
+        pending += new
+    return not reached.isdisjoint(indices)
 
 
 def _loads_addresses(module: Module, code: list[Instruction]) -> bool:

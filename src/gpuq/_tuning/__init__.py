@@ -39,7 +39,8 @@ async def tune(
         defines: The same for the macros of a GLSL kernel, which is compiled again for each.
 
     Raises:
-        ArgumentError: An argument does not fit, or the lists make over 256 combinations.
+        ArgumentError: An argument does not fit, the lists make over 256 combinations, or this
+            task is recording.
         UnsupportedError: The device cannot run `kernel`, or it follows addresses kept in memory.
     """
     from gpuq._tuning.call import tuned

@@ -29,6 +29,11 @@ async def tuned(
 ) -> Kernel:
     if not isinstance(kernel, Kernel):
         raise misplaced("tune: the first argument", kernel, "a gpuq.Kernel")
+    if current().capturing():
+        raise ArgumentError(
+            f"{kernel.name}: tune runs kernels and waits for them, so it cannot be recorded. Tune "
+            "first, and record the kernel that it returns."
+        )
     given = Variant(kernel, _arranged(kernel, args), _extent(kernel, threads))
 
     def prepare() -> tuple[Device, Space, str]:

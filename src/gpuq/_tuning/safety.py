@@ -1,8 +1,9 @@
 """Which changes to a kernel could fault the device.
 
 Wrong output is caught by running a variant, but a fault must be foreseen. Robust access confines a
-kernel to its bound buffers. It does not cover shared memory, pointers or arrays of descriptors, so
-these rules are about those. Each raises ArgumentError, with the reason and the way out.
+kernel to its bound buffers. It does not cover shared memory, local arrays, pointers or arrays of
+descriptors, so these rules are about those. Each raises ArgumentError, with the reason and the way
+out.
 """
 
 from __future__ import annotations
@@ -17,7 +18,7 @@ from gpuq._tuning.variant import Variant
 def free_axes(variant: Variant) -> list[int]:
     """The axes along which its workgroup may be resized.
 
-    Code whose threads work together may count on a fixed size in ways that cannot be seen.
+    Code that knows of its workgroup may count on a fixed size in ways that cannot be seen.
     """
     traits = variant.traits
     return [axis for axis in range(3) if not traits.teamwork or traits.size_ids[axis] is not None]
@@ -30,6 +31,12 @@ def check_resize(variant: Variant, size: tuple[int, int, int]) -> None:
             f"the kernel uses {variant.traits.teamwork}, so its fixed workgroup size stays. "
             "Declare `layout(local_size_x_id = 0) in;` and use gl_WorkGroupSize."
         )
+
+
+def check_lengths(variant: Variant) -> None:
+    """A driver may do anything with an invalid module."""
+    if variant.traits.has_empty_array:
+        raise ArgumentError("an array in it would have no elements. List larger values.")
 
 
 def check_shared(given: Variant, variant: Variant, *, listed: bool) -> None:
@@ -78,6 +85,8 @@ def _unconfined(variant: Variant, info: DeviceInfo) -> str | None:
         return "pointers"
     if any(binding.count != 1 for binding in used):
         return "an array of descriptors"
+    if variant.traits.indexes_by_thread:
+        return "an array of its own, indexed by the thread"
     if "robustImageAccess" not in info.features and any(
         binding.image and binding.image.dim != "buffer" for binding in used
     ):

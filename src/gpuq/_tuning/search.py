@@ -141,9 +141,8 @@ class _Search:
         before = await self.scratch.results()
         seconds, expected = await self._outcome(self.first)
         self.telling = await run_sync(_tells, before, expected)
-        del before
         again, repeated = await self._outcome(self.first)
-        spread = await run_sync(_worst, expected, repeated)
+        spread = await run_sync(_worst, expected, repeated, before)
         del repeated
         if spread.size > _MOST_SPREAD:
             self.report.warn(
@@ -164,7 +163,7 @@ class _Search:
             with self._trying(name):
                 await self._probe(name, scales, max(_LONGEST_SECONDS, times[self.first]))
                 seconds, actual = await self._outcome(name)
-                worst = await run_sync(_worst, expected, actual)
+                worst = await run_sync(_worst, expected, actual, before)
                 if worst.size > max(1, _SPREAD_MARGIN * spread.size):
                     self.report.drop(name, f"its output differs: {worst.where}.")
                 else:
@@ -252,9 +251,10 @@ async def _seconds(job: Job[None]) -> float:
 
 def _tells(before: _Results, after: _Results) -> bool:
     nonzero = any(array.reshape(-1).view(np.uint8).any() for _, array in after)
-    return nonzero and _worst(after, before).size > 0
+    return nonzero and _worst(after, before, after).size > 0
 
 
-def _worst(expected: _Results, actual: _Results) -> Gap:
-    pairs = zip(expected, actual, strict=True)
-    return max((gap(label, old, new) for (label, old), (_, new) in pairs), default=NO_GAP)
+def _worst(expected: _Results, actual: _Results, before: _Results) -> Gap:
+    outputs = zip(expected, actual, before, strict=True)
+    gaps = [gap(label, old, new, held) for (label, old), (_, new), (_, held) in outputs]
+    return max(gaps, default=NO_GAP)

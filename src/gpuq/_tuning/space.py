@@ -90,6 +90,7 @@ class Space:
             safety.check_resize(Variant(plain, given.args, given.threads), setting.size)
         kernel = kernel.specialize(setting.constants, local_size=setting.size)
         variant = Variant(kernel, given.args, given.threads)
+        safety.check_lengths(variant)
         safety.check_shared(given, variant, listed=self._listed or setting.size is None)
         safety.check_unconfined(given, variant, self._info)
         return variant
