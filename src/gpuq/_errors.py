@@ -1,5 +1,7 @@
 """Every error that gpuq raises."""
 
+from typing import Self
+
 
 class GpuqError(Exception):
     """The base of all gpuq's errors."""
@@ -35,6 +37,10 @@ class OutOfMemoryError(GpuqError, MemoryError):
     """A job cannot fit on its device even alone, or the host is full."""
 
     __module__ = "gpuq"
+
+    def __new__(cls, *args: object) -> Self:
+        # Dask unpickles errors through `__new__`, and MemoryError's refuses a class with our bases.
+        return GpuqError.__new__(cls, *args)
 
 
 class DeviceLostError(GpuqError):

@@ -220,6 +220,10 @@ async def misuses(_):
     gpuq.zeros(-1)
 
 
+async def overreaches(_):
+    gpuq.empty(1 << 50)
+
+
 @pytest.mark.parametrize(
     ("fn", "kind", "message"),
     [
@@ -228,6 +232,7 @@ async def misuses(_):
         (cancels, gpuq.JobCancelledError, "cancellation of its own"),
         (stops, RuntimeError, "StopAsyncIteration"),
         (misuses, gpuq.ArgumentError, "-1"),
+        (overreaches, gpuq.OutOfMemoryError, "cannot fit"),
         (abs, gpuq.ArgumentError, "async def"),
     ],
 )
