@@ -35,9 +35,11 @@ class Case(NamedTuple):
     theirs: Callable[..., Any]
     """Takes numpy's arrays as well as CuPy's."""
     work: float
-    """In units of `unit`, times seconds."""
+    """Gigabytes moved, or TFLOP, to go with `unit`."""
     unit: str
     target: float | None = None
+    alone: bool = False
+    """Whether each result is downloaded before the next call. Otherwise calls queue together."""
 
 
 def cases(words: int, side: int) -> Iterator[Case]:
@@ -50,6 +52,8 @@ def cases(words: int, side: int) -> Iterator[Case]:
     x = numbers("float32", words)
     size, gigabytes = f"{x.nbytes >> 20} MiB float32", x.nbytes / 1e9
     yield Case(f"sum, {size}", (x,), ops.sum, lambda x: x.sum(), gigabytes, "GB/s", TARGETS["sum"])
+    name = f"sum and download, {size}"
+    yield Case(name, (x,), ops.sum, lambda x: x.sum(), gigabytes, "GB/s", alone=True)
     yield Case(f"max, {size}", (x,), ops.max, lambda x: x.max(), gigabytes, "GB/s")
     for dtype, moved in ("float16", 1.5), ("int32", 2):
         yield Case(
@@ -92,7 +96,7 @@ def cases(words: int, side: int) -> Iterator[Case]:
 
 
 def seconds(call: Callable[[], object], wait: Callable[[], object]) -> float:
-    """For one call among many that are queued together, from the first call to the last result."""
+    """For one call among many, from the first call to the last result."""
 
     def run(count: int) -> float:
         start = perf_counter()
@@ -123,6 +127,8 @@ def check(case: Case, who: str, result: Array, exact: bool = True) -> None:
 def time_gpuq(case: Case) -> float:
     call = partial(case.ours, *map(gpuq.asarray, case.inputs))
     check(case, "gpuq", gpuq.download(call()).result())
+    if case.alone:
+        return seconds(lambda: gpuq.download(call()).result(), lambda: None)
     return seconds(call, lambda: gpuq.synchronize().result())
 
 
@@ -131,6 +137,8 @@ def time_cupy(case: Case) -> float:
 
     call = partial(case.theirs, *map(cupy.asarray, case.inputs))
     check(case, "CuPy", call().get(), exact=False)  # cuBLAS may add partial sums in float16
+    if case.alone:
+        return seconds(lambda: call().get(), lambda: None)
     return seconds(call, cupy.cuda.Device().synchronize)
 
 

@@ -15,9 +15,9 @@ if TYPE_CHECKING:
 BATCH, M, N, K = range(4)
 AXES = ((BATCH, M, K), (BATCH, K, N), (BATCH, M, N))
 
-# The multiply-adds in one dispatch. The slowest GPUs of each kind take about half a second over
-# these, and a driver may reset a GPU after 2 s.
-_MOST_WORK = {"discrete": 1 << 35}
+# The multiply-adds in one dispatch. A driver may reset a GPU after 2 s, and these take half a
+# second at 140 GFLOP/s on a discrete GPU, at 4 on a CPU, and at 17 on anything else.
+_MOST_WORK = {"discrete": 1 << 35, "software": 1 << 30}
 _MOST_WORK_ELSEWHERE = 1 << 32
 _COSTS = {"skinny": 8, "tiled": 1, "cooperative": 0.25}
 _WIDE_COST = 16  # of 64-bit arithmetic, on GPUs that are not made for it

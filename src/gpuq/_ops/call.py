@@ -3,9 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Hashable
-from typing import TYPE_CHECKING, Any
-
-import numpy as np
+from typing import TYPE_CHECKING
 
 from gpuq._arrays import misplaced
 from gpuq._buffer import Buffer, allocate
@@ -13,14 +11,13 @@ from gpuq._context import current
 from gpuq._dispatch import dispatch, trial
 from gpuq._errors import ArgumentError, ClosedError
 from gpuq._homes import check_home
-from gpuq._ops.script import DType, Form, Run, Script, Shape
+from gpuq._ops.script import Form, Run, Script, Shape
 from gpuq._scheduler.operands import Span
 from gpuq._transfers import copy, fill
 
 if TYPE_CHECKING:
     from gpuq._handles import Device, Job
 
-_BYTE = np.dtype(np.uint8)
 # Writing a script takes far longer than a small op's jobs do.
 _scripts: dict[Hashable, Script] = {}
 _MOST_SCRIPTS = 1024
@@ -72,32 +69,25 @@ class Call:
 
     def queue(self, script: Script, trials: list[Job[None]] | None = None) -> Buffer:
         """Gives the result. With `trials`, each dispatch is timed, and added to that list."""
-        out, buffers = self.out, self.inputs.copy()
-        direct = out is not None and self._can_write(out, script.buffers[script.result])
-        for slot in range(len(buffers), len(script.buffers)):
-            if direct and slot == script.result:
-                assert out is not None
-                buffers.append(out)
-            else:
-                buffers.append(allocate(*script.buffers[slot], self.state, self.scope))
+        out, buffers, forms = self.out, self.inputs.copy(), script.buffers
+        if out is not None and self._can_write(out, forms[script.result]):
+            buffers.append(out)
+        for shape, dtype in forms[len(buffers) :]:
+            buffers.append(allocate(shape, dtype, self.state, self.scope))
         for action, runs, values, threads in script.steps:
-            if not isinstance(action, str):
-                args: list[Any] = [_view(buffers[run.slot], run, _BYTE) for run in runs]
-                if trials is None:
-                    dispatch(
-                        action, *args, *values, threads=threads, device=self.device, name=self.op
-                    )
-                else:
-                    trials.append(trial(action, (*args, *values), {}, threads, self.device))
-                continue
-            *sources, target = [_view(buffers[run.slot], run, run.dtype) for run in runs]
+            views = [_view(buffers[run.slot], run) for run in runs]
             if action == "copy":
-                copy(*sources, out=target)
+                copy(views[0], out=views[1])
+            elif action == "fill":
+                fill(views[0], values[0])
+            elif trials is None:
+                dispatch(action, *views, *values, threads=threads, device=self.device, name=self.op)
             else:
-                fill(target, *values)
-        if out is None or direct:
-            return buffers[script.result]
-        copy(buffers[script.result], out=out)
+                trials.append(trial(action, (*views, *values), {}, threads, self.device))
+        result = buffers[script.result]
+        if out is None or out is result:
+            return result
+        copy(result, out=out)
         return out
 
     def _can_write(self, out: Buffer, result: Form) -> bool:
@@ -112,11 +102,14 @@ class Call:
         return not any(out._span.overlaps(each._span) for each in self.inputs)
 
 
-def _view(buffer: Buffer, run: Run, dtype: DType) -> Buffer:
-    span, nbytes = buffer._span, run.nbytes
+def _view(buffer: Buffer, run: Run) -> Buffer:
+    _, offset, size, dtype = run
+    span, nbytes = buffer._span, size * dtype.itemsize
     if nbytes != span.hi - span.lo:
-        span = Span(span.resource, span.lo + run.offset, span.lo + run.offset + nbytes)
-    return buffer._alias(span, (nbytes // dtype.itemsize,), dtype)
+        span = Span(span.resource, span.lo + offset, span.lo + offset + nbytes)
+    elif dtype is buffer._dtype and buffer._shape == (size,):
+        return buffer
+    return buffer._alias(span, (size,), dtype)
 
 
 def _squeezed(shape: Shape) -> list[int]:

@@ -24,6 +24,7 @@ ALIGNMENT = 256
 # The most bytes of one binding. Indices then fit an int, and a slow GPU reads them well within the
 # 2 s after which it may be reset.
 _MOST_BYTES = 1 << 30
+_BYTE = np.dtype(np.uint8)
 # As numbers.glsl has them.
 KINDS = {"b": 0, "u": 1, "i": 2, "f": 3}
 
@@ -60,7 +61,7 @@ class Step(NamedTuple):
 
 
 class Script:
-    """Its buffers are the op's inputs, and then those that `empty` and `returns` add."""
+    """Its buffers are the op's inputs, then its result, and then temporaries: add them so."""
 
     def __init__(self, op: str, info: DeviceInfo) -> None:
         self.op = op
@@ -79,7 +80,9 @@ class Script:
         return Run(len(self.buffers) - 1, 0, prod(form.shape), form.dtype)
 
     def empty(self, size: int, dtype: DType) -> Run:
-        return self.takes(Form((size,), dtype))
+        """It is made as bytes, so that a dispatch on all of it needs no view."""
+        whole = self.takes(Form((size * dtype.itemsize,), _BYTE))
+        return whole._replace(size=size, dtype=dtype)
 
     def returns(self, shape: Shape, dtype: DType) -> Run:
         """The result, which overlaps no input."""
@@ -91,7 +94,8 @@ class Script:
     ) -> None:
         """The runs are bound as raw bytes, which `gpuq.dispatch` pads to a whole word."""
         width = groups[0] * kernel.local_size[0]
-        self.steps.append(Step(kernel, runs, values, (width, *groups[1:]) if groups[1:] else width))
+        raw = tuple(run._replace(size=run.nbytes, dtype=_BYTE) for run in runs)
+        self.steps.append(Step(kernel, raw, values, (width, *groups[1:]) if groups[1:] else width))
 
     def copy(self, source: Run, target: Run) -> None:
         self.steps.append(Step("copy", (source, target)))

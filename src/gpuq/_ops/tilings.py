@@ -99,7 +99,6 @@ _TABLE = (
     _Rule(Tiling("skinny", 128, 4, 4, 1, 4), n=4, k=16),
     _Rule(Tiling("skinny", 16, 4, 32, 1, 4), n=4, k=256),
     _Rule(Tiling("skinny", 1, 4, 512, 1, 4), m=2, n=4),
-    _Rule(Tiling("skinny", 4, 4, 128, 1, 4), n=4, k=2048),
     _Rule(Tiling("skinny", 4, 4, 512, 4, 4), n=4),
     _Rule(Tiling("skinny", 1, 512, 4, 1, 4), m=1, k=16),
     _Rule(Tiling("skinny", 1, 64, 32, 1, 4), m=1),
