@@ -20,7 +20,7 @@ Array = NDArray[np.float32]
 # The workgroup size is a poor one, for `tune` to improve on.
 ACTIVATE = gpuq.Kernel(
     """#version 450
-layout(local_size_x = 1) in;
+layout(local_size_x = 8) in;
 layout(binding = 0) buffer Sums { float sums[]; };
 layout(binding = 1) buffer Bias { float bias[]; };
 void main() {

@@ -9,6 +9,7 @@ from typing import TYPE_CHECKING, Any, NoReturn
 import numpy as np
 
 from gpuq._arrays import to_dtype
+from gpuq._context import current
 from gpuq._errors import ArgumentError, OutOfMemoryError, UnsupportedError
 from gpuq._scheduler.general import Fix
 from gpuq._scheduler.hazards import Resource
@@ -164,6 +165,9 @@ class Buffer:
             raise ArgumentError(
                 f"{self!r} is a part of a larger buffer, and cannot be freed alone. Free the whole."
             )
+        if resource.keepers and current().capturing() is not None:
+            resource.orphaned = True  # the recording needs it, and frees it in the end
+            return
         resource.freed = True
         resource.home.engine.drop(resource)
 

@@ -6,7 +6,8 @@ from gpuq._scheduler.port cimport DeviceState, Port
 @cython.final
 cdef class Graph:
     cdef object __weakref__
-    cdef object _name, _before, _absence
+    cdef object _name, _before, _absence, _lock
+    cdef bint _played
     cdef public object _keep
     cdef readonly list _steps, _stages
     cdef list _ports

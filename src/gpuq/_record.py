@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import inspect
+import threading
 from collections.abc import Callable
 from contextvars import Token
 from types import TracebackType
@@ -13,7 +14,7 @@ from gpuq._context import Context, current, restore
 from gpuq._errors import ArgumentError, ClosedError, DeviceLostError
 from gpuq._graph.capture import Capture, Keep, Step
 from gpuq._graph.replay import Tour, new_replay
-from gpuq._graph.stages import Stage, plan
+from gpuq._graph.stages import Stage, plan, renew_scratch
 from gpuq._scheduler.port import DeviceState, Port
 
 if TYPE_CHECKING:
@@ -34,6 +35,8 @@ class Graph:
         self._name = name
         self._before = before
         self._keep = keep
+        self._lock = threading.RLock()
+        self._played = False
         self._steps: list[Step] = []
         self._ports: list[Port] = []
         self._home: DeviceState | None = None
@@ -63,9 +66,15 @@ class Graph:
                     "work on the GPU. Give that before= to the outer recording instead."
                 )
             return cast("Job[None]", capture.include(self._steps, Tour(home, self._name, [])))
-        if self._before is not None:
-            _refuse_coroutine(self._before())
-        return context.submit(new_replay(home, self._name, stages))  # type: ignore[return-value]
+        if self._before is None and self._played:
+            return context.submit(new_replay(home, self._name, stages))  # type: ignore[return-value]
+        with self._lock:  # so that no other thread's inputs come between `before` and its replay
+            if self._before is not None:
+                _refuse_coroutine(self._before())
+            if not self._played:
+                renew_scratch(stages)
+                self._played = True
+            return context.submit(new_replay(home, self._name, stages))  # type: ignore[return-value]
 
     def free(self) -> None:
         """Let go of its buffers and commands. Replays that are already queued still run."""

@@ -10,13 +10,14 @@ cdef class _Key:
     cdef list objects
     cdef tuple value
 
-    cdef tuple _all(self, kind, values)
+    cpdef tuple _all(self, kind, values)
     @cython.locals(buffer=Buffer)
-    cdef _of(self, value)
+    cpdef _of(self, value)
 
 @cython.final
 cdef class _Entry:
     cdef Graph graph
+    cdef readonly long long used
     cdef list borrowed, watches
 
     @cython.locals(resource=Resource)
@@ -26,9 +27,10 @@ cdef class _Entry:
 cdef class _Cache:
     cdef object _function, _name
     cdef dict _entries
-    cdef Py_ssize_t _misses
+    cdef long long _calls, _misses
     cdef bint _warned
 
     @cython.locals(key=_Key, entry=_Entry)
     cpdef call(self, tuple args, dict keywords)
+    @cython.locals(entry=_Entry)
     cdef _remember(self, _Key key, graph)

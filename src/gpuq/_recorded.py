@@ -8,7 +8,9 @@ import functools
 import inspect
 import numbers
 import weakref
-from collections.abc import Callable, Iterable, Mapping
+from collections.abc import Callable, Iterable, Mapping, Sequence, Set
+from pathlib import PurePath
+from types import SimpleNamespace
 from typing import TYPE_CHECKING, Any, ParamSpec, cast
 
 import numpy as np
@@ -19,6 +21,7 @@ from gpuq._context import current
 from gpuq._errors import ArgumentError
 from gpuq._graph.capture import Captured, Keep
 from gpuq._graph.replay import Tour
+from gpuq._handles import Device
 from gpuq._image import Image, SampledImage
 from gpuq._record import Graph, record
 from gpuq._scheduler.hazards import Resource
@@ -34,7 +37,7 @@ _MOST_GRAPHS = 32
 # Recordings in a row with no replay between them. More than fit, so a first round is not blamed.
 _MOST_MISSES = 2 * _MOST_GRAPHS
 _EXACT = frozenset({int, bool, str, bytes, type(None)})
-_BY_VALUE = (numbers.Number, str, bytes, range, enum.Enum, np.dtype)
+_BY_VALUE = (numbers.Number, str, bytes, range, enum.Enum, np.dtype, PurePath)
 
 
 def recorded(function: Callable[P, object]) -> Callable[P, Job[None]]:
@@ -78,7 +81,11 @@ class _Key:
         self._name = name
         self.objects: list[object] = []
         device = None if context.active is None else id(context.active)
-        self.value = device, self._all(tuple, args), self._of(keywords) if keywords else None
+        try:
+            self.value = device, self._all(tuple, args), self._of(keywords) if keywords else None
+        except RecursionError:
+            remedy = "Pass its buffers and scalars instead."
+            raise self._unfit("one that contains itself", remedy) from None
 
     def _all(self, kind: type, values: Iterable[Any]) -> tuple[object, ...]:
         return kind, *[self._of(each) for each in values]
@@ -100,31 +107,57 @@ class _Key:
             return value.dtype, value.tobytes()
         if isinstance(value, _BY_VALUE):
             return kind, value
+        if isinstance(value, Device):
+            return kind, id(value._state)
+        if isinstance(value, Set) or _has_memory(value):
+            raise self._unfit(
+                f"a {kind.__name__}",
+                "Upload an array to a Buffer first, and pass a tuple for a few numbers.",
+            )
+        return self._composite(kind, value)
+
+    def _composite(self, kind: type, value: Any) -> object:
         if isinstance(value, Mapping):
             return self._all(kind, value.items())
+        if isinstance(value, Sequence):
+            return self._all(kind, value)
+        if isinstance(value, SimpleNamespace):
+            return self._all(kind, vars(value).items())
         if isinstance(value, slice):
             return self._all(kind, (value.start, value.stop, value.step))
         if isinstance(value, SampledImage):
             return self._all(kind, (value.image, value.filter, value.address))
-        if dataclasses.is_dataclass(value) and not isinstance(value, type):
-            names = [field.name for field in dataclasses.fields(value)]
-            return self._all(kind, [getattr(value, name, None) for name in names])
-        return self._identity(value)
+        if not dataclasses.is_dataclass(value) or isinstance(value, type):
+            return self._identity(value._texels if isinstance(value, Image) else value)
+        names = [field.name for field in dataclasses.fields(value)]
+        fields = self._all(kind, [getattr(value, name, None) for name in names])
+        more = getattr(value, "__dict__", {}).keys() - names
+        return (fields, self._identity(value)) if more else fields
 
     def _identity(self, value: object) -> int:
-        if not isinstance(value, np.ndarray | set | memoryview):
-            try:
-                weakref.ref(value)
-            except TypeError:
-                pass
-            else:
-                self.objects.append(value._texels if isinstance(value, Image) else value)
-                return id(self.objects[-1])
-        raise ArgumentError(
+        try:
+            weakref.ref(value)
+        except TypeError:
+            raise self._unfit(
+                f"a {type(value).__name__}, which allows no weak reference",
+                "Add '__weakref__' to its __slots__, or pass its buffers and scalars instead.",
+            ) from None
+        self.objects.append(value)
+        return id(value)
+
+    def _unfit(self, what: str, remedy: str) -> ArgumentError:
+        return ArgumentError(
             f"{self._name} is recorded, so it must tell whether an argument has changed, and "
-            f"cannot for a {type(value).__name__}. Pass Buffers, scalars, or lists, tuples, "
-            "dicts and dataclasses of those. Upload an array to a Buffer first."
+            f"cannot for {what}. {remedy}"
         )
+
+
+def _has_memory(value: Any) -> bool:
+    try:
+        memoryview(value).release()
+    except (TypeError, ValueError):
+        return isinstance(value, np.ndarray)
+    return True
 
 
 class _Entry:
@@ -134,6 +167,7 @@ class _Entry:
         self, graph: Graph, objects: list[object], forget: Callable[[Any], object]
     ) -> None:
         self.graph = graph
+        self.used = 0  # the number of the last call that replayed it
         everything, own = graph._keep, Keep()
         self.borrowed: list[Resource] = []
         for resource in everything.resources:
@@ -151,13 +185,18 @@ class _Entry:
         return home is None or (home.engine.refusal is None and not self.graph._lost())
 
 
+def _last_use(item: tuple[object, _Entry]) -> int:
+    return item[1].used
+
+
 class _Cache:
     """Threads and finalizers share it with no lock, so each use of the dict is one step."""
 
     def __init__(self, function: Callable[..., object], name: str) -> None:
         self._function = function
         self._name = name
-        self._entries: dict[object, _Entry] = {}  # least recently used first
+        self._entries: dict[object, _Entry] = {}
+        self._calls = 0
         self._misses = 0
         self._warned = False
 
@@ -169,10 +208,10 @@ class _Cache:
             stand_in = Tour(context.place(None, None), self._name, [])
             return cast("Job[None]", capture.since(first, stand_in))
         key = _Key(self._name, args, keywords)
-        entry = self._entries.pop(key.value, None)
+        self._calls += 1
+        entry = self._entries.get(key.value)
         if entry is not None and entry.usable():
-            self._misses = 0
-            self._entries[key.value] = entry
+            self._misses, entry.used = 0, self._calls
             return entry.graph.replay()
         recording = record()
         recording._name = self._name
@@ -197,8 +236,10 @@ class _Cache:
     def _remember(self, key: _Key, graph: Graph) -> None:
         entries = self._entries
         # The callback's argument, the dead reference, serves as pop's default.
-        entries[key.value] = _Entry(graph, key.objects, functools.partial(entries.pop, key.value))
-        for old in list(entries.copy())[:-_MOST_GRAPHS]:
+        entry = _Entry(graph, key.objects, functools.partial(entries.pop, key.value))
+        entry.used = self._calls
+        entries[key.value] = entry
+        for old, _ in sorted(entries.copy().items(), key=_last_use)[:-_MOST_GRAPHS]:
             entries.pop(old, None)
         self._misses += 1
         if self._misses >= _MOST_MISSES and not self._warned:

@@ -2,7 +2,9 @@
 
 import asyncio
 import gc
+import itertools
 import json
+import time
 
 import numpy as np
 import pytest
@@ -135,7 +137,8 @@ def test_every_kind_of_argument_replays(name):
         layout(binding = 2) buffer Spare { uint spare[]; };
         void main() { x[gl_GlobalInvocationID.x] += add; spare[0] = 1u; }""")
     texels = shader("""layout(binding = 0, r32ui) uniform uimageBuffer t;
-        void main() { int i = int(gl_GlobalInvocationID.x); imageStore(t, i, imageLoad(t, i) + 1u); }""")
+        int i = int(gl_GlobalInvocationID.x);
+        void main() { imageStore(t, i, imageLoad(t, i) + 1u); }""")
     with open_scheduler(narrow=NARROWINGS[name]):
         x, y, small = gpuq.zeros(40, "u4"), gpuq.zeros(40, "u4"), gpuq.zeros(9, "u1")
         counts, total = gpuq.asarray([0, 1, 1], "u4"), gpuq.zeros(1, "u4")
@@ -213,7 +216,7 @@ def test_a_graph_may_use_more_memory_than_the_device_has():
         buffers = [gpuq.zeros(1 << 15, "u4") for _ in range(20)]
         with gpuq.record() as graph:
             increment(buffers[0])
-            for x, y in zip(buffers, buffers[1:], strict=False):
+            for x, y in itertools.pairwise(buffers):
                 gpuq.dispatch(SET, x, y, x.size, threads=x.size)
         repeat(graph, 3)
         assert set(read(buffers[-1])) == {3 + 19}
@@ -428,3 +431,30 @@ def test_timing_gives_a_replay_the_time_of_all_its_segments():
         job = counting(gpuq.zeros(4, "u4")).replay()
         job.result(PATIENCE)
         assert job.records and job.gpu_time > job.record.gpu > 0
+
+
+def test_each_threads_replay_sees_its_own_inputs():
+    x, total, values = gpuq.empty(4, "u4"), gpuq.zeros(4, "u4"), iter(range(200))
+
+    def refresh():
+        gpuq.fill(x, next(values))
+        time.sleep(0)  # let another thread in
+
+    with gpuq.record(refresh) as graph:
+        add(x, total)
+    for thread in [in_thread(lambda: [graph.replay() for _ in range(50)]) for _ in range(4)]:
+        thread.join()
+    assert set(read(total)) == {sum(range(200))}
+
+
+def test_many_readers_of_a_whole_and_then_of_its_rows_make_few_edges():
+    count = 300
+    table, sums = gpuq.asarray(np.ones((count, 64), "u4")), gpuq.zeros((count, 64), "u4")
+    with gpuq.record() as graph:
+        for row in range(count):
+            gpuq.dispatch(ADD, table, sums[row], 64, threads=64)
+        for row in range(count):
+            increment(table[row])
+    assert sum(len(step.earlier) for step in graph._steps) < 4 * count
+    repeat(graph, 2)
+    assert set(read(sums).flat) == {3} and set(read(table).flat) == {3}

@@ -1,6 +1,9 @@
 """`@recorded`: when it records, and what it keeps."""
 
+import array
+import collections
 import dataclasses
+import types
 import weakref
 
 import numpy as np
@@ -169,3 +172,55 @@ def test_misuse_is_refused_and_caches_nothing():
     x.free()
     with pytest.raises(gpuq.ClosedError):
         gpuq.recorded(increment)(x)
+
+
+def test_containers_count_by_their_members_and_unlisted_attributes_by_their_owner():
+    @dataclasses.dataclass
+    class Layer:
+        width: int
+
+        def __post_init__(self):
+            self.state = gpuq.zeros(self.width, "u4")
+
+    step = gpuq.recorded(lambda layer: increment(layer.state))
+    first = gpuq.recorded(lambda ring, device: increment(ring[0], device=device))
+    one, two = Layer(4), Layer(4)
+    ring, bag = collections.deque([one.state, two.state]), types.SimpleNamespace()
+    for layer in (one, two, one, two):
+        step(layer)
+        first(ring, gpuq.current_device())
+        ring.rotate()
+        bag.state = layer.state
+        step(bag)
+    assert set(read(one.state)) == set(read(two.state)) == {6}
+
+
+def test_what_cannot_be_compared_is_refused():
+    class Slotted:
+        __slots__ = ()
+
+    endless = []
+    endless.append(endless)
+    step = gpuq.recorded(lambda value: None)
+    for value, words in (
+        (array.array("f", [1]), "Upload"),
+        ({1}, "tuple"),
+        (Slotted(), "__weakref__"),
+        (endless, "contains itself"),
+    ):
+        with refused("whether an argument has changed", words):
+            step(value)
+
+
+def test_a_temporary_may_be_freed_in_the_function():
+    @gpuq.recorded
+    def double(x):
+        twin = gpuq.empty_like(x)
+        gpuq.copy(x, out=twin)
+        add(twin, x)
+        twin.free()
+
+    x = gpuq.asarray(np.ones(4, "u4"))
+    for _ in range(3):
+        double(x)
+    assert set(read(x)) == {8}

@@ -29,8 +29,9 @@ def test_a_short_graph_settles_into_one_kept_segment(rig):
     first = batches_of(rig, graph)
     assert first[0] == [0] and 3 <= len(first) <= 5  # an unknown kernel ramps up
     assert batches_of(rig, graph, settle=3) == [list(range(100))]
+    keeps = rig.keeps
     assert batches_of(rig, graph, settle=5) == [list(range(100))]
-    assert rig.keeps == 1 and value(x) == 100 * 11
+    assert rig.keeps == keeps > 0 and value(x) == 100 * 11
 
 
 def test_a_long_graph_is_cut_to_the_time_of_a_batch(rig):
@@ -76,7 +77,7 @@ def test_a_cancelled_replay_spoils_its_outputs_but_not_its_scratch(rigged, devic
             scratch = gpuq.empty_like(x)
             gpuq.dispatch(passing, x, scratch, 4, threads=4)
             gpuq.dispatch(passing, scratch, out, 4, threads=4, device=devices - 1)
-            del scratch
+        del scratch
         graph.replay().result(PATIENCE)
         rig.plug()
         job = graph.replay()

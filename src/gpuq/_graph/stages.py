@@ -43,6 +43,10 @@ class Stage:
         self.accesses: tuple[Access, ...] = ()
         self.reel: Reel | None = None
 
+    def declare(self, uses: list[Use]) -> None:
+        """Set what its job is ordered and placed by."""
+        self.spans, self.accesses = [span for span, _ in uses], tuple(how for _, how in uses)
+
     def add(self, step: Step) -> bool:
         """Returns False if there is no room for it."""
         place, limit = self.port.place, self.port.limit
@@ -76,18 +80,30 @@ def plan(steps: list[Step]) -> list[Stage]:
             if not loose:
                 latest[port] = stage
         where[step] = stage.position
-    met: set[Resource] = set()
     for stage in stages:
         named = {where[each] for step in stage.steps for each in step.named}
         stage.named = sorted(named - {stage.position})
         stage.outside = list({job: None for step in stage.steps for job in step.outside})
-        uses = _uses(stage.steps[0].job) if stage.loose else _merged(stage.steps)
-        uses = _renew_scratch(uses, met)
-        stage.spans, stage.accesses = [span for span, _ in uses], tuple(how for _, how in uses)
+        stage.declare(_uses(stage.steps[0].job) if stage.loose else _merged(stage.steps))
         if not stage.loose:
             stage.reel = Reel(stage.port, stage.steps, list(stage.resources))
-        met |= stage.resources
     return stages
+
+
+def renew_scratch(stages: list[Stage]) -> None:
+    """Have the first stage that uses a scratch buffer disregard what became of the last replay.
+
+    Call it before the first replay: as late as can be, and while scratch is still unwritten.
+    """
+    met: set[Resource] = set()
+    for stage in stages:
+        uses = list(zip(stage.spans, stage.accesses, strict=True))
+        written = {span.resource: None for span, access in uses if access.writes}
+        scratch = [each for each in written if each.orphaned and not each.version]
+        if renewed := {each: None for each in scratch if each not in met}:
+            others = [use for use in uses if use[0].resource not in renewed]
+            stage.declare(others + [(Span(each, 0, each.nbytes), _SCRATCH) for each in renewed])
+        met |= stage.resources
 
 
 def _is_loose(job: DataJob) -> bool:
@@ -114,14 +130,13 @@ class _Footprint:
         self.read = Ranges()  # while they may still hold what was there before
         self.written = Ranges()
         self.replaced = Ranges()  # before anything read them
+        self.decided = Ranges()  # one or the other
 
     def add(self, lo: int, hi: int, access: Access) -> None:
-        if access.reads:
-            for gap in self.replaced.gaps(lo, hi):
-                self.read.add(*gap)
-        if access.replaces:
-            for gap in self.read.gaps(lo, hi):
-                self.replaced.add(*gap)
+        if access.reads or access.replaces:
+            for gap in self.decided.gaps(lo, hi):
+                (self.read if access.reads else self.replaced).add(*gap)
+            self.decided.add(lo, hi)
         if access.writes:
             self.written.add(lo, hi)
 
@@ -146,17 +161,3 @@ def _merged(steps: list[Step]) -> list[Use]:
         for resource, footprint in footprints.items()
         for lo, hi, access in list(footprint.uses()) or [(0, 0, READ)]
     ]
-
-
-def _renew_scratch(uses: list[Use], met: set[Resource]) -> list[Use]:
-    """The first stage to use a scratch buffer disregards what became of the last replay."""
-    scratch = {
-        span.resource: None
-        for span, access in uses
-        if access.writes
-        and span.resource.orphaned
-        and not span.resource.version  # no job has ever written it
-        and span.resource not in met
-    }
-    others = [use for use in uses if use[0].resource not in scratch]
-    return others + [(Span(each, 0, each.nbytes), _SCRATCH) for each in scratch]

@@ -109,7 +109,7 @@ def load(*paths: str, with_bound: bool = False) -> Table:
             continue
         after_ids.extend(event.after)
         after_at.append(len(after_ids))
-        if event.kind != "synchronize":  # which only repeats the time of other jobs
+        if event.kind not in ("synchronize", "replay"):  # which only repeat other jobs' time
             keep = heapq.heappush if len(slowest) < _SLOWEST else heapq.heappushpop
             keep(slowest, (event.done_at - event.queued_at, -row, line))
         waits = event.wait_us

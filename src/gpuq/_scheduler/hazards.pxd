@@ -3,7 +3,7 @@ from gpuq._memory.storage cimport Place, Storage
 from gpuq._scheduler.job cimport Work
 from gpuq._scheduler.port cimport DeviceState
 
-cdef Py_ssize_t _MOST_SEGMENTS
+cdef Py_ssize_t _MOST_SEGMENTS, _MOST_READERS
 
 @cython.final
 cdef class Segment:
@@ -11,6 +11,9 @@ cdef class Segment:
     cdef public list readers
     cdef Py_ssize_t sweep_at
 
+    cdef read(self, Work job)
+    @cython.locals(reader=Work)
+    cdef write(self, Work job)
     @cython.locals(reader=Work)
     cdef sweep(self)
 
@@ -25,12 +28,12 @@ cdef class Resource(Storage):
     cdef long long author
     cdef public bint freed, orphaned, private
 
-    @cython.locals(first=Py_ssize_t, last=Py_ssize_t, position=Py_ssize_t, segment=Segment, reader=Work)
+    @cython.locals(first=Py_ssize_t, last=Py_ssize_t, position=Py_ssize_t, segment=Segment)
     cpdef order(self, Work job, long long lo, long long hi, bint writes)
     @cython.locals(segment=Segment)
     cpdef leave(self)
     cpdef free(self)
     @cython.locals(position=Py_ssize_t, segment=Segment)
-    cdef Py_ssize_t _split(self, at) except -1
+    cdef Py_ssize_t _split(self, Work job, at) except -1
     @cython.locals(segment=Segment)
     cdef _sweep(self)

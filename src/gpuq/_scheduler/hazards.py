@@ -15,6 +15,7 @@ if TYPE_CHECKING:
 # Finished jobs are swept out whenever a list has doubled, but not from lists shorter than this.
 _SWEEP_FLOOR = 16
 _MOST_SEGMENTS = 32
+_MOST_READERS = 64
 
 
 class Segment:
@@ -24,6 +25,22 @@ class Segment:
         self.writer = writer
         self.readers = readers
         self.sweep_at = _SWEEP_FLOOR
+
+    def read(self, job: Work) -> None:
+        if self.writer is not None:
+            job.follow(self.writer)
+        if len(self.readers) > self.sweep_at:
+            self.sweep()
+        self.readers.append(job)
+
+    def write(self, job: Work) -> None:
+        if self.writer is not None:
+            job.follow(self.writer)
+        if self.readers:
+            for reader in self.readers:
+                job.follow(reader)
+            self.readers = []
+        self.writer = job
 
     def sweep(self) -> None:
         if self.writer is not None and self.writer.retired:
@@ -69,27 +86,19 @@ class Resource(Storage):
         else:
             if len(self.segments) > self.sweep_at:
                 self._sweep()
-            first = self._split(lo)
-            last = self._split(hi)
+            first = self._split(job, lo)
+            last = self._split(job, hi)
         # A read of many segments is ordered as a write, which merges them. That costs some needless
         # waiting between readers, but keeps a loop that reads a growing prefix linear.
         writes = writes or last - first > _MOST_SEGMENTS
         for position in range(first, last):
             segment = self.segments[position]
-            if segment.writer is not None:
-                job.follow(segment.writer)
-            elif job.record is not None and self.author:
+            if segment.writer is None and job.record is not None and self.author:
                 job.record.follows(self.author, None)
             if writes:
-                if segment.readers:
-                    for reader in segment.readers:
-                        job.follow(reader)
-                    segment.readers = []
-                segment.writer = job
+                segment.write(job)
             else:
-                if len(segment.readers) > segment.sweep_at:
-                    segment.sweep()
-                segment.readers.append(job)
+                segment.read(job)
         if writes and last - first > 1:
             del self.segments[first + 1 : last], self.edges[first + 1 : last]
 
@@ -117,13 +126,15 @@ class Resource(Storage):
         if not self.users:
             self.clear()
 
-    def _split(self, at: int) -> int:
+    def _split(self, job: Work, at: int) -> int:
         """The position of the segment that starts at `at`, which this makes if need be."""
         position = bisect_right(self.edges, at)
         if self.edges[position - 1] == at:
             return position - 1
         segment = self.segments[position - 1]
         segment.sweep()
+        if len(segment.readers) > _MOST_READERS:  # both halves would have to list them all
+            segment.write(job)
         self.edges.insert(position, at)
         self.segments.insert(position, Segment(segment.writer, segment.readers.copy()))
         return position
