@@ -3,9 +3,11 @@
 import array
 import collections
 import dataclasses
+import pickle
 import types
 import weakref
 
+import cloudpickle
 import numpy as np
 import pytest
 from api.common import read, refused
@@ -224,3 +226,11 @@ def test_a_temporary_may_be_freed_in_the_function():
     for _ in range(3):
         double(x)
     assert set(read(x)) == {8}
+
+
+def test_it_pickles_without_its_graphs():
+    x, step = gpuq.zeros(4, "u4"), gpuq.recorded(lambda x: gpuq.fill(x, 3))
+    step(x)
+    gpuq.fill(x, 0)
+    pickle.loads(cloudpickle.dumps(step))(x)
+    assert set(read(x)) == {3}

@@ -27,7 +27,7 @@ def test_a_short_graph_settles_into_one_kept_segment(rig):
     x = counter()
     graph = chain(rig, x, [3e-6] * 100)
     first = batches_of(rig, graph)
-    assert first[0] == [0] and 3 <= len(first) <= 5  # an unknown kernel ramps up
+    assert first[0] == [0] and max(map(len, first)) > 20  # an unknown kernel ramps up
     assert batches_of(rig, graph, settle=3) == [list(range(100))]
     keeps = rig.keeps
     assert batches_of(rig, graph, settle=5) == [list(range(100))]

@@ -9,7 +9,6 @@ from typing import TYPE_CHECKING
 from gpuq._errors import GpuqError
 from gpuq._scheduler.batch import Batch, names
 from gpuq._scheduler.batcher import Batcher
-from gpuq._scheduler.estimates import BATCH_SECONDS
 from gpuq._scheduler.runner import Runner
 from gpuq._warn import warn
 
@@ -20,7 +19,7 @@ if TYPE_CHECKING:
 # busy loop more often. A longer one delays a job whose caller blocks right after the call.
 _PACE_SECONDS = 0.002
 # Work in flight that is expected to take less than this is worth a caller's look.
-_SHORT_SECONDS = 400e-6
+_SHORT_SECONDS = 500e-6
 # One look holds its thread for no longer than a typical callback does.
 _SPIN_SECONDS = 20e-6
 _WAIT_SECONDS = 0.25
@@ -61,7 +60,7 @@ class Attention:
         """
         looking = self.attended and self.pacer.awake
         for batcher, poller in self.pollers.items():
-            looked_after = looking and batcher.budget < BATCH_SECONDS / 2 and not batcher.backlog()
+            looked_after = looking and batcher.budget < _SHORT_SECONDS and not batcher.backlog()
             if not batcher.flight or looked_after:
                 poller.awake = False
             elif not poller.awake:

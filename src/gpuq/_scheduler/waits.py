@@ -16,8 +16,8 @@ from gpuq._scheduler.waiters import ThreadWaiter
 from gpuq._warn import warn
 
 # A wake-up through the poller costs about 60 µs, three times a short job. So the waiting side
-# looks for itself first, for this long.
-_LOOK_SECONDS = 400e-6
+# looks for itself first, for this long: half as much again as the longest that counts as short.
+_LOOK_SECONDS = 750e-6
 # A blocked thread comes up this often, for a Ctrl-C that another thread received.
 _NAP_SECONDS = 0.1
 

@@ -8,6 +8,7 @@ from gpuq._scheduler.hazards cimport Resource
 cdef class _Key:
     cdef object _name
     cdef list objects
+    cdef int _depth
     cdef tuple value
 
     cpdef tuple _all(self, kind, values)
@@ -24,7 +25,7 @@ cdef class _Entry:
     cdef bint usable(self) except -1
 
 @cython.final
-cdef class _Cache:
+cdef class Recordings:
     cdef object _function, _name
     cdef dict _entries
     cdef long long _calls, _misses
