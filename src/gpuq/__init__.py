@@ -1,10 +1,14 @@
 """An async job scheduler for GPU work, on Vulkan.
 
-    kernel = gpuq.Kernel(glsl_source)
-    await gpuq.dispatch(kernel, array, threads=array.size)
-
 Results are those of running the jobs one at a time in the order of the calls. Start with
-`help(gpuq.dispatch)`.
+`help(gpuq.dispatch)`, which has a whole program.
+
+Kernels: Kernel, dispatch, tune, and gpuq.ops for those that everyone needs.
+Data: Buffer, Image, empty, zeros, asarray, upload, download, copy, fill, pinned.
+Waiting: Job, synchronize, scope.
+Many items and requests: map, imap, batched, and gpuq.cluster for many machines.
+Repeated work: record, recorded.
+Devices: devices, use, configure, Scheduler, stats, and gpuq.vulkan for your own Vulkan code.
 """
 
 import typing as _typing
@@ -67,7 +71,9 @@ else:
 
     def __getattr__(name):
         if name not in ("cluster", "ops", "vulkan"):
-            raise AttributeError(f"module 'gpuq' has no attribute {name!r}")
+            from gpuq._wording import MODULE_HABITS, no_attribute
+
+            raise no_attribute("module 'gpuq'", name, MODULE_HABITS)
         import importlib
 
         return importlib.import_module(f"gpuq.{name}")

@@ -2,8 +2,8 @@
 
 from __future__ import annotations
 
+import inspect
 import operator
-import reprlib
 import sys
 from typing import Any
 
@@ -12,19 +12,32 @@ import numpy as np
 from gpuq._errors import ArgumentError
 from gpuq._memory.raw import Array, native
 from gpuq._scheduler.job import Work
+from gpuq._wording import shown
 
 _MOST_DIMENSIONS = 32
 
 
-def misplaced(label: str, value: object, wanted: str) -> ArgumentError:
+def misplaced(label: str, value: object, wanted: str, way_out: str = "") -> ArgumentError:
+    """The error for a value of the wrong kind. A missing await has a way out of its own."""
+    seen = shown(value)
     if isinstance(value, Work):
-        return ArgumentError(
-            f"{label} is a Job ({value.name}), but must be {wanted}. "
-            "Await the job, or call its .result(), and pass what that returns."
-        )
-    return ArgumentError(
-        f"{label} is {type(value).__name__} {reprlib.repr(value)}, but must be {wanted}."
-    )
+        seen = f"a Job ({value.name})"
+        way_out = "Await the job, or call its .result(), and pass what that returns."
+        if value.value is None:
+            way_out = (
+                "That job gives no result: its output is in the buffers or arrays it was given."
+            )
+    elif inspect.isawaitable(value):
+        way_out = "Await it first."
+    return ArgumentError(f"{label} is {seen}, but must be {wanted}. {way_out}".rstrip())
+
+
+def not_an_array(label: str, value: object, wanted: str) -> ArgumentError:
+    """As `misplaced`, where numpy could make an array of some values, but gpuq must not guess."""
+    foreign = hasattr(value, "__array__") and not type(value).__module__.startswith("gpuq")
+    like = isinstance(value, list | tuple | range | bytes) or (foreign and not np.isscalar(value))
+    way_out = "Convert it with numpy.asarray(value, dtype)." if like else ""
+    return misplaced(label, value, wanted, way_out)
 
 
 def check_array(label: str, array: Array) -> None:
@@ -49,8 +62,6 @@ def check_dtype(label: str, dtype: np.dtype[Any]) -> None:
 
 def to_array(label: str, value: Any, dtype: Any = None) -> Array:
     """`value` as an array, without a copy where it is one."""
-    if isinstance(value, Work):
-        raise misplaced(label, value, "an array")
     if isinstance(value, np.ndarray):
         check_array(label, value)
         if dtype is None:
@@ -58,7 +69,14 @@ def to_array(label: str, value: Any, dtype: Any = None) -> Array:
     try:
         array = np.asarray(value, dtype)
     except (TypeError, ValueError, OverflowError) as error:
-        raise ArgumentError(f"{label} cannot be made an array: {error}") from None
+        if type(value).__module__.startswith("gpuq"):
+            way_out = "It is on the GPU already. To copy it there, use gpuq.copy(buffer, out=...)."
+            raise misplaced(label, value, "a numpy array", way_out) from None
+        raise ArgumentError(
+            f"{label} is {shown(value)}, which numpy cannot make an array of: {error}"
+        ) from None
+    if array.dtype.hasobject and not isinstance(value, np.ndarray):
+        raise misplaced(label, value, "a numpy array, or a list of numbers")
     check_array(label, array)
     return array
 
@@ -67,8 +85,11 @@ def to_dtype(dtype: Any) -> np.dtype[Any]:
     try:
         result = np.dtype(dtype)
     except (TypeError, ValueError):
-        raise ArgumentError(f'{dtype!r} is not a dtype. Give one such as "float32".') from None
-    check_dtype("a buffer", result)
+        way_out = 'Give one such as "float32".'
+        if isinstance(dtype, int | tuple):
+            way_out += " A shape goes in one tuple, as in zeros((3, 4)) or buffer.reshape((3, 4))."
+        raise ArgumentError(f"dtype is {shown(dtype)}, which is not a dtype. {way_out}") from None
+    check_dtype("The buffer", result)
     return native(result)
 
 
@@ -80,10 +101,10 @@ def to_layout(shape: Any, dtype: Any) -> tuple[tuple[int, ...], np.dtype[Any]]:
     except TypeError:
         lengths = (-1,)
     if len(lengths) > _MOST_DIMENSIONS or not all(0 <= each < 1 << 62 for each in lengths):
-        raise ArgumentError(
-            f"{reprlib.repr(shape)} is not a shape. "
-            f"Give an int or up to {_MOST_DIMENSIONS} ints, each from 0 to 2**62."
-        )
+        way_out = f"Give an int or up to {_MOST_DIMENSIONS} ints, each from 0 to 2**62."
+        if getattr(shape, "ndim", 0) and lengths == (-1,):
+            way_out = "Pass its .shape, and use gpuq.upload for its contents."
+        raise ArgumentError(f"shape is {shown(shape)}, which is not a shape. {way_out}")
     element = to_dtype(dtype)
     return lengths + element.shape, element.base
 
@@ -103,8 +124,8 @@ def to_pattern(value: Any, dtype: np.dtype[Any]) -> bytes:
         fits = False
     if not fits:
         raise ArgumentError(
-            f"fill: {reprlib.repr(value)} is not one {dtype} value. Convert it yourself, or use "
-            "upload(array, out=buffer) for several values."
+            f"fill: the value is {shown(value)}, which is not one {dtype} value. Convert it "
+            "yourself, or use upload(array, out=buffer) for several values."
         )
     return element.tobytes()
 

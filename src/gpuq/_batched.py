@@ -14,6 +14,7 @@ from gpuq._scheduler.fairness import PRIORITIES
 from gpuq._scheduler.loops import running_loop
 from gpuq._scope import Priority, current_priority, scope
 from gpuq._settings import count
+from gpuq._wording import shown
 
 if TYPE_CHECKING:
     from gpuq._scheduler.engine import Engine
@@ -39,9 +40,12 @@ def batched(max_size: int = 64, max_wait: float = 0.002) -> _Decorator:
     """Turn an async function or method from a list to a list into one that takes a single item.
 
         @gpuq.batched(max_size=64)
-        async def embed(texts: list[str]) -> list[np.ndarray]: ...
+        async def halve(rows):
+            batch = np.stack(rows)
+            await gpuq.dispatch(scale, batch, 0.5, batch.size, threads=batch.size)
+            return list(batch)
 
-        vector = await embed("one text")
+        row = await halve(np.ones(8, "float32"))
 
     Calls are gathered until there are `max_size`, or the first has waited `max_wait` seconds. The
     function then runs in a task of its own, at its callers' highest priority, and with none of
@@ -56,13 +60,16 @@ def batched(max_size: int = 64, max_wait: float = 0.002) -> _Decorator:
 
     def decorate(fn: Any, /) -> Any:
         if not inspect.iscoroutinefunction(fn):
-            raise ArgumentError(f"batched needs an `async def` function, not {fn!r}.")
+            raise ArgumentError(f"batched needs an `async def` function, not {shown(fn)}.")
         gathering: dict[object, _Batch] = {}
 
         @functools.wraps(fn)
         async def call(*args: Any) -> Any:
             if not 1 <= len(args) <= 2:
-                raise ArgumentError(f"{fn.__name__} takes one item, by position.")
+                raise ArgumentError(
+                    f"{fn.__name__} is batched, so it takes one item, by position, not "
+                    f"{len(args)}. Put several values in a tuple."
+                )
             loop, engine, owner = running_loop(), current().entered, args[:-1]
             assert loop is not None
             key = (loop, engine, *map(id, owner))

@@ -9,7 +9,7 @@ from typing import Any
 import numpy as np
 
 from gpuq import _formats
-from gpuq._arrays import check_array, misplaced
+from gpuq._arrays import check_array, misplaced, not_an_array
 from gpuq._buffer import Buffer
 from gpuq._copies import check_copies
 from gpuq._device import Format
@@ -41,6 +41,7 @@ class Detour:
         self.behind: list[Work] = []
         self.temporaries: list[Buffer] = []
         self.copied: set[Parameter] = set()  # those whose view goes through a temporary
+        self.owner = object()  # of its claims: every array is read before any is written
 
 
 class Binder:
@@ -70,6 +71,8 @@ class Binder:
                 continue
             value = args[parameter.position]
             if not parameter.block and not parameter.texels:
+                if access.writes and isinstance(value, _ndarray):
+                    _check_sole_writer(plan, args, parameter)
                 self.bound.append(self._image(parameter, value))
                 continue
             given = type(value) is Buffer or isinstance(value, _ndarray)
@@ -130,7 +133,7 @@ class Binder:
 
     def _carry(self, parameter: Parameter, array: Array, span: Span, writes: bool) -> None:
         assert self.detour is not None
-        port, owner = self.target.port, object()
+        port, owner = self.target.port, self.detour.owner
         self.detour.before.append(
             inward(port, self.label, Claim(array, False, parameter.label, owner), span)
         )
@@ -174,7 +177,7 @@ class Binder:
             if value is None or isinstance(value, _ndarray):
                 value = self._image_of(parameter, value)
             if not isinstance(value, Image):
-                raise misplaced(label, value, "an Image, or an array to make one from")
+                raise not_an_array(label, value, "an Image, or an array to make one from")
             _formats.check_image(label, binding.image, value)
             use = "storage_image" if binding.kind == "storage_image" else "sampled_image"
             _formats.check_use(label, port, value._form.format, use)
@@ -279,6 +282,18 @@ class Binder:
         return first, writes
 
 
+def _check_sole_writer(plan: Plan, args: tuple[Any, ...], image: Parameter) -> None:
+    """Each image is made of its own copy of an array, so of two results one would be lost."""
+    for other in plan.parameters:
+        value = args[other.position]
+        rival = other is not image and other.access is not None and other.access.writes
+        if rival and isinstance(value, _ndarray) and overlap(value, args[image.position]):
+            raise ArgumentError(
+                f"{image.label} and {other.name} overlap and both are written, but each array is "
+                "copied apart. Pass a .copy() of one, or the same Image for both."
+            )
+
+
 def _bound_bytes(parameter: Parameter, array: Array) -> int:
     return parameter.size(array.dtype, array.shape) if parameter.block else array.nbytes
 
@@ -295,4 +310,4 @@ def _stand_in_array(parameter: Parameter, value: Any) -> Array:
     wanted = (
         "a Buffer, a numpy array or a dict" if parameter.uniform else "a Buffer or a numpy array"
     )
-    raise misplaced(parameter.label, value, wanted)
+    raise not_an_array(parameter.label, value, wanted)

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import numbers
 import operator
 from math import prod
 from typing import TYPE_CHECKING, Any, NoReturn
@@ -16,30 +17,38 @@ from gpuq._scheduler.hazards import Resource
 from gpuq._scheduler.operands import READ, Span
 from gpuq._scheduler.port import DeviceState
 from gpuq._warn import size_text
+from gpuq._wording import ARRAY_HABITS, COMPUTE, DOWNLOAD, no_attribute, not_made_by_hand, shown
 
 if TYPE_CHECKING:
     from gpuq._handles import Device
     from gpuq._scheduler.scopes import ScopeState
 
 
-class _IndexError(ArgumentError, IndexError):
+class BufferIndexError(ArgumentError, IndexError):
     """So that iterating over a buffer ends."""
 
 
 class Buffer:
     """An array on a GPU, made by `empty`, `zeros`, `asarray` or `upload`.
 
+        buffer = gpuq.zeros((2, 3), "float32")
+        gpuq.fill(buffer[1], 7)
+        assert (await gpuq.download(buffer)).sum() == 21
+
     Indexing gives contiguous views (`b[i]`, `b[i:j]`, `b[l, 0, i:j]`), which share its memory and
-    are tracked by byte range. The memory goes back to the pool once the buffer and its views are
-    dropped and their jobs are done. To see the contents, `await gpuq.download(buffer)`.
+    are tracked by byte range. It has no arithmetic and no item assignment: jobs change it, such as
+    those of `dispatch`, `fill`, `copy` and `gpuq.ops`. The memory goes back to the pool once the
+    buffer and its views are dropped and their jobs are done.
     """
 
     def __init__(
-        self, span: Span, shape: tuple[int, ...], dtype: np.dtype[Any], base: Buffer | None
+        self, span: Any = None, shape: Any = None, dtype: Any = None, base: Buffer | None = None
     ) -> None:
-        self._span = span
-        self._shape = shape
-        self._dtype = dtype
+        if type(span) is not Span:
+            raise not_made_by_hand("Buffer", "Use gpuq.asarray(array) or gpuq.zeros(shape, dtype).")
+        self._span: Span = span
+        self._shape: tuple[int, ...] = shape
+        self._dtype: np.dtype[Any] = dtype
         self._base = base  # keeps the buffer that owns the memory alive
         self._owns = base is None
 
@@ -107,7 +116,9 @@ class Buffer:
         if keys and keys[-1] is Ellipsis:
             keys = keys[:-1]
         if len(keys) > len(self._shape):
-            raise _IndexError(f"{key!r} has too many indices for shape {self._shape}.")
+            raise BufferIndexError(
+                f"[{_spelt(keys)}] has too many indices for shape {self._shape}."
+            )
         start, gapped = 0, False
         shape: list[int] = []
         for axis, length in enumerate(self._shape):
@@ -120,7 +131,7 @@ class Buffer:
         nbytes = prod(shape) * self._dtype.itemsize
         if gapped and nbytes:
             raise ArgumentError(
-                f"[{key!r}] of shape {self._shape} is not contiguous, and a view must be. "
+                f"[{_spelt(keys)}] of shape {self._shape} is not contiguous, and a view must be. "
                 "Index the leading axes and slice one without a step, or download it first."
             )
         lo = self._span.lo + (start * self._dtype.itemsize if nbytes else 0)
@@ -193,6 +204,55 @@ class Buffer:
     def __reduce__(self) -> NoReturn:
         raise _on_device("a copy or a pickle")
 
+    if not TYPE_CHECKING:  # so that a type checker still refuses these
+
+        def __getattr__(self, name):
+            raise no_attribute("'Buffer' object", name, ARRAY_HABITS)
+
+        def __setitem__(self, key, value):
+            raise TypeError(
+                "A Buffer's data is on the GPU, so its items cannot be assigned. Use "
+                "gpuq.fill(buffer[i:j], value), or gpuq.upload(array, out=buffer[i:j])."
+            )
+
+        def __eq__(self, other):
+            if isinstance(other, numbers.Number):  # False would pass for an answer
+                raise _on_device("a number to compare")
+            return NotImplemented
+
+        def __hash__(self):
+            return object.__hash__(self)
+
+        def __lt__(self, other):
+            raise _no_operator("<")
+
+        def __gt__(self, other):
+            raise _no_operator(">")
+
+        def __add__(self, other):
+            raise _no_operator("+")
+
+        def __radd__(self, other):
+            raise _no_operator("+")
+
+        def __sub__(self, other):
+            raise _no_operator("-")
+
+        def __rsub__(self, other):
+            raise _no_operator("-")
+
+        def __mul__(self, other):
+            raise _no_operator("*")
+
+        def __rmul__(self, other):
+            raise _no_operator("*")
+
+        def __truediv__(self, other):
+            raise _no_operator("/")
+
+        def __matmul__(self, other):
+            raise TypeError("A Buffer has no operator @. Use gpuq.ops.matmul(a, b).")
+
 
 _ALL = slice(None)
 _NOTHING = np.dtype([])  # arrays of it have a shape, and take no memory
@@ -236,14 +296,29 @@ def _pick(index: Any, length: int, axis: int) -> tuple[int, int, bool]:
                 return position % length, 1, True
     except (TypeError, ValueError):
         pass
-    raise _IndexError(
-        f"{index!r} does not index axis {axis}, of length {length}. "
+    raise BufferIndexError(
+        f"Axis {axis}, of length {length}, cannot be indexed by {_spelt((index,))}. "
         "Give an int within it, or a slice."
     )
 
 
+def _spelt(keys: tuple[Any, ...]) -> str:
+    """The indices as they are written between brackets."""
+    texts = []
+    for key in keys:
+        if isinstance(key, slice):
+            ends = ["" if end is None else str(end) for end in (key.start, key.stop, key.step)]
+            texts.append(":".join(ends).removesuffix(":"))
+        elif key is Ellipsis:
+            texts.append("...")
+        else:
+            texts.append(str(key) if isinstance(key, numbers.Number) else shown(key))
+    return ", ".join(texts)
+
+
+def _no_operator(symbol: str) -> TypeError:
+    return TypeError(f"A Buffer has no operator {symbol}. {COMPUTE}")
+
+
 def _on_device(what: str) -> TypeError:
-    return TypeError(
-        f"A Buffer's data is on the GPU, so it cannot become {what}. "
-        "Use `await gpuq.download(buffer)` to get it as a numpy array."
-    )
+    return TypeError(f"A Buffer's data is on the GPU, so it cannot become {what}. {DOWNLOAD}")

@@ -17,6 +17,7 @@ from gpuq._scheduler import lifetime
 from gpuq._scheduler.engine import Engine
 from gpuq._scheduler.job import Work
 from gpuq._scheduler.port import DeviceState
+from gpuq._wording import shown
 
 if TYPE_CHECKING:
     from gpuq._graph.capture import Capture
@@ -74,13 +75,16 @@ class Context:
             return state
         devices = (self.engine() if home is None else home.engine).devices
         index = -1
-        if hasattr(device, "__index__") and not isinstance(device, bool):
-            index = operator.index(device)
+        if not isinstance(device, bool):
+            try:  # noqa: SIM105  # suppress() would slow every call that names a device
+                index = operator.index(device)
+            except TypeError:
+                pass
         if not 0 <= index < len(devices):
             raise ArgumentError(
-                f"device={device!r} is not a Device or an index into gpuq.devices(), which has: "
-                f"{', '.join([str(state) for state in devices])}. To choose other GPUs, use "
-                "gpuq.configure(devices=...) or GPUQ_DEVICES."
+                f"device is {shown(device)}, but must be a Device or an index into gpuq.devices(), "
+                f"which has: {', '.join([str(state) for state in devices])}. To choose other GPUs, "
+                "use gpuq.configure(devices=...) or GPUQ_DEVICES."
             )
         return devices[index]
 

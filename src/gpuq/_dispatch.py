@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable
+from collections.abc import Awaitable, Iterable
 from typing import TYPE_CHECKING, Any
 
 from gpuq._arrays import misplaced
@@ -30,6 +30,7 @@ if TYPE_CHECKING:
 _Kernel = Kernel
 _NONE = ()
 _NO_SPANS: list[Span] = []
+_SINGLE = (str, Awaitable)  # though they can be iterated
 
 
 def dispatch(
@@ -45,17 +46,40 @@ def dispatch(
     writes: Iterable[Buffer] = (),
     **named: Any,
 ) -> Job[None]:
-    """Run `kernel`, after every earlier job that touches the same bytes. Awaiting it is optional.
+    """Queue one run of `kernel` on a GPU, and return its `Job` at once.
 
-        await gpuq.dispatch(saxpy, x, y, a=2.0, n=1000, threads=1000)
+        import asyncio, numpy as np, gpuq
+
+        scale = gpuq.Kernel('''#version 450
+        layout(local_size_x = 64) in;
+        layout(binding = 0) buffer X { float x[]; };
+        layout(push_constant) uniform P { float a; uint n; };
+        void main() { uint i = gl_GlobalInvocationID.x; if (i < n) x[i] *= a; }''')
+
+        async def main():
+            x = np.ones(1000, "float32")
+            await gpuq.dispatch(scale, x, a=2.0, n=1000, threads=1000)  # x holds the result
+            assert (x == 2).all()
+
+            buffer = await gpuq.upload(x)  # or keep the data on the GPU
+            for _ in range(3):
+                gpuq.dispatch(scale, buffer, 2.0, 1000, threads=1000)  # no await needed
+            assert (await gpuq.download(buffer) == 16).all()
+
+        asyncio.run(main())
+
+    The job runs whether or not it is awaited. It follows every earlier job that shares bytes of a
+    Buffer with it, if either writes them, so results are as if the calls ran one at a time. A numpy
+    array has no such order: await the job before you read, change or pass on one that it writes.
 
     Args:
-        *args: One for each of `kernel.bindings`, then the push constants in declared order. A
-            binding takes a Buffer, a numpy array or an Image; a list of those for a descriptor
-            array; a dict for a uniform block; or None for a dummy. An array that the kernel writes
-            holds the result once the job is done: leave it alone until then. A pointer among the
-            push constants takes a Buffer. One `bytes` in place of them all is the raw block.
-        threads: How many invocations, as an int or (x, y, z). Rounded up to whole workgroups.
+        *args: One for each of `kernel.bindings`, then the push constants in declared order:
+            `print(kernel)` lists them. A binding takes a Buffer or a numpy array of the shader's
+            element type, or an Image; a list of those for a descriptor array; a dict for a uniform
+            block; or None for a dummy. A push constant takes a number, a sequence for a vector, or
+            a Buffer for a pointer. One `bytes` in place of them all is the raw block.
+        threads: How many invocations, as an int or (x, y, z). Rounded up to whole workgroups, so
+            the kernel should check its index.
         groups: How many workgroups, or a Buffer of three uint32 that says so when the job runs.
             Give exactly one of `threads` and `groups`.
         device: Where to run. By default the active device, else that of the first buffer that is
@@ -67,9 +91,14 @@ def dispatch(
         **named: Any argument, by its name in the shader. A name that is one of the keywords above
             takes a trailing underscore.
 
+    Returns:
+        A job that gives None. Await it, or with no event loop call its `.result()`. Either raises
+        the job's error. If nobody does, the next `synchronize` raises it.
+
     Raises:
         ArgumentError: An argument does not fit the kernel or the device. Nothing was queued.
         UnsupportedError: The device lacks something that the kernel needs.
+        ClosedError: A buffer was freed, or its scheduler is closed.
     """
     plan = _plan_of(kernel)
     if name is not None and not isinstance(name, str):
@@ -80,7 +109,7 @@ def dispatch(
     context = current()
     job = _job(context, plan, args, named, threads, groups, device, name, listed)
     if after is not _NONE:
-        follow(job, _listed(plan, "after", after, Work, "a Job"), context)
+        follow(job, items_of(plan.name, "after", after, Work), context)
     return context.submit(job)  # type: ignore[return-value]
 
 
@@ -179,7 +208,8 @@ def _command(
 
 def _plan_of(kernel: Any) -> Plan:
     if not isinstance(kernel, _Kernel):
-        raise misplaced("dispatch: the first argument", kernel, "a gpuq.Kernel")
+        way_out = "Make one with gpuq.Kernel(source) or gpuq.Kernel.load(path), and pass it first."
+        raise misplaced("dispatch: the first argument", kernel, "a gpuq.Kernel", way_out)
     plan = kernel._plan
     if plan is None:
         plan = kernel._plan = Plan(kernel._signature, None)
@@ -187,12 +217,17 @@ def _plan_of(kernel: Any) -> Plan:
 
 
 def _uses(plan: Plan, keyword: str, buffers: Any, access: Access) -> list[tuple[Span, Access]]:
-    return [(each._span, access) for each in _listed(plan, keyword, buffers, Buffer, "a Buffer")]
+    return [(each._span, access) for each in items_of(plan.name, keyword, buffers, Buffer)]
 
 
-def _listed(plan: Plan, keyword: str, given: Any, kind: type, noun: str) -> list[Any]:
-    items = list(given) if isinstance(given, Iterable) and not isinstance(given, kind) else [given]
+def items_of(name: str, keyword: str, given: Any, kind: type) -> list[Any]:
+    """The jobs or buffers in `after=`, `reads=` or `writes=`, which take one or several."""
+    several = type(given) is list or (
+        isinstance(given, Iterable) and not isinstance(given, _SINGLE)
+    )
+    items = list(given) if several else [given]
     for item in items:
         if not isinstance(item, kind):
-            raise misplaced(f"{plan.name}: an item of {keyword}=", item, noun)
+            noun = "a Buffer" if kind is Buffer else "a Job"
+            raise misplaced(f"{name}: an item of {keyword}=", item, noun)
     return items

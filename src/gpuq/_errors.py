@@ -4,7 +4,7 @@ from typing import Self
 
 
 class GpuqError(Exception):
-    """The base of all gpuq's errors."""
+    """The base of all gpuq's errors. A call raises for its arguments, and an await for its job."""
 
     __module__ = "gpuq"
 

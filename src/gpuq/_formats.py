@@ -50,7 +50,8 @@ def texel_format(
         channels = _BY_NAME[declared.format].channels
     if not prod(shape) or prod(shape) % channels:
         raise ArgumentError(
-            f"{label} has shape {shape}, but must be one or more texels of {channels} channels."
+            f"{label} has shape {shape}, but must be one or more texels of {channels} channels. "
+            f"Give it the shape (n, {channels})."
         )
     format = find_format(label, dtype, channels, declared.sampled_type == "float")
     _check_format(label, declared, format)

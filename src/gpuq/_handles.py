@@ -8,11 +8,12 @@ from typing import TYPE_CHECKING, Any, TypeVar, cast
 
 from gpuq._scheduler.job import Work
 from gpuq._scheduler.markers import Marker
+from gpuq._scheduler.port import DeviceState
+from gpuq._scheduler.streams import StreamState
+from gpuq._wording import not_made_by_hand
 
 if TYPE_CHECKING:
     from gpuq._device import DeviceInfo
-    from gpuq._scheduler.port import DeviceState
-    from gpuq._scheduler.streams import StreamState
 
 T_co = TypeVar("T_co", covariant=True)
 
@@ -20,25 +21,37 @@ T_co = TypeVar("T_co", covariant=True)
 class Job(Coroutine[Any, Any, T_co]):
     """Work that has taken its place in the order, and runs whether or not it is awaited.
 
-    Await it any number of times, from any task or loop. `asyncio.gather`, `wait_for` and
-    `create_task` take it. Cancelling an await ends the waiting, never the work.
+        job = gpuq.download(buffer)
+        array = await job  # or job.result(), with no event loop
+
+    Awaiting gives its result, or raises its error: a Buffer from `upload`, an array from
+    `download`, and None from the rest. Await it any number of times, from any task or loop.
+    `asyncio.gather`, `wait_for` and `create_task` take it, and `asyncio.wait` takes a task made of
+    it. Cancelling an await ends the waiting, never the work: for that, see `cancel`.
+
+    Attributes:
+        id: Rises in the order of the calls, within one scheduler.
+        name: What logs and errors call it.
+        device: Where it runs.
+        gpu_time: Seconds on the GPU, once it has run, if the scheduler has `timing` or `log` on.
     """
 
     __module__ = "gpuq"
 
     id: int
-    """Rises in the order of the calls, within one scheduler."""
     name: str
     device: Device
     gpu_time: float | None
-    """Seconds on the GPU, once it has run, if the scheduler has `timing` or `log` on."""
 
     @abstractmethod
     def __await__(self) -> Generator[Any, Any, T_co]: ...
 
     @abstractmethod
     def result(self, timeout: float | None = None) -> T_co:
-        """Block until it is done, for code with no loop. After `timeout` s, raise TimeoutError."""
+        """Block until it is done, and return its result or raise its error. For code with no loop.
+
+        After `timeout` seconds it raises TimeoutError, and the job goes on.
+        """
 
     @abstractmethod
     def done(self) -> bool:
@@ -57,12 +70,14 @@ Job.register(Work)
 
 
 class Device:
-    """One of a scheduler's devices. `gpuq.devices()` lists them."""
+    """One of a scheduler's devices. `gpuq.devices()` lists them, and `gpuq.use` activates one."""
 
     __module__ = "gpuq"
     __slots__ = ("_state",)
 
-    def __init__(self, state: DeviceState) -> None:
+    def __init__(self, state: DeviceState | None = None) -> None:
+        if not isinstance(state, DeviceState):
+            raise not_made_by_hand("Device", "Use gpuq.devices()[i], or `with gpuq.use(i):`.")
         self._state = state
 
     @property
@@ -95,12 +110,17 @@ class Device:
 
 
 class Stream:
-    """The jobs of one task on one device. Outside any task, those of one thread."""
+    """The jobs of one task on one device. Outside any task, those of one thread.
+
+    `gpuq.current_stream()` gives it. Streams share a device's time fairly, and add no order.
+    """
 
     __module__ = "gpuq"
     __slots__ = ("__weakref__", "_state")
 
-    def __init__(self, state: StreamState) -> None:
+    def __init__(self, state: StreamState | None = None) -> None:
+        if not isinstance(state, StreamState):
+            raise not_made_by_hand("Stream", "Each task has its own: see gpuq.current_stream().")
         self._state = state
 
     @property

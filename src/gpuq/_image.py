@@ -16,6 +16,7 @@ from gpuq._device.images import ADDRESS_MODES, FILTERS
 from gpuq._errors import ArgumentError, OutOfMemoryError
 from gpuq._routes import repeated
 from gpuq._warn import size_text
+from gpuq._wording import shown
 
 if TYPE_CHECKING:
     from collections.abc import Sequence
@@ -31,6 +32,9 @@ _FORMATS = {(each.scalar, each.channels, each.normalized): each for each in FORM
 
 class Image:
     """A 2D or 3D image on a GPU, for a kernel's `image2D`, `sampler2D` and their like.
+
+        image = gpuq.Image((48, 64, 4), "uint8")
+        gpuq.upload(np.full((48, 64, 4), 255, "uint8"), out=image)
 
     It starts as zeros. `upload(array, out=image)`, `download`, `copy` and `fill` take it, and it is
     ordered, moved and spilled as a buffer is. On a device it takes about twice `nbytes`.
@@ -122,7 +126,9 @@ class Image:
             ("address", address, ADDRESS_MODES),
         ):
             if not isinstance(value, str) or value not in known:
-                raise ArgumentError(f"sampled: {name} is {value!r}, not one of {list(known)}.")
+                raise ArgumentError(
+                    f"sampled: {name} is {shown(value)}, but must be one of {list(known)}."
+                )
         return SampledImage(self, filter, address)
 
     def free(self) -> None:
@@ -146,6 +152,9 @@ class SampledImage:
     image: Image
     filter: str
     address: str
+
+    def __repr__(self) -> str:
+        return f"{self.image!r}.sampled({self.filter!r}, {self.address!r})"
 
 
 def temporary_image(

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import difflib
 import operator
 import struct
 from collections.abc import Iterable
@@ -19,11 +18,13 @@ from gpuq._scheduler.commands import Launch
 from gpuq._scheduler.estimates import magnitude
 from gpuq._scheduler.operands import READ, UPDATE, WRITE, Access
 from gpuq._scheduler.port import Port, Program
+from gpuq._wording import KEYWORD_HABITS, instead, shown
 
 if TYPE_CHECKING:
     from gpuq._kernel import Signature
 
 _ACCESSES = {"none": None, "read": READ, "write": WRITE, "read_write": UPDATE}
+_KEYWORDS = ("threads", "groups", "device", "name", "after", "reads", "writes")
 _MISSING = object()
 _MOST_SIZES = 64
 _pack_groups = commands.groups
@@ -180,8 +181,8 @@ class Target:
             counts = []
         if not 1 <= len(counts) <= 3 or min(counts) < 0:
             raise ArgumentError(
-                f"{self.name}: {keyword}={value!r} must be an int or up to three (x, y, z), "
-                "none negative."
+                f"{self.name}: {keyword}= is {shown(value)}, but must be an int or up to three "
+                "(x, y, z), none negative."
             )
         return counts + [1] * (3 - len(counts))
 
@@ -233,7 +234,8 @@ class Plan:
     def arrange(self, args: tuple[Any, ...], named: dict[str, Any]) -> tuple[Any, ...]:
         """One value for each position, or for each binding and then a raw push block."""
         if len(args) > self.count:
-            raise self._wrong(f"got {len(args)} arguments by position")
+            way_out = " The grid goes by keyword, as threads= or groups=."
+            raise self._wrong(f"got {len(args)} arguments by position", way_out)
         values = [*args] + [_MISSING] * (self.count - len(args))
         for key, value in named.items():
             position = self.names.get(key, -1)
@@ -322,11 +324,9 @@ class Plan:
     def _unknown(self, key: str) -> ArgumentError:
         if key in self.names:
             return self._wrong(f"has several arguments named '{key}', so pass them by position")
-        close = difflib.get_close_matches(key, [*self.names, "threads", "groups", "device"], 1)
-        return self._wrong(
-            f"has no argument '{key}'" + (f" (did you mean '{close[0]}'?)" if close else "")
-        )
+        way_out = instead(key, [*self.names, *_KEYWORDS], KEYWORD_HABITS)
+        return self._wrong(f"has no argument '{key}'", way_out)
 
-    def _wrong(self, what: str) -> ArgumentError:
+    def _wrong(self, what: str, way_out: str = "") -> ArgumentError:
         takes = ", ".join(self.signature.labels) or "no arguments"
-        return ArgumentError(f"{self.name} {what}. It takes: {takes}.")
+        return ArgumentError(f"{self.name} {what}. It takes: {takes}.{way_out}")

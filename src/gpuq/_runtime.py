@@ -33,6 +33,9 @@ COMPILED = _device.COMPILED and not _engine.__file__.endswith(".py")
 class Scheduler:
     """A set of devices, with their jobs and buffers.
 
+        async with gpuq.Scheduler(timing=True):
+            array = await gpuq.download(gpuq.zeros(4))
+
     `with` or `async with` makes it the current one in that block, and on exit finishes its jobs and
     closes it. Most programs need only the default scheduler, which `configure` sets up.
 
@@ -121,6 +124,7 @@ class Scheduler:
             raise ArgumentError(
                 f"adopt: {fixed[0]}= is settled by the application's own device. Leave it out."
             )
+        _settings.check_names("Scheduler.adopt", settings)
         options = _settings.options(0, **settings)
         adoption = Adoption(
             instance=instance,
@@ -214,8 +218,10 @@ def _drains(error: BaseException | None) -> bool:
 def configure(devices: Selection = None, **settings: Any) -> Scheduler:
     """Close the process's default scheduler, and replace it. Takes `Scheduler`'s arguments.
 
-    If those are wrong, the old default stays as it was.
+    Call it before making buffers, since those of the old scheduler then raise ClosedError. If the
+    arguments are wrong, the old default stays as it was.
     """
+    _settings.check_names("configure", settings)
     scheduler = Scheduler(devices, **settings)
     replace_default(scheduler._engine)
     return scheduler
@@ -246,7 +252,13 @@ def current_stream(device: Device | int | None = None) -> Stream:
 
 @contextlib.contextmanager
 def use(device: Device | int) -> Iterator[Device]:
-    """Make `device` this task's active device. Tasks that it starts meanwhile inherit that."""
+    """Make `device` this task's active device, for a `with` block. A bare call does nothing.
+
+        with gpuq.use(0):
+            buffer = gpuq.zeros(4)
+
+    New buffers and jobs go to the active device. Tasks that are started in the block inherit it.
+    """
     state, context = resolve(device), current()
     token = Context(state.engine, state, context.scope, context.capture).install()
     try:
@@ -257,6 +269,8 @@ def use(device: Device | int) -> Iterator[Device]:
 
 def synchronize(device: Device | int | None = None) -> Job[None]:
     """A job that is done when every job so far on `device` is. None means all devices.
+
+        await gpuq.synchronize()  # or .result(): the call alone does not wait
 
     It raises the first error among those jobs that nobody has seen, once.
     """

@@ -24,6 +24,9 @@ Priority = Literal["low", "normal", "high"]
 class scope:
     """Names and ranks the jobs made in a `with` or `async with` block, child tasks' too.
 
+        async with gpuq.scope("request", priority="high"):
+            gpuq.fill(buffer, 0)
+
     On a normal exit it waits for them, and raises an error of theirs that nobody has seen. On an
     error or a cancellation it drops those that are unsent, write only host arrays or buffers made
     in the scope, and have no follower outside it. So a queued update of shared state still runs.

@@ -2,15 +2,18 @@
 
 from __future__ import annotations
 
+import inspect
 import logging
 import numbers
 import os
+from collections.abc import Iterable
 from pathlib import Path
 
 from gpuq._cache import default_directory
 from gpuq._device import Selection
 from gpuq._errors import ArgumentError
 from gpuq._scheduler.options import Options
+from gpuq._wording import instead
 
 StrPath = str | os.PathLike[str]
 
@@ -65,6 +68,15 @@ def options(
         max_staged_bytes=count("max_staged_bytes", max_staged_bytes),
         slow_job_seconds=float(slow_job_seconds),
     )
+
+
+def check_names(call: str, names: Iterable[str]) -> None:
+    """Refuse an unknown setting as Python would, but in the name of the user's own call."""
+    known = inspect.signature(options).parameters
+    for name in names:
+        if name not in known:
+            way_out = instead(name, known) or f" The settings are: {', '.join(known)}."
+            raise TypeError(f"{call} has no setting {name!r}.{way_out}")
 
 
 def count(name: str, value: object) -> int:

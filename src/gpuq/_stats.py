@@ -17,7 +17,21 @@ if TYPE_CHECKING:
 
 @dataclass(frozen=True)
 class Stats:
-    """Counts since the scheduler started, and the state of device memory now, in bytes."""
+    """What `gpuq.stats()` gives: counts since the scheduler started, and device memory now.
+
+    Attributes:
+        jobs: All that were queued.
+        pending: Those of them that have not finished.
+        batches: Submissions to the driver.
+        barriers: Those that gpuq put between jobs.
+        bytes_uploaded: From arrays.
+        bytes_downloaded: To arrays.
+        bytes_moved: Between devices, and to and from the host by spilling.
+        memory_used: The bytes that buffers and images take.
+        memory_reserved: Held from the driver: what is used, and what the pool keeps for reuse.
+        memory_budget: The bytes past which buffers spill to the host.
+        events_lost: By the job log, for all the scheduler's devices together.
+    """
 
     __module__ = "gpuq"
 
@@ -28,17 +42,14 @@ class Stats:
     bytes_uploaded: int
     bytes_downloaded: int
     bytes_moved: int
-    """Between devices, and to and from the host by spilling."""
     memory_used: int
     memory_reserved: int
-    """Held from the driver: what is used, and what the pool keeps for reuse."""
     memory_budget: int
     events_lost: int
-    """By the job log, for all the scheduler's devices together."""
 
 
 def stats(device: Device | int | None = None) -> Stats:
-    """The figures for `device`. None sums all devices."""
+    """The counts of jobs and bytes on `device`, as a `Stats`. None sums all devices."""
     states = covered(device)
     states[0].engine.catch_up()
     figures = [sum(column) for column in zip(*map(_figures, states), strict=True)]

@@ -30,11 +30,16 @@ if TYPE_CHECKING:
 
     from gpuq._handles import Device, Job
 
+_DIRECTIONS = (
+    "upload goes from an array to a buffer, download from a buffer to an array, and copy from a "
+    "buffer to a buffer."
+)
+
 
 def empty(
     shape: int | Sequence[int], dtype: DTypeLike = "float32", *, device: Device | int | None = None
 ) -> Buffer:
-    """A buffer with undefined contents, on `device` or else the active one."""
+    """A buffer with undefined contents, on `device` or else the active one. It needs no await."""
     lengths, element = to_layout(shape, dtype)
     context = current()
     return allocate(lengths, element, context.place(device, None), context.scope)
@@ -55,7 +60,7 @@ def empty_like(buffer: Buffer | Array, *, device: Device | int | None = None) ->
     if isinstance(buffer, np.ndarray):
         return empty(buffer.shape, buffer.dtype, device=device)
     context = current()
-    home = context.place(device, _home("empty_like: the model", buffer))
+    home = context.place(device, _home("The model for empty_like or zeros_like", buffer))
     return allocate(buffer.shape, buffer.dtype, home, context.scope)
 
 
@@ -79,8 +84,8 @@ def asarray(
 ) -> Buffer:
     """A buffer with the contents of `array`, converted to `dtype` if one is given.
 
-    It reads the array during the call, whatever its size. In async code, `await upload(array)`
-    keeps the loop running meanwhile.
+    It needs no await, and reads the array during the call, whatever its size. In async code,
+    `await upload(array)` keeps the loop running meanwhile.
     """
     source = to_array("asarray: the array", array, None if dtype is None else to_dtype(dtype))
     return upload(source, device=device).result()
@@ -101,10 +106,18 @@ if TYPE_CHECKING:
 def upload(
     array: ArrayLike, *, out: Buffer | Image | None = None, device: Device | int | None = None
 ) -> Job[Any]:
-    """Copy `array` to a new buffer, or to `out`, which has its dtype and size. Gives the buffer.
+    """Copy `array` to the GPU. Returns a job, which gives the buffer.
+
+        buffer = await gpuq.upload(np.arange(4, dtype="float32"))
+        gpuq.upload(np.ones(2, "float32"), out=buffer[:2])
 
     The job is done once the array has been read: during the call if it is up to 256 KiB, and else
-    on other threads, while it is marked read-only.
+    on other threads, while it is marked read-only. Later jobs on the buffer follow it.
+
+    Args:
+        array: Its dtype is kept, so a list of Python floats becomes float64. `asarray` converts.
+        out: A Buffer or an Image to overwrite, of the same dtype and size. By default a new Buffer.
+        device: Where the data goes. By default the active device, else that of `out`.
     """
     label = "upload: the array"
     source = to_array(label, array)
@@ -126,15 +139,22 @@ def upload(
 
 
 def download(buffer: Buffer | Image, *, out: Array | None = None) -> Job[Array]:
-    """Copy `buffer` to a new array, or to `out`, which has its dtype and size. Gives the array.
+    """Copy `buffer` to the host, after the earlier jobs that write it. The job gives the array.
 
-    The array is the caller's own, and outlives the buffer. Leave `out` alone until the job is done.
+        array = await gpuq.download(buffer)
+        array = gpuq.download(buffer).result()  # with no event loop
+
+    The array is the caller's own, and outlives the buffer.
+
+    Args:
+        out: A numpy array to overwrite, of the same dtype and size. Leave it alone until the job is
+            done. By default a new array.
     """
     source = _data("download: the source", buffer)
     if out is None:
         out = _new_array(source)
     elif not isinstance(out, np.ndarray):
-        raise misplaced("download: out", out, "a numpy array")
+        raise misplaced("download: out", out, "a numpy array", _DIRECTIONS)
     else:
         check_array("download: out", out)
         _match("download", "the buffer", source, out)
@@ -147,7 +167,10 @@ def download(buffer: Buffer | Image, *, out: Array | None = None) -> Job[Array]:
 
 
 def copy(buffer: Buffer | Image, *, out: Buffer | Image) -> Job[None]:
-    """Copy `buffer` to `out`, which has its dtype and size, on any device. They may overlap."""
+    """Queue a copy of `buffer` to `out`, which has its dtype and size. Awaiting it is optional.
+
+    The two may overlap, or be on different devices. For numpy arrays, see `upload` and `download`.
+    """
     images = isinstance(buffer, Image) or isinstance(out, Image)
     buffer, out = _data("copy: the source", buffer), _data("copy: out", out)
     origin, home = buffer._span.resource.home, out._span.resource.home
@@ -169,7 +192,10 @@ def copy(buffer: Buffer | Image, *, out: Buffer | Image) -> Job[None]:
 
 
 def fill(buffer: Buffer | Image, value: object) -> Job[None]:
-    """Set every element of `buffer` to `value`, which its dtype must be able to hold."""
+    """Queue a job that sets every element of `buffer` to `value`. Awaiting it is optional.
+
+    The dtype must be able to hold the value, though a float may be rounded.
+    """
     context = current()
     buffer = _data("fill: the target", buffer)
     state = _writer(context, None, buffer._span.resource.home)
@@ -211,13 +237,16 @@ def _data(label: str, value: object) -> Buffer:
     if isinstance(value, Buffer):
         return value
     if not isinstance(value, Image):
-        raise misplaced(label, value, "a Buffer or an Image")
+        way_out = _DIRECTIONS if isinstance(value, np.ndarray) else ""
+        if value is None:
+            way_out = "Awaiting a dispatch, a copy or a fill gives None: pass the buffer itself."
+        raise misplaced(label, value, "a Buffer or an Image", way_out)
     return value._texels
 
 
 def _home(label: str, buffer: object) -> DeviceState:
     if not isinstance(buffer, Buffer):
-        raise misplaced(label, buffer, "a Buffer")
+        raise misplaced(label, buffer, "a Buffer or a numpy array")
     return buffer._span.resource.home
 
 

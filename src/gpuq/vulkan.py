@@ -21,7 +21,7 @@ from gpuq._device.adoption import to_handle
 from gpuq._device.api import as_int
 from gpuq._device.features import enabled_extensions, enabled_features
 from gpuq._device.instance import API_VERSION
-from gpuq._dispatch import follow
+from gpuq._dispatch import follow, items_of
 from gpuq._errors import ArgumentError
 from gpuq._homes import check_home
 from gpuq._runtime import resolve
@@ -40,24 +40,28 @@ __all__ = ["Handles", "Recording", "handles", "record", "wrap"]
 
 @dataclass(frozen=True, kw_only=True)
 class Handles:
-    """The Vulkan objects behind a device. They are alive until its scheduler closes."""
+    """The Vulkan objects behind a device. They are alive until its scheduler closes.
+
+    Attributes:
+        queue_family: That of `queue`, and of the command buffers that `record` gives.
+        queue_families: All that gpuq uses. If there are several, a buffer to `wrap` must be shared
+            among them.
+        lock: Hold it to use `queue`, or to call vkDeviceWaitIdle. Never wait for a job meanwhile.
+        extensions: The device's extensions that gpuq knows to be enabled.
+        features: The same for its features, by the names of their fields.
+    """
 
     instance: int
     physical_device: int
     device: int
     queue: int
     queue_family: int
-    """That of `queue`, and of the command buffers that `record` gives."""
     queue_families: tuple[int, ...]
-    """All that gpuq uses. If there are several, a buffer to `wrap` must be shared among them."""
     lock: Lock
-    """Hold it to use `queue`, or to call vkDeviceWaitIdle. Never wait for a job meanwhile."""
     get_instance_proc_addr: int
     api_version: tuple[int, int]
     extensions: tuple[str, ...] = field(repr=False)
-    """The device's extensions that gpuq knows to be enabled."""
     features: tuple[str, ...] = field(repr=False)
-    """The same for its features, by the names of their fields."""
 
 
 def handles(device: Device | int | None = None) -> Handles:
@@ -187,9 +191,9 @@ def record(
         name = str(getattr(callback, "__name__", "record"))
     elif not isinstance(name, str):
         raise misplaced("record: name=", name, "a str")
-    written = [each._span for each in _listed(f"{name}: an item of writes=", writes, Buffer)]
-    read = [each._span for each in _listed(f"{name}: an item of reads=", reads, Buffer)]
-    followed = _listed(f"{name}: an item of after=", after, Work)
+    written = [each._span for each in items_of(name, "writes", writes, Buffer)]
+    read = [each._span for each in items_of(name, "reads", reads, Buffer)]
+    followed = items_of(name, "after", after, Work)
     spans, context = written + read, current()
     state = context.place(device, spans[0].resource.home if spans else None)
     for span in spans:
@@ -214,11 +218,3 @@ def record(
     if followed:
         follow(job, followed, context)
     return cast("Job[None]", context.submit(job))
-
-
-def _listed(label: str, given: Any, kind: type) -> list[Any]:
-    items = list(given) if isinstance(given, Iterable) and not isinstance(given, kind) else [given]
-    for item in items:
-        if not isinstance(item, kind):
-            raise misplaced(label, item, "a Buffer" if kind is Buffer else "a Job")
-    return items

@@ -159,3 +159,8 @@ def test_ctrl_c_waits_for_the_save(cli, monkeypatch):
     finally:
         signal.signal(signal.SIGINT, previous)
     np.testing.assert_array_equal(np.load("out.npy"), RESULT)
+
+
+def test_a_misspelt_option_is_named_and_its_value_is_not_blamed(cli):
+    outcome = cli("run saxpy.comp x=x.npy y=y.npy a=2 n=100 --thread 100")
+    outcome.refused("no option --thread.", "Did you mean '--threads'?", status=2)

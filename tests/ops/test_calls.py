@@ -44,9 +44,11 @@ def test_bad_arguments_are_refused_before_anything_is_queued(rig, name):
     good, freed = gpuq.empty((4, 4), device=rig.device), gpuq.empty((4, 4), device=rig.device)
     freed.free()
     before = gpuq.stats(rig.device).jobs
-    with pytest.raises(gpuq.ArgumentError, match=f"{name}: '.' is ndarray .* must be a Buffer"):
+    with pytest.raises(
+        gpuq.ArgumentError, match=f"{name}: '.' is a numpy array .* must be a Buffer"
+    ):
         op(np.ones((4, 4), "f4"))
-    with pytest.raises(gpuq.ArgumentError, match=f"{name}: 'out' is ndarray"):
+    with pytest.raises(gpuq.ArgumentError, match=f"{name}: 'out' is a numpy array"):
         op(good, out=np.ones(shape, dtype))
     with pytest.raises(gpuq.ArgumentError, match="'out' is int32 of shape .* the result is float"):
         op(good, out=gpuq.empty(shape, "i4", device=rig.device))
@@ -64,7 +66,7 @@ def test_types_that_are_not_real_numbers(rig):
             OPS[name][0](pairs)
     with pytest.raises(gpuq.ArgumentError, match="'dtype' is complex64"):
         ops.astype(real, "c8")
-    with pytest.raises(gpuq.ArgumentError, match="'real' is not a dtype"):
+    with pytest.raises(gpuq.ArgumentError, match="'real', which is not a dtype"):
         ops.astype(real, "real")
 
 

@@ -50,7 +50,7 @@ def test_in_place(rig):
     ("op", "shape", "dtype", "argument", "message"),
     [
         (ops.interleave, (4, 4), "f4", 3, "lanes=3 must be 4 or 8"),
-        (ops.interleave, (4, 4), "f4", 4.0, "lanes is float 4.0, but must be an int"),
+        (ops.interleave, (4, 4), "f4", 4.0, "lanes is the float 4.0, but must be an int"),
         (ops.interleave, (), "f4", 4, "must have rows"),
         (ops.interleave, (4, 4), "V3", 4, "of 3 bytes"),
         (ops.deinterleave, (4,), "f4", None, r"shape \(4,\), but must have"),

@@ -9,6 +9,7 @@ from __future__ import annotations
 import argparse
 import importlib
 import io
+import itertools
 import logging
 import os
 import signal
@@ -17,6 +18,7 @@ from typing import NoReturn
 
 from gpuq._cli import output
 from gpuq._errors import GpuqError
+from gpuq._wording import instead
 
 COMMANDS = {
     "demo": "run a pipeline on every device, and check it against numpy",
@@ -71,6 +73,7 @@ def execute(argv: list[str]) -> int:
     command = importlib.import_module(f"{__name__}.{argv[0]}")
     parser = _Parser(f"gpuq {argv[0]}", *str(command.__doc__).split("\n\n", 1))
     command.add_arguments(parser)
+    parser.check_options(argv[1:])
     # Subparsers cannot take positional arguments after an option.
     args = parser.parse_intermixed_args(argv[1:])
     try:
@@ -91,8 +94,16 @@ class _Parser(argparse.ArgumentParser):
             allow_abbrev=False,
         )
 
+    def check_options(self, argv: list[str]) -> None:
+        """Left to argparse, a misspelt option is blamed on its value, or on the missing one."""
+        for word in itertools.takewhile("--".__ne__, argv):
+            name, known = word.partition("=")[0], self._option_string_actions
+            if name.startswith("--") and " " not in word and name not in known:
+                self.error(f"there is no option {name}.{instead(name, known)}")
+
     def error(self, message: str) -> NoReturn:
-        output.complain("error", f"{message.rstrip('.')}. See `{self.prog} --help`.")
+        sentence = message if message.endswith("?") else f"{message.rstrip('.')}."
+        output.complain("error", f"{sentence} See `{self.prog} --help`.")
         self.exit(_MISUSED)
 
 

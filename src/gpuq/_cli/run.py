@@ -175,7 +175,10 @@ def _zeros(name: str, text: str, own: np.dtype[Any] | None) -> NDArray[Any]:
     try:
         return np.zeros(shape, dtype)
     except (TypeError, ValueError, SyntaxError, MemoryError) as error:
-        raise ArgumentError(f"Cannot make {text!r} for {name!r}: {error}") from None
+        raise ArgumentError(
+            f"Cannot make {text!r} for {name!r}: {str(error).rstrip('.')}. "
+            "Give one such as zeros:480,640:float32."
+        ) from None
 
 
 def _summary(name: str, array: NDArray[Any]) -> str:

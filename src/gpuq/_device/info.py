@@ -95,7 +95,21 @@ class CooperativeMatrix:
 
 @dataclass(frozen=True)
 class DeviceInfo:
-    """A physical device. Opening one obeys this record, so a narrowed copy acts as a lesser one."""
+    """A physical device, as `Device.info` gives it and `gpuq devices --json` prints it.
+
+    Opening one obeys this record, so a narrowed copy acts as a lesser device.
+
+    Attributes:
+        index: As `gpuq devices` prints it.
+        kind: "discrete", "integrated", "virtual", "software" or "other".
+        memory: The bytes of the heap that device memory comes from.
+        unified_memory: Whether device memory is the host's, and is mapped.
+        limits: On grids, bindings, images and allocations. Sizes are in bytes.
+        types: Those that kernels can compute in, such as "float16".
+        extensions: All that the driver offers.
+        features: Those that gpuq enables, by Vulkan's names.
+        faults: What its driver is known to get wrong.
+    """
 
     index: int
     name: str
@@ -106,18 +120,18 @@ class DeviceInfo:
     api_version: tuple[int, int, int] = field(repr=False)
     driver_name: str
     driver_version: str
-    memory: int  # bytes of the heap that device memory comes from
-    unified_memory: bool = field(repr=False)  # device memory is the host's, and is mapped
+    memory: int
+    unified_memory: bool = field(repr=False)
     limits: Limits = field(repr=False)
     queue_families: tuple[QueueFamily, ...] = field(repr=False)
     heaps: tuple[Heap, ...] = field(repr=False)
     subgroups: Subgroups = field(repr=False)
-    types: tuple[str, ...] = field(repr=False)  # that kernels can compute in, such as "float16"
+    types: tuple[str, ...] = field(repr=False)
     cooperative_matrices: tuple[CooperativeMatrix, ...] = field(repr=False)
-    extensions: tuple[str, ...] = field(repr=False)  # all that the driver offers
-    features: tuple[str, ...] = field(repr=False)  # those that gpuq enables, by Vulkan's names
+    extensions: tuple[str, ...] = field(repr=False)
+    features: tuple[str, ...] = field(repr=False)
     pipeline_cache_uuid: str = field(repr=False)
-    faults: tuple[str, ...] = field(repr=False)  # what its driver is known to get wrong
+    faults: tuple[str, ...] = field(repr=False)
 
 
 def rank_memory(

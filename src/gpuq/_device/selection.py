@@ -69,8 +69,8 @@ def _matches(infos: Sequence[DeviceInfo], choice: object) -> list[DeviceInfo]:
         found = [info for info in infos if info.index == operator.index(choice)]
     else:
         raise ArgumentError(
-            f"{choice!r} does not name a device. Give an index, a UUID or part of a name. "
-            f"{_listing(infos)}"
+            f"{choice!r} does not name a device to open. Give an index, a UUID, part of a name, or "
+            f"a Device's .info. {_listing(infos)}"
         )
     if not found:
         raise NoDeviceError(f"No device matches {choice!r}. {_listing(infos)}")

@@ -164,9 +164,11 @@ def _check_version(source: Source) -> None:
     """Given a version with no compute shaders, glslang prints all its built-ins to stdout."""
     versions = re.findall(r"#[ \t]*version[ \t]+(\d{1,9})", source.texts[0])
     if max(map(int, versions), default=0) < 310:
+        seen = f"#version {versions[0]}" if versions else "no #version"
+        path = "" if versions or "\n" in source.texts[0] else " For a file, use Kernel.load."
         raise ShaderError(
-            f"{source.origins[0]}: GLSL starts with a line such as `#version 450`, and compute "
-            "shaders need 310 or later. For a file, use Kernel.load."
+            f"{source.origins[0]}: it has {seen}, but a compute shader in GLSL needs 310 or later. "
+            f"Start it with `#version 450`.{path}"
         )
 
 

@@ -16,6 +16,7 @@ from gpuq._kernel.reflect import reflect
 from gpuq._kernel.signature import Binding, Constant, PushConstant, Signature
 from gpuq._kernel.spirv import Damaged, Module
 from gpuq._kernel.workgroup import Resizer, Size, Workgroup
+from gpuq._wording import shown
 
 StrPath = str | os.PathLike[str]
 Constants = Mapping[str, object] | Mapping[int, object] | Mapping[str | int, object]
@@ -26,6 +27,14 @@ _OTHER_LANGUAGES = {".hlsl": "dxc -spirv -T cs_6_0", ".slang": "slangc -target s
 
 class Kernel:
     """A compute shader, from GLSL text (`str`) or SPIR-V (`bytes`).
+
+        double = gpuq.Kernel('''#version 450
+        layout(local_size_x = 64) in;
+        layout(binding = 0) buffer X { float x[]; };
+        void main() { uint i = gl_GlobalInvocationID.x; if (i < x.length()) x[i] *= 2; }''')
+        await gpuq.dispatch(double, buffer, threads=buffer.size)
+
+    `gpuq.dispatch` runs it, and `Kernel.load` reads one from a file.
 
     A kernel never changes, and belongs to no device or scheduler. It can be shared between threads
     and pickled; unpickling needs no compiler.
@@ -83,7 +92,11 @@ class Kernel:
     ) -> Self:
         """Read a GLSL or SPIR-V file. The kernel is named after it, unless `name` is given."""
         if not isinstance(path, str | os.PathLike):
-            raise ArgumentError(f"Kernel.load takes a path, not {type(path).__name__}.")
+            raise ArgumentError(
+                f"Kernel.load: the path is {shown(path)}, but must be a str or a Path."
+            )
+        if isinstance(path, str) and "#version" in path and "\n" in path:
+            raise ShaderError("Kernel.load takes a path, and this is GLSL. Use Kernel(source).")
         file = Path(path)
         data = glsl.read_file(file, spirv.MAX_BYTES)
         if file.suffix in _OTHER_LANGUAGES and not spirv.is_spirv(data):
@@ -106,7 +119,7 @@ class Kernel:
         local_size: LocalSize | None = None,
         subgroup_size: int | None = None,
     ) -> Self:
-        """A new kernel with these constants or sizes. Earlier choices carry over."""
+        """A new kernel with these constants or sizes, as `Kernel` takes them. The rest stay."""
         old = self._signature
         kernel = type(self).__new__(type(self))
         kernel._source = self._source
@@ -127,17 +140,27 @@ class Kernel:
 
     @property
     def bindings(self) -> tuple[Binding, ...]:
-        """Every declared (set, binding), in the order that `dispatch` takes them."""
+        """Every declared (set, binding), in the order that `dispatch` takes them.
+
+        Each has `set`, `binding`, `name`, `kind`, `count`, `dtype`, and `access`, which is what the
+        code does: "read", "write", "read_write" or "none".
+        """
         return self._signature.bindings
 
     @property
     def push_constants(self) -> tuple[PushConstant, ...]:
-        """The members of the push constant block, in the order that `dispatch` takes them."""
+        """The members of the push constant block, in the order that `dispatch` takes them.
+
+        Each has `name`, `offset`, `size` and `dtype`.
+        """
         return self._signature.push_constants
 
     @property
     def constants(self) -> tuple[Constant, ...]:
-        """The specialization constants, in order of id, with their present values."""
+        """The specialization constants, in order of id.
+
+        Each has `name`, `id`, `dtype`, `default`, and its present `value`.
+        """
         return self._signature.constants
 
     @property
@@ -196,7 +219,7 @@ class Kernel:
         subgroup_size: int | None,
     ) -> None:
         if not isinstance(name, str) or not isinstance(entry, str | None):
-            raise ArgumentError(f"name and entry must be str, not {name!r} and {entry!r}.")
+            raise ArgumentError(f"Kernel: name and entry must be str, not {name!r} and {entry!r}.")
         origin = name if path is None else str(path)
         if isinstance(source, str):
             self._source = glsl.gather(source, origin, path, _folders(name, include), defines)
@@ -214,8 +237,8 @@ class Kernel:
                 )
         else:
             raise ArgumentError(
-                f"A kernel's source is GLSL in a str or SPIR-V in bytes, not "
-                f"{type(source).__name__}. For a file, use Kernel.load(path)."
+                f"Kernel: the source is {shown(source)}, but must be GLSL in a str or SPIR-V in "
+                "bytes. For a file, use Kernel.load(path)."
             )
         self._build(name, code, entry, (), constants, local_size, subgroup_size)
 
@@ -231,7 +254,8 @@ class Kernel:
     ) -> None:
         if len(code) > spirv.MAX_BYTES:
             raise ShaderError(
-                f"{name}: the SPIR-V is over the limit of {spirv.MAX_BYTES >> 20} MiB."
+                f"{name}: the SPIR-V is over the limit of {spirv.MAX_BYTES >> 20} MiB. "
+                "Strip its debug information, or split the kernel."
             )
         size = None if local_size is None else workgroup.parse(name, local_size)
         if subgroup_size is not None:

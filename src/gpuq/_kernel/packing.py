@@ -5,6 +5,7 @@ Nothing is truncated or wrapped: a value that its type cannot hold is refused. F
 
 from __future__ import annotations
 
+import inspect
 import reprlib
 import struct
 from collections.abc import Mapping, Sequence
@@ -13,6 +14,7 @@ from typing import Any
 import numpy as np
 
 from gpuq._kernel.layout import Layout, Member
+from gpuq._wording import shown
 
 _CODES = {"i": "bhiq", "u": "BHIQ", "f": " efd"}
 
@@ -31,6 +33,8 @@ def pack_scalar(dtype: np.dtype[Any], value: object) -> bytes:
             return value
         raise _misfit(value, f"a type that numpy lacks. Pass its {dtype.itemsize} bytes")
     if not isinstance(value, int | float):
+        if inspect.isawaitable(value):
+            raise _misfit(value, f"{dtype}. Await it, and pass the number that it gives")
         if dtype == np.uint64:
             raise _misfit(
                 value, "uint64. Pass a whole number, or for a pointer a Buffer's .address"
@@ -116,6 +120,6 @@ def _member_values(members: tuple[Member, ...], value: object) -> Sequence[objec
 
 
 def _misfit(value: object, wanted: str) -> Misfit:
-    huge = isinstance(value, int) and value.bit_length() > 128  # Python may refuse to print it.
-    shown = "a huge integer" if huge else reprlib.repr(value)
-    return Misfit(f" is {shown}, but the shader takes {wanted}.")
+    bare = isinstance(value, float | str) or (isinstance(value, int) and value.bit_length() <= 128)
+    seen = reprlib.repr(value) if bare else shown(value)
+    return Misfit(f" is {seen}, but the shader takes {wanted}.")

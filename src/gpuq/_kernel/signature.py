@@ -121,7 +121,8 @@ class Signature:
             if not end <= len(raw) <= self.push_size:
                 raise ArgumentError(
                     f"{self.name}: the raw push block has {len(raw)} bytes, "
-                    f"but the shader's has {self.push_size}."
+                    f"but the shader's has {self.push_size}. "
+                    "Lay it out as kernel.push_constants says."
                 )
             return raw.ljust(self.push_size, b"\0")
         labels = self.labels[len(self.bindings) :]
@@ -135,7 +136,10 @@ class Signature:
             try:
                 pack_into(block, member.offset, member._layout, value)
             except Misfit as misfit:
-                raise self._refusal(label, misfit) from None
+                error = self._refusal(label, misfit)
+                if getattr(value, "ndim", 0):  # probably meant for a binding
+                    error = ArgumentError(f"{error} The order is: {', '.join(self.labels)}.")
+                raise error from None
         return bytes(block)
 
     def pack_uniform(self, position: int, values: Mapping[str, object]) -> bytes:

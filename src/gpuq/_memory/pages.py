@@ -29,7 +29,7 @@ def host_array(nbytes: int) -> Array:
         return np.empty(nbytes, np.uint8)
     except (MemoryError, ValueError):
         raise OutOfMemoryError(
-            f"the host has no room for {size_text(nbytes)}. Free some arrays or buffers."
+            f"The host has no room for {size_text(nbytes)}. Free some arrays or buffers."
         ) from None
 
 

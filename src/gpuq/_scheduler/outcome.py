@@ -15,6 +15,14 @@ if TYPE_CHECKING:
 _modules = sys.modules
 
 
+def _unawaited(job: object) -> str:
+    return f"{job!r} is a job, not its result. Await the job, or call its .result(), to get that."
+
+
+def _absent(job: object) -> None:
+    raise AttributeError(_unawaited(job))
+
+
 class Outcome:
     """It is its own coroutine, with no state: each step ends it or yields a fresh waiter.
 
@@ -63,7 +71,7 @@ class Outcome:
         loop = running_loop()
         if loop is None:
             raise RuntimeError(
-                "a job can be awaited under asyncio or trio. Elsewhere, use .result()."
+                "A job can be awaited only under asyncio or trio. Elsewhere, use .result()."
             )
         waiter = TaskWaiter(loop)
         self.engine.waits.attend(self, waiter)
@@ -78,3 +86,17 @@ class Outcome:
 
     def close(self) -> None:
         pass
+
+    # A job is often taken for its result. A __getattr__ would slow the lookup of every attribute.
+    if not TYPE_CHECKING:
+        shape = dtype = ndim = size = reshape = astype = tolist = item = property(_absent)
+        free = get = wait = property(_absent)
+
+        def __array__(self, dtype=None, copy=None):
+            raise TypeError(_unawaited(self))
+
+        def __getitem__(self, key):
+            raise TypeError(_unawaited(self))
+
+        def __float__(self):
+            raise TypeError(_unawaited(self))

@@ -109,7 +109,9 @@ class Waits:
             while not job.settled:
                 left = deadline - perf_counter()
                 if not left > 0:
-                    raise TimeoutError(f"{job.name} is not done after {timeout} s. It goes on.")
+                    raise TimeoutError(
+                        f"{job.name} is not done after {timeout} s. It goes on: wait for it again."
+                    )
                 with contextlib.suppress(Empty):
                     waiter.bell.get(timeout=min(left, _NAP_SECONDS))
         finally:
