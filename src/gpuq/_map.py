@@ -167,6 +167,16 @@ class Run(ABC, Generic[Item, Result]):
         self.roomier.set()
         self.changed.set()
 
+    def close(self) -> None:
+        """Whoever reads on from here, or is still waiting to, gets an error instead of a hang."""
+        if not self.finished or self.results:
+            self.results.clear()
+            self.finished = True
+            self.error = ClosedError(
+                "imap's results can be read only inside its `async with` block."
+            )
+            self.changed.set()
+
     def __aiter__(self) -> Run[Item, Result]:
         return self
 
@@ -251,6 +261,7 @@ async def running(run: Run[Item, Result], progress: bool) -> AsyncIterator[Run[I
 
     failure: BaseException | None = None
     with contextlib.ExitStack() as stack:
+        stack.callback(run.close)
         if progress:
             from tqdm.auto import tqdm
 
@@ -263,10 +274,6 @@ async def running(run: Run[Item, Result], progress: bool) -> AsyncIterator[Run[I
                 failure = error  # raised outside the group, which would wrap it
             finally:
                 group.cancel_scope.cancel()
-    if not run.finished or run.results:
-        run.results.clear()
-        run.finished = True
-        run.error = ClosedError("imap's results can be read only inside its `async with` block.")
     if failure is not None:
         raise failure
 
@@ -315,4 +322,7 @@ def by_loss(error: BaseException) -> bool:
 def brief(item: object) -> str:
     short = reprlib.Repr()
     short.maxstring = short.maxother = 200
-    return short.repr(item)
+    try:
+        return short.repr(item)
+    except ValueError:  # an int of more digits than Python prints
+        return f"<{type(item).__name__}>"

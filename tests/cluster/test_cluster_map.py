@@ -2,6 +2,7 @@
 
 import json
 import os
+import sys
 import threading
 import traceback
 import tracemalloc
@@ -198,6 +199,53 @@ async def test_an_error_that_cannot_be_pickled_keeps_its_type_and_text(address):
 
     with pytest.raises(LookupError, match=r"(?s)with a lock.*in locked_function.*item 0"):
         await cluster.map(address, locked_function, [0])
+
+
+@pytest.mark.parametrize(
+    ("slip", "field"),
+    [
+        (lambda: b"\xff".decode(), "reason"),
+        (lambda: np.zeros(2).sum(axis=3), "axis"),
+        (lambda: compile("1 +", "sum.py", "eval"), "filename"),
+        (lambda: json.loads("{"), "pos"),
+        (lambda: os.stat(""), "errno"),
+        (lambda: threading.Lock().absent, "args"),
+    ],
+)
+async def test_an_error_keeps_its_fields_whether_raised_or_returned(address, slip, field):
+    async def raises(_):
+        slip()
+
+    async def returns(_):
+        try:
+            slip()
+        except Exception as error:
+            return error
+
+    here = await returns(0)
+    with pytest.raises(type(here)) as caught:
+        await cluster.map(address, raises, [0])
+    for there in caught.value, *await cluster.map(address, returns, [0]):
+        assert (str(there), getattr(there, field)) == (str(here), getattr(here, field))
+        assert "<lambda>" in [frame.name for frame in traceback.extract_tb(there.__traceback__)]
+
+
+async def test_any_value_is_an_item(address):
+    items = [1, 1, None, [1], {"a": 1}, (), (sum, [1, 2]), ("x", 0), "gpuqitem-a-0", 10**5000]
+    assert await cluster.map(address, same, items) == items
+
+
+async def test_fn_reads_no_input(address):
+    assert await cluster.map(address, lambda _: same(sys.stdin.read()), [0]) == [""]
+
+
+async def test_results_are_closed_by_a_cancellation_too(address):
+    with anyio.CancelScope() as block:
+        async with cluster.imap(address, anyio.sleep, [1000]) as results:
+            block.cancel()
+            await anext(results)
+    with pytest.raises(gpuq.ClosedError), anyio.fail_after(PATIENCE):
+        await anext(results)
 
 
 async def returns_a_lock(_):

@@ -1,5 +1,6 @@
 """Kernels, buffers, images and code, on their way to workers and back."""
 
+import functools
 import os
 import pickle
 
@@ -18,6 +19,11 @@ TABLE = None  # as a worker that imported this module would see it
 
 async def from_the_global(row):
     return (await gpuq.download(TABLE[row])).tolist()
+
+
+@functools.lru_cache(maxsize=7)
+def power(n):
+    return TABLE * power(n - 1) if n else 1
 
 
 def read(buffer):
@@ -107,6 +113,30 @@ async def test_a_batched_function_gathers_a_workers_items(address):
 
     async with cluster.imap(address, sizes, range(5), ordered=False) as results:
         assert await anext(results) == 3
+
+
+async def test_a_cached_function_travels_with_its_globals(address, monkeypatch):
+    monkeypatch.setitem(globals(), "TABLE", 5)
+    assert await cluster.map(address, lambda n: same(power(n)), [3]) == [125]
+    assert unpack(pack(power, Classes()), Classes()).value.cache_info().maxsize == 7
+
+
+async def test_a_recorded_function_travels_and_a_graph_does_not(address):
+    @gpuq.recorded
+    def bump(x):
+        gpuq.dispatch(INCREMENT, x, 1, threads=1)
+
+    async def total(x):
+        await bump(x)
+        return int(await gpuq.download(gpuq.ops.sum(x)))
+
+    x = gpuq.asarray([1, 10], "u4")
+    await bump(x)
+    assert await cluster.map(address, total, [x, x]) == [13, 13]
+    with gpuq.record() as graph:
+        bump(x)
+    with pytest.raises(gpuq.ArgumentError, match="a graph stays.*gpuq.recorded"):
+        await cluster.map(address, lambda _: graph.replay(), [0])
 
 
 async def test_data_that_is_gone_and_handles_are_refused(address):

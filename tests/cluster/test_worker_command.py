@@ -15,7 +15,7 @@ from distributed import Client, Scheduler, Security
 
 import gpuq
 from gpuq import cluster
-from gpuq._cli.worker import _host
+from gpuq._cli.worker import _dashboard, _host
 from gpuq._cluster import local, servers
 
 
@@ -38,6 +38,11 @@ def certificate(folder, name):
 async def ended(process):
     out, err = await anyio.to_thread.run_sync(process.communicate, None, PATIENCE)
     return process.returncode, out, err
+
+
+def quiet(err):
+    """Dask may complain of a heartbeat that crossed with the closing, but gpuq has no cause to."""
+    return "gpuq:" not in err and "KeyboardInterrupt" not in err
 
 
 async def test_a_worker_for_each_device_over_tls(worker, tmp_path, cli):
@@ -73,7 +78,8 @@ async def test_a_worker_for_each_device_over_tls(worker, tmp_path, cli):
 
         children = psutil.Process(process.pid).children()
         os.killpg(process.pid, signal.SIGINT)  # as a terminal does
-        assert await ended(process) == (0, "", "")
+        status, out, err = await ended(process)
+        assert (status, out) == (0, "") and quiet(err)
         await until(lambda: not scheduler.workers and not any(map(alive, children)))
     events = [json.loads(line) for line in (tmp_path / "log").read_text().splitlines()]
     assert sum(event["kind"] == "dispatch" for event in events) == 5
@@ -101,12 +107,12 @@ async def test_when_the_last_worker_is_stopped_the_call_says_so(worker, tmp_path
             with pytest.raises(gpuq.NoDeviceError, match="these waiting: 0"):
                 await anext(results)
         status, _, err = await ended(process)
-        assert (status, err) == (0, "")
+        assert status == 0 and quiet(err)
 
 
-def test_the_local_cluster_listens_on_loopback_alone(client):
+def test_the_local_cluster_has_one_port_for_each_process_on_loopback(client):
     for pid in client.run_on_scheduler(os.getpid), *client.run(os.getpid).values():
-        assert set(listening(psutil.Process(pid))) == {"127.0.0.1"}
+        assert listening(psutil.Process(pid)) == ["127.0.0.1"]
 
 
 def test_the_default_host_is_the_one_that_faces_the_scheduler(monkeypatch):
@@ -131,6 +137,13 @@ def test_a_host_is_one_address():
     for text in ("", "0.0.0.0", "0", "::", "[::]", "box:80", "tcp://box"):
         with pytest.raises(gpuq.ArgumentError, match="--host"):
             _host(text)
+
+
+def test_a_dashboard_needs_a_host_and_a_port():
+    assert _dashboard("127.0.0.1:0") == "127.0.0.1:0"
+    for text in ("", "8790", ":8790", "box", "box:99999", "box:1,:2"):
+        with pytest.raises(gpuq.ArgumentError, match="--dashboard-address"):
+            _dashboard(text)
 
 
 @pytest.mark.parametrize(

@@ -1,18 +1,20 @@
 """Workers that die, lose their device, join late or are not there."""
 
+import asyncio
 import os
 import signal
 import sys
+import types
 
 import anyio
 import numpy as np
 import pytest
-from cluster.common import ADD, LOOPBACK, mark, marks, same, successor, until
+from cluster.common import ADD, LOOPBACK, PATIENCE, block_until, mark, marks, same, successor, until
 from distributed import Scheduler, Worker
 
 import gpuq
 from gpuq import cluster
-from gpuq._cluster import terms
+from gpuq._cluster import local, processes, session, terms
 
 
 def lose_the_device():
@@ -94,10 +96,55 @@ async def test_a_worker_whose_device_stays_lost_hands_its_items_back(address, tm
 
 async def test_an_item_that_kills_every_worker_is_named(address):
     async def deadly(_):
-        os.kill(os.getpid(), signal.SIGKILL)
+        os._exit(0)  # which is no more a wish to stay closed than a crash is
 
     with pytest.raises(gpuq.GpuqError, match="item 0, 'poison', has died.*That item crashes"):
         await cluster.map(address, deadly, ["poison"], wait=60)
+
+
+async def test_a_worker_that_is_terminated_is_restarted(client):
+    before = client.run(os.getpid)
+    os.kill(min(before.values()), signal.SIGTERM)
+    await until(lambda: client.nthreads().keys() - before.keys())
+
+
+async def test_a_cluster_that_is_cancelled_as_it_starts_leaves_no_process(monkeypatch):
+    class Held(processes.Server):
+        def __init__(self, *args):
+            super().__init__(*args)
+            started.append(self._process)
+
+        def address(self):
+            block_until(task.cancelling)
+            return super().address()
+
+    async def use():
+        async with cluster.local(1):
+            pytest.fail("it was cancelled before this")
+
+    started = []
+    monkeypatch.setattr(local, "Server", Held)
+    task = asyncio.create_task(use())
+    await until(lambda: started)
+    task.cancel()
+    with pytest.raises(asyncio.CancelledError):
+        await task
+    assert started[0].poll() is not None
+
+
+def test_a_server_is_closed_though_a_forked_child_holds_its_input(monkeypatch):
+    monkeypatch.setattr(processes, "_CLOSING_SECONDS", PATIENCE)
+    server = processes.Server("scheduler", {})
+    with os.fdopen(os.dup(server._process.stdin.fileno()), "wb"):
+        server.stop()
+    assert server.wait() != -signal.SIGKILL
+
+
+def test_windows_is_refused(monkeypatch, cli, port):
+    monkeypatch.setattr(processes, "sys", types.SimpleNamespace(platform="win32"))
+    with pytest.raises(gpuq.UnsupportedError, match="Windows"):
+        cluster.local()
+    cli(f"worker 127.0.0.1:{port.getsockname()[1]} --host 127.0.0.1").refused("Windows")
 
 
 async def test_with_no_worker_that_fits_the_call_says_so():
@@ -151,7 +198,8 @@ async def test_a_scheduler_that_goes_away_ends_the_call():
 
 
 @pytest.mark.parametrize("listening", [False, True])
-async def test_a_port_with_no_scheduler_is_named(port, listening):
+async def test_a_port_with_no_scheduler_is_named(port, listening, monkeypatch):
+    monkeypatch.setattr(session, "_GREETING_SECONDS", 0.1)
     if listening:
         port.listen()
     address = f"tcp://127.0.0.1:{port.getsockname()[1]}"

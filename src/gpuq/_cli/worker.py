@@ -28,7 +28,7 @@ from typing import NoReturn
 from gpuq import ArgumentError, GpuqError
 from gpuq._cli import options, output
 from gpuq._cluster import local, terms
-from gpuq._cluster.processes import Workers
+from gpuq._cluster.processes import Workers, require_posix
 from gpuq._map import ITEMS_PER_DEVICE
 
 
@@ -68,6 +68,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 
 def execute(args: argparse.Namespace) -> None:
+    require_posix()
     terms.require_dask()
     given = {
         "tls_ca_file": args.tls_ca_file,
@@ -89,7 +90,7 @@ def execute(args: argparse.Namespace) -> None:
         "host": host,
         "log": local.log_path(args.log),
         "tls": tls,
-        "dashboard": args.dashboard_address,
+        "dashboard": None if args.dashboard_address is None else _dashboard(args.dashboard_address),
     }
     infos = {f"{name}-{number}": info for number, info in enumerate(local.chosen(args.device))}
     workers = Workers([{**shared, "name": name, "device": infos[name].index} for name in infos])
@@ -112,6 +113,16 @@ def _host(text: str) -> str:
             "Leave it out for the address that faces the scheduler."
         )
     return f"[{bare}]" if ":" in bare else bare
+
+
+def _dashboard(text: str) -> str:
+    """Given no host, Dask would serve on every interface."""
+    match = re.fullmatch(r"[\w.-]+:([0-9]{1,5})", text)
+    if match is None or int(match[1]) >= 1 << 16:
+        raise ArgumentError(
+            f"--dashboard-address is {text!r}, but must be a host and a port, as in 127.0.0.1:8790."
+        )
+    return text
 
 
 class _Stopped(BaseException):

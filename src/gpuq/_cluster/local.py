@@ -4,16 +4,21 @@ from __future__ import annotations
 
 import contextlib
 import os
+from collections.abc import Callable
+from concurrent.futures import Future, ThreadPoolExecutor
 from types import TracebackType
+from typing import Any, TypeVar
 
 from gpuq import _settings
 from gpuq._cluster import terms
-from gpuq._cluster.processes import Server, Workers
+from gpuq._cluster.processes import Server, Workers, require_posix
 from gpuq._device import DeviceInfo, Instance, Selection, select, software_notice
 from gpuq._errors import ArgumentError
 from gpuq._log.sinks import FileSink
 from gpuq._map import ITEMS_PER_DEVICE
 from gpuq._warn import warn
+
+T = TypeVar("T")
 
 # Each is a process with a driver in it, so more is surely a slip.
 _MOST_WORKERS = 64
@@ -43,6 +48,7 @@ class local:
         devices: Selection = None,
         log: _settings.StrPath | None = None,
     ) -> None:
+        require_posix()
         terms.require_dask()
         if workers is not None and _settings.count("workers", workers) > _MOST_WORKERS:
             raise ArgumentError(f"workers is {workers}, over the limit of {_MOST_WORKERS}.")
@@ -87,7 +93,17 @@ class local:
     async def __aenter__(self) -> str:
         import anyio
 
-        return await anyio.to_thread.run_sync(self.__enter__)
+        def undo() -> None:
+            if starting.exception() is None:
+                self._stop()
+
+        starting = _on_thread(self.__enter__)
+        try:
+            await _until_done(starting)
+        except anyio.get_cancelled_exc_class():  # the thread goes on, and no `__aexit__` follows
+            await _until_done(_on_thread(undo))
+            raise
+        return starting.result()
 
     async def __aexit__(
         self,
@@ -95,18 +111,33 @@ class local:
         error: BaseException | None,
         traceback: TracebackType | None,
     ) -> None:
-        import anyio
-
         if isinstance(error, GeneratorExit):  # no more awaits are allowed
             self._stop()
             return
-        with anyio.CancelScope(shield=True):
-            await anyio.to_thread.run_sync(self._stop)
+        stopping = _on_thread(self._stop)
+        await _until_done(stopping)
+        stopping.result()
 
     def _stop(self) -> None:
         running, self._running = self._running, None
         if running is not None:
             running.close()
+
+
+def _on_thread(function: Callable[[], T]) -> Future[T]:
+    """Started before any await, so that no cancellation can skip it."""
+    executor = ThreadPoolExecutor(1, "gpuq-local")
+    future = executor.submit(function)
+    executor.shutdown(wait=False)
+    return future
+
+
+async def _until_done(future: Future[Any]) -> None:
+    """Only asyncio's own cancellation, which no shield stops, cuts this short."""
+    import anyio
+
+    with anyio.CancelScope(shield=True):
+        await anyio.to_thread.run_sync(future.exception)
 
 
 def chosen(devices: Selection) -> list[DeviceInfo]:

@@ -9,20 +9,19 @@ import functools
 import io
 import marshal
 import pickle
-import sys
-import sysconfig
 import types
 from collections.abc import Callable
-from pathlib import Path
 from typing import Any, NamedTuple, NoReturn
 
 import cloudpickle
 import numpy as np
 
 from gpuq._buffer import Buffer
+from gpuq._cluster import reducers
 from gpuq._handles import Device, Job, Stream
 from gpuq._image import Image
 from gpuq._memory.raw import Array
+from gpuq._record import Graph
 from gpuq._runtime import Scheduler
 from gpuq._scheduler.hazards import Resource
 from gpuq._scheduler.operands import Span
@@ -31,7 +30,6 @@ from gpuq._transfers import asarray, download, upload
 # Unpickling this much takes about as long as handing it to a thread.
 _SMALL_BYTES = 16 << 10
 _BYTE = np.dtype("u1")
-_STDLIB = Path(sysconfig.get_path("stdlib"))
 
 
 class _View(NamedTuple):
@@ -164,41 +162,24 @@ class _Pickler(cloudpickle.Pickler):  # type: ignore[misc]
             return _device_data, (len(self.found) - 1,)
         if isinstance(value, Device | Stream | Scheduler | Job):
             raise TypeError(f"{value!r} has no meaning in another process")
+        if isinstance(value, Graph):
+            raise TypeError("a graph stays where it was recorded, unlike a @gpuq.recorded function")
+        if isinstance(value, BaseException):
+            return reducers.reduce_error(value)
+        if isinstance(value, types.TracebackType):
+            return reducers.reduce_traceback(value)
         if isinstance(value, types.CodeType):  # cloudpickle drops its file's name from tracebacks
             return marshal.loads, (marshal.dumps(value),)
         if isinstance(value, type) and value in self.classes.numbers:
             return _class, (self.classes.numbers[value],)
-        if isinstance(value, types.FunctionType) and _is_users(value.__module__):
-            value = _nameless(value)
+        if isinstance(value, reducers.CACHED_FUNCTION) and reducers.is_users(value.__module__):
+            return reducers.reduce_cached(value)
+        if isinstance(value, types.FunctionType) and reducers.is_users(value.__module__):
+            value = reducers.nameless(value)
         reduced = super().reducer_override(value)
         if isinstance(value, type) and reduced is not NotImplemented:
             self.whole.append(value)
         return reduced
-
-
-@functools.cache
-def _is_users(module: str | None) -> bool:
-    """Whether the module is the user's own code, rather than installed."""
-    file = getattr(sys.modules.get(module or ""), "__file__", None)
-    if file is None or str(module).partition(".")[0] == "gpuq":
-        return False
-    path = Path(file)
-    return not path.is_relative_to(_STDLIB) and {"site-packages", "dist-packages"}.isdisjoint(
-        path.parts
-    )
-
-
-def _nameless(function: types.FunctionType) -> types.FunctionType:
-    """A twin that cannot be imported, so that cloudpickle sends its code and its globals.
-
-    Imported by name, it would silently see its module's buffers as they were at the import.
-    """
-    twin = types.FunctionType(
-        function.__code__, function.__globals__, None, function.__defaults__, function.__closure__
-    )
-    for name in (*functools.WRAPPER_ASSIGNMENTS, "__kwdefaults__", "__dict__"):
-        setattr(twin, name, getattr(function, name))
-    return twin
 
 
 def _fetch(found: list[Buffer | Image]) -> tuple[list[_View], list[Array]]:

@@ -14,11 +14,21 @@ import sys
 import threading
 from collections.abc import Mapping, Sequence
 
-from gpuq._errors import GpuqError
+from gpuq._cluster import terms
+from gpuq._errors import GpuqError, UnsupportedError
 from gpuq._warn import warn
 
 _CLOSING_SECONDS = 15
 _PROGRAM = "from gpuq._cluster.servers import main; main()"
+
+
+def require_posix() -> None:
+    """Servers are given a pipe by its number, and are ended by signals."""
+    if sys.platform == "win32":
+        raise UnsupportedError(
+            "Workers do not run on Windows. Start them with `gpuq worker` on Linux or macOS, and "
+            "give their scheduler's address to gpuq.cluster.map."
+        )
 
 
 class Server:
@@ -54,7 +64,9 @@ class Server:
 
     def hang_up(self) -> None:
         assert self._process.stdin is not None
-        self._process.stdin.close()
+        if not self._process.stdin.closed:
+            self._process.stdin.close()
+            self._process.terminate()  # a child that we have forked keeps its input open
 
     def stop(self) -> None:
         self.hang_up()
@@ -105,7 +117,7 @@ class Workers:
 
     def _keep(self, number: int) -> None:
         name = self._settings[number]["name"]
-        while status := self._servers[number].wait():
+        while (status := self._servers[number].wait()) != terms.CLOSED:
             with self._lock:
                 if self._stopping:
                     return

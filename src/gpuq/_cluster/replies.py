@@ -6,8 +6,6 @@ import contextlib
 import traceback
 from typing import Any
 
-from tblib import pickling_support
-
 from gpuq._cluster.parcel import Classes, Parcel, pack, unpack
 from gpuq._errors import ArgumentError, GpuqError
 
@@ -38,7 +36,6 @@ class Failure:
         self.whole: Parcel | None = None
         self.outline: Parcel | None = None
         with contextlib.suppress(Exception):
-            pickling_support.install(error)  # keeps tracebacks and causes, and skips __init__
             self.whole = pack(error, classes)
         with contextlib.suppress(Exception):
             self.outline = pack((type(error), str(error)), classes)

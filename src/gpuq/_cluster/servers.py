@@ -1,7 +1,7 @@
 """What runs in each of `processes`: one Dask worker, or the scheduler of a local cluster.
 
 Its arguments are its role, a pipe and its settings. It writes its address or its error to the pipe,
-as a line of JSON. Status 0 means that it was closed, and any other that it wants restarting.
+as a line of JSON. Any status but `terms.CLOSED` means that it wants restarting.
 """
 
 from __future__ import annotations
@@ -32,17 +32,25 @@ from gpuq._log.journal import Journal
 _NO_DASHBOARD = f"{terms.LOOPBACK}:0"
 
 
-class WorkerWithoutHttp(Worker):
-    """Dask's own opens an HTTP port even with its dashboard off, and TLS does not guard that."""
+class WithoutHttp:
+    """Dask's servers open an HTTP port even with the dashboard off, and TLS does not guard that."""
 
     def start_http_server(self, *args: Any, **keywords: Any) -> None:
         pass
 
 
+class SchedulerWithoutHttp(WithoutHttp, Scheduler):
+    pass
+
+
+class WorkerWithoutHttp(WithoutHttp, Worker):
+    pass
+
+
 @contextlib.asynccontextmanager
 async def scheduler() -> AsyncIterator[Scheduler]:
     dask.config.set({"distributed.admin.low-level-log-length": 0})  # or it keeps old items
-    async with Scheduler(
+    async with SchedulerWithoutHttp(
         host=terms.LOOPBACK,
         port=0,
         protocol="tcp://",
@@ -110,7 +118,8 @@ def _security(address: str, tls: dict[str, str]) -> Security:
     return security
 
 
-async def _serve(role: str, pipe: int, settings: dict[str, Any]) -> None:
+async def _serve(role: str, pipe: int, lifeline: int, settings: dict[str, Any]) -> None:
+    """Cancelled by SIGTERM, or by the end of `lifeline`."""
     loop, task = asyncio.get_running_loop(), asyncio.current_task()
     assert task is not None
 
@@ -119,7 +128,7 @@ async def _serve(role: str, pipe: int, settings: dict[str, Any]) -> None:
             task.cancel()
 
     def follow_parent() -> None:
-        os.read(0, 1)
+        os.read(lifeline, 1)
         with contextlib.suppress(RuntimeError):  # the loop has closed
             loop.call_soon_threadsafe(stop)
 
@@ -142,12 +151,15 @@ async def _serve(role: str, pipe: int, settings: dict[str, Any]) -> None:
 def main() -> NoReturn:
     role, pipe, settings = sys.argv[1:]
     os.set_inheritable(int(pipe), False)
+    lifeline = os.dup(0)
+    with open(os.devnull) as nothing:  # or `fn`, and what it starts, would block on reading input
+        os.dup2(nothing.fileno(), 0)
     logging.getLogger("distributed").setLevel(logging.WARNING)
-    status = 0
+    status = terms.CLOSED
     try:
-        asyncio.run(_serve(role, int(pipe), json.loads(settings)))
-    except asyncio.CancelledError:
-        pass
+        asyncio.run(_serve(role, int(pipe), lifeline, json.loads(settings)))
+    except asyncio.CancelledError:  # a parent that did not ask for this will start another
+        status = 128 + signal.SIGTERM
     except SystemExit:
         status = 1
     sys.stdout.flush()

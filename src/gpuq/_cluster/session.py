@@ -24,7 +24,10 @@ T = TypeVar("T")
 
 # Dask's own limit for connecting, and for a peer's silence.
 _SILENCE_SECONDS = 30.0
-_SETTLING_SECONDS = 1.0
+# However short the call's `wait`, a scheduler on a busy machine gets this long to answer.
+_GREETING_SECONDS = 3.0
+# For a busy scheduler to take in the last items, before they are cancelled.
+_SETTLING_SECONDS = 10.0
 _SIZE_WARNING = "distributed.admin.large-graph-warning-threshold"
 
 
@@ -96,7 +99,7 @@ class Session:
 
     async def _open(self, wait: float) -> None:
         arguments = self._security.get_connection_args("client")
-        await reach(self._address, arguments, min(max(wait, 0.5), _SILENCE_SECONDS))
+        await reach(self._address, arguments, min(max(wait, _GREETING_SECONDS), _SILENCE_SECONDS))
         self._client = Client(
             self._address,
             security=self._security,
@@ -170,7 +173,8 @@ class Session:
         keys = list(self._pending())
         while keys:
             states = await self._client.scheduler.get_task_status(keys=keys)
-            if keys := [key for key, state in states.items() if state is None]:
+            # An item that has finished meanwhile is unknown too, and will stay so.
+            if keys := [key for key in self._pending() if states.get(key, "known") is None]:
                 await asyncio.sleep(0.005)
 
     async def _deliver(self, address: str) -> Future[Parcel] | None:

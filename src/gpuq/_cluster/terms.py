@@ -20,6 +20,8 @@ ITEM, FUNCTION = "gpuqitem", "gpuqfn"
 WAIT_SECONDS = 10.0
 # For a worker to reach its scheduler, which may be starting too.
 JOIN_SECONDS = 30
+# The exit status of a server that wants no restart. Not 0, with which a library may end a worker.
+CLOSED = 93
 
 
 def require_dask() -> None:
