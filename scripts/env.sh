@@ -77,7 +77,7 @@ install_system_packages() {
     local package wanted query install missing=()
     if type -P apt-get >/dev/null; then
         wanted=(gcc libc6-dev python3-dev python3-venv libvulkan1 mesa-vulkan-drivers
-            vulkan-validationlayers glslc spirv-tools)
+            vulkan-validationlayers glslc glslang-tools spirv-tools)
         query=(has_deb) install=(apt_install)
     elif type -P dnf >/dev/null; then
         wanted=(gcc python3-devel vulkan-loader mesa-vulkan-drivers vulkan-validation-layers

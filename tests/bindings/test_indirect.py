@@ -20,7 +20,7 @@ POINTERS = f"""{REFERENCE}
 layout(push_constant) uniform P {{ uint add; Words source; Words target; }};
 void main() {{ uint i = gl_GlobalInvocationID.x; target.at[i] = source.at[i] + add; }}"""
 TABLE = f"""{REFERENCE}
-layout(binding = 0) buffer T {{ Words table[]; }};
+layout(binding = 0) buffer T {{ Words table[2]; }};
 void main() {{ uint i = gl_GlobalInvocationID.x; table[1].at[i] += table[0].at[i]; }}"""
 PEEK = f"""{REFERENCE}
 layout(binding = 0) buffer Y {{ uint y[]; }};

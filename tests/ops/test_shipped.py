@@ -1,13 +1,20 @@
 import runpy
 from pathlib import Path
 
-from gpuq import _shaders
+import pytest
+
+from gpuq import ShaderError, _shaders
 
 BUILD = Path(__file__).resolve().parents[2] / "shaders" / "build.py"
 
 
 def test_the_glsl_has_the_same_interface_as_the_shipped_spirv():
-    kernels = runpy.run_path(str(BUILD))["compile_all"]()
+    try:
+        kernels = runpy.run_path(str(BUILD))["compile_all"]()
+    except ShaderError as error:
+        if "extension not supported: GL_KHR_cooperative_matrix" not in str(error):
+            raise
+        pytest.skip("this GLSL compiler is older than cooperative matrices")
     assert "matmul_tiled_uint64" in kernels
     for name, fresh in kernels.items():
         shipped = _shaders.load(name)

@@ -175,8 +175,8 @@ OpFunctionEnd
 def test_slangs_conventions(tool, known_by):
     require("maintenance4")
     source = SLANG_STYLE
-    if known_by == "source":
-        source = source.replace("OpName %wrapper", "OpSource Slang 1\nOpName %wrapper")
+    if known_by == "source":  # Slang, by the number that older assemblers have no name for
+        source = source.replace("OpName %wrapper", "OpSource !11 1\nOpName %wrapper")
     code = bytearray(tool("spirv-as", source, "--target-env", "spv1.5"))
     if known_by == "header":
         code[10] = 40

@@ -108,7 +108,7 @@ async def test_a_buffer_given_for_a_pointer(outputs):
         ("", "p.at[i] = 1;", lambda x: [x.address]),
         ("", "p.at[i] = 1;", lambda x: [x.address.to_bytes(8, "little")]),
         (
-            "layout(binding = 0) buffer T { Floats rows[]; };",
+            "layout(binding = 0) buffer T { Floats rows[1]; };",
             "rows[0].at[i] = p.at[i];",
             lambda x: [np.array([x.address], "u8"), x],
         ),
