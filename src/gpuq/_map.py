@@ -3,15 +3,17 @@
 from __future__ import annotations
 
 import contextlib
+import functools
 import inspect
 import reprlib
 from abc import ABC, abstractmethod
 from collections.abc import AsyncIterable, AsyncIterator, Awaitable, Callable, Iterable, Sized
-from typing import TYPE_CHECKING, Any, Generic, TypeVar
+from typing import TYPE_CHECKING, Any, Generic, ParamSpec, TypeVar
 
 from gpuq import _runtime
 from gpuq._arrays import misplaced
 from gpuq._errors import ArgumentError, ClosedError, DeviceLostError, JobCancelledError
+from gpuq._scheduler.job import Work
 from gpuq._scope import current_priority, scope
 from gpuq._settings import count
 
@@ -20,6 +22,7 @@ if TYPE_CHECKING:
 
 Item = TypeVar("Item")
 Result = TypeVar("Result")
+P = ParamSpec("P")
 
 # One item going up, one computing and one coming down keep a device and its bus busy.
 ITEMS_PER_DEVICE = 3
@@ -39,6 +42,11 @@ async def map(
 ) -> list[Result]:
     """Await `fn(item)` for every item, each with a device active, and list the results in order.
 
+        async def total(array):
+            return await gpuq.download(gpuq.ops.sum(await gpuq.upload(array)))
+
+        assert await gpuq.map(total, [np.ones(3, "float32"), np.ones(5, "float32")]) == [3, 5]
+
     The least busy device takes the next item. Buffers that `fn` closes over and only reads reach
     each device once. The first error cancels the rest, and is raised with a note naming its item.
     If a device is lost, `fn` runs again for its items, on another device if there is one.
@@ -51,7 +59,40 @@ async def map(
     return await collect(_LocalRun(fn, items, False, devices, concurrency), progress)
 
 
-@contextlib.asynccontextmanager
+class Block(Generic[Result]):
+    """What `imap` gives. Only a block can cancel the items that are left, so it insists on one."""
+
+    def __init__(self, block: contextlib.AbstractAsyncContextManager[Result]) -> None:
+        self._block = block
+
+    async def __aenter__(self) -> Result:
+        return await self._block.__aenter__()
+
+    async def __aexit__(self, *outcome: Any) -> bool | None:
+        return await self._block.__aexit__(*outcome)
+
+    if not TYPE_CHECKING:
+
+        def _refuse(self):
+            raise TypeError(
+                "imap gives a block: write `async with imap(...) as results:`, and inside it "
+                "`async for result in results:`. For a list, use `await map(...)`."
+            )
+
+        __aiter__ = __iter__ = __await__ = _refuse
+
+
+def as_block(function: Callable[P, AsyncIterator[Result]]) -> Callable[P, Block[Result]]:
+    manager = contextlib.asynccontextmanager(function)
+
+    @functools.wraps(function)
+    def open_block(*args: P.args, **keywords: P.kwargs) -> Block[Result]:
+        return Block(manager(*args, **keywords))
+
+    return open_block
+
+
+@as_block
 async def imap(
     fn: Callable[[Item], Awaitable[Result]],
     items: Iterable[Item] | AsyncIterable[Item],
@@ -289,16 +330,17 @@ _END = object()
 
 
 def _iterator(items: Any) -> Any:
-    try:
-        return aiter(items) if isinstance(items, AsyncIterable) else iter(items)
-    except TypeError:
-        raise misplaced("map: items", items, "an iterable or an async iterable") from None
+    if not isinstance(items, Work):
+        with contextlib.suppress(TypeError):
+            return aiter(items) if isinstance(items, AsyncIterable) else iter(items)
+    raise misplaced("map: items", items, "an iterable or an async iterable")
 
 
 def _chosen(devices: Iterable[Device | int] | None) -> list[Device]:
     if devices is None:
         return _runtime.devices()
-    named = list(devices) if isinstance(devices, Iterable) else [devices]
+    several = isinstance(devices, Iterable) and not isinstance(devices, str)
+    named: list[Any] = list(devices) if several else [devices]
     if not named:
         raise ArgumentError("map: devices is empty. Name at least one, or leave it out for all.")
     return [_runtime.resolve(device).handle for device in named]

@@ -16,6 +16,7 @@ from gpuq._graph.capture import Capture, Keep, Step
 from gpuq._graph.replay import Tour, new_replay
 from gpuq._graph.stages import Stage, plan, renew_scratch
 from gpuq._scheduler.port import DeviceState, Port
+from gpuq._wording import not_made_by_hand
 
 if TYPE_CHECKING:
     from gpuq._handles import Job
@@ -31,10 +32,14 @@ class Graph:
     It keeps its buffers alive until it is freed or dropped.
     """
 
-    def __init__(self, name: str, before: Callable[[], object] | None, keep: Keep) -> None:
+    def __init__(
+        self, name: str = "", before: Callable[[], object] | None = None, keep: Keep | None = None
+    ) -> None:
+        self._keep = Keep() if keep is None else keep
+        if keep is None:
+            raise not_made_by_hand("Graph", "Use `with gpuq.record() as graph:`.")
         self._name = name
         self._before = before
-        self._keep = keep
         self._lock = threading.RLock()
         self._played = False
         self._steps: list[Step] = []
@@ -135,6 +140,11 @@ class record:
         self._before = before
         self._name = "replay"  # of its jobs
         self._open: tuple[Graph, Capture, Token[Context]] | None = None
+
+    if not TYPE_CHECKING:
+
+        def __call__(self, *args, **keywords):
+            raise TypeError("gpuq.record opens a `with` block. As a decorator, use @gpuq.recorded.")
 
     def __enter__(self) -> Graph:
         if self._open is not None:

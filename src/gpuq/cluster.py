@@ -8,7 +8,6 @@ They need the extra `cluster`.
 
 from __future__ import annotations
 
-import contextlib
 import importlib
 from collections.abc import AsyncIterable, AsyncIterator, Awaitable, Callable, Iterable
 from typing import TYPE_CHECKING
@@ -52,7 +51,7 @@ async def map(
         return await _map.collect(run, progress)
 
 
-@contextlib.asynccontextmanager
+@_map.as_block
 async def imap(
     client: Client | str,
     fn: Callable[[Item], Awaitable[Result]],

@@ -51,7 +51,9 @@ class local:
         require_posix()
         terms.require_dask()
         if workers is not None and _settings.count("workers", workers) > _MOST_WORKERS:
-            raise ArgumentError(f"workers is {workers}, over the limit of {_MOST_WORKERS}.")
+            raise ArgumentError(
+                f"workers is {workers}, over the limit of {_MOST_WORKERS}. Use fewer."
+            )
         self._workers, self._devices, self._log = workers, devices, log
         self._running: contextlib.ExitStack | None = None
 

@@ -149,9 +149,9 @@ class Capture:
         for claim in _claims(job):
             if not isinstance(claim.array, Constant):
                 raise ArgumentError(
-                    f"{claim.label} is in host memory, and a recording holds only work on Buffers. "
-                    "Upload before the recording or in record(before=...), and download after "
-                    "the replay."
+                    f"{job.label} cannot be recorded: it uses an array in host memory "
+                    f"({claim.label}), and a recording holds only work on Buffers. Upload before "
+                    "the recording or in record(before=...), and download after the replay."
                 )
         DataJob.reserve(job)
         return job
