@@ -79,6 +79,18 @@ def test_arithmetic_that_the_device_lacks(rig):
         ops.matmul(integers, integers)
 
 
+def test_a_buffer_that_cannot_fit_is_refused_before_its_steps_are_written():
+    with open_scheduler(memory_limit=4 << 20):
+        long, small = gpuq.empty((10**6, 1, 1, 1)), gpuq.empty((1100, 1100), "i1")
+        with pytest.raises(
+            gpuq.OutOfMemoryError, match=r"matmul: its result, of shape \(1000000, "
+        ):
+            ops.matmul(long, long.reshape(-1, 1, 1))
+        with pytest.raises(gpuq.OutOfMemoryError, match="matmul: its 1210000 temporary .* uint32"):
+            ops.matmul(small, small[0])
+        assert gpuq.stats().jobs == 0
+
+
 def test_the_device_rule(gpu):
     values = np.ones((200, 200), "f4")
     there = gpuq.asarray(values, device=1)

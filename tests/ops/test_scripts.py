@@ -16,7 +16,7 @@ HUGE = (1 << 33) + 5
 def written(rig, op, write, shapes, dtype, *options):
     """The script and its dispatches, having checked each against the least that Vulkan promises."""
     info = dataclasses.replace(minimum(rig.info), kind="discrete")
-    script = Script(op, info)
+    script = Script(op, info, 1 << 40)
     write(script, *[Form(shape, np.dtype(dtype)) for shape in shapes], *options)
     dispatches = [step for step in script.steps if not isinstance(step.action, str)]
     for kernel, runs, values, threads in dispatches:

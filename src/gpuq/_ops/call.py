@@ -54,12 +54,12 @@ class Call:
 
     def script(self, write: Callable[..., None], *options: Hashable) -> Script:
         """That of `write(script, *forms, *options)`, which must depend on nothing else."""
-        info = self.state.info
+        info, largest = self.state.info, self.state.largest
         # A DeviceInfo is slow to hash. The script keeps it alive, so its id is not used again.
-        key = (self.op, id(info), *self.forms, *options)
+        key = (self.op, id(info), largest, *self.forms, *options)
         script = _scripts.get(key)
         if script is None:
-            script = Script(self.op, info)
+            script = Script(self.op, info, largest)
             write(script, *[Form(*each) for each in self.forms], *options)
             if len(_scripts) >= _MOST_SCRIPTS:
                 _scripts.clear()

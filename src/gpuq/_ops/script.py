@@ -10,7 +10,8 @@ from typing import TYPE_CHECKING, Any, Literal, NamedTuple
 import numpy as np
 
 from gpuq import _shaders
-from gpuq._errors import ArgumentError, UnsupportedError
+from gpuq._errors import ArgumentError, OutOfMemoryError, UnsupportedError
+from gpuq._warn import size_text
 
 if TYPE_CHECKING:
     from gpuq._device import DeviceInfo
@@ -63,9 +64,10 @@ class Step(NamedTuple):
 class Script:
     """Its buffers are the op's inputs, then its result, and then temporaries: add them so."""
 
-    def __init__(self, op: str, info: DeviceInfo) -> None:
+    def __init__(self, op: str, info: DeviceInfo, largest: int) -> None:
         self.op = op
         self.info = info
+        self.largest = largest  # buffer, in bytes
         self.most_bytes = most_bytes(info)
         # The least that Vulkan allows in a workgroup is 128.
         most_threads = min(info.limits.max_local_size[0], info.limits.max_local_threads)
@@ -81,13 +83,24 @@ class Script:
 
     def empty(self, size: int, dtype: DType) -> Run:
         """It is made as bytes, so that a dispatch on all of it needs no view."""
+        self._check_fits(f"its {size} temporary elements", size, dtype)
         whole = self.takes(Form((size * dtype.itemsize,), _BYTE))
         return whole._replace(size=size, dtype=dtype)
 
     def returns(self, shape: Shape, dtype: DType) -> Run:
         """The result, which overlaps no input."""
+        self._check_fits(f"its result, of shape {shape},", prod(shape), dtype)
         self.result = len(self.buffers)
         return self.takes(Form(shape, dtype))
+
+    def _check_fits(self, what: str, size: int, dtype: DType) -> None:
+        """Before the steps that fill it are written: small operands can have a vast product."""
+        if size * dtype.itemsize > self.largest:
+            raise OutOfMemoryError(
+                f"{self.op}: {what} would take {size_text(size * dtype.itemsize)} as {dtype}, but "
+                f"a buffer on {self.info.name} may have at most {size_text(self.largest)}. Work "
+                "on one slice at a time, or raise memory_limit if it is set."
+            )
 
     def dispatch(
         self, kernel: Kernel, runs: tuple[Run, ...], values: tuple[int, ...], *groups: int
