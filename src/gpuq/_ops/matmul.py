@@ -26,8 +26,9 @@ if TYPE_CHECKING:
 class Product:
     """What two operands' shapes and types come to.
 
-    The stack's last axes go into one dispatch, as far as each operand either has them all or
-    repeats along them all. Any axes before those are looped over.
+    The stack's last axes along which b repeats only make a's matrices taller. The axes before them
+    go into one dispatch, as far as each operand either has them all or repeats along them all. Any
+    axes before those are looped over.
     """
 
     def __init__(self, op: str, a: Form, b: Form) -> None:
@@ -56,13 +57,13 @@ class Product:
         stack = tuple(y if x == 1 else x for x, y in zip(left, right, strict=True))
         self.shape: Shape = stack + rows + columns
 
+        tall = next(i for i in range(len(right) + 1) if prod(right[i:]) == 1)
+        m, n = prod(stack[tall:] + rows), prod(columns)
+        stack, left, right = stack[:tall], left[:tall], right[:tall]
         axes = max(_looped_axes(left, stack), _looped_axes(right, stack))
         self._loops = stack[:axes], left[:axes], right[:axes]
         self._layers = prod(left[axes:]), prod(right[axes:])
-        batch, m, n = prod(stack[axes:]), prod(rows), prod(columns)
-        if self._layers[1] == 1:  # a's stack is one tall matrix
-            batch, m, self._layers = 1, batch * m, (1, 1)
-        self.lengths = batch, m, n, k
+        self.lengths = prod(stack[axes:]), m, n, k
         # What tuning results are stored under.
         ragged = " ragged" if n % 8 or k % 8 else ""
         self.key = f"gpuq.ops.matmul {self.working} {store.size_class(*self.lengths)}{ragged}"
