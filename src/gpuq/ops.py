@@ -3,7 +3,7 @@
     c = gpuq.ops.matmul(a, b)
     print(await gpuq.download(gpuq.ops.sum(c)))
 
-Each takes buffers of any size, queues its jobs, and returns the buffer of its result at once. That
+Each takes buffers of any shape, queues its jobs, and returns the buffer of its result at once. That
 is `out` if one is given, which has the result's dtype and shape and may overlap an input. An op
 runs on the active device, else that of `out`, else that of its first input. It can be recorded.
 """
@@ -72,7 +72,8 @@ async def tune_matmul(a: Buffer, b: Buffer) -> str:
     """Time the kernels and tiles that could do `matmul(a, b)`, and give the name of the fastest.
 
     From then on `matmul` uses it for this type and class of sizes, in any process, on this model of
-    device and driver. Calling it again has nothing to run. `a` and `b` are only read.
+    device and driver. Calling it again has nothing to run. Only the shapes and types of `a` and `b`
+    matter: it runs on data of its own.
     """
     from gpuq._ops.tuning import tune
 

@@ -53,7 +53,8 @@ async def test_a_stored_result_overrides_the_table_if_it_can_run(operands, used,
     assert used == [stored if stands else product.tiling(gpuq.current_device().info, None).name]
 
 
-async def test_a_tiling_that_the_driver_gets_wrong_is_rejected(operands, monkeypatch, caplog):
+async def test_a_wrong_tiling_is_rejected_even_for_operands_of_zeros(operands, monkeypatch, caplog):
+    gpuq.fill(operands[1], 0)
     faulty, dispatch = tilings.BY_NAME["skinny 16x4x32 1x4"], products._dispatch
 
     def skipping(script, tiling, *rest):
@@ -64,6 +65,18 @@ async def test_a_tiling_that_the_driver_gets_wrong_is_rejected(operands, monkeyp
     monkeypatch.setattr(tuning, "contenders", lambda *_: [faulty])
     assert await ops.tune_matmul(*operands) != faulty.name
     assert f"{faulty.name}: its output differs" in caplog.text
+
+
+async def test_terms_that_cancel_reject_no_tiling(operands, rng, caplog):
+    x, y = rng.standard_normal(A.shape), rng.standard_normal(B.shape)
+    x -= np.outer(x @ y, y) / (y @ y)
+    await ops.tune_matmul(gpuq.asarray(x, "f4"), gpuq.asarray(y, "f4"))
+    assert "differs" not in caplog.text
+
+
+async def test_tuning_cannot_be_recorded(operands):
+    with pytest.raises(gpuq.ArgumentError, match="tune_matmul .* Tune first"), gpuq.record():
+        await ops.tune_matmul(*operands)
 
 
 async def test_an_empty_product_has_nothing_to_tune(operands, used):

@@ -8,15 +8,17 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 from functools import partial
-from math import sqrt
 from typing import TYPE_CHECKING
 
+import numpy as np
 from anyio.to_thread import run_sync
 
+from gpuq._context import current
+from gpuq._errors import ArgumentError
 from gpuq._ops.call import Call
 from gpuq._ops.matmul import matmul, product_of
 from gpuq._ops.tilings import contenders
-from gpuq._transfers import download, empty, fill
+from gpuq._transfers import download, empty, fill, upload
 from gpuq._tuning import store
 from gpuq._tuning.compare import gap
 from gpuq._tuning.race import race, stages
@@ -25,14 +27,18 @@ from gpuq._tuning.report import Report
 if TYPE_CHECKING:
     from gpuq._buffer import Buffer
     from gpuq._handles import Job
-    from gpuq._ops.script import Script
+    from gpuq._memory.raw import Array
+    from gpuq._ops.script import DType, Script, Shape
 
 _OP = "tune_matmul"
-# `gap` allows for the rounding of about this many terms. That of more grows as their root.
-_TERMS_IN_TOLERANCE = 1024
 
 
 async def tune(a: Buffer, b: Buffer) -> str:
+    if current().capturing():
+        raise ArgumentError(
+            f"{_OP} runs kernels and waits for them, so it cannot be recorded. Tune first, and "
+            "record ops.matmul."
+        )
     call = Call(_OP, None, a=a, b=b)
     device, product = call.device, product_of(_OP, *call.forms)
     usual = product.tiling(device.info, None)
@@ -44,11 +50,13 @@ async def tune(a: Buffer, b: Buffer) -> str:
     if stored is not None and {*names} <= {*stored.candidates}:
         return product.tiling(device.info, stored.choice).name
 
+    # A product of bools is nearly all true, which would hide a wrong count.
+    dtype = product.working if product.dtype.kind == "b" else product.dtype
+    a, b, out = (empty(shape, dtype, device=device) for shape in (a.shape, b.shape, product.shape))
+    call = Call(_OP, out, a=a, b=b)
     scripts = {name: await run_sync(call.script, matmul, name) for name in names}
-    out = empty(product.shape, product.dtype, device=device)
-    # On copies, since other tasks may write to the operands meanwhile.
-    call = Call(_OP, out, a=a.to(device), b=b.to(device))
-    tolerance = max(1, sqrt(product.lengths[3] / _TERMS_IN_TOLERANCE))
+    for seed, operand in enumerate((a, b)):
+        await upload(await run_sync(_signs, seed, operand.shape, dtype), out=operand)
     measure = partial(_seconds, call, scripts)
     report = await run_sync(Report, "matmul", len(names) + stages(len(names)))
     try:
@@ -59,7 +67,7 @@ async def tune(a: Buffer, b: Buffer) -> str:
             actual = await download(out)
             expected = actual if expected is None else expected
             worst = await run_sync(gap, "out", expected, actual)
-            if worst.size > tolerance:
+            if worst.size > 0:
                 report.drop(name, f"its output differs: {worst.where}.")
             else:
                 times[name] = seconds
@@ -69,6 +77,14 @@ async def tune(a: Buffer, b: Buffer) -> str:
         report.close()
     await run_sync(store.save, device, product.key, store.Result(choice, seconds, names))
     return choice
+
+
+def _signs(seed: int, shape: Shape, dtype: DType) -> Array:
+    """-1, 0 and 1, whose sums are exact in any order, so that every right kernel agrees.
+
+    The caller's data will not do: zeros pass any kernel, and terms that cancel fail a right one.
+    """
+    return np.random.default_rng(seed).integers(-1, 2, shape, np.int8).astype(dtype)
 
 
 async def _seconds(call: Call, scripts: dict[str, Script], names: Sequence[str]) -> list[float]:
