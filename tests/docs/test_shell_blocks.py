@@ -162,7 +162,8 @@ async def test_clusters(block, tmp_path):
 @slow
 @each_block("benchmark")
 def test_benchmarks(block, tmp_path):
-    (tmp_path / "benchmarks").symlink_to(ROOT / "benchmarks")
+    for name in ("benchmarks", "examples"):
+        (tmp_path / name).symlink_to(ROOT / name)
     variables = {**environment(), "GPUQ_VALIDATION": "0"}
     run(COMMANDS + SMALL_BENCHMARKS + block.code, tmp_path, variables, SLOW_SECONDS)
 

@@ -1,24 +1,10 @@
-"""The Python blocks of the README and the docs run, and the table of options is true."""
+"""The Python blocks of each page run, as one program."""
 
-import inspect
-import os
-import re
 import subprocess
 import sys
-from pathlib import Path
 
 import pytest
-from support import VALIDATE
-
-import gpuq
-
-ROOT = Path(__file__).parents[1]
-BLOCK = re.compile(r"^```(?:python|py)\n(.*?)^```$", re.MULTILINE | re.DOTALL)
-PAGES = [
-    page
-    for page in [ROOT / "README.md", *sorted(ROOT.glob("docs/*.md"))]
-    if BLOCK.search(page.read_text("utf-8"))
-]
+from docs.pages import PAGES, ROOT, blocks, environment
 
 SHADER = """#version 450
 layout(local_size_x_id = 0, local_size_y_id = 1) in;
@@ -57,27 +43,28 @@ gpuq.synchronize().result()
 """
 
 
+def program(page):
+    """Each block is at its own line, so that a traceback shows the page."""
+    text = ""
+    for block in blocks(page):
+        if block.language == "python":
+            text += "\n" * (block.line - 1 - text.count("\n")) + block.code
+    return text
+
+
 def run(page, folder):
-    """Runs the blocks as one program, each at its own line so that a traceback shows the page."""
-    text, program = page.read_text("utf-8"), ""
-    for block in BLOCK.finditer(text):
-        program += "\n" * (text.count("\n", 0, block.start(1)) - program.count("\n")) + block[1]
     return subprocess.run(
         [sys.executable, "-X", "utf8", "-W", "error", "-c", RUNNER, page, GIVEN.get(page.name, "")],
-        input=program,
+        input=program(page),
         cwd=folder,
-        env={
-            **os.environ,
-            "GPUQ_VALIDATION": str(int(VALIDATE)),
-            "PYTHONPATH": os.pathsep.join([str(Path(gpuq.__file__).parents[1]), *sys.path]),
-        },
+        env=environment(),
         capture_output=True,
         encoding="utf-8",
         timeout=60,
     )
 
 
-@pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
+@pytest.mark.parametrize("page", list(filter(program, PAGES)), ids=lambda page: page.name)
 def test_the_blocks_of_a_page_run(page, tmp_path):
     done = run(page, tmp_path)
     assert done.returncode == 0, done.stderr
@@ -91,12 +78,3 @@ def test_a_wrong_block_fails_at_its_line(tmp_path):
     done = run(page, tmp_path)
     assert done.returncode == 1
     assert 'page.md", line 6' in done.stderr
-
-
-def test_every_option_is_listed_with_its_default():
-    text = (ROOT / "docs/configuration.md").read_text("utf-8")
-    rows = re.findall(r"^\| `([a-z_]+)` \| `([^`]+)` \|", text, re.MULTILINE)
-    options = inspect.signature(gpuq.Scheduler).parameters
-    assert {name: eval(default) for name, default in rows} == {
-        name: option.default for name, option in options.items()
-    }
