@@ -2,6 +2,7 @@
 
 import asyncio
 import contextlib
+import dataclasses
 import types
 
 import numpy as np
@@ -285,3 +286,27 @@ def test_the_limit_may_come_from_the_environment(monkeypatch):
 def test_a_bad_limit_is_refused(limit):
     with pytest.raises(gpuq.ArgumentError, match="memory_limit"):
         gpuq.Scheduler(memory_limit=limit)
+
+
+def test_an_idle_chunk_that_is_a_little_too_large_does_not_keep_a_job_out():
+    with open_scheduler(memory_limit=4 << 20):
+        gpuq.zeros(1 << 20).free()
+        gpuq.synchronize().result(60)
+        large, small = gpuq.zeros((1 << 20) - 9000, "u4"), gpuq.zeros(64, "u4")
+        increment(large, reads=[small])
+        assert gpuq.download(large).result(60).all()
+
+
+def test_the_small_buffers_of_one_job_share_chunks():
+    def few_allocations(info):
+        return dataclasses.replace(
+            info, limits=dataclasses.replace(info.limits, max_allocations=64)
+        )
+
+    with open_scheduler(narrow=few_allocations, memory_limit=8 << 20):
+        buffers = [gpuq.empty(4096, "u4") for _ in range(200)]
+        with gpuq.record() as graph:
+            for each in buffers:
+                gpuq.fill(each, 5)
+        graph.replay().result(60)
+        assert set(gpuq.download(buffers[-1]).result(60)) == {5}

@@ -89,12 +89,18 @@ class Pool:
 
     def chunks_for(self, sizes: list[int], room: int) -> list[int]:
         """The sizes of new chunks for blocks of `sizes`, whose sum is at most `room`."""
-        small = sum([size for size in sizes if size <= self.chunk_bytes // 2])
-        if not 0 < small <= self.chunk_bytes:
-            return sizes
-        spare = (room - sum(sizes)) // self.alignment * self.alignment
+        small = [size for size in sizes if size <= self.chunk_bytes // 2]
         large = [size for size in sizes if size > self.chunk_bytes // 2]
-        return [*large, min(self.chunk_bytes, small + spare)]
+        room = (room - sum(large)) // self.alignment * self.alignment
+        count, left = 0, 0
+        for size in small:
+            if size > left:
+                count, left = count + 1, self.chunk_bytes
+            left -= size
+        if count == 1:
+            return [*large, min(self.chunk_bytes, room)]
+        # With no room to spare, only a chunk for each block is sure to fit.
+        return large + [self.chunk_bytes] * count if count * self.chunk_bytes <= room else sizes
 
     def add(self, memory: Memory) -> None:
         self.reserved += memory.nbytes

@@ -153,6 +153,12 @@ class Placer:
         finally:
             for block in blocks.values():
                 pool.give(block)
+        self._trade(job, surplus, lacking)
+        return True
+
+    def _trade(self, job: DataJob, surplus: list[Memory], lacking: list[int]) -> None:
+        """Start an errand that frees some chunks, and then gets others for the `lacking` sizes."""
+        pool = self.pool
         sizes = pool.chunks_for(lacking, self.ceiling - pool.reserved)
         chunks: list[Memory] = []
 
@@ -167,6 +173,8 @@ class Placer:
             before = pool.reserved
             for chunk in chunks:
                 pool.add(chunk)
+            if self.port.starved:  # or a junior could take the new memory before `relieve` runs
+                self.port.gate = self.port.starved[0][0]
             if isinstance(errand.error, OutOfMemoryError):
                 # The budget promised too much. Ask for the bare need next, and then for less.
                 self.ceiling = before + min(sum(lacking), sum(sizes) - 1)
@@ -177,7 +185,6 @@ class Placer:
         self.chores.launch(
             Errand(self.port, "allocate", job, adopt), self.chores.keepers, iter([allocate])
         )
-        return True
 
     def _evict(self, job: DataJob, resources: list[Resource]) -> bool:
         self.port.gate = self.port.starved[0][0]
@@ -197,6 +204,9 @@ class Placer:
                 return False  # another device is reading them
             if self.eviction.orphans():
                 return False  # their finalizers are about to hand them back
+        if idle := self.pool.trim(0):  # one that is a little too large for its buffer wastes room
+            self._trade(job, idle, [])
+            return True
         raise self._too_large(job, needed, self.ceiling)
 
     def _too_large(self, job: DataJob, needed: int, room: int) -> OutOfMemoryError:
