@@ -215,43 +215,41 @@ class Buffer:
                 "gpuq.fill(buffer[i:j], value), or gpuq.upload(array, out=buffer[i:j])."
             )
 
-        def __eq__(self, other):
-            if isinstance(other, numbers.Number):  # False would pass for an answer
-                raise _on_device("a number to compare")
-            return NotImplemented
+        def __contains__(self, value):
+            raise _on_device("an array to search")
 
-        def __hash__(self):
+        def __hash__(self):  # a compiled class with any comparison would have none
             return object.__hash__(self)
 
         def __lt__(self, other):
-            raise _no_operator("<")
+            return _no_operator("<", other)
 
         def __gt__(self, other):
-            raise _no_operator(">")
+            return _no_operator(">", other)
 
         def __add__(self, other):
-            raise _no_operator("+")
+            return _no_operator("+", other)
 
         def __radd__(self, other):
-            raise _no_operator("+")
+            return _no_operator("+", other)
 
         def __sub__(self, other):
-            raise _no_operator("-")
+            return _no_operator("-", other)
 
         def __rsub__(self, other):
-            raise _no_operator("-")
+            return _no_operator("-", other)
 
         def __mul__(self, other):
-            raise _no_operator("*")
+            return _no_operator("*", other)
 
         def __rmul__(self, other):
-            raise _no_operator("*")
+            return _no_operator("*", other)
 
         def __truediv__(self, other):
-            raise _no_operator("/")
+            return _no_operator("/", other)
 
         def __matmul__(self, other):
-            raise TypeError("A Buffer has no operator @. Use gpuq.ops.matmul(a, b).")
+            return _no_operator("@", other, "Use gpuq.ops.matmul(a, b).")
 
 
 _ALL = slice(None)
@@ -316,8 +314,10 @@ def _spelt(keys: tuple[Any, ...]) -> str:
     return ", ".join(texts)
 
 
-def _no_operator(symbol: str) -> TypeError:
-    return TypeError(f"A Buffer has no operator {symbol}. {COMPUTE}")
+def _no_operator(symbol: str, other: object, way_out: str = COMPUTE) -> Any:
+    if isinstance(other, (Buffer, numbers.Number, np.ndarray)):
+        raise TypeError(f"A Buffer has no operator {symbol}. {way_out}")
+    return NotImplemented  # a class of the user's may have one that takes buffers
 
 
 def _on_device(what: str) -> TypeError:

@@ -30,8 +30,6 @@ def ones():
         (lambda b: 2 * b, "operator *|gpuq.dispatch"),
         (lambda b: 1 < b, "operator >"),  # noqa: SIM300
         (lambda b: b @ b, "gpuq.ops.matmul"),
-        (lambda b: b[0] == 0, "gpuq.download"),
-        (lambda b: b[0] != 0.5, "gpuq.download"),
         (lambda b: 0 in b, "gpuq.download"),
         (lambda b: operator.setitem(b, 0, 1), "gpuq.fill|gpuq.upload"),
     ],
@@ -66,7 +64,6 @@ def test_names_from_other_libraries_point_to_ours():
         (lambda job: job.shape, AttributeError),
         (lambda job: job[0], TypeError),
         (float, TypeError),
-        (np.asarray, TypeError),
         (gpuq.upload, gpuq.ArgumentError),
         (lambda job: asyncio.run(gpuq.map(asyncio.sleep, job)), gpuq.ArgumentError),
     ],

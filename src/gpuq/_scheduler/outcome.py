@@ -92,9 +92,6 @@ class Outcome:
         shape = dtype = ndim = size = reshape = astype = tolist = item = property(_absent)
         free = get = wait = property(_absent)
 
-        def __array__(self, dtype=None, copy=None):
-            raise TypeError(_unawaited(self))
-
         def __getitem__(self, key):
             raise TypeError(_unawaited(self))
 
