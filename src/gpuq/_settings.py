@@ -21,8 +21,9 @@ _ON = ("1", "true", "yes", "on")
 _OFF = ("0", "false", "no", "off")
 
 QUEUES = 2
-# Enough to make a submission's fixed cost a few percent, and few enough to start the GPU early.
-MAX_BATCH_JOBS = 128
+# Enough to make a submission's fixed cost a few percent, and few enough to stay in the CPU's cache:
+# with 128, small requests are 8% slower, and a chain is no quicker.
+MAX_BATCH_JOBS = 64
 # About 8 MiB of job records.
 MAX_PENDING_JOBS = 16384
 MAX_STAGED_BYTES = 64 << 20

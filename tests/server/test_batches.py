@@ -5,6 +5,7 @@ from server.rig import PATIENCE, counter, until, value
 from support import kernel
 
 import gpuq
+from gpuq._settings import MAX_BATCH_JOBS
 
 
 def run(rig, x, count, label="work", **keywords):
@@ -28,7 +29,7 @@ def test_an_unknown_kernel_goes_alone_and_ramps_up(rig):
     sizes = run(rig, counter(), 1000, seconds=2e-6)
     assert sizes[0] == 1
     assert sizes[1] < 16
-    assert max(sizes) >= 100
+    assert max(sizes) == MAX_BATCH_JOBS
     assert len(sizes) < 40
 
 
@@ -36,7 +37,7 @@ def test_a_known_kernel_at_a_new_size_is_unknown(rig):
     small, large = counter(), counter(1 << 14)
     run(rig, small, 500, seconds=2e-6)
     assert run(rig, large, 20, seconds=0.05) == [1] * 20
-    assert run(rig, small, 100, seconds=2e-6) == [100]
+    assert run(rig, small, 60, seconds=2e-6) == [60]
 
 
 def test_a_loop_count_in_the_push_constants_is_a_size_too(rig):

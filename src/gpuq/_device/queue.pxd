@@ -1,1 +1,13 @@
-# Compiled as it stands: Ctrl-C cannot land inside compiled code, and this runs under the lock.
+# Ctrl-C cannot land inside compiled code, and this runs under the lock.
+cimport cython
+
+@cython.final
+cdef class _Slot:
+    cdef public object commands, pool, queries, capacity
+
+@cython.final
+cdef class Submission:
+    cdef readonly object tick, marks
+    cdef _Slot slot
+
+    cpdef _Slot leave(self)

@@ -40,8 +40,6 @@ _POST_BYTES = 4096
 class _Slot:
     """What one batch occupies until it is released: a command buffer, and room for its marks."""
 
-    __slots__ = ("capacity", "commands", "pool", "queries")
-
     def __init__(self, command_buffer: int) -> None:
         self.commands = command_buffer
         self.pool: Handle | None = None
@@ -52,12 +50,16 @@ class _Slot:
 class Submission:
     """A batch on a queue. It is finished once the queue's counter has reached `tick`."""
 
-    __slots__ = ("marks", "slot", "tick")
-
     def __init__(self, tick: int, slot: _Slot, marks: int) -> None:
         self.tick = tick
         self.slot: _Slot | None = slot
         self.marks = marks
+
+    def leave(self) -> _Slot:
+        slot, self.slot = self.slot, None
+        if slot is None:
+            raise ValueError(f"The batch with tick {self.tick} was already released.")
+        return slot
 
 
 class Kept:
@@ -137,7 +139,7 @@ class Queue:
         counts as lost.
         """
         with self._lock:
-            slot = self._spare.pop() if self._spare else _despite_ctrl_c(self._new_slot)
+            slot: _Slot = self._spare.pop() if self._spare else _despite_ctrl_c(self._new_slot)
             try:
                 if marks > slot.capacity:
                     _despite_ctrl_c(self._make_room, slot, marks)
@@ -194,9 +196,7 @@ class Queue:
 
     def release(self, submission: Submission) -> Sequence[int]:
         """Recycle a finished batch, once, and return the times of its marks in nanoseconds."""
-        slot, submission.slot = submission.slot, None
-        if slot is None:
-            raise ValueError(f"The batch with tick {submission.tick} was already released.")
+        slot = submission.leave()
         try:
             if not submission.marks:
                 return ()

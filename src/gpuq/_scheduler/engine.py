@@ -42,6 +42,13 @@ _acquire = LOCK.acquire
 _release = LOCK.release
 
 
+def _let_go() -> None:
+    try:  # noqa: SIM105
+        _release()
+    except RuntimeError:
+        pass  # Ctrl-C came while waiting for it
+
+
 class Freeable(Protocol):
     def free(self) -> None: ...
 
@@ -92,10 +99,7 @@ class Engine:
             _acquire()  # `with` would add a tenth to the call
             self._enqueue(job, stream, scope, loop is not None)
         finally:
-            try:  # noqa: SIM105
-                _release()
-            except RuntimeError:
-                pass  # Ctrl-C came while waiting for it
+            _let_go()
         self.waits.notify()
         if loop is not None:
             self.waits.watch(loop)
@@ -231,7 +235,8 @@ class Engine:
 
     def _change(self, step: Callable[[Any], Any], argument: object) -> Any:
         """The way in for all but a new job. Once the engine has broken down, it does nothing."""
-        with self.lock:
+        try:
+            _acquire()
             if self.inside:
                 self.refuse()
             if self.waits.broken is not None:
@@ -244,6 +249,8 @@ class Engine:
                 raise
             finally:
                 self.inside = False
+        finally:
+            _let_go()
         self.waits.notify()
         return result
 
