@@ -182,6 +182,34 @@ def test_ctrl_c_in_a_hot_loop_keeps_the_buffers():
     )
 
 
+def test_ctrl_c_at_the_start_of_any_function_leaves_the_lock_free():
+    """The interpreter runs signal handlers there. A lock left held would stop every thread."""
+    assert_clean(
+        run("""
+        import itertools
+        from gpuq._scheduler.engine import LOCK
+
+        def interrupt(frame, event, argument):
+            if event == "call" and LOCK._is_owned() and not engine.inside and next(calls) == spared:
+                raise KeyboardInterrupt
+
+        x = counter()
+        increment(x).result()
+        engine = x._span.resource.home.engine
+        for spared in range(4):
+            calls = itertools.count()
+            sys.setprofile(interrupt)
+            try:
+                increment(x).result()
+            except KeyboardInterrupt:
+                pass
+            sys.setprofile(None)
+            assert not LOCK._is_owned()
+        print("ok")
+        """)
+    )
+
+
 def test_an_uncaught_ctrl_c_in_a_hot_loop_ends_the_process():
     done = run("""
         x = counter()

@@ -13,8 +13,6 @@ from gpuq._scheduler.waits cimport Waits
 cdef object _acquire, _release
 cdef int _NORMAL
 
-cdef _let_go()
-
 @cython.final
 cdef class Engine:
     cdef object __weakref__

@@ -42,13 +42,6 @@ _acquire = LOCK.acquire
 _release = LOCK.release
 
 
-def _let_go() -> None:
-    try:  # noqa: SIM105
-        _release()
-    except RuntimeError:
-        pass  # Ctrl-C came while waiting for it
-
-
 class Freeable(Protocol):
     def free(self) -> None: ...
 
@@ -99,7 +92,10 @@ class Engine:
             _acquire()  # `with` would add a tenth to the call
             self._enqueue(job, stream, scope, loop is not None)
         finally:
-            _let_go()
+            try:  # noqa: SIM105  # not in a function: Ctrl-C can land at the start of one
+                _release()
+            except RuntimeError:
+                pass  # Ctrl-C came while waiting for it
         self.waits.notify()
         if loop is not None:
             self.waits.watch(loop)
@@ -250,7 +246,10 @@ class Engine:
             finally:
                 self.inside = False
         finally:
-            _let_go()
+            try:  # noqa: SIM105  # as in `enqueue`
+                _release()
+            except RuntimeError:
+                pass
         self.waits.notify()
         return result
 
