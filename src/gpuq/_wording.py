@@ -27,6 +27,7 @@ ARRAY_HABITS = _table(
         "sum min max": "Use gpuq.ops.{name}(buffer).",
         "dot matmul": "Use gpuq.ops.matmul(a, b).",
         "ravel flatten": "Use buffer.reshape(-1).",
+        "result done": "Only a job has that, and an op gives a buffer. " + DOWNLOAD,
         "numel": "Use buffer.size.",
         "data_ptr ptr": "Use buffer.address.",
         "T transpose mean any all argmax argmin": COMPUTE,

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 # The GPU time that a batch aims at. A job that arrives later waits for about two of these.
 BATCH_SECONDS = 0.001
-# How fast trust grows: an unknown kernel goes alone, then about 4, 32 and 250 to a batch.
+# How fast trust grows: an unknown kernel goes alone, then about 4, then 32, then a full batch.
 _RAMP = 8.0
 _UNKNOWN_SECONDS = 2 * BATCH_SECONDS
 # No job costs less than this, whatever the clock says: it is the driver's time to record one.
