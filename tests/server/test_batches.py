@@ -5,6 +5,8 @@ from server.rig import PATIENCE, counter, until, value
 from support import kernel
 
 import gpuq
+from gpuq._scheduler.batch import Batch
+from gpuq._scheduler.stopwatch import Stopwatch
 from gpuq._settings import MAX_BATCH_JOBS
 
 
@@ -117,3 +119,19 @@ def test_a_slow_job_is_logged_once_by_name(rigged, caplog):
         job.result(PATIENCE)
         assert caplog.text.count("tortoise") == 1
         assert value(x) == 1
+
+
+def test_short_batches_with_settled_estimates_are_timed_only_now_and_then():
+    stopwatch, timed = Stopwatch(True), {}
+    for kind, seconds, budget in (
+        ("settled", 2e-4, 2e-4),
+        ("new", 3e-5, 2e-4),
+        ("long", 1e-3, 1e-3),
+    ):
+        timed[kind] = 0
+        for number in range(70):
+            batch = Batch(number)
+            batch.charged, batch.budget = seconds, budget
+            stopwatch.start(batch, [])
+            timed[kind] += batch.marks > 0
+    assert timed == {"settled": 10, "new": 70, "long": 70}
