@@ -20,12 +20,11 @@ def unified(info):
     """Device memory is mapped. A discrete GPU can act so by keeping its buffers on the host."""
     if info.unified_memory:
         return info
-    heaps = tuple(
-        dataclasses.replace(
-            heap, types=tuple(dataclasses.replace(kind, device_local=True) for kind in heap.types)
-        )
-        for heap in info.heaps
-    )
+
+    def local(kind):
+        return dataclasses.replace(kind, device_local=True) if kind.mappable else kind
+
+    heaps = tuple(dataclasses.replace(h, types=tuple(map(local, h.types))) for h in info.heaps)
     return dataclasses.replace(info, unified_memory=True, heaps=heaps)
 
 
