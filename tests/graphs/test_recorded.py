@@ -11,7 +11,7 @@ import cloudpickle
 import numpy as np
 import pytest
 from api.common import read, refused
-from graphs.test_record import add, used
+from graphs.common import add, used
 from support import increment, open_scheduler
 
 import gpuq
