@@ -180,6 +180,7 @@ def newcomer(tmp_path_factory):
         "PATH": os.pathsep.join([str(home / "venv/bin"), *inherited]),
         # The other steps of CI compile, and run the whole suite.
         "GPUQ_PURE_PYTHON": "1",
+        "GPUQ_TEST_DOCS": "",
         "PYTEST_ADDOPTS": "tests/api/test_dispatch.py",
     }
     # pip cannot install Vulkan, so the user is taken to have it.
