@@ -198,3 +198,15 @@ async def test_more_queues_than_the_device_has_is_no_error(rigged):
         priorities = ("low", "high", "normal")
         await finish(rig, *[await start(rig, p, 5, priority=p, x=x) for p in priorities])
         assert value(x) == 15
+
+
+def test_a_reader_of_a_part_does_not_wait_for_many_readers_of_the_whole(one_queue):
+    with one_queue() as rig:
+        table, outputs = counter(128), [counter(128) for _ in range(101)]
+        rig.plug()
+        whole = [gpuq.copy(table, out=output) for output in outputs[1:]]
+        part = gpuq.copy(table[:64], out=outputs[0][:64])
+        writer = gpuq.fill(table[64:], 1)
+        assert (part.waiting, writer.waiting) == (0, len(whole))
+        rig.open()
+        assert {value(output) for output in outputs} == {0}

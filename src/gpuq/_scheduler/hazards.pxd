@@ -6,7 +6,19 @@ from gpuq._scheduler.port cimport DeviceState
 cdef Py_ssize_t _MOST_SEGMENTS, _MOST_READERS
 
 @cython.final
+cdef class Crowd:
+    cdef list readers
+    cdef Crowd older
+    cdef bint replaced
+
+    @cython.locals(crowd=Crowd, older=Crowd, reader=Work)
+    cdef precede(self, Work job)
+    @cython.locals(crowd=Crowd)
+    cdef Crowd unfinished(self)
+
+@cython.final
 cdef class Segment:
+    cdef public Crowd crowd
     cdef public Work writer
     cdef public list readers
     cdef Py_ssize_t sweep_at
@@ -33,7 +45,7 @@ cdef class Resource(Storage):
     @cython.locals(segment=Segment)
     cpdef leave(self)
     cpdef free(self)
-    @cython.locals(position=Py_ssize_t, segment=Segment)
-    cdef Py_ssize_t _split(self, Work job, at) except -1
+    @cython.locals(position=Py_ssize_t, segment=Segment, half=Segment)
+    cdef Py_ssize_t _split(self, at) except -1
     @cython.locals(segment=Segment)
     cdef _sweep(self)

@@ -18,12 +18,45 @@ _MOST_SEGMENTS = 32
 _MOST_READERS = 64
 
 
+class Crowd:
+    """Readers that several segments share, since a list for each would take quadratic time.
+
+    The first job to write any of those segments follows them all, and then stands for them.
+    """
+
+    def __init__(self, readers: list[Work], older: Crowd | None) -> None:
+        self.readers = readers
+        self.older = older
+        self.replaced = False
+
+    def precede(self, job: Work) -> None:
+        crowd: Crowd | None = self
+        while crowd is not None:
+            for reader in crowd.readers:
+                job.follow(reader)
+            older = crowd.older
+            if not crowd.replaced:
+                crowd.readers, crowd.older, crowd.replaced = [job], None, True
+            crowd = older
+
+    def unfinished(self) -> Crowd | None:
+        crowd: Crowd | None = self
+        while crowd is not None:
+            while crowd.readers and crowd.readers[-1].retired:
+                crowd.readers.pop()
+            if crowd.readers:
+                break
+            crowd = crowd.older
+        return crowd
+
+
 class Segment:
     """Bytes with one history: the last job to write them, and those that read them since."""
 
-    def __init__(self, writer: Work | None, readers: list[Work]) -> None:
+    def __init__(self, writer: Work | None, readers: list[Work], crowd: Crowd | None) -> None:
         self.writer = writer
         self.readers = readers
+        self.crowd = crowd  # further readers, from before it was split
         self.sweep_at = _SWEEP_FLOOR
 
     def read(self, job: Work) -> None:
@@ -40,6 +73,9 @@ class Segment:
             for reader in self.readers:
                 job.follow(reader)
             self.readers = []
+        if self.crowd is not None:
+            self.crowd.precede(job)
+            self.crowd = None
         self.writer = job
 
     def sweep(self) -> None:
@@ -47,6 +83,8 @@ class Segment:
             self.writer = None
         self.readers = [reader for reader in self.readers if not reader.retired]
         self.sweep_at = _SWEEP_FLOOR + 2 * len(self.readers)
+        if self.crowd is not None:
+            self.crowd = self.crowd.unfinished()
 
 
 class Resource(Storage):
@@ -65,7 +103,7 @@ class Resource(Storage):
         self.lender: Place | None = None  # where an application holds the memory, if one does
         self.anchor: Place | None = None  # where its address was last given out
         self.edges = [0, nbytes]
-        self.segments = [Segment(None, [])]
+        self.segments = [Segment(None, [], None)]
         self.sweep_at = _SWEEP_FLOOR
         self.author = 0  # for the log: the id of a finished job that wrote all of it
         self.users = 0  # unfinished jobs
@@ -86,8 +124,8 @@ class Resource(Storage):
         else:
             if len(self.segments) > self.sweep_at:
                 self._sweep()
-            first = self._split(job, lo)
-            last = self._split(job, hi)
+            first = self._split(lo)
+            last = self._split(hi)
         # A read of many segments is ordered as a write, which merges them. That costs some needless
         # waiting between readers, but keeps a loop that reads a growing prefix linear.
         writes = writes or last - first > _MOST_SEGMENTS
@@ -109,7 +147,8 @@ class Resource(Storage):
             return
         if len(self.segments) > 1:
             del self.segments[1:], self.edges[1:-1]
-            self.author, self.segments[0].writer = 0, None
+            self.author = 0
+            self.segments[0].writer = self.segments[0].crowd = None
         segment = self.segments[0]
         if segment.writer is not None:
             self.author = segment.writer.id
@@ -126,24 +165,25 @@ class Resource(Storage):
         if not self.users:
             self.clear()
 
-    def _split(self, job: Work, at: int) -> int:
+    def _split(self, at: int) -> int:
         """The position of the segment that starts at `at`, which this makes if need be."""
         position = bisect_right(self.edges, at)
         if self.edges[position - 1] == at:
             return position - 1
         segment = self.segments[position - 1]
         segment.sweep()
-        if len(segment.readers) > _MOST_READERS:  # both halves would have to list them all
-            segment.write(job)
+        if len(segment.readers) > _MOST_READERS:
+            segment.crowd, segment.readers = Crowd(segment.readers, segment.crowd), []
         self.edges.insert(position, at)
-        self.segments.insert(position, Segment(segment.writer, segment.readers.copy()))
+        half = Segment(segment.writer, segment.readers.copy(), segment.crowd)
+        self.segments.insert(position, half)
         return position
 
     def _sweep(self) -> None:
         edges, segments, idle_before = [], [], False
         for position, segment in enumerate(self.segments):
             segment.sweep()
-            idle = segment.writer is None and not segment.readers
+            idle = segment.writer is None and not segment.readers and segment.crowd is None
             if not (idle and idle_before):
                 edges.append(self.edges[position])
                 segments.append(segment)
