@@ -2,23 +2,22 @@
 
 from __future__ import annotations
 
-from collections.abc import Awaitable, Iterable
+from collections.abc import Iterable
 from typing import TYPE_CHECKING, Any
 
 from gpuq._arrays import misplaced
 from gpuq._binder import Binder
 from gpuq._buffer import Buffer
-from gpuq._context import Context, current, mixed
-from gpuq._errors import ArgumentError
-from gpuq._graph.capture import Captured
+from gpuq._context import Context, current
 from gpuq._homes import choose_device
 from gpuq._kernel import Kernel
+from gpuq._order import follow, listed_uses
 from gpuq._plan import Call, Plan, Target
 from gpuq._scheduler.commands import Dispatch
 from gpuq._scheduler.general import Extras, GeneralDispatch
 from gpuq._scheduler.job import Work
 from gpuq._scheduler.markers import Prepare, Trial
-from gpuq._scheduler.operands import READ, UPDATE, Access, Span, Staged
+from gpuq._scheduler.operands import Access, Span, Staged
 from gpuq._shortcuts import bind_in_place, stage_all, volume
 from gpuq._unbound import Unbound
 
@@ -30,7 +29,6 @@ if TYPE_CHECKING:
 _Kernel = Kernel
 _NONE = ()
 _NO_SPANS: list[Span] = []
-_SINGLE = (str, Awaitable)  # though they can be iterated
 
 
 def dispatch(
@@ -105,11 +103,11 @@ def dispatch(
         raise misplaced(f"{plan.name}: name= (a shader's own is spelt name_)", name, "a str")
     listed = None
     if reads is not _NONE or writes is not _NONE:
-        listed = _uses(plan, "writes", writes, UPDATE) + _uses(plan, "reads", reads, READ)
+        listed = listed_uses(plan.name, reads, writes)
     context = current()
     job = _job(context, plan, args, named, threads, groups, device, name, listed)
     if after is not _NONE:
-        follow(job, items_of(plan.name, "after", after, Work), context)
+        follow(job, after, context)
     return context.submit(job)  # type: ignore[return-value]
 
 
@@ -129,19 +127,6 @@ def trial(
     context = current()
     job = Trial(_job(context, _plan_of(kernel), args, named, threads, None, device, None, None))
     return context.submit(job)  # type: ignore[return-value]
-
-
-def follow(job: Work, producers: list[Work], context: Context) -> None:
-    """Apply `after=`."""
-    for producer in producers:
-        if producer.engine is not job.engine:
-            raise mixed(f"{job.label}: {producer!r}, in after=,", job.engine, producer.engine)
-        if isinstance(producer, Captured) and producer.capture is not context.capturing():
-            raise ArgumentError(
-                f"{job.label}: {producer!r}, in after=, is part of a recording that this call is "
-                "not part of. Follow the job that graph.replay() returns."
-            )
-    job.parts()[0].after = producers or None
 
 
 def _job(
@@ -214,20 +199,3 @@ def _plan_of(kernel: Any) -> Plan:
     if plan is None:
         plan = kernel._plan = Plan(kernel._signature, None)
     return plan  # type: ignore[no-any-return]
-
-
-def _uses(plan: Plan, keyword: str, buffers: Any, access: Access) -> list[tuple[Span, Access]]:
-    return [(each._span, access) for each in items_of(plan.name, keyword, buffers, Buffer)]
-
-
-def items_of(name: str, keyword: str, given: Any, kind: type) -> list[Any]:
-    """The jobs or buffers in `after=`, `reads=` or `writes=`, which take one or several."""
-    several = type(given) is list or (
-        isinstance(given, Iterable) and not isinstance(given, _SINGLE)
-    )
-    items = list(given) if several else [given]
-    for item in items:
-        if not isinstance(item, kind):
-            noun = "a Buffer" if kind is Buffer else "a Job"
-            raise misplaced(f"{name}: an item of {keyword}=", item, noun)
-    return items

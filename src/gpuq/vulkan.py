@@ -21,13 +21,12 @@ from gpuq._device.adoption import to_handle
 from gpuq._device.api import as_int
 from gpuq._device.features import enabled_extensions, enabled_features
 from gpuq._device.instance import API_VERSION
-from gpuq._dispatch import follow, items_of
 from gpuq._errors import ArgumentError
 from gpuq._homes import check_home
+from gpuq._order import follow, listed_uses
 from gpuq._runtime import resolve
 from gpuq._scheduler.foreign import Callback, Wrapped
-from gpuq._scheduler.job import Work
-from gpuq._scheduler.operands import READ, UPDATE, Span
+from gpuq._scheduler.operands import Span
 
 if TYPE_CHECKING:
     from numpy.typing import DTypeLike
@@ -191,10 +190,8 @@ def record(
         name = str(getattr(callback, "__name__", "record"))
     elif not isinstance(name, str):
         raise misplaced("record: name=", name, "a str")
-    written = [each._span for each in items_of(name, "writes", writes, Buffer)]
-    read = [each._span for each in items_of(name, "reads", reads, Buffer)]
-    followed = items_of(name, "after", after, Work)
-    spans, context = written + read, current()
+    uses, context = listed_uses(name, reads, writes), current()
+    spans = [span for span, _ in uses]
     state = context.place(device, spans[0].resource.home if spans else None)
     for span in spans:
         check_home(f"{name}: a buffer in reads= or writes=", span.resource.home, state)
@@ -213,8 +210,6 @@ def record(
                 "commands before it returns."
             )
 
-    accesses = (UPDATE,) * len(written) + (READ,) * len(read)
-    job = Callback(state.open(), name, spans, accesses, call)
-    if followed:
-        follow(job, followed, context)
+    job = Callback(state.open(), name, spans, tuple(access for _, access in uses), call)
+    follow(job, after, context)
     return cast("Job[None]", context.submit(job))
