@@ -274,6 +274,8 @@ class Engine:
         elif self.live:
             attention.attended = False
             attention.hand_over()
+        else:  # it saw everything through, and a poller would only compete with its next job
+            attention.attended = True
         return again
 
     def _advance(self) -> None:
