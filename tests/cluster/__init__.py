@@ -1,0 +1,1 @@
+"""A package, so that the shared cluster ends with these tests."""
