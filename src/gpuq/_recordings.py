@@ -31,8 +31,8 @@ if TYPE_CHECKING:
 
 # Each holds the temporaries of its recording.
 _MOST_GRAPHS = 32
-# Recordings in a row with no replay between them. More than fit, so a first round is not blamed.
-_MOST_MISSES = 2 * _MOST_GRAPHS
+# Of the recordings since the last hit, those that are gone again. The others may yet be replayed.
+_MOST_WASTED = 16
 # Compiled code has no recursion limit of its own.
 _MOST_DEPTH = 64
 _EXACT = frozenset({int, bool, str, bytes, type(None)})
@@ -214,7 +214,7 @@ class Recordings:
         for old, _ in sorted(entries.copy().items(), key=_last_use)[:-_MOST_GRAPHS]:
             entries.pop(old, None)
         self._misses += 1
-        if self._misses >= _MOST_MISSES and not self._warned:
+        if self._misses - len(entries) >= _MOST_WASTED and not self._warned:
             self._warned = True
             warn(
                 f"{self._name} was recorded {self._misses} times in a row and never replayed, "

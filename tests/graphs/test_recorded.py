@@ -130,8 +130,15 @@ def test_the_cache_is_bounded_and_warns_once_if_it_never_hits(caplog):
         step(x, 199)
         assert len(runs) == 200
     assert [each.message.split(",")[0] for each in caplog.records if "never" in each.message] == [
-        "counted was recorded 64 times in a row and never replayed"
+        "counted was recorded 48 times in a row and never replayed"
     ]
+
+
+def test_a_new_buffer_in_each_call_earns_the_warning_sooner(caplog):
+    step = gpuq.recorded(increment)
+    for _ in range(20):
+        step(gpuq.zeros(4, "u4"))
+    assert "increment was recorded 17 times in a row" in caplog.text
 
 
 def test_inside_a_recording_it_is_part_of_that():
