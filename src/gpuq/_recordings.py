@@ -197,6 +197,9 @@ class Recordings:
         result = self._function(*args, **keywords)
         if result is None or isinstance(result, Captured):
             return
+        for given in (*args, *keywords.values()):
+            if result is given:  # as an op returns its `out`
+                return
         if inspect.iscoroutine(result) or inspect.isgenerator(result):
             result.close()
         raise ArgumentError(

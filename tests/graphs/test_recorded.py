@@ -141,6 +141,14 @@ def test_a_new_buffer_in_each_call_earns_the_warning_sooner(caplog):
     assert "increment was recorded 17 times in a row" in caplog.text
 
 
+def test_it_may_return_an_argument():
+    x, total = gpuq.asarray(np.ones(4, "f4")), gpuq.empty(())
+    step = gpuq.recorded(gpuq.ops.sum)
+    for value in (1, 2):
+        gpuq.fill(x, value)
+        assert step(x, out=total).result() is None and read(total) == 4 * value
+
+
 def test_inside_a_recording_it_is_part_of_that():
     x = gpuq.zeros(4, "u4")
     inner = gpuq.recorded(increment)
