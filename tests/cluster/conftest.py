@@ -6,10 +6,10 @@ import sys
 
 import pytest
 from cli.conftest import cli  # noqa: F401
-from cluster.common import PATIENCE
 from distributed import Client
 
 import gpuq
+from cluster.common import PATIENCE
 
 
 @pytest.fixture(scope="session")

@@ -11,10 +11,10 @@ import anyio
 import numpy as np
 import pytest
 import structlog
-from cluster.common import PATIENCE, block_until, mark, marks, meet, same, successor, until
 from distributed import Client
 
 import gpuq
+from cluster.common import PATIENCE, block_until, mark, marks, meet, same, successor, until
 from gpuq import cluster
 
 UNDER_WAY = 18  # 9 for each worker

@@ -6,9 +6,9 @@ import pickle
 
 import numpy as np
 import pytest
-from cluster.common import ADD, INCREMENT, meet, same, until
 
 import gpuq
+from cluster.common import ADD, INCREMENT, meet, same, until
 from gpuq import cluster
 from gpuq._cluster.parcel import Classes, pack, unpack
 

@@ -10,10 +10,10 @@ import subprocess
 import anyio
 import psutil
 import pytest
-from cluster.common import LOOPBACK, PATIENCE, mark, marks, same, successor, until
 from distributed import Client, Scheduler, Security
 
 import gpuq
+from cluster.common import LOOPBACK, PATIENCE, mark, marks, same, successor, until
 from gpuq import cluster
 from gpuq._cli.worker import _dashboard, _host
 from gpuq._cluster import local, servers

@@ -9,10 +9,10 @@ import types
 import anyio
 import numpy as np
 import pytest
-from cluster.common import ADD, LOOPBACK, PATIENCE, block_until, mark, marks, same, successor, until
 from distributed import Scheduler, Worker
 
 import gpuq
+from cluster.common import ADD, LOOPBACK, PATIENCE, block_until, mark, marks, same, successor, until
 from gpuq import cluster
 from gpuq._cluster import local, processes, session, terms
 
