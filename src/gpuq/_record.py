@@ -13,7 +13,7 @@ from gpuq._arrays import misplaced
 from gpuq._context import Context, current, restore
 from gpuq._errors import ArgumentError, ClosedError, DeviceLostError
 from gpuq._graph.capture import Capture, Keep, Step
-from gpuq._graph.replay import Tour, new_replay
+from gpuq._graph.replay import new_replay
 from gpuq._graph.stages import Stage, plan, renew_scratch
 from gpuq._scheduler.port import DeviceState, Port
 from gpuq._wording import not_made_by_hand
@@ -70,7 +70,7 @@ class Graph:
                     "A graph with before= cannot be replayed inside a recording, which holds only "
                     "work on the GPU. Give that before= to the outer recording instead."
                 )
-            return cast("Job[None]", capture.include(self._steps, Tour(home, self._name, [])))
+            return cast("Job[None]", capture.include(self._steps, home, self._name))
         if self._before is None and self._played:
             return context.submit(new_replay(home, self._name, stages))  # type: ignore[return-value]
         with self._lock:  # so that no other thread's inputs come between `before` and its replay

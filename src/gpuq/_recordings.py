@@ -19,7 +19,6 @@ from gpuq._buffer import Buffer
 from gpuq._context import current
 from gpuq._errors import ArgumentError
 from gpuq._graph.capture import Captured, Keep
-from gpuq._graph.replay import Tour
 from gpuq._handles import Device
 from gpuq._image import Image, SampledImage
 from gpuq._record import Graph, record
@@ -177,8 +176,8 @@ class Recordings:
         if capture := context.capturing():
             first = len(capture.steps)
             self._run(args, keywords)
-            stand_in = Tour(context.place(None, None), self._name, [])
-            return cast("Job[None]", capture.since(first, stand_in))
+            home = context.place(None, None)
+            return cast("Job[None]", Captured(capture, home, self._name, first))
         key = _Key(self._name, args, keywords)
         self._calls += 1
         entry = self._entries.get(key.value)

@@ -17,6 +17,7 @@ from gpuq._scheduler.streams import caller
 
 if TYPE_CHECKING:
     from gpuq._scheduler.engine import Engine
+    from gpuq._scheduler.port import DeviceState
     from gpuq._scheduler.scopes import ScopeState
 
 
@@ -43,8 +44,9 @@ class Step(Work):
 class Captured(Work):
     """What a captured call returns. Its only use is in `after=`, in the same recording."""
 
-    def __init__(self, capture: Capture, job: Work, first: int) -> None:
-        Work.__init__(self, job.state, job.label)
+    def __init__(self, capture: Capture, home: DeviceState, label: str, first: int) -> None:
+        """It stands for the steps from position `first` on."""
+        Work.__init__(self, home, label)
         self.capture = capture
         self.positions = range(first, len(capture.steps))
         self.settled = self.sent = self.retired = True
@@ -118,21 +120,17 @@ class Capture:
             inner = [each for each in after if isinstance(each, Captured)]
             named = [self.steps[position] for each in inner for position in each.positions]
             self._add(job, named, [each for each in after if not isinstance(each, Captured)])
-        return self.since(first, call)
+        return Captured(self, call.state, call.label, first)
 
-    def include(self, steps: list[Step], call: Work) -> Captured:
-        """Take the steps of another graph, for which `call` stands."""
+    def include(self, steps: list[Step], home: DeviceState, label: str) -> Captured:
+        """Take the steps of another graph."""
         for step in steps:
             self._vet(step.job)
         first = len(self.steps)
         twins: dict[Step, Step] = {}
         for step in steps:
             twins[step] = self._add(step.job, [twins[each] for each in step.named], step.outside)
-        return self.since(first, call)
-
-    def since(self, first: int, call: Work) -> Captured:
-        """Has `call` stand for the steps from position `first` on."""
-        return Captured(self, call, first)
+        return Captured(self, home, label, first)
 
     def _vet(self, job: Work) -> DataJob:
         job.engine.check_open()
