@@ -1,8 +1,8 @@
 """Builds the extension modules. Everything else about the package is in pyproject.toml.
 
-Each `.c` file under src/ is a module, and so is each `.py` file with a `.pxd` beside it. The latter
-cimport one another, so a build has every extension or none. The choice is made before compiling:
-after that, an error fails the build.
+Each `.c` file under gpuq/ is a module, and so is each `.py` file with a `.pxd` beside it. The
+latter cimport one another, so a build has every extension or none. The choice is made before
+compiling: after that, an error fails the build.
 """
 
 import importlib.util
@@ -16,7 +16,7 @@ from setuptools.command.build import build
 from setuptools.command.build_ext import build_ext
 from setuptools.errors import BaseError, CCompilerError
 
-SOURCE = Path("src")
+SOURCE = Path("gpuq")
 JOBS = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
 
 
@@ -49,7 +49,7 @@ def extensions() -> list[Extension]:
     declared = [path.with_suffix(".py") for path in SOURCE.rglob("*.pxd")]
     return [
         Extension(
-            ".".join(path.relative_to(SOURCE).with_suffix("").parts),
+            ".".join(path.with_suffix("").parts),
             [path.as_posix()],
             depends=[*map(str, path.parent.glob("*.h"))] if path.suffix == ".c" else [],
             define_macros=[("CYTHON_WITHOUT_ASSERTIONS", None)],
@@ -68,7 +68,7 @@ class BuildExtensions(build_ext):
         translated = cythonize(
             declared,
             build_dir="build/cython",
-            include_path=[str(SOURCE)],
+            include_path=["."],
             nthreads=JOBS,
             compiler_directives={
                 "annotation_typing": False,

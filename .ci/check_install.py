@@ -17,7 +17,7 @@ def files(folder: Path) -> set[Path]:
 
 
 def check_files(checkout: Path) -> None:
-    missing = files(checkout / "src/gpuq") - files(Path(gpuq.__file__).parent)
+    missing = files(checkout / "gpuq") - files(Path(gpuq.__file__).parent)
     missing = {path for path in missing if path.suffix not in BUILD_ONLY}
     assert not missing, f"the install lacks {sorted(map(str, missing))}"
 

@@ -1,6 +1,6 @@
 """Installs the checkout, with the extras given as arguments, unless that is already done.
 
-The build runs in a copy inside the environment, so src/ never holds an extension module. Files are
+The build runs in a copy inside the environment, so gpuq/ never holds an extension module. Files are
 compared by content and only those that differ are copied: a rebuild compiles just what changed,
 whatever the timestamps in the checkout say.
 """
@@ -21,7 +21,7 @@ RECIPE = ("pyproject.toml", "setup.py")
 
 
 def read_sources(root: Path) -> dict[str, bytes]:
-    paths = [*(root / name for name in RECIPE), *(root / "src" / "gpuq").rglob("*")]
+    paths = [*(root / name for name in RECIPE), *(root / "gpuq").rglob("*")]
     return {
         path.relative_to(root).as_posix(): path.read_bytes()
         for path in sorted(paths)

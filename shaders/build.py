@@ -13,7 +13,7 @@ from pathlib import Path
 from gpuq import Kernel
 
 SOURCES = Path(__file__).resolve().parent
-SHIPPED = SOURCES.parent / "src" / "gpuq" / "_shaders"
+PACKAGE = SOURCES.parent / "gpuq"
 RECORD = SOURCES / "digests.json"
 
 _MATMUL = {
@@ -33,7 +33,7 @@ VARIANTS: dict[str, dict[str, dict[str, object]]] = {
 
 def digests() -> dict[str, str]:
     """Of the kernels, the .glsl files that they may include, their defines, and the modules."""
-    paths = [*SOURCES.rglob("*.comp"), *SOURCES.rglob("*.glsl"), *SHIPPED.glob("*.spv")]
+    paths = [*SOURCES.rglob("*.comp"), *SOURCES.rglob("*.glsl"), *PACKAGE.glob("*/spirv/*.spv")]
     contents = {path.name: path.read_bytes() for path in paths}
     contents["VARIANTS"] = json.dumps(VARIANTS).encode()
     return {name: hashlib.sha256(data).hexdigest() for name, data in contents.items()}
@@ -50,10 +50,11 @@ def compile_all() -> dict[str, Kernel]:
 
 def build() -> None:
     modules = {name: kernel.spirv for name, kernel in compile_all().items()}
-    for old in SHIPPED.glob("*.spv"):
+    for old in PACKAGE.glob("*/spirv/*.spv"):
         old.unlink()
     for name, code in modules.items():
-        (SHIPPED / f"{name}.spv").write_bytes(code)
+        user = "cli" if name.startswith("demo") else "ops"
+        (PACKAGE / user / "spirv" / f"{name}.spv").write_bytes(code)
     RECORD.write_text(json.dumps(digests(), indent=2, sort_keys=True) + "\n")
 
 

@@ -35,7 +35,7 @@ def gpu(_shared):
 
 
 def pytest_report_header():
-    import gpuq._runtime
+    from gpuq.runtime.scheduler import COMPILED
 
     layer = ".".join(map(str, LAYER)) if LAYER else "missing"
-    return f"gpuq: compiled={gpuq._runtime.COMPILED}, minimum={MINIMUM}, validation layer {layer}"
+    return f"gpuq: compiled={COMPILED}, minimum={MINIMUM}, validation layer {layer}"

@@ -5,7 +5,7 @@ import functools
 import os
 
 import gpuq
-from gpuq._device import Instance, instance
+from gpuq.device import Instance, instance
 
 MINIMUM = os.environ.get("GPUQ_TEST_MINIMUM") == "1"
 

@@ -14,7 +14,7 @@ import pytest
 from api.common import PATIENCE, shader
 
 import gpuq
-from gpuq._device import LogicalDevice
+from gpuq.device import LogicalDevice
 
 GATE = """
 layout(constant_id = 0) const uint SERIAL = 0;

@@ -64,7 +64,7 @@ def test_the_export_list():
 
 
 def test_nothing_else_is_public():
-    public = {name for name in vars(gpuq) if not name.startswith("_")}
+    public = {name for name in dir(gpuq) if not name.startswith("_")}
     assert public - {"cluster", "ops", "vulkan"} == set(gpuq.__all__)
 
 

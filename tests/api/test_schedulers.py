@@ -12,7 +12,7 @@ from api.common import LARGE, assign, ramp, read, refused, same
 from support import VALIDATE, increment, open_scheduler
 
 import gpuq
-from gpuq._device import commands
+from gpuq.device import commands
 
 pytestmark = pytest.mark.usefixtures("gpu")
 needs_layer = pytest.mark.skipif(not VALIDATE, reason="needs validation layer 1.4 or later")
@@ -223,6 +223,6 @@ def test_validation_errors_are_logged_and_raised_on_closing(monkeypatch, caplog,
 
 
 def test_a_missing_layer_is_unsupported(monkeypatch):
-    monkeypatch.setattr("gpuq._device.validation.LAYER", "VK_LAYER_absent")
+    monkeypatch.setattr("gpuq.device.validation.LAYER", "VK_LAYER_absent")
     with refused("VK_LAYER_absent", "install", error=gpuq.UnsupportedError):
         gpuq.Scheduler(validation=True)

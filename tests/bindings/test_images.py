@@ -9,7 +9,7 @@ from order.narrowings import unified, with_several_queues, without
 from support import open_scheduler
 
 import gpuq
-from gpuq._device import FORMATS, Queue
+from gpuq.device import FORMATS, Queue
 
 pytestmark = pytest.mark.usefixtures("gpu")
 

@@ -8,7 +8,7 @@ from order.narrowings import without
 from support import increment, open_scheduler
 
 import gpuq
-from gpuq._device import commands
+from gpuq.device import commands
 
 pytestmark = pytest.mark.usefixtures("gpu")
 

@@ -7,8 +7,8 @@ from order.narrowings import without
 from support import increment, open_scheduler
 
 import gpuq
-from gpuq._device import descriptors
-from gpuq._device.api import Api
+from gpuq.device import descriptors
+from gpuq.device.api import Api
 
 pytestmark = pytest.mark.usefixtures("gpu")
 
@@ -168,7 +168,7 @@ def shared_pool():
     device = gpuq.current_device()._state.open().logical
     pipeline = device.create_pipeline(shader(LISTED % 511)._signature)
     memory = device.allocate(4096, host=False)
-    ranges = [gpuq._device.commands.descriptor(memory.buffer, 0, 4 * n) for n in range(1, 41)]
+    ranges = [gpuq.device.commands.descriptor(memory.buffer, 0, 4 * n) for n in range(1, 41)]
     yield pipeline.sets, [each * 512 for each in ranges]
     pipeline.destroy()
     memory.free()

@@ -7,7 +7,7 @@ from typing import NamedTuple
 import numpy as np
 import pytest
 
-from gpuq import _cli
+from gpuq import cli as _cli
 
 SAXPY = """#version 450
 layout(local_size_x = 64) in;

@@ -4,8 +4,8 @@ from pathlib import Path
 import pytest
 
 import gpuq
-from gpuq import _shaders
-from gpuq._cli import demo
+from gpuq.cli import demo
+from gpuq.launch import shipped as built_in
 
 SOURCES = Path(__file__).resolve().parents[2] / "shaders"
 
@@ -20,13 +20,15 @@ def test_runs_on_every_device(cli, monkeypatch):
 
 
 def test_the_glsl_gives_the_same_results_as_the_shipped_spirv(cli, monkeypatch):
-    monkeypatch.setattr(_shaders, "load", lambda name: gpuq.Kernel.load(SOURCES / f"{name}.comp"))
+    monkeypatch.setattr(
+        built_in, "load", lambda _, name: gpuq.Kernel.load(SOURCES / f"{name}.comp")
+    )
     assert "OK: " in cli("demo --tasks 2 --requests 3").out
 
 
 @pytest.mark.parametrize("source", sorted(SOURCES.glob("*.comp")), ids=lambda path: path.stem)
 def test_the_glsl_has_the_same_interface_as_the_shipped_spirv(source):
-    fresh, shipped = gpuq.Kernel.load(source), _shaders.load(source.stem)
+    fresh, shipped = gpuq.Kernel.load(source), built_in.load("gpuq.cli", source.stem)
     for part in ("bindings", "push_constants", "constants", "local_size"):
         assert getattr(fresh, part) == getattr(shipped, part)
 

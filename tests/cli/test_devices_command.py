@@ -1,13 +1,13 @@
 import json
 
-from gpuq import _runtime
+from gpuq.runtime.scheduler import COMPILED
 
 
 def test_json_describes_the_devices_and_the_install(cli, monkeypatch):
     monkeypatch.setenv("GPUQ_DEVICES", "0")
     facts = json.loads(cli("devices --json").out)
     devices = facts["devices"]
-    assert facts["compiled"] is _runtime.COMPILED
+    assert facts["compiled"] is COMPILED
     assert facts["glsl_compiler"].startswith(("libshaderc", "glsl"))
     assert [device["index"] for device in devices] == list(range(len(devices)))
     assert [device["index"] for device in devices if device["selected"]] == [0]
@@ -19,7 +19,7 @@ def test_the_table_marks_each_selection(cli, monkeypatch):
     status, out, err = cli("devices")
     assert (status, err) == (0, "")
     assert out.splitlines()[1].split()[:2] == ["**", "0"]
-    assert f"compiled path: {'yes' if _runtime.COMPILED else 'no'}" in out
+    assert f"compiled path: {'yes' if COMPILED else 'no'}" in out
 
 
 def test_a_bad_selection_lists_the_devices(cli, monkeypatch):

@@ -5,7 +5,7 @@ import signal
 
 import pytest
 
-from gpuq._cli import COMMANDS
+from gpuq.cli import COMMANDS
 
 
 def test_help_lists_every_command(cli):

@@ -10,7 +10,7 @@ import pytest
 import gpuq
 from cluster.common import ADD, INCREMENT, meet, same, until
 from gpuq import cluster
-from gpuq._cluster.parcel import Classes, pack, unpack
+from gpuq.cluster.serialize import Classes, pack, unpack
 
 pytestmark = pytest.mark.usefixtures("gpu")
 

@@ -15,8 +15,8 @@ from distributed import Client, Scheduler, Security
 import gpuq
 from cluster.common import LOOPBACK, PATIENCE, mark, marks, same, successor, until
 from gpuq import cluster
-from gpuq._cli.worker import _dashboard, _host
-from gpuq._cluster import local, servers
+from gpuq.cli.worker import _dashboard, _host
+from gpuq.cluster import launcher, servers
 
 
 def listening(process):
@@ -53,7 +53,7 @@ async def test_a_worker_for_each_device_over_tls(worker, tmp_path, cli):
         for part, path in (("cert", cert), ("key", key))
     }
     security = Security(tls_ca_file=cert, **files)
-    index = local.chosen(None)[0].index
+    index = launcher.chosen(None)[0].index
     async with Scheduler(
         port=0, protocol="tls://", dashboard=False, security=security, **LOOPBACK
     ) as scheduler:
@@ -97,7 +97,7 @@ async def test_when_the_last_worker_is_stopped_the_call_says_so(worker, tmp_path
         mark(tmp_path, "running")
         await anyio.sleep_forever()
 
-    index = local.chosen(None)[0].index
+    index = launcher.chosen(None)[0].index
     async with Scheduler(port=0, protocol="tcp://", dashboard=False, **LOOPBACK) as scheduler:
         process = worker(scheduler.address, "--device", str(index))
         await until(lambda: scheduler.workers)
@@ -122,7 +122,7 @@ def test_the_default_host_is_the_one_that_faces_the_scheduler(monkeypatch):
 
 
 async def test_a_dashboard_is_opened_on_request_and_workers_end_with_the_scheduler(worker):
-    index = local.chosen(None)[0].index
+    index = launcher.chosen(None)[0].index
     async with Scheduler(port=0, protocol="tcp://", dashboard=False, **LOOPBACK) as scheduler:
         process = worker(
             scheduler.address, "--device", str(index), "--dashboard-address", "127.0.0.1:0"

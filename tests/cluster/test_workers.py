@@ -14,7 +14,7 @@ from distributed import Scheduler, Worker
 import gpuq
 from cluster.common import ADD, LOOPBACK, PATIENCE, block_until, mark, marks, same, successor, until
 from gpuq import cluster
-from gpuq._cluster import local, processes, session, terms
+from gpuq.cluster import launcher, processes, protocol, session
 
 
 def lose_the_device():
@@ -123,7 +123,7 @@ async def test_a_cluster_that_is_cancelled_as_it_starts_leaves_no_process(monkey
             pytest.fail("it was cancelled before this")
 
     started = []
-    monkeypatch.setattr(local, "Server", Held)
+    monkeypatch.setattr(launcher, "Server", Held)
     task = asyncio.create_task(use())
     await until(lambda: started)
     task.cancel()
@@ -176,7 +176,7 @@ async def test_a_worker_that_cannot_be_reached_is_named(port):
         yield await anyio.sleep_forever()
 
     closed = f"tcp://127.0.0.1:{port.getsockname()[1]}"
-    settings = {"contact_address": closed, "resources": {terms.resource(): 3}, **LOOPBACK}
+    settings = {"contact_address": closed, "resources": {protocol.resource(): 3}, **LOOPBACK}
     async with (
         Scheduler(port=0, protocol="tcp://", dashboard=False, **LOOPBACK) as scheduler,
         Worker(scheduler.address, **settings),
@@ -213,7 +213,7 @@ async def test_a_port_with_no_scheduler_is_named(port, listening, monkeypatch):
 )
 def test_addresses_that_dask_would_guess_at_are_refused(text):
     with pytest.raises(gpuq.ArgumentError, match="tcp://10.0.0.1:8786"):
-        terms.scheduler_address(text)
+        protocol.scheduler_address(text)
 
 
 async def test_bad_arguments_are_named(address, tmp_path):

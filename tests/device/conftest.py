@@ -8,9 +8,9 @@ import functools
 import numpy as np
 import pytest
 
-from gpuq._device import COMPILED, Instance, commands
-from gpuq._device import queue as queue_module
-from gpuq._kernel import Kernel
+from gpuq.device import COMPILED, Instance, commands
+from gpuq.device import queue as queue_module
+from gpuq.launch.kernel import Kernel
 
 # Debian 12's. It raises false alarms after a wait on the host, and misses planted hazards.
 OLD_LAYER = (1, 3, 239)
@@ -156,4 +156,4 @@ def bench(shared_bench):
 def either_encoder(request, monkeypatch):
     if request.param == "c" and not COMPILED:
         pytest.skip("the C encoder is not in use")
-    monkeypatch.setattr("gpuq._device.queue.COMPILED", request.param == "c")
+    monkeypatch.setattr("gpuq.device.queue.COMPILED", request.param == "c")

@@ -8,13 +8,13 @@ from pathlib import Path
 
 import pytest
 
-from gpuq._device import Instance, commands, select, software_notice
-from gpuq._device.api import VK, Api, as_text
-from gpuq._device.device import place_compute, place_transfer
-from gpuq._device.info import Heap, MemoryType, QueueFamily, rank_memory
-from gpuq._device.instance import arrange
-from gpuq._device.queue import Clock
 from gpuq._errors import ArgumentError, ClosedError, NoDeviceError, UnsupportedError
+from gpuq.device import Instance, commands, select, software_notice
+from gpuq.device.api import VK, Api, as_text
+from gpuq.device.device import place_compute, place_transfer
+from gpuq.device.info import Heap, MemoryType, QueueFamily, rank_memory
+from gpuq.device.instance import arrange
+from gpuq.device.queue import Clock
 
 LAVAPIPES = sorted(Path(sys.prefix, "share/vulkan/icd.d").glob("lvp_icd*.json"))
 needs_own_lavapipe = pytest.mark.skipif(not LAVAPIPES, reason="no lavapipe under sys.prefix")
@@ -30,7 +30,7 @@ def test_info_is_plain_data(vulkan):
 
 
 def test_importing_loads_no_cffi():
-    code = "import sys, gpuq._device; sys.exit('_cffi_backend' in sys.modules)"
+    code = "import sys, gpuq.device; sys.exit('_cffi_backend' in sys.modules)"
     subprocess.run([sys.executable, "-c", code], check=True, timeout=60)
 
 

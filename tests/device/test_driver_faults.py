@@ -6,15 +6,15 @@ import itertools
 
 import pytest
 
-from gpuq._device import commands
-from gpuq._device.api import VK, Api, ffi
 from gpuq._errors import DeviceLostError, OutOfMemoryError, ShaderError
+from gpuq.device import commands
+from gpuq.device.api import VK, Api, ffi
 
 
 @pytest.fixture
 def inject(monkeypatch):
     """Sets a function from a fallible call's name to the result to fake, or None."""
-    monkeypatch.setattr("gpuq._device.queue.COMPILED", False)
+    monkeypatch.setattr("gpuq.device.queue.COMPILED", False)
     invoke = Api.invoke
 
     def install(fault):

@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from gpuq._device.faults import known_faults
+from gpuq.device.faults import known_faults
 
 LOOP = """
 layout(binding = 0) buffer X { uint x[]; };

@@ -8,11 +8,11 @@ import pytest
 from support import open_scheduler
 
 import gpuq
-from gpuq._device import FORMATS, ImageForm, Instance, check_support, commands, loader
-from gpuq._device.api import VK, Api
-from gpuq._device.info import MemoryType
 from gpuq._errors import NoDeviceError, UnsupportedError
-from gpuq._memory.pages import Pages
+from gpuq.device import FORMATS, ImageForm, Instance, check_support, commands, loader
+from gpuq.device.api import VK, Api
+from gpuq.device.info import MemoryType
+from gpuq.memory.pages import Pages
 
 MIB = 1 << 20
 RGBA8 = next(format for format in FORMATS if format.name == "rgba8")

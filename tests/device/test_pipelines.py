@@ -3,10 +3,10 @@ import dataclasses
 import pytest
 
 from gpuq import _cache
-from gpuq._device import check_support, commands
-from gpuq._device.api import Api, ffi
-from gpuq._device.info import Subgroups
 from gpuq._errors import UnsupportedError
+from gpuq.device import check_support, commands
+from gpuq.device.api import Api, ffi
+from gpuq.device.info import Subgroups
 
 X = "layout(binding = 0) buffer X { uint x[]; };\n"
 

@@ -6,11 +6,11 @@ from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 
-from gpuq._device import commands
-from gpuq._device.api import Arena
-from gpuq._device.commands import BARRIER_ALL, BARRIER_COMPUTE, BARRIER_END, MARK
-from gpuq._device.queue import Queue
 from gpuq._errors import ClosedError, DeviceLostError, UnsupportedError
+from gpuq.device import commands
+from gpuq.device.api import Arena
+from gpuq.device.commands import BARRIER_ALL, BARRIER_COMPUTE, BARRIER_END, MARK
+from gpuq.device.queue import Queue
 
 pytestmark = pytest.mark.usefixtures("either_encoder")
 
@@ -122,7 +122,7 @@ def test_marks_need_timestamps(open_bench, narrow):
 
 
 def test_a_bad_batch_sends_nothing_and_uses_no_tick(bench, monkeypatch):
-    monkeypatch.setattr("gpuq._device.queue._POST_BYTES", 1 << 20)  # all go from this thread
+    monkeypatch.setattr("gpuq.device.queue._POST_BYTES", 1 << 20)  # all go from this thread
     before = bench.queue.completed()
     memory, words = bench.host(64)
     good = bench.add(bench.pipeline(), memory, 1) + BARRIER_ALL

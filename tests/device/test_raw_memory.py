@@ -3,8 +3,8 @@ import mmap
 import numpy as np
 import pytest
 
-from gpuq._device import commands
 from gpuq._errors import ArgumentError, OutOfMemoryError
+from gpuq.device import commands
 
 
 def test_device_memory_is_mapped_only_where_it_is_unified(shared_bench, narrow):

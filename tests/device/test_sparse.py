@@ -7,9 +7,9 @@ import pytest
 from support import increment, open_scheduler
 
 import gpuq
-from gpuq._device import commands
-from gpuq._device.sparse import split
 from gpuq._errors import ArgumentError, OutOfMemoryError
+from gpuq.device import commands
+from gpuq.device.sparse import split
 
 MIB = 1 << 20
 

@@ -11,7 +11,7 @@ import pytest
 from docs.pages import PAGES, ROOT, blocks, code_in, name, rows, tokens
 
 import gpuq
-from gpuq._cli import COMMANDS
+from gpuq.cli import COMMANDS
 
 each_page = pytest.mark.parametrize("page", PAGES, ids=name)
 

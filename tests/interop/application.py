@@ -7,9 +7,9 @@ import numpy as np
 from support import VALIDATE
 
 import gpuq
-from gpuq._device.api import VK, Api, Arena, as_int, as_text, chain, ffi
-from gpuq._device.loader import Loader
-from gpuq._device.validation import LAYER, Validation
+from gpuq.device.api import VK, Api, Arena, as_int, as_text, chain, ffi
+from gpuq.device.loader import Loader
+from gpuq.device.validation import LAYER, Validation
 
 EXTENSIONS = ["VK_KHR_push_descriptor"]
 FEATURES = ["timelineSemaphore", "robustBufferAccess"]

@@ -13,7 +13,7 @@ from interop.application import EXTENSIONS, FEATURES, Application, Client
 from support import increment, kernel, open_scheduler
 
 import gpuq
-from gpuq._device.api import VK, as_int, error_for, ffi
+from gpuq.device.api import VK, as_int, error_for, ffi
 
 PATIENCE = 60
 
@@ -206,6 +206,6 @@ def test_handles_outlive_a_loss_and_wrapped_buffers_do_not(monkeypatch):
 def test_the_module_is_imported_on_first_use():
     program = """if True:
         import sys, gpuq
-        assert not {"gpuq.vulkan", "gpuq._device.adoption"} & set(sys.modules)
+        assert not {"gpuq.vulkan", "gpuq.device.adoption"} & set(sys.modules)
         assert gpuq.vulkan.wrap and not hasattr(gpuq, "metal")"""
     subprocess.run([sys.executable, "-c", program], check=True, timeout=PATIENCE)

@@ -4,7 +4,7 @@ import subprocess
 import pytest
 
 from gpuq import _cache
-from gpuq._kernel import Kernel
+from gpuq.launch.kernel import Kernel
 
 
 @pytest.fixture(autouse=True)

@@ -13,7 +13,8 @@ import sys
 import pytest
 
 from gpuq import GpuqError, ShaderError
-from gpuq._kernel import Kernel, spirv
+from gpuq.kernel import spirv
+from gpuq.launch.kernel import Kernel
 
 HEADROOM = 128 << 20
 MUTANTS = 2000 * int(os.environ.get("GPUQ_TEST_SCALE", "1"))

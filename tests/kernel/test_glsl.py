@@ -5,7 +5,8 @@ import sys
 import pytest
 
 from gpuq._errors import ArgumentError, ShaderError
-from gpuq._kernel import Kernel, compiler_name, compilers, glsl
+from gpuq.kernel import compiler_name, compilers, glsl
+from gpuq.launch.kernel import Kernel
 
 MAIN = "layout(local_size_x = SIZE) in;\nvoid main() {}\n"
 INCLUDING = '#version 450\n#include "size.glsl"\n' + MAIN
@@ -131,9 +132,9 @@ def test_a_warm_load_touches_no_compiler(spirv_cache, monkeypatch):
     source = "#version 450\nvoid main() {}"
     Kernel(source)
     monkeypatch.setenv("GPUQ_CACHE_DIR", str(spirv_cache.parent))
-    script = f"""import sys, gpuq._kernel as k
+    script = f"""import sys, gpuq as k
 k.Kernel({source!r})
-assert 'gpuq._kernel.compilers' not in sys.modules"""
+assert 'gpuq.kernel.compilers' not in sys.modules"""
     subprocess.run([sys.executable, "-c", script], timeout=60, check=True)
 
 

@@ -3,7 +3,8 @@
 import pytest
 
 from gpuq import _cache
-from gpuq._kernel import Kernel, outline
+from gpuq.kernel import outline
+from gpuq.launch.kernel import Kernel
 
 
 @pytest.fixture

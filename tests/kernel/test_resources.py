@@ -6,8 +6,9 @@ import pickle
 import pytest
 
 from gpuq._errors import ArgumentError, UnsupportedError
-from gpuq._kernel import Kernel, spirv
-from gpuq._kernel.opcodes import Decoration, Op
+from gpuq.kernel import spirv
+from gpuq.kernel.opcodes import Decoration, Op
+from gpuq.launch.kernel import Kernel
 
 
 @pytest.mark.parametrize(

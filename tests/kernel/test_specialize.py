@@ -3,7 +3,8 @@ import struct
 import pytest
 
 from gpuq._errors import ArgumentError
-from gpuq._kernel import Kernel, spirv
+from gpuq.kernel import spirv
+from gpuq.launch.kernel import Kernel
 
 OUT = "layout(binding = 0) buffer O { uint o[]; };"
 

@@ -6,7 +6,8 @@ import numpy as np
 import pytest
 
 from gpuq._errors import ArgumentError, ShaderError
-from gpuq._kernel import Kernel, spirv
+from gpuq.kernel import spirv
+from gpuq.launch.kernel import Kernel
 
 
 @pytest.fixture

@@ -15,8 +15,8 @@ from structlog.contextvars import bind_contextvars, bound_contextvars, unbind_co
 from support import increment, kernel, open_scheduler
 
 import gpuq
-from gpuq._log.record import Record
-from gpuq._log.schema import KEYS, WAITS
+from gpuq.log.record import Record
+from gpuq.log.schema import KEYS, WAITS
 
 MIB = 1 << 20
 ROUNDING = 3  # microseconds

@@ -6,7 +6,7 @@ import json
 import pytest
 from log.events import HOSTILE, event, lines
 
-from gpuq._log import reader, schema
+from gpuq.log import reader, schema
 
 THREE = [event(1, 0), event(2, 10, after=[1]), event(3, 20, after=[2])]
 TEXT = lines(THREE)

@@ -13,7 +13,7 @@ from structlog.contextvars import bound_contextvars
 from support import increment, open_scheduler
 
 import gpuq
-from gpuq._log import journal
+from gpuq.log import writer as journal
 
 PROGRAM = """
 import gpuq

@@ -9,9 +9,9 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from gpuq import ArgumentError
-from gpuq._memory.claims import Claim, Claims
-from gpuq._memory.pool import Pool
-from gpuq._memory.ranges import Ranges
+from gpuq.memory.borrows import Claim, Claims
+from gpuq.memory.pool import Pool
+from gpuq.memory.ranges import Ranges
 
 seeded = settings(max_examples=60, derandomize=True, deadline=None, database=None)
 edges = st.integers(0, 16)

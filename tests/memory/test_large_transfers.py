@@ -12,8 +12,8 @@ from order.narrowings import NARROWINGS
 from support import increment, open_scheduler
 
 import gpuq
-from gpuq._memory import raw
-from gpuq._memory.carry import CHUNK_BYTES
+from gpuq.memory import raw
+from gpuq.memory.transfer import CHUNK_BYTES
 
 MIB = 1 << 20
 
@@ -63,7 +63,7 @@ def test_awkward_arrays_span_chunks(gpu, arrange):
 
 @pytest.mark.parametrize("narrow", [None, NARROWINGS["no host import"]], ids=["imports", "staged"])
 def test_staging_is_bounded_whatever_the_size(watch, monkeypatch, narrow):
-    monkeypatch.setattr("gpuq._scheduler.chores._COPY_THREADS", 2)
+    monkeypatch.setattr("gpuq.scheduler.jobs.host._COPY_THREADS", 2)
     array = words(24 * CHUNK_BYTES)
     out = np.empty_like(array)
     with open_scheduler(2, narrow=narrow):

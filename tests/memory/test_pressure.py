@@ -51,7 +51,7 @@ def full_host():
 
     numpy = types.SimpleNamespace(**{**vars(np), "empty": empty})
     with pytest.MonkeyPatch.context() as patch:
-        patch.setattr("gpuq._memory.pages.np", numpy)
+        patch.setattr("gpuq.memory.pages.np", numpy)
         yield
 
 

@@ -30,10 +30,10 @@ def test_the_public_names():
 def test_it_is_loaded_on_first_use_and_needs_no_compiler():
     program = """
 import sys, gpuq
-assert "gpuq._ops" not in sys.modules
+assert "gpuq.ops" not in sys.modules
 a = gpuq.asarray([[1, 2], [3, 4]], "float32")
 assert gpuq.download(gpuq.ops.sum(gpuq.ops.matmul(a, a))).result() == 54
-assert "gpuq._kernel.compilers" not in sys.modules
+assert "gpuq.kernel.compilers" not in sys.modules
 """
     subprocess.run([sys.executable, "-c", program], check=True, timeout=100)
 

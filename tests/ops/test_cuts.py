@@ -9,10 +9,10 @@ import numpy as np
 import pytest
 from numpy.lib.stride_tricks import as_strided
 
-from gpuq._device.info import CooperativeMatrix
-from gpuq._ops import tilings
-from gpuq._ops.matmul import matmul
-from gpuq._ops.script import KINDS, Form, Script
+from gpuq.device.info import CooperativeMatrix
+from gpuq.ops import tilings
+from gpuq.ops.matrices import matmul
+from gpuq.ops.script import KINDS, Form, Script
 
 KIND_CODES = {number: code for code, number in KINDS.items()}
 GROUPS = (40, 30, 5)

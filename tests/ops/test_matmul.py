@@ -3,9 +3,9 @@ import pytest
 
 import gpuq
 from gpuq import ops
-from gpuq._ops import tilings
-from gpuq._ops.call import Call
-from gpuq._ops.matmul import matmul
+from gpuq.ops import tilings
+from gpuq.ops.call import Call
+from gpuq.ops.matrices import matmul
 
 
 def operands(rng, left, right, dtype):
@@ -112,7 +112,7 @@ def test_float16_is_summed_in_float32(rig):
 
 
 def test_a_long_running_sum_is_cut_and_added_up(rig, rng, monkeypatch):
-    monkeypatch.setattr("gpuq._ops.products._WANTED_GROUPS", 0)
+    monkeypatch.setattr("gpuq.ops.products._WANTED_GROUPS", 0)
     check(rig, *operands(rng, (5, 32_768), (32_768, 8), "f2"))
 
 

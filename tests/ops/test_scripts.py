@@ -7,8 +7,8 @@ import numpy as np
 import pytest
 from support import minimum
 
-from gpuq._ops import convert, lanes, matmul, reduce
-from gpuq._ops.script import Form, Script
+from gpuq.ops import convert, lanes, matrices, reduce
+from gpuq.ops.script import Form, Script
 
 HUGE = (1 << 33) + 5
 
@@ -57,7 +57,7 @@ def test_interleaving(rig, shape):
 
 @pytest.mark.parametrize(("m", "n", "k"), [(HUGE, 1, 1), (1, 2, HUGE), (20_000, 9000, 9000)])
 def test_products_are_cut_into_short_dispatches(rig, m, n, k):
-    _, steps = written(rig, "matmul", matmul.matmul, [(m, k), (k, n)], "f4", None)
+    _, steps = written(rig, "matmul", matrices.matmul, [(m, k), (k, n)], "f4", None)
     own = [step for step in steps if step.runs[0].slot == 0]
     work = [prod(step.values[:3]) * step.threads[2] for step in own]
     assert sum(work) == m * n * k and max(work) <= 1 << 35

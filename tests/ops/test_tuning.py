@@ -4,9 +4,9 @@ from support import open_scheduler
 
 import gpuq
 from gpuq import ops
-from gpuq._ops import products, tilings, tuning
-from gpuq._ops.matmul import product_of
-from gpuq._tuning import store
+from gpuq.ops import products, tilings, tuning
+from gpuq.ops.matrices import product_of
+from gpuq.tuning import store
 
 A, B = np.arange(1200, dtype="f4").reshape(2, 600), np.ones(600, "f4")
 

@@ -11,9 +11,9 @@ from collections import defaultdict
 from dataclasses import dataclass
 from typing import NamedTuple
 
-from gpuq._device import commands
-from gpuq._device.api import as_int
-from gpuq._memory import raw
+from gpuq.device import commands
+from gpuq.device.api import as_int
+from gpuq.memory import raw
 
 # VkPipelineStageFlagBits and VkAccessFlagBits, stated apart from the code under test.
 INDIRECT, COMPUTE, TRANSFER, HOST = 0x2, 0x800, 0x1000, 0x4000

@@ -4,7 +4,7 @@ import collections
 import dataclasses
 import threading
 
-from gpuq._device import device
+from gpuq.device import device
 
 
 def without(name):

@@ -8,7 +8,7 @@ from order.programs import SHADERS
 from support import VALIDATE, open_scheduler
 
 import gpuq
-from gpuq._device import commands
+from gpuq.device import commands
 
 COUNT = 1024
 

@@ -11,7 +11,7 @@ import time
 from support import kernel
 
 import gpuq
-from gpuq._device.api import VK, error_for
+from gpuq.device.api import VK, error_for
 
 PATIENCE = 30  # seconds after which a wait counts as a hang
 _MAGIC = 0xC0FFEE11

@@ -11,7 +11,7 @@ from server.rig import PATIENCE
 from support import increment
 
 import gpuq
-from gpuq._scope import current_priority
+from gpuq.runtime.scope import current_priority
 
 NEVER = 3600  # a `max_wait` that only a full batch can end
 

@@ -5,9 +5,9 @@ from server.rig import PATIENCE, counter, until, value
 from support import kernel
 
 import gpuq
-from gpuq._scheduler.batch import Batch
-from gpuq._scheduler.stopwatch import Stopwatch
-from gpuq._settings import MAX_BATCH_JOBS
+from gpuq.runtime.settings import MAX_BATCH_JOBS
+from gpuq.scheduler.batch import Batch
+from gpuq.scheduler.timing import Stopwatch
 
 
 def run(rig, x, count, label="work", **keywords):

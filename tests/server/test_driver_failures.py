@@ -9,8 +9,8 @@ from server.rig import PATIENCE, until
 from support import increment, open_scheduler
 
 import gpuq
-from gpuq._device.api import VK, Api, ffi
-from gpuq._device.context import Context
+from gpuq.device.api import VK, Api, ffi
+from gpuq.device.context import Context
 
 LARGE = 80_000  # elements: too many to be copied during the call
 # These take effect even when they fail.
@@ -46,7 +46,7 @@ CAN_REPORT_LOSS = (
 @pytest.fixture
 def run(software, monkeypatch):
     """Runs the program under a fault, and checks that every Vulkan object is destroyed."""
-    monkeypatch.setattr("gpuq._device.queue.COMPILED", False)
+    monkeypatch.setattr("gpuq.device.queue.COMPILED", False)
     invoke, construct, faults, contexts = Api.invoke, Context.__init__, [Fault()], []
 
     def faulty(api, name, *args):

@@ -19,7 +19,7 @@ from server.rig import PATIENCE, counter, in_thread, turns, value
 from support import increment, open_scheduler
 
 import gpuq
-from gpuq._runtime import COMPILED
+from gpuq.runtime.scheduler import COMPILED
 
 pytestmark = pytest.mark.skipif(sys.platform != "linux", reason="needs signals, fork and /proc")
 
@@ -137,7 +137,7 @@ def test_ctrl_c_ends_every_kind_of_wait_and_loses_nothing():
 def test_ctrl_c_ends_a_process_that_is_closing_a_stuck_scheduler(wait):
     stick = """
         def stick():
-            gpuq._scheduler.lifetime._GRACE_SECONDS = 0.1
+            gpuq.scheduler.lifetime._GRACE_SECONDS = 0.1
             rig, x = Rig(), counter()
             rig.hold()
             rig.work(x)
@@ -187,7 +187,7 @@ def test_ctrl_c_at_the_start_of_any_function_leaves_the_lock_free():
     assert_clean(
         run("""
         import itertools
-        from gpuq._scheduler.engine import LOCK
+        from gpuq.scheduler.engine import LOCK
 
         def interrupt(frame, event, argument):
             if event == "call" and LOCK._is_owned() and not engine.inside and next(calls) == spared:

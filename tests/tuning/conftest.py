@@ -1,6 +1,6 @@
 import pytest
 
-from gpuq._tuning import search, store
+from gpuq.tuning import search, store
 
 
 @pytest.fixture(autouse=True)

@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 from tuning.making import floats
 
-from gpuq._tuning.compare import gap
+from gpuq.tuning.compare import gap
 
 NAN, INF = np.nan, np.inf
 

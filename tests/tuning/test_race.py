@@ -5,7 +5,7 @@ from collections import Counter
 
 import pytest
 
-from gpuq._tuning.race import race, stages
+from gpuq.tuning.race import race, stages
 
 
 async def run(costs, disturb=lambda seconds, runs: seconds):

@@ -4,7 +4,7 @@ import pytest
 from tuning.making import FIXED, FREE, POINTER, X, floats, shader, sized
 
 import gpuq
-from gpuq._tuning import search
+from gpuq.tuning import search
 
 SWAP = "s[l] = x[i]; barrier(); x[i] = -s[l];"
 

@@ -5,7 +5,7 @@ import pytest
 from tuning.making import FIXED, POINTER, XY, X, floats, shader, sized
 
 import gpuq
-from gpuq._tuning import search
+from gpuq.tuning import search
 
 
 @pytest.fixture

@@ -10,8 +10,8 @@ from pathlib import Path
 import pytest
 
 import gpuq
-from gpuq._tuning import store
-from gpuq._tuning.store import Result
+from gpuq.tuning import store
+from gpuq.tuning.store import Result
 
 RESULT = Result("wide", 0.25, ("narrow", "wide"), "1000x500")
 
@@ -140,7 +140,7 @@ def test_a_folder_that_cannot_be_written_costs_only_the_next_process(device_like
 
 WRITER = """
 import sys, gpuq
-from gpuq._tuning import store
+from gpuq.tuning import store
 device, me = gpuq.current_device(), sys.argv[1]
 print(flush=True)
 sys.stdin.read()

@@ -15,10 +15,10 @@ from support import open_scheduler
 from tuning.making import FIXED, FREE, XY, X, floats, shader, sized
 
 import gpuq
-from gpuq._device import LogicalDevice
-from gpuq._kernel import glsl
-from gpuq._tuning import search, space, store
-from gpuq._tuning.variant import Variant
+from gpuq.device import LogicalDevice
+from gpuq.kernel import glsl
+from gpuq.tuning import search, space, store
+from gpuq.tuning.variant import Variant
 
 N = "layout(push_constant) uniform P { uint n; };"
 STEP = "layout(constant_id = 1) const uint STEP = 1;"
@@ -288,8 +288,8 @@ def test_importing_gpuq_loads_no_search():
     loaded = subprocess.run(
         [sys.executable, "-c", code], capture_output=True, text=True, check=True
     )
-    assert "gpuq._tuning" in loaded.stdout.split()
-    assert not {"gpuq._tuning.search", "tqdm", "anyio"} & {*loaded.stdout.split()}
+    assert "gpuq.tuning" in loaded.stdout.split()
+    assert not {"gpuq.tuning.search", "tqdm", "anyio"} & {*loaded.stdout.split()}
 
 
 @pytest.mark.parametrize(

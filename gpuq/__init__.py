@@ -1,0 +1,132 @@
+"""An async job scheduler for GPU work, on Vulkan.
+
+Results are those of running the jobs one at a time in the order of the calls. Start with
+`help(gpuq.dispatch)`, which has a whole program.
+
+Kernels: Kernel, dispatch, tune, and gpuq.ops for those that everyone needs.
+Data: Buffer, Image, empty, zeros, asarray, upload, download, copy, fill, pinned.
+Waiting: Job, synchronize, scope.
+Many items and requests: map, imap, batched, and gpuq.cluster for many machines.
+Repeated work: record, recorded.
+Devices: devices, use, configure, Scheduler, stats, and gpuq.vulkan for your own Vulkan code.
+"""
+
+import typing as _typing
+
+from gpuq._errors import (
+    ArgumentError,
+    ClosedError,
+    DependencyError,
+    DeviceLostError,
+    GpuqError,
+    JobCancelledError,
+    NoDeviceError,
+    OutOfMemoryError,
+    ShaderError,
+    UnsupportedError,
+)
+from gpuq.data.buffer import Buffer
+from gpuq.data.image import Image
+from gpuq.data.transfers import (
+    asarray,
+    copy,
+    download,
+    empty,
+    empty_like,
+    fill,
+    pinned,
+    upload,
+    zeros,
+    zeros_like,
+)
+from gpuq.device import DeviceInfo
+from gpuq.graph.graph import Graph, record
+from gpuq.graph.recorded import recorded
+from gpuq.launch.call import dispatch
+from gpuq.launch.call import prepare as _prepare
+from gpuq.launch.kernel import Kernel
+from gpuq.runtime.handles import Device, Job, Stream
+from gpuq.runtime.scheduler import (
+    Scheduler,
+    configure,
+    current_device,
+    current_stream,
+    devices,
+    synchronize,
+    use,
+)
+from gpuq.runtime.scope import scope
+from gpuq.runtime.stats import Stats, stats, trim
+from gpuq.tasks.batched import batched
+from gpuq.tasks.map import imap, map
+from gpuq.tuning import tune
+
+Kernel._prepare = _prepare
+
+if _typing.TYPE_CHECKING:
+    from gpuq import cluster as cluster
+    from gpuq import ops as ops
+    from gpuq import vulkan as vulkan
+else:
+
+    def __dir__():  # the subpackages are attributes too, but only these three are public
+        return [*__all__, "cluster", "ops", "vulkan"]
+
+    def __getattr__(name):
+        if name not in ("cluster", "ops", "vulkan"):
+            from gpuq._wording import MODULE_HABITS, no_attribute
+
+            raise no_attribute("module 'gpuq'", name, MODULE_HABITS)
+        import importlib
+
+        return importlib.import_module(f"gpuq.{name}")
+
+
+__all__ = [
+    "ArgumentError",
+    "Buffer",
+    "ClosedError",
+    "DependencyError",
+    "Device",
+    "DeviceInfo",
+    "DeviceLostError",
+    "GpuqError",
+    "Graph",
+    "Image",
+    "Job",
+    "JobCancelledError",
+    "Kernel",
+    "NoDeviceError",
+    "OutOfMemoryError",
+    "Scheduler",
+    "ShaderError",
+    "Stats",
+    "Stream",
+    "UnsupportedError",
+    "asarray",
+    "batched",
+    "configure",
+    "copy",
+    "current_device",
+    "current_stream",
+    "devices",
+    "dispatch",
+    "download",
+    "empty",
+    "empty_like",
+    "fill",
+    "imap",
+    "map",
+    "pinned",
+    "record",
+    "recorded",
+    "scope",
+    "stats",
+    "synchronize",
+    "trim",
+    "tune",
+    "upload",
+    "use",
+    "zeros",
+    "zeros_like",
+]

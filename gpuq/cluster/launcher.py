@@ -1,0 +1,167 @@
+"""Starting and stopping a cluster on this machine."""
+
+from __future__ import annotations
+
+import contextlib
+import os
+from collections.abc import Callable
+from concurrent.futures import Future, ThreadPoolExecutor
+from types import TracebackType
+from typing import Any, TypeVar
+
+from gpuq._errors import ArgumentError
+from gpuq._warn import warn
+from gpuq.cluster import protocol
+from gpuq.cluster.processes import Server, Workers, require_posix
+from gpuq.device import DeviceInfo, Instance, Selection, select, software_notice
+from gpuq.log.sinks import FileSink
+from gpuq.runtime import settings as _settings
+from gpuq.tasks.map import ITEMS_PER_DEVICE
+
+T = TypeVar("T")
+
+# Each is a process with a driver in it, so more is surely a slip.
+_MOST_WORKERS = 64
+
+
+class local:
+    """Starts a Dask scheduler and GPU workers on loopback, and gives the scheduler's address.
+
+        async with gpuq.cluster.local(2) as address:
+            results = await gpuq.cluster.map(address, fn, items)
+
+    A plain `with` works too. Any user of this machine can run code through those ports.
+
+    Args:
+        workers: How many, given the devices in turn. By default one for each.
+        devices: As for `Scheduler`.
+        log: A path for the workers' job log, in which "{worker}" stands for a worker's name. By
+            default GPUQ_LOG.
+    """
+
+    __module__ = "gpuq.cluster"
+
+    def __init__(
+        self,
+        workers: int | None = None,
+        *,
+        devices: Selection = None,
+        log: _settings.StrPath | None = None,
+    ) -> None:
+        require_posix()
+        protocol.require_dask()
+        if workers is not None and _settings.count("workers", workers) > _MOST_WORKERS:
+            raise ArgumentError(
+                f"workers is {workers}, over the limit of {_MOST_WORKERS}. Use fewer."
+            )
+        self._workers, self._devices, self._log = workers, devices, log
+        self._running: contextlib.ExitStack | None = None
+
+    def __enter__(self) -> str:
+        if self._running is not None:
+            raise ArgumentError("This cluster is already running. Call local() for each block.")
+        log, infos = log_path(self._log), chosen(self._devices)
+        with contextlib.ExitStack() as stack:
+            scheduler = Server("scheduler", {})
+            stack.callback(scheduler.stop)
+            address = scheduler.address()
+            workers = Workers(
+                [
+                    {
+                        "address": address,
+                        "name": f"local-{number}",
+                        "device": infos[number % len(infos)].index,
+                        "concurrency": ITEMS_PER_DEVICE,
+                        "wait": protocol.JOIN_SECONDS,
+                        "host": protocol.LOOPBACK,
+                        "log": log,
+                    }
+                    for number in range(self._workers or len(infos))
+                ]
+            )
+            stack.callback(workers.stop)
+            workers.start()
+            self._running = stack.pop_all()
+        return address
+
+    def __exit__(
+        self,
+        kind: type[BaseException] | None,
+        error: BaseException | None,
+        traceback: TracebackType | None,
+    ) -> None:
+        self._stop()
+
+    async def __aenter__(self) -> str:
+        import anyio
+
+        def undo() -> None:
+            if starting.exception() is None:
+                self._stop()
+
+        starting = _on_thread(self.__enter__)
+        try:
+            await _until_done(starting)
+        except anyio.get_cancelled_exc_class():  # the thread goes on, and no `__aexit__` follows
+            await _until_done(_on_thread(undo))
+            raise
+        return starting.result()
+
+    async def __aexit__(
+        self,
+        kind: type[BaseException] | None,
+        error: BaseException | None,
+        traceback: TracebackType | None,
+    ) -> None:
+        if isinstance(error, GeneratorExit):  # no more awaits are allowed
+            self._stop()
+            return
+        stopping = _on_thread(self._stop)
+        await _until_done(stopping)
+        stopping.result()
+
+    def _stop(self) -> None:
+        running, self._running = self._running, None
+        if running is not None:
+            running.close()
+
+
+def _on_thread(function: Callable[[], T]) -> Future[T]:
+    """Started before any await, so that no cancellation can skip it."""
+    executor = ThreadPoolExecutor(1, "gpuq-local")
+    future = executor.submit(function)
+    executor.shutdown(wait=False)
+    return future
+
+
+async def _until_done(future: Future[Any]) -> None:
+    """Only asyncio's own cancellation, which no shield stops, cuts this short."""
+    import anyio
+
+    with anyio.CancelScope(shield=True):
+        await anyio.to_thread.run_sync(future.exception)
+
+
+def chosen(devices: Selection) -> list[DeviceInfo]:
+    """The devices that a scheduler would use, none of them opened."""
+    settings = _settings.options(devices)
+    with contextlib.closing(Instance(loader=settings.loader, driver=settings.driver)) as instance:
+        infos = select(instance.infos, settings.devices)
+    if settings.devices is None and infos[0].kind == "software":
+        warn(software_notice(infos[0]))
+    return infos
+
+
+def log_path(log: _settings.StrPath | None) -> str | None:
+    """The path for workers' logs, checked here so that a slip costs one line and no process."""
+    log = _settings.log_variable() if log is None else log
+    if log is None:
+        return None
+    if not isinstance(log, str | os.PathLike):
+        raise ArgumentError(f"log must be a path, since workers are other processes, not {log!r}.")
+    path = os.path.abspath(os.path.expanduser(log))
+    if "{worker}" not in path:
+        FileSink(path).close()
+    elif not os.path.isdir(folder := os.path.dirname(path)):
+        raise ArgumentError(f"The job logs cannot go in {folder!r}, which is no folder. Create it.")
+    return path

@@ -1,0 +1,214 @@
+"""Pickling for another machine: with the data of buffers, and the code of the user's functions.
+
+Packing and unpacking block, so they belong on a thread unless they are known to be small.
+"""
+
+from __future__ import annotations
+
+import functools
+import io
+import marshal
+import pickle
+import types
+from collections.abc import Callable
+from typing import Any, NamedTuple, NoReturn
+
+import cloudpickle
+import numpy as np
+
+from gpuq.cluster import reducers
+from gpuq.data.buffer import Buffer
+from gpuq.data.image import Image
+from gpuq.data.transfers import asarray, download, upload
+from gpuq.graph.graph import Graph
+from gpuq.memory.raw import Array
+from gpuq.runtime.handles import Device, Job, Stream
+from gpuq.runtime.scheduler import Scheduler
+from gpuq.scheduler.core.hazards import Resource
+from gpuq.scheduler.jobs.operands import Span
+
+# Unpickling this much takes about as long as handing it to a thread.
+_SMALL_BYTES = 16 << 10
+_BYTE = np.dtype("u1")
+
+
+class _View(NamedTuple):
+    """A buffer or an image, as a part of one of a parcel's blocks."""
+
+    block: int
+    lo: int
+    hi: int
+    shape: tuple[int, ...]
+    dtype: np.dtype[Any]
+    normalized: bool | None  # None for a buffer
+
+
+class Parcel:
+    """A pickle, and the bytes that it refers to. Not a tuple, which Dask would take apart."""
+
+    def __init__(
+        self, code: bytes, arrays: list[Array], views: list[_View], blocks: list[Array]
+    ) -> None:
+        self.code = code
+        self.arrays = arrays  # those of the host
+        self.views = views
+        self.blocks = blocks  # those of devices
+
+    @property
+    def nbytes(self) -> int:
+        return len(self.code) + sum(array.nbytes for array in (*self.arrays, *self.blocks))
+
+    @property
+    def small(self) -> bool:
+        return not self.blocks and self.nbytes <= _SMALL_BYTES
+
+
+class Classes:
+    """The classes of one call that have travelled whole, such as those of `__main__`.
+
+    They come back by number. Coming back whole, a class would have its methods replaced by copies
+    that no longer see their module's globals.
+    """
+
+    def __init__(self) -> None:
+        self.numbers: dict[type, int] = {}  # of those that the other side is sure to have
+        self.by_number: dict[int, type] = {}
+
+
+class Unpacked(NamedTuple):
+    value: Any
+    held: list[Buffer]
+    """All of its device memory."""
+
+
+def pack(value: object, classes: Classes, *, lasting: bool = False) -> Parcel:
+    """A snapshot of `value`. A `lasting` parcel is sure to be unpacked before any later one."""
+    file = io.BytesIO()
+    arrays: list[Array] = []
+    pickler = _Pickler(file, classes, lambda raw: arrays.append(np.array(raw.raw(), _BYTE)))
+    pickler.dump(value)
+    whole = {id(kind): kind for kind in pickler.whole}
+    pickler.dump(whole)  # the pickler remembers them, so this adds only references
+    classes.by_number.update(whole)
+    if lasting:
+        classes.numbers.update({kind: number for number, kind in whole.items()})
+    return Parcel(file.getvalue(), arrays, *_fetch(pickler.found))
+
+
+def unpack(
+    parcel: Parcel, classes: Classes, *, learn: bool = False, read_only: bool = False
+) -> Unpacked:
+    """The value, with its buffers on the active device. The parcel stays as it is.
+
+    With `learn`, the classes in it go back by number.
+    """
+    held: list[Buffer] = []
+
+    @functools.cache
+    def block(number: int) -> Buffer:
+        held.append(asarray(parcel.blocks[number]))
+        return held[-1]
+
+    def device_data(number: int) -> Buffer | Image:
+        view = parcel.views[number]
+        if view.normalized is None:
+            whole = block(view.block)
+            return whole._alias(
+                Span(whole._span.resource, view.lo, view.hi), view.shape, view.dtype
+            )
+        image = Image(view.shape, view.dtype, normalized=view.normalized)
+        held.append(image._texels)
+        return upload(parcel.blocks[view.block].view(view.dtype), out=image).result()
+
+    arrays = [memoryview(a).toreadonly() if read_only else a.copy() for a in parcel.arrays]
+    unpickler = _Unpickler(io.BytesIO(parcel.code), buffers=arrays)
+    unpickler.stand_ins = {"_device_data": device_data, "_class": classes.by_number.__getitem__}
+    value, whole = unpickler.load(), unpickler.load()
+    if learn:
+        classes.by_number.update(whole)
+        classes.numbers.update({kind: number for number, kind in whole.items()})
+    return Unpacked(value, held)
+
+
+def _device_data(number: int) -> NoReturn:
+    raise pickle.UnpicklingError("Only `unpack` reads this pickle.")
+
+
+def _class(number: int) -> NoReturn:
+    raise pickle.UnpicklingError("Only `unpack` reads this pickle.")
+
+
+class _Unpickler(pickle.Unpickler):
+    stand_ins: dict[str, Callable[[int], object]]
+
+    def find_class(self, module: str, name: str) -> Any:
+        if module == __name__:
+            return self.stand_ins[name]
+        return super().find_class(module, name)
+
+
+class _Pickler(cloudpickle.Pickler):  # type: ignore[misc]
+    def __init__(
+        self, file: io.BytesIO, classes: Classes, take: Callable[[pickle.PickleBuffer], None]
+    ) -> None:
+        super().__init__(file, protocol=5, buffer_callback=take)
+        self.classes = classes
+        self.found: list[Buffer | Image] = []
+        self.whole: list[type] = []
+
+    def reducer_override(self, value: object) -> Any:
+        if isinstance(value, Buffer | Image):
+            self.found.append(value)
+            return _device_data, (len(self.found) - 1,)
+        if isinstance(value, Device | Stream | Scheduler | Job):
+            raise TypeError(f"{value!r} has no meaning in another process")
+        if isinstance(value, Graph):
+            raise TypeError("a graph stays where it was recorded, unlike a @gpuq.recorded function")
+        if isinstance(value, BaseException):
+            return reducers.reduce_error(value)
+        if isinstance(value, types.TracebackType):
+            return reducers.reduce_traceback(value)
+        if isinstance(value, types.CodeType):  # cloudpickle drops its file's name from tracebacks
+            return marshal.loads, (marshal.dumps(value),)
+        if isinstance(value, type) and value in self.classes.numbers:
+            return _class, (self.classes.numbers[value],)
+        if isinstance(value, reducers.CACHED_FUNCTION) and reducers.is_users(value.__module__):
+            return reducers.reduce_cached(value)
+        if isinstance(value, types.FunctionType) and reducers.is_users(value.__module__):
+            value = reducers.nameless(value)
+        reduced = super().reducer_override(value)
+        if isinstance(value, type) and reduced is not NotImplemented:
+            self.whole.append(value)
+        return reduced
+
+
+def _fetch(found: list[Buffer | Image]) -> tuple[list[_View], list[Array]]:
+    """Download the bytes in view, each once. Views that overlap share a block, as they did."""
+    buffers = [each._texels if isinstance(each, Image) else each for each in found]
+    by_resource: dict[Resource, list[int]] = {}
+    for number, buffer in enumerate(buffers):
+        by_resource.setdefault(buffer._span.resource, []).append(number)
+
+    views: dict[int, _View] = {}
+    extents: list[tuple[Buffer, int, int]] = []
+    for numbers in by_resource.values():
+        start = end = -1
+        for number in sorted(numbers, key=lambda number: buffers[number]._span.lo):
+            buffer, origin = buffers[number], found[number]
+            lo, hi = buffer._span.lo, buffer._span.hi
+            if lo < end:
+                extents.pop()
+            else:
+                start = lo
+            end = max(end, hi)
+            normalized = origin._form.format.normalized if isinstance(origin, Image) else None
+            views[number] = _View(
+                len(extents), lo - start, hi - start, buffer.shape, buffer.dtype, normalized
+            )
+            extents.append((buffer, start, end))
+
+    jobs = [
+        download(buffer._alias(Span(buffer._span.resource, lo, hi), (hi - lo,), _BYTE))
+        for buffer, lo, hi in extents
+    ]
+    return [views[number] for number in range(len(found))], [job.result() for job in jobs]

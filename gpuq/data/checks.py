@@ -1,0 +1,152 @@
+"""Checks on the arrays, shapes, types and values that users pass."""
+
+from __future__ import annotations
+
+import inspect
+import operator
+import sys
+from typing import Any
+
+import numpy as np
+
+from gpuq._errors import ArgumentError
+from gpuq._wording import shown
+from gpuq.memory.raw import Array, native
+from gpuq.scheduler.core.job import Work
+
+_MOST_DIMENSIONS = 32
+
+
+def misplaced(label: str, value: object, wanted: str, way_out: str = "") -> ArgumentError:
+    """The error for a value of the wrong kind. A missing await has a way out of its own."""
+    seen = shown(value)
+    if isinstance(value, Work):
+        seen = f"a Job ({value.name})"
+        way_out = "Await the job, or call its .result(), and pass what that returns."
+        if value.value is None:
+            way_out = (
+                "That job gives no result: its output is in the buffers or arrays it was given."
+            )
+    elif inspect.isawaitable(value):
+        way_out = "Await it first."
+    return ArgumentError(f"{label} is {seen}, but must be {wanted}. {way_out}".rstrip())
+
+
+def not_an_array(label: str, value: object, wanted: str) -> ArgumentError:
+    """As `misplaced`, where numpy could make an array of some values, but gpuq must not guess."""
+    foreign = hasattr(value, "__array__") and not type(value).__module__.startswith("gpuq")
+    like = isinstance(value, list | tuple | range | bytes) or (foreign and not np.isscalar(value))
+    way_out = "Convert it with numpy.asarray(value, dtype)." if like else ""
+    return misplaced(label, value, wanted, way_out)
+
+
+def check_array(label: str, array: Array) -> None:
+    """Refuse an array whose bytes are not the whole of its meaning."""
+    if type(array) is not np.ndarray:
+        masked = sys.modules.get("numpy.ma")
+        if masked is not None and isinstance(array, masked.MaskedArray):
+            raise ArgumentError(
+                f"{label} is a masked array, and a device would not see the mask. "
+                "Pass its .filled(value) or its .data."
+            )
+    check_dtype(label, array.dtype)
+
+
+def check_dtype(label: str, dtype: np.dtype[Any]) -> None:
+    if dtype.hasobject or not dtype.itemsize:
+        raise ArgumentError(
+            f"{label} has dtype {dtype}, which is not plain bytes. "
+            "Use a numeric or structured dtype."
+        )
+
+
+def to_array(label: str, value: Any, dtype: Any = None) -> Array:
+    """`value` as an array, without a copy where it is one."""
+    if isinstance(value, np.ndarray):
+        check_array(label, value)
+        if dtype is None:
+            return value
+    try:
+        array = np.asarray(value, dtype)
+    except (TypeError, ValueError, OverflowError) as error:
+        if type(value).__module__.startswith("gpuq"):
+            way_out = "It is on the GPU already. To copy it there, use gpuq.copy(buffer, out=...)."
+            raise misplaced(label, value, "a numpy array", way_out) from None
+        raise ArgumentError(
+            f"{label} is {shown(value)}, which numpy cannot make an array of: {error}"
+        ) from None
+    if array.dtype.hasobject and not isinstance(value, np.ndarray):
+        raise misplaced(label, value, "a numpy array, or a list of numbers")
+    check_array(label, array)
+    return array
+
+
+def to_dtype(dtype: Any) -> np.dtype[Any]:
+    try:
+        result = np.dtype(dtype)
+    except (TypeError, ValueError):
+        way_out = 'Give one such as "float32".'
+        if isinstance(dtype, int | tuple):
+            way_out += " A shape goes in one tuple, as in zeros((3, 4)) or buffer.reshape((3, 4))."
+        raise ArgumentError(f"dtype is {shown(dtype)}, which is not a dtype. {way_out}") from None
+    check_dtype("The buffer", result)
+    return native(result)
+
+
+def to_layout(shape: Any, dtype: Any) -> tuple[tuple[int, ...], np.dtype[Any]]:
+    """The shape and element type, with a sub-array dtype unfolded as numpy does."""
+    try:
+        lengths = (shape,) if hasattr(shape, "__index__") and not np.ndim(shape) else tuple(shape)
+        lengths = tuple([operator.index(length) for length in lengths])
+    except TypeError:
+        lengths = (-1,)
+    if len(lengths) > _MOST_DIMENSIONS or not all(0 <= each < 1 << 62 for each in lengths):
+        way_out = f"Give an int or up to {_MOST_DIMENSIONS} ints, each from 0 to 2**62."
+        if getattr(shape, "ndim", 0) and lengths == (-1,):
+            way_out = "Pass its .shape, and use gpuq.upload for its contents."
+        raise ArgumentError(f"shape is {shown(shape)}, which is not a shape. {way_out}")
+    element = to_dtype(dtype)
+    return lengths + element.shape, element.base
+
+
+def to_pattern(value: Any, dtype: np.dtype[Any]) -> bytes:
+    """One element's bytes. Floats may be rounded, but no other change of value is allowed."""
+    if isinstance(value, Work):
+        raise misplaced("fill: the value", value, "a number")
+    element = np.zeros((), dtype)
+    try:
+        fits = _holds(dtype, value)
+        if fits:
+            with np.errstate(over="raise", invalid="raise"):
+                element[()] = value
+            fits = _same(element, value)
+    except (TypeError, ValueError, ArithmeticError, IndexError):
+        fits = False
+    if not fits:
+        raise ArgumentError(
+            f"fill: the value is {shown(value)}, which is not one {dtype} value. Convert it "
+            "yourself, or use upload(array, out=buffer) for several values."
+        )
+    return element.tobytes()
+
+
+def _holds(dtype: np.dtype[Any], value: Any) -> bool:
+    """Whether numpy can assign it without a warning."""
+    if dtype.names is not None:
+        return all(_holds(dtype[name], part) for name, part in _fields(dtype, value))
+    given = np.asarray(value)
+    return given.ndim <= dtype.ndim and (given.dtype.kind != "c" or dtype.base.kind == "c")
+
+
+def _same(element: Array, value: Any) -> bool:
+    if element.dtype.names is not None:
+        return all(_same(element[name], part) for name, part in _fields(element.dtype, value))
+    given = np.asarray(value)
+    if element.dtype.kind in "fc":
+        return given.dtype.kind in "biufc" or isinstance(value, int)
+    return bool(np.all(element == given)) or element.dtype.kind in "mM"
+
+
+def _fields(dtype: np.dtype[Any], value: Any) -> list[tuple[str, Any]]:
+    each = isinstance(value, tuple | np.void)
+    return [(name, value[i] if each else value) for i, name in enumerate(dtype.names or ())]

@@ -1,0 +1,288 @@
+"""The calls that make buffers and move data."""
+
+from __future__ import annotations
+
+from itertools import accumulate
+from math import prod
+from operator import mul
+from typing import TYPE_CHECKING, Any, overload
+
+import numpy as np
+
+from gpuq._errors import ArgumentError
+from gpuq.data.buffer import Buffer, allocate
+from gpuq.data.checks import check_array, misplaced, to_array, to_dtype, to_layout, to_pattern
+from gpuq.data.image import Image
+from gpuq.memory.borrows import Claim
+from gpuq.memory.pages import Pages, host_array
+from gpuq.memory.raw import Array, native
+from gpuq.memory.staging import SMALL_BYTES
+from gpuq.runtime.context import Context, current, mixed
+from gpuq.scheduler.core.device import DeviceState
+from gpuq.scheduler.core.job import Work
+from gpuq.scheduler.jobs.routing import across, inward, outward, repeated, temporary
+from gpuq.scheduler.jobs.sync import Group
+
+if TYPE_CHECKING:
+    from collections.abc import Sequence
+
+    from numpy.typing import ArrayLike, DTypeLike
+
+    from gpuq.runtime.handles import Device, Job
+
+_DIRECTIONS = (
+    "upload goes from an array to a buffer, download from a buffer to an array, and copy from a "
+    "buffer to a buffer."
+)
+
+
+def empty(
+    shape: int | Sequence[int], dtype: DTypeLike = "float32", *, device: Device | int | None = None
+) -> Buffer:
+    """A buffer with undefined contents, on `device` or else the active one. It needs no await."""
+    lengths, element = to_layout(shape, dtype)
+    context = current()
+    return allocate(lengths, element, context.place(device, None), context.scope)
+
+
+def zeros(
+    shape: int | Sequence[int], dtype: DTypeLike = "float32", *, device: Device | int | None = None
+) -> Buffer:
+    """A buffer of zeros, on `device` or else the active one. It needs no await."""
+    return _cleared(empty(shape, dtype, device=device))
+
+
+def empty_like(buffer: Buffer | Array, *, device: Device | int | None = None) -> Buffer:
+    """Like `empty`, with the shape and type of a buffer or array.
+
+    It is made on `device`, else the active device, else that of `buffer`.
+    """
+    if isinstance(buffer, np.ndarray):
+        return empty(buffer.shape, buffer.dtype, device=device)
+    context = current()
+    home = context.place(device, _home("The model for empty_like or zeros_like", buffer))
+    return allocate(buffer.shape, buffer.dtype, home, context.scope)
+
+
+def zeros_like(buffer: Buffer | Array, *, device: Device | int | None = None) -> Buffer:
+    """Like `empty_like`, filled with zeros."""
+    return _cleared(empty_like(buffer, device=device))
+
+
+def pinned(shape: int | Sequence[int], dtype: DTypeLike = "float32") -> Array:
+    """An array with undefined contents, which uploads and downloads move by DMA, with no copy.
+
+    It belongs to no scheduler, and outlives any. A device pins its pages on first use, which takes
+    longer than one transfer saves, so make it once and reuse it.
+    """
+    lengths, element = to_layout(shape, dtype)
+    return np.ndarray(lengths, element, np.asarray(Pages(prod(lengths) * element.itemsize)))
+
+
+def asarray(
+    array: ArrayLike, dtype: DTypeLike | None = None, *, device: Device | int | None = None
+) -> Buffer:
+    """A buffer with the contents of `array`, converted to `dtype` if one is given.
+
+    It needs no await, and reads the array during the call, whatever its size. In async code,
+    `await upload(array)` keeps the loop running meanwhile.
+    """
+    source = to_array("asarray: the array", array, None if dtype is None else to_dtype(dtype))
+    return upload(source, device=device).result()
+
+
+if TYPE_CHECKING:
+
+    @overload
+    def upload(
+        array: ArrayLike, *, out: Buffer | None = None, device: Device | int | None = None
+    ) -> Job[Buffer]: ...
+    @overload
+    def upload(
+        array: ArrayLike, *, out: Image, device: Device | int | None = None
+    ) -> Job[Image]: ...
+
+
+def upload(
+    array: ArrayLike, *, out: Buffer | Image | None = None, device: Device | int | None = None
+) -> Job[Any]:
+    """Copy `array` to the GPU. Returns a job, which gives the buffer.
+
+        buffer = await gpuq.upload(np.arange(4, dtype="float32"))
+        gpuq.upload(np.ones(2, "float32"), out=buffer[:2])
+
+    The job is done once the array has been read: during the call if it is up to 256 KiB, and else
+    on other threads, while it is marked read-only. Later jobs on the buffer follow it.
+
+    Args:
+        array: Its dtype is kept, so a list of Python floats becomes float64. `asarray` converts.
+        out: A Buffer or an Image to overwrite, of the same dtype and size. By default a new Buffer.
+        device: Where the data goes. By default the active device, else that of `out`.
+    """
+    label = "upload: the array"
+    source = to_array(label, array)
+    context = current()
+    if out is None:
+        state = context.place(device, None)
+        out = target = allocate(source.shape, native(source.dtype), state, context.scope)
+    else:
+        target = _data("upload: out", out)
+        state = _writer(context, device, target._span.resource.home)
+        _match("upload", "the array", source, target)
+        if target is not out:
+            _match_rows("upload", "the array", source, target)
+    claim = Claim(source, False, label, None)
+    job = inward(state.open(), "upload", claim, target._span)
+    job.value = out
+    job.settled = claim.nbytes <= SMALL_BYTES
+    return _start(job, context)
+
+
+def download(buffer: Buffer | Image, *, out: Array | None = None) -> Job[Array]:
+    """Copy `buffer` to the host, after the earlier jobs that write it. The job gives the array.
+
+        array = await gpuq.download(buffer)
+        array = gpuq.download(buffer).result()  # with no event loop
+
+    The array is the caller's own, and outlives the buffer.
+
+    Args:
+        out: A numpy array to overwrite, of the same dtype and size. Leave it alone until the job is
+            done. By default a new array.
+    """
+    source = _data("download: the source", buffer)
+    if out is None:
+        out = _new_array(source)
+    elif not isinstance(out, np.ndarray):
+        raise misplaced("download: out", out, "a numpy array", _DIRECTIONS)
+    else:
+        check_array("download: out", out)
+        _match("download", "the buffer", source, out)
+        if source is not buffer:
+            _match_rows("download", "the image", source, out)
+    port = source._span.resource.latest.open()
+    job = outward(port, "download", source._span, Claim(out, True, "download: out", None))
+    job.value = out
+    return _start(job, current())
+
+
+def copy(buffer: Buffer | Image, *, out: Buffer | Image) -> Job[None]:
+    """Queue a copy of `buffer` to `out`, which has its dtype and size. Awaiting it is optional.
+
+    The two may overlap, or be on different devices. For numpy arrays, see `upload` and `download`.
+    """
+    images = isinstance(buffer, Image) or isinstance(out, Image)
+    buffer, out = _data("copy: the source", buffer), _data("copy: out", out)
+    origin, home = buffer._span.resource.home, out._span.resource.home
+    if origin.engine is not home.engine:
+        raise mixed("copy: out", origin.engine, home.engine)
+    _match("copy", "the source", buffer, out)
+    if images:
+        _match_rows("copy", "the source", buffer, out)
+    context = current()
+    port, source, target = _writer(context, None, home).open(), buffer._span, out._span
+    if not source.overlaps(target):
+        return _start(across(port, "copy", source, target), context)
+    between = temporary(port, buffer.nbytes)
+    there, back = (
+        across(port, "copy", source, between._span),
+        across(port, "copy", between._span, target),
+    )
+    return _start(Group([there], back, [], between), context)
+
+
+def fill(buffer: Buffer | Image, value: object) -> Job[None]:
+    """Queue a job that sets every element of `buffer` to `value`. Awaiting it is optional.
+
+    The dtype must be able to hold the value, though a float may be rounded.
+    """
+    context = current()
+    buffer = _data("fill: the target", buffer)
+    state = _writer(context, None, buffer._span.resource.home)
+    pattern = to_pattern(value, buffer.dtype)
+    if len(pattern) > SMALL_BYTES:
+        raise ArgumentError(
+            f"fill: one element has {len(pattern)} bytes, over the limit of {SMALL_BYTES}. "
+            "Use upload(array, out=buffer)."
+        )
+    return _start(repeated(state.open(), "fill", pattern, buffer._span), context)
+
+
+def duplicate(buffer: Buffer, device: Device | int) -> Buffer:
+    """`Buffer.to`."""
+    result = empty_like(buffer, device=device)
+    port = result._span.resource.home.open()
+    _start(across(port, "copy", buffer._span, result._span), current())
+    return result
+
+
+def _start(job: Work, context: Context) -> Job[Any]:
+    return context.submit(job)  # type: ignore[return-value]  # a registered subclass
+
+
+def _cleared(buffer: Buffer) -> Buffer:
+    span = buffer._span
+    _start(repeated(span.resource.home.open(), "fill", b"\0", span), current())
+    return buffer
+
+
+def _new_array(like: Buffer) -> Array:
+    if like.nbytes <= SMALL_BYTES:
+        return np.empty(like._shape, like._dtype)
+    return np.ndarray(like._shape, like._dtype, host_array(like.nbytes))
+
+
+def _data(label: str, value: object) -> Buffer:
+    """To a transfer, an image is the buffer of its texels."""
+    if isinstance(value, Buffer):
+        return value
+    if not isinstance(value, Image):
+        way_out = _DIRECTIONS if isinstance(value, np.ndarray) else ""
+        if value is None:
+            way_out = "Awaiting a dispatch, a copy or a fill gives None: pass the buffer itself."
+        raise misplaced(label, value, "a Buffer or an Image", way_out)
+    return value._texels
+
+
+def _home(label: str, buffer: object) -> DeviceState:
+    if not isinstance(buffer, Buffer):
+        raise misplaced(label, buffer, "a Buffer or a numpy array")
+    return buffer._span.resource.home
+
+
+def _writer(context: Context, device: object, home: DeviceState) -> DeviceState:
+    """The device for a job that overwrites a buffer of `home`."""
+    state = context.place(device, home)
+    if state is home or home.engine.migrate:
+        return state
+    if device is None:
+        return home
+    raise ArgumentError(
+        f"upload: out is on {home}, not on {state}, and the scheduler has migrate=False. "
+        "Leave device= out."
+    )
+
+
+def _match(call: str, what: str, source: Buffer | Array, out: Buffer | Array) -> None:
+    given, wanted = native(source.dtype), native(out.dtype)
+    if given != wanted:
+        raise ArgumentError(
+            f"{call}: {what} is {given}, but out is {wanted}. Convert an array with .astype(), "
+            "or reinterpret a buffer's bytes with .view()."
+        )
+    if source.size != out.size:
+        raise ArgumentError(
+            f"{call}: {what} has shape {source.shape}, but out has shape {out.shape}. "
+            "They need the same number of elements: slice the larger one."
+        )
+
+
+def _match_rows(call: str, what: str, source: Buffer | Array, out: Buffer | Array) -> None:
+    """One shape must be the other with axes merged. Any other pair would scramble an image."""
+    given, wanted = ({1, *accumulate(each.shape, mul)} for each in (source, out))
+    if not (given <= wanted or wanted <= given):
+        raise ArgumentError(
+            f"{call}: {what} has shape {source.shape}, but out has shape {out.shape}. An image's "
+            "height comes before its width, and its channels last. Transpose the data, or flatten "
+            "it if its order is right."
+        )

@@ -1,0 +1,392 @@
+"""Raw memory: one buffer, over one allocation where that is enough. Pooling is the caller's job."""
+
+from __future__ import annotations
+
+import contextlib
+import threading
+
+from gpuq._errors import (
+    ArgumentError,
+    DeviceLostError,
+    GpuqError,
+    OutOfMemoryError,
+    UnsupportedError,
+)
+from gpuq.device import sparse
+from gpuq.device.api import VK, Api, Arena, CData, as_int, ffi
+from gpuq.device.context import Context, Handle
+from gpuq.device.features import IMPORT_HOST, MEMORY_BUDGET, enabled_features
+from gpuq.device.info import DeviceInfo, Heap, MemoryType, rank_memory
+from gpuq.device.queue import Queue
+
+# The largest binding alignment that Vulkan lets a device demand.
+_MIN_ALIGNMENT = 256
+# A driver that reports no budget still needs part of the heap, as do other processes.
+_HEAP_SHARE = 0.8
+# Each import counts as an allocation, of which there may be only 4,096. Imports merely save a copy,
+# so they stop once this share is in use.
+_IMPORT_SHARE = 0.5
+
+
+class Memory:
+    """`buffer` is a VkBuffer over all `nbytes`, and `address` is where they are mapped, or 0.
+
+    Thread-safe. Free it, or close a window, only once no submitted batch uses it.
+    """
+
+    def __init__(
+        self,
+        allocator: Allocator,
+        pieces: list[Handle],
+        buffer: Handle,
+        nbytes: int,
+        imported: bool,
+    ) -> None:
+        self.nbytes = nbytes
+        self.buffer = buffer.value
+        self.address = 0
+        self._allocator = allocator
+        self._pieces = pieces
+        self._buffer = buffer
+        self._imported = imported
+        self._device_address = 0
+        self._windows: dict[int, Handle] = {}
+
+    def window(self, offset: int, nbytes: int) -> tuple[int, int]:
+        """The buffer and offset by which to reach a part, so that no overrun can leave that part.
+
+        Plain robust access confines a kernel only to the VkBuffer, so there the part gets its own.
+        """
+        allocator = self._allocator
+        if offset % allocator.alignment or not 0 <= offset < offset + nbytes <= self.nbytes:
+            raise ArgumentError(
+                f"A window of {nbytes} bytes at {offset} must start at a multiple of "
+                f"{allocator.alignment}, and lie within {self.nbytes} bytes."
+            )
+        if allocator.confines_to_range:
+            return self.buffer, offset
+        if len(self._pieces) > 1:
+            if offset:
+                raise ArgumentError(
+                    f"A window of memory that spans several allocations starts at 0, not {offset}."
+                )
+            return self.buffer, 0  # its only window, so an overrun meets nobody else's bytes
+        context = allocator.context
+        with context.gate, contextlib.ExitStack() as undo:
+            buffer = allocator.create_buffer(nbytes, self._imported)
+            undo.callback(context.destroy, buffer)
+            context.call("vkBindBufferMemory", buffer.pointer, self._pieces[0].pointer, offset)
+            undo.pop_all()
+        self._windows[buffer.value] = buffer
+        return buffer.value, 0
+
+    def device_address(self) -> int:
+        """Where kernels find its first byte."""
+        context = self._allocator.context
+        if not self._device_address:
+            request = Arena().struct("VkBufferDeviceAddressInfo", buffer=self._buffer.pointer)
+            with context.gate:
+                self._device_address = context.call("vkGetBufferDeviceAddress", request)
+        return self._device_address
+
+    def suits(self, nbytes: int) -> bool:
+        """Whether it is as good as new memory of that size. No image can lie across pieces."""
+        return len(self._pieces) == 1 or nbytes > self._allocator.max_allocation
+
+    def bind_image(self, image: Handle, offset: int) -> None:
+        """Call inside the context's gate."""
+        (piece,) = self._pieces
+        self._allocator.context.call("vkBindImageMemory", image.pointer, piece.pointer, offset)
+
+    def close_window(self, buffer: int) -> None:
+        if window := self._windows.pop(buffer, None):
+            self._allocator.context.discard(window)
+
+    def free(self) -> None:
+        """Closes its windows too. Idempotent."""
+        windows, self._windows = self._windows, {}
+        self._allocator.context.discard(*windows.values(), self._buffer, *self._pieces)
+        self._allocator.forget(self._pieces)
+
+
+class Allocator:
+    """Makes a device's memory, and counts it. Callers are inside the context's gate.
+
+    `binder` is a queue that can bind sparse buffers, if the device was opened with any.
+    """
+
+    def __init__(
+        self,
+        context: Context,
+        instance: Api,
+        physical: CData,
+        info: DeviceInfo,
+        families: list[int],
+        binder: Queue | None,
+    ) -> None:
+        self.context = context
+        self.confines_to_range = "robustBufferAccess2" in enabled_features(info)
+        self.max_allocation = info.limits.max_allocation
+        self._instance = instance
+        self._physical = physical
+        self._info = info
+        self._families = families
+        self._binder = binder
+        self._usage = (
+            VK.BUFFER_USAGE_STORAGE_BUFFER_BIT
+            | VK.BUFFER_USAGE_UNIFORM_BUFFER_BIT
+            | VK.BUFFER_USAGE_TRANSFER_SRC_BIT
+            | VK.BUFFER_USAGE_TRANSFER_DST_BIT
+            | VK.BUFFER_USAGE_INDIRECT_BUFFER_BIT
+        )
+        # Imported pages only ever take part in copies, and drivers may not import for more.
+        self._own_usage = (
+            VK.BUFFER_USAGE_UNIFORM_TEXEL_BUFFER_BIT | VK.BUFFER_USAGE_STORAGE_TEXEL_BUFFER_BIT
+        )
+        self._addressable = "bufferDeviceAddress" in enabled_features(info)
+        if self._addressable:
+            self._own_usage |= VK.BUFFER_USAGE_SHADER_DEVICE_ADDRESS_BIT
+        self._lock = threading.Lock()
+        self._held: dict[Handle, int] = {}  # each allocation's bytes in the device heap
+        self._sparse: dict[Handle, int] = {}  # the bytes of each that is under a sparse buffer
+        self._can_import = self._is_importable()
+
+        # Buffers of one usage all have the same alignment and memory types, so one speaks for all.
+        sample = self.create_buffer(_MIN_ALIGNMENT, imported=False)
+        needs = self._requirements(sample)
+        context.destroy(sample)
+        # Without maintenance4, a buffer may take up more than its size rounded to its alignment.
+        # Windows must not then reach into one another, or past the end of their memory.
+        footprint, limits = 1 << (needs.size - 1).bit_length(), info.limits
+        self.alignment: int = max(
+            footprint, needs.alignment, limits.storage_alignment, limits.uniform_alignment
+        )
+        self._device_place = self._place(
+            needs.memoryTypeBits, host=False, liked=self._image_types()
+        )
+        self._host_place = self._place(needs.memoryTypeBits, host=True)
+        self.device_type = self._device_place[1].index
+
+    def allocate(self, nbytes: int, host: bool) -> Memory:
+        heap, kind = self._host_place if host else self._device_place
+        limits = self._info.limits
+        if nbytes > limits.max_allocation and not host and self._binder is not None:
+            self._check(nbytes, min(limits.max_buffer, heap.size))
+            return self._allocate_sparse(nbytes, self._binder)
+        self._check(nbytes, min(limits.max_allocation, limits.max_buffer, heap.size))
+        context = self.context
+        with contextlib.ExitStack() as undo:
+            buffer = self.create_buffer(nbytes, imported=False)
+            undo.callback(context.destroy, buffer)
+            size = self._requirements(buffer).size
+            handle = self._back(buffer, size, kind, ffi.NULL, undo)
+            memory = Memory(self, [handle], buffer, nbytes, imported=False)
+            if host or (self._info.unified_memory and kind.mappable and kind.cached):
+                pointer = context.get("vkMapMemory", "void*", handle.pointer, 0, size, 0)
+                memory.address = as_int(pointer)
+            undo.pop_all()
+        with self._lock:
+            self._held[handle] = size if heap == self._device_place[0] else 0
+        return memory
+
+    def import_host(self, address: int, nbytes: int) -> Memory | None:
+        if not self._can_import:
+            return None
+        alignment = self._info.limits.import_alignment
+        if address <= 0 or nbytes <= 0 or address % alignment or nbytes % alignment:
+            raise ArgumentError(
+                f"Cannot import {nbytes} bytes at {address:#x}: "
+                f"both must be positive multiples of {alignment}."
+            )
+        if len(self._held) >= _IMPORT_SHARE * self._info.limits.max_allocations:
+            return None
+        try:
+            return self._import(address, nbytes)
+        except DeviceLostError:
+            raise
+        except GpuqError:
+            # Drivers differ in the error that they give for pages that they cannot pin.
+            return None
+
+    def budget(self) -> int:
+        if MEMORY_BUDGET not in self._info.extensions:
+            return int(self._info.memory * _HEAP_SHARE)
+        arena = Arena()
+        report = arena.struct("VkPhysicalDeviceMemoryBudgetPropertiesEXT")
+        head = arena.struct("VkPhysicalDeviceMemoryProperties2", pNext=report)
+        self._instance.call("vkGetPhysicalDeviceMemoryProperties2", self._physical, head)
+        heap = self._device_place[0].index
+        with self._lock:
+            held = sum(self._held.values())
+        # The driver's figures are for the whole process, which may have other logical devices.
+        spare: int = report.heapBudget[heap] - report.heapUsage[heap]
+        return max(0, min(held + spare, self._info.memory))
+
+    def forget(self, pieces: list[Handle]) -> None:
+        with self._lock:
+            for piece in pieces:
+                self._held.pop(piece, None)
+                self._sparse.pop(piece, None)
+
+    def create_buffer(self, nbytes: int, imported: bool, flags: int = 0) -> Handle:
+        arena = Arena()
+        usage = self._usage if imported else self._usage | self._own_usage
+        create = arena.struct("VkBufferCreateInfo", flags=flags, size=nbytes, usage=usage)
+        self.share(arena, create)
+        if imported:
+            create.pNext = arena.struct(
+                "VkExternalMemoryBufferCreateInfo",
+                handleTypes=VK.EXTERNAL_MEMORY_HANDLE_TYPE_HOST_ALLOCATION_BIT_EXT,
+            )
+        return self.context.create("Buffer", create)
+
+    def share(self, arena: Arena, create: CData) -> None:
+        """Let every queue use the buffer or image that `create` describes."""
+        if len(self._families) > 1:
+            create.sharingMode = VK.SHARING_MODE_CONCURRENT
+            create.queueFamilyIndexCount = len(self._families)
+            create.pQueueFamilyIndices = arena.array("uint32_t", self._families)
+
+    def _allocate_sparse(self, nbytes: int, binder: Queue) -> Memory:
+        context, limits = self.context, self._info.limits
+        with self._lock:
+            room = limits.max_sparse_bytes - sum(self._sparse.values())
+        if nbytes > room:
+            raise OutOfMemoryError(
+                f"{self._info.name} has addresses left for {room:,} bytes of buffers over "
+                f"{limits.max_allocation:,} bytes, not {nbytes:,}. Free one, or use smaller ones."
+            )
+        with contextlib.ExitStack() as undo:
+            flags = VK.BUFFER_CREATE_SPARSE_BINDING_BIT
+            buffer = self.create_buffer(nbytes, imported=False, flags=flags)
+            undo.callback(context.destroy, buffer)
+            needs = self._requirements(buffer)  # its alignment is the size of a sparse block
+            heap, kind = self._place(needs.memoryTypeBits, host=False)
+            sizes = sparse.split(needs.size, needs.alignment, limits.max_allocation)
+            self._check(sizes[0], limits.max_allocation, count=len(sizes))
+            pieces = {self._reserve(size, kind, ffi.NULL, undo): size for size in sizes}
+            sparse.bind(context, binder, buffer, pieces)
+            undo.pop_all()
+        with self._lock:
+            self._sparse |= pieces
+            self._held |= pieces if heap == self._device_place[0] else dict.fromkeys(pieces, 0)
+        return Memory(self, list(pieces), buffer, nbytes, imported=False)
+
+    def _import(self, address: int, nbytes: int) -> Memory | None:
+        self._check(nbytes, self._info.limits.max_allocation)
+        context, arena = self.context, Arena()
+        handle_type = VK.EXTERNAL_MEMORY_HANDLE_TYPE_HOST_ALLOCATION_BIT_EXT
+        pointer = ffi.cast("void*", address)
+        pages = arena.struct("VkMemoryHostPointerPropertiesEXT")
+        context.call("vkGetMemoryHostPointerPropertiesEXT", handle_type, pointer, pages)
+        source = arena.struct(
+            "VkImportMemoryHostPointerInfoEXT", handleType=handle_type, pHostPointer=pointer
+        )
+        with contextlib.ExitStack() as undo:
+            buffer = self.create_buffer(nbytes, imported=True)
+            undo.callback(context.destroy, buffer)
+            needs = self._requirements(buffer)
+            heap, kind = self._place(needs.memoryTypeBits & pages.memoryTypeBits, host=True)
+            if not needs.size <= nbytes <= heap.size or needs.alignment > self.alignment:
+                return None
+            handle = self._back(buffer, nbytes, kind, source, undo)
+            undo.pop_all()
+        with self._lock:
+            self._held[handle] = 0
+        memory = Memory(self, [handle], buffer, nbytes, imported=True)
+        memory.address = address
+        return memory
+
+    def _back(
+        self, buffer: Handle, size: int, kind: MemoryType, source: CData, undo: contextlib.ExitStack
+    ) -> Handle:
+        """Allocate memory, and bind `buffer` to it."""
+        handle = self._reserve(size, kind, source, undo)
+        self.context.call("vkBindBufferMemory", buffer.pointer, handle.pointer, 0)
+        return handle
+
+    def _reserve(
+        self, size: int, kind: MemoryType, source: CData, undo: contextlib.ExitStack
+    ) -> Handle:
+        arena = Arena()
+        if self._addressable and not source:
+            flags = VK.MEMORY_ALLOCATE_DEVICE_ADDRESS_BIT
+            source = arena.struct("VkMemoryAllocateFlagsInfo", flags=flags)
+        request = arena.struct(
+            "VkMemoryAllocateInfo", pNext=source, allocationSize=size, memoryTypeIndex=kind.index
+        )
+        handle = self.context.create("DeviceMemory", request, function="vkAllocateMemory")
+        undo.callback(self.context.destroy, handle)
+        return handle
+
+    def _check(self, nbytes: int, largest: int, count: int = 1) -> None:
+        name, most = self._info.name, self._info.limits.max_allocations
+        if nbytes <= 0:
+            raise ArgumentError(f"An allocation needs at least 1 byte, not {nbytes}.")
+        if nbytes > largest:
+            raise OutOfMemoryError(
+                f"{nbytes:,} bytes are more than the largest allocation of {name}, {largest:,}. "
+                "Split the data into smaller buffers."
+            )
+        if len(self._held) + count > most:
+            raise OutOfMemoryError(
+                f"{name} allows {most:,} allocations, and too few are left. Free some buffers."
+            )
+
+    def _place(self, allowed: int, *, host: bool, liked: int = 0) -> tuple[Heap, MemoryType]:
+        """The best of the `allowed` types, or one of its heap that is `liked` too.
+
+        Vulkan promises that a buffer can lie in device memory, but not that this can be mapped.
+        """
+        info = self._info
+        ranked = [
+            (heap, kind)
+            for unified in (info.unified_memory, False)
+            for heap, kind in rank_memory(info.heaps, host=host, unified=unified)
+            if allowed >> kind.index & 1
+        ]
+        if not ranked:
+            raise UnsupportedError(f"{info.name} has no {'host' if host else 'device'} memory.")
+        return max(ranked, key=lambda p: (p[0] == ranked[0][0], liked >> p[1].index & 1))
+
+    def _image_types(self) -> int:
+        """The memory types that take images, which are the same for all that gpuq makes."""
+        create = Arena().struct(
+            "VkImageCreateInfo",
+            imageType=VK.IMAGE_TYPE_2D,
+            format=VK.FORMAT_R8G8B8A8_UNORM,
+            extent=(1, 1, 1),
+            mipLevels=1,
+            arrayLayers=1,
+            samples=VK.SAMPLE_COUNT_1_BIT,
+            tiling=VK.IMAGE_TILING_OPTIMAL,
+            usage=VK.IMAGE_USAGE_STORAGE_BIT,
+        )
+        context = self.context
+        sample = context.create("Image", create)
+        needs = context.get("vkGetImageMemoryRequirements", "VkMemoryRequirements", sample.pointer)
+        context.destroy(sample)
+        return int(needs.memoryTypeBits)
+
+    def _requirements(self, buffer: Handle) -> CData:
+        return self.context.get(
+            "vkGetBufferMemoryRequirements", "VkMemoryRequirements", buffer.pointer
+        )
+
+    def _is_importable(self) -> bool:
+        if IMPORT_HOST not in self._info.extensions or not self._info.limits.import_alignment:
+            return False
+        arena = Arena()
+        question = arena.struct(
+            "VkPhysicalDeviceExternalBufferInfo",
+            usage=self._usage,
+            handleType=VK.EXTERNAL_MEMORY_HANDLE_TYPE_HOST_ALLOCATION_BIT_EXT,
+        )
+        answer = arena.struct("VkExternalBufferProperties")
+        self._instance.call(
+            "vkGetPhysicalDeviceExternalBufferProperties", self._physical, question, answer
+        )
+        abilities = answer.externalMemoryProperties.externalMemoryFeatures
+        if abilities & VK.EXTERNAL_MEMORY_FEATURE_DEDICATED_ONLY_BIT:
+            return False  # an import of host pages may never be a dedicated allocation
+        return bool(abilities & VK.EXTERNAL_MEMORY_FEATURE_IMPORTABLE_BIT)

@@ -1,0 +1,249 @@
+"""Asking the driver about a physical device."""
+
+from __future__ import annotations
+
+from typing import NamedTuple
+
+from gpuq._errors import UnsupportedError
+from gpuq.device.api import VK, Api, Arena, CData, as_text, as_version, chain, ffi
+from gpuq.device.device import place_compute, place_transfer
+from gpuq.device.faults import known_faults
+from gpuq.device.features import IMPORT_HOST, PUSH_DESCRIPTOR, FeatureChain
+from gpuq.device.info import (
+    CooperativeMatrix,
+    DeviceInfo,
+    Heap,
+    Kind,
+    Limits,
+    MemoryType,
+    QueueFamily,
+    Subgroups,
+    rank_memory,
+)
+
+# By VkPhysicalDeviceType, VkQueueFlags, VkSubgroupFeatureFlagBits (lowest first) and VkScopeKHR.
+_KINDS: dict[int, Kind] = {1: "integrated", 2: "discrete", 3: "virtual", 4: "software"}
+_USES = {"graphics": 0x1, "compute": 0x2, "transfer": 0x7, "video": 0x60, "optical_flow": 0x100}
+_OPERATIONS = "basic vote arithmetic ballot shuffle shuffle_relative clustered quad partitioned"
+_SCOPES = {1: "device", 2: "workgroup", 3: "subgroup", 5: "queue_family"}
+_DESCRIPTOR_LIMITS = ("PerStageDescriptor", "DescriptorSet")
+
+# By VkComponentTypeKHR.
+_COMPONENTS = {
+    **dict(enumerate(["float16", "float32", "float64", "int8", "int16", "int32", "int64"])),
+    **dict(enumerate(["uint8", "uint16", "uint32", "uint64"], start=7)),
+    1000141000: "bfloat16",
+    1000491002: "float8_e4m3",
+    1000491003: "float8_e5m2",
+}
+
+# Each scalar type, and the feature that it needs.
+_TYPES = {
+    "int8": "shaderInt8",
+    "int16": "shaderInt16",
+    "int32": None,
+    "int64": "shaderInt64",
+    "float16": "shaderFloat16",
+    "float32": None,
+    "float64": "shaderFloat64",
+}
+
+
+class Enabled(NamedTuple):
+    """What an application created its instance and device with."""
+
+    version: tuple[int, int]
+    extensions: frozenset[str]
+    features: frozenset[str]
+
+
+def probe(api: Api, physical: CData, only: Enabled | None = None) -> DeviceInfo:
+    """Describe a device, with 0 as its index. Raises UnsupportedError if gpuq cannot use it."""
+    base = api.get("vkGetPhysicalDeviceProperties", "VkPhysicalDeviceProperties", physical)
+    name, version = as_text(base.deviceName), as_version(base.apiVersion)
+    if version < (1, 2):
+        raise UnsupportedError(
+            f"{name} has Vulkan {version[0]}.{version[1]}, but gpuq needs 1.2. Update its driver."
+        )
+    families = _queue_families(api, physical)
+    if not any("compute" in family.uses for family in families):
+        raise UnsupportedError(f"{name} has no compute queue.")
+    offered = api.enumerate(
+        "vkEnumerateDeviceExtensionProperties", "VkExtensionProperties", physical, ffi.NULL
+    )
+    extensions = tuple(sorted(as_text(extension.extensionName) for extension in offered))
+    if only is not None:
+        version = min(version, (*only.version, version[2]))
+        extensions = tuple(name for name in extensions if name in only.extensions)
+    feature_chain = FeatureChain(version, extensions)
+    api.call("vkGetPhysicalDeviceFeatures2", physical, feature_chain.head)
+    features = tuple(name for name in feature_chain.read() if not only or name in only.features)
+    if "timelineSemaphore" not in features:
+        raise UnsupportedError(f"{name} lacks timeline semaphores. Update its driver.")
+
+    arena = Arena()
+    v11 = arena.struct("VkPhysicalDeviceVulkan11Properties")
+    v12 = arena.struct("VkPhysicalDeviceVulkan12Properties")
+    push = arena.struct("VkPhysicalDevicePushDescriptorPropertiesKHR")
+    host = arena.struct("VkPhysicalDeviceExternalMemoryHostPropertiesEXT")
+    sizes = arena.struct("VkPhysicalDeviceMaintenance4Properties")
+    control = arena.struct("VkPhysicalDeviceSubgroupSizeControlProperties")
+    optional = {
+        PUSH_DESCRIPTOR: push,
+        IMPORT_HOST: host,
+        "maintenance4": sizes,
+        "subgroupSizeControl": control,
+    }
+    known = [struct for need, struct in optional.items() if need in extensions + features]
+    head = chain([arena.struct("VkPhysicalDeviceProperties2"), v11, v12, *known])
+    api.call("vkGetPhysicalDeviceProperties2", physical, head)
+
+    kind = _KINDS.get(base.deviceType, "other")
+    heaps = _heaps(api, physical)
+    shared = rank_memory(heaps, host=False, unified=True)
+    unified = kind in ("integrated", "software") and bool(shared)
+    in_kernels = v11.subgroupSupportedStages & VK.SHADER_STAGE_COMPUTE_BIT
+    operations = v11.subgroupSupportedOperations if in_kernels else 0
+    always_open = place_compute(families, 1) + place_transfer(families)
+    sparse = "sparseBinding" in features and any(family.binds_sparse for family, _ in always_open)
+    return DeviceInfo(
+        index=0,
+        name=name,
+        kind=kind,
+        uuid=_uuid(v11.deviceUUID),
+        vendor_id=base.vendorID,
+        device_id=base.deviceID,
+        api_version=version,
+        driver_name=as_text(v12.driverName),
+        driver_version=as_text(v12.driverInfo) or str(base.driverVersion),
+        memory=rank_memory(heaps, host=False, unified=unified)[0][0].size,
+        unified_memory=unified,
+        limits=_limits(base.limits, v11, push, host, sizes, sparse),
+        queue_families=families,
+        heaps=heaps,
+        subgroups=Subgroups(
+            v11.subgroupSize,
+            tuple(name for bit, name in enumerate(_OPERATIONS.split()) if operations >> bit & 1),
+            _subgroup_sizes(control),
+            control.maxComputeWorkgroupSubgroups,
+        ),
+        types=tuple(name for name, need in _TYPES.items() if need is None or need in features),
+        cooperative_matrices=_matrices(api, physical) if "cooperativeMatrix" in features else (),
+        extensions=extensions,
+        features=features,
+        pipeline_cache_uuid=_uuid(base.pipelineCacheUUID),
+        faults=known_faults(as_text(v12.driverName), as_text(v12.driverInfo)),
+    )
+
+
+def _subgroup_sizes(control: CData) -> tuple[int, ...]:
+    if not control.requiredSubgroupSizeStages & VK.SHADER_STAGE_COMPUTE_BIT:
+        return ()
+    powers = (1 << bit for bit in range(control.maxSubgroupSize.bit_length()))
+    return tuple(size for size in powers if size >= control.minSubgroupSize)
+
+
+def _uuid(raw: CData) -> str:
+    digits = bytes(raw).hex()
+    return "-".join([digits[:8], digits[8:12], digits[12:16], digits[16:20], digits[20:]])
+
+
+def _limits(
+    core: CData, v11: CData, push: CData, host: CData, sizes: CData, sparse: bool
+) -> Limits:
+    # Without maintenance4, a buffer has no stated limit, and only one allocation's worth is sure.
+    buffer = sizes.maxBufferSize or v11.maxMemoryAllocationSize
+    allocation = min(buffer, v11.maxMemoryAllocationSize)
+    sparse_bytes = core.sparseAddressSpaceSize if sparse else 0
+
+    def descriptors(kind: str) -> int:
+        """A kernel's layout has one stage, and is bound by the limits of both."""
+        return int(min(getattr(core, f"max{of}{kind}") for of in _DESCRIPTOR_LIMITS))
+
+    return Limits(
+        max_groups=tuple(core.maxComputeWorkGroupCount),
+        max_local_size=tuple(core.maxComputeWorkGroupSize),
+        max_local_threads=core.maxComputeWorkGroupInvocations,
+        max_storage_range=core.maxStorageBufferRange,
+        max_uniform_range=core.maxUniformBufferRange,
+        storage_alignment=core.minStorageBufferOffsetAlignment,
+        uniform_alignment=core.minUniformBufferOffsetAlignment,
+        max_push_bytes=core.maxPushConstantsSize,
+        max_shared_bytes=core.maxComputeSharedMemorySize,
+        max_sets=core.maxBoundDescriptorSets,
+        max_storage_buffers=descriptors("StorageBuffers"),
+        max_uniform_buffers=descriptors("UniformBuffers"),
+        max_samplers=descriptors("Samplers"),
+        max_sampled_images=descriptors("SampledImages"),
+        max_storage_images=descriptors("StorageImages"),
+        max_resources=core.maxPerStageResources,
+        max_image_2d=core.maxImageDimension2D,
+        max_image_3d=core.maxImageDimension3D,
+        max_texels=core.maxTexelBufferElements,
+        texel_alignment=core.minTexelBufferOffsetAlignment,
+        image_granularity=core.bufferImageGranularity,
+        max_push_descriptors=push.maxPushDescriptors,
+        max_allocation=allocation,
+        max_buffer=max(allocation, min(buffer, sparse_bytes)),
+        max_sparse_bytes=sparse_bytes,
+        max_allocations=core.maxMemoryAllocationCount,
+        import_alignment=host.minImportedHostPointerAlignment,
+        timestamp_period=core.timestampPeriod,
+    )
+
+
+def _queue_families(api: Api, physical: CData) -> tuple[QueueFamily, ...]:
+    found = api.enumerate(
+        "vkGetPhysicalDeviceQueueFamilyProperties", "VkQueueFamilyProperties", physical
+    )
+    return tuple(
+        QueueFamily(
+            index,
+            family.queueCount,
+            tuple(use for use, bits in _USES.items() if family.queueFlags & bits),
+            family.timestampValidBits,
+            bool(family.queueFlags & VK.QUEUE_SPARSE_BINDING_BIT),
+        )
+        for index, family in enumerate(found)
+    )
+
+
+def _heaps(api: Api, physical: CData) -> tuple[Heap, ...]:
+    found = api.get(
+        "vkGetPhysicalDeviceMemoryProperties", "VkPhysicalDeviceMemoryProperties", physical
+    )
+    local, cached = VK.MEMORY_PROPERTY_DEVICE_LOCAL_BIT, VK.MEMORY_PROPERTY_HOST_CACHED_BIT
+    mappable = VK.MEMORY_PROPERTY_HOST_VISIBLE_BIT | VK.MEMORY_PROPERTY_HOST_COHERENT_BIT
+    types: list[list[MemoryType]] = [[] for _ in range(found.memoryHeapCount)]
+    for index, kind in enumerate(found.memoryTypes[0 : found.memoryTypeCount]):
+        flags = kind.propertyFlags
+        # Any other flag marks memory for a special use, which needs a feature of its own.
+        if not flags & ~(local | mappable | cached):
+            traits = [flags & wanted == wanted for wanted in (local, mappable, cached)]
+            types[kind.heapIndex].append(MemoryType(index, *traits))
+    return tuple(
+        Heap(i, heap.size, bool(heap.flags & VK.MEMORY_HEAP_DEVICE_LOCAL_BIT), tuple(types[i]))
+        for i, heap in enumerate(found.memoryHeaps[0 : found.memoryHeapCount])
+    )
+
+
+def _matrices(api: Api, physical: CData) -> tuple[CooperativeMatrix, ...]:
+    function = "vkGetPhysicalDeviceCooperativeMatrixPropertiesKHR"
+    try:
+        found = api.enumerate(function, "VkCooperativeMatrixPropertiesKHR", physical, typed=True)
+    except UnsupportedError:  # a loader older than the driver may not pass the question on
+        return ()
+    return tuple(
+        CooperativeMatrix(
+            m=form.MSize,
+            n=form.NSize,
+            k=form.KSize,
+            a=_COMPONENTS.get(form.AType, "other"),
+            b=_COMPONENTS.get(form.BType, "other"),
+            c=_COMPONENTS.get(form.CType, "other"),
+            result=_COMPONENTS.get(form.ResultType, "other"),
+            scope=_SCOPES.get(form.scope, "other"),
+            saturating=bool(form.saturatingAccumulation),
+        )
+        for form in found
+    )

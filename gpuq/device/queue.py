@@ -1,0 +1,323 @@
+"""A queue, whose one timeline semaphore counts the batches that it has finished."""
+
+from __future__ import annotations
+
+import _thread
+import contextlib
+import os
+import threading
+import time
+from collections.abc import Callable, Iterator, Sequence
+from typing import NoReturn, TypeVar
+
+from gpuq._errors import UnsupportedError
+from gpuq.device import commands
+from gpuq.device.api import VK, Arena, CData, as_int, error_for
+from gpuq.device.context import Context, Handle
+from gpuq.device.encoder import Encoder, PythonEncoder
+from gpuq.device.features import enabled_features
+from gpuq.device.info import DeviceInfo, QueueFamily
+from gpuq.device.relay import Lock, Relay
+
+T = TypeVar("T")
+
+COMPILED = os.environ.get("GPUQ_PURE_PYTHON") != "1"
+if COMPILED:
+    try:
+        from gpuq.device._encoder import Encoder as CompiledEncoder
+    except ImportError:
+        COMPILED = False
+
+# The longest single wait in the driver, in seconds, and so the longest that a waiter can hold up
+# Ctrl-C or the closing of its device.
+_WAIT_SLICE = 0.25
+_MIN_MARKS = 16
+# The driver takes about 1.5 µs to record a dispatch, which is some 100 bytes of a batch. From here
+# on, that outweighs waking another thread to do it.
+_POST_BYTES = 4096
+
+
+class _Slot:
+    """What one batch occupies until it is released: a command buffer, and room for its marks."""
+
+    def __init__(self, command_buffer: int) -> None:
+        self.commands = command_buffer
+        self.pool: Handle | None = None
+        self.queries = 0
+        self.capacity = 0
+
+
+class Submission:
+    """A batch on a queue. It is finished once the queue's counter has reached `tick`."""
+
+    def __init__(self, tick: int, slot: _Slot, marks: int) -> None:
+        self.tick = tick
+        self.slot: _Slot | None = slot
+        self.marks = marks
+
+    def leave(self) -> _Slot:
+        slot, self.slot = self.slot, None
+        if slot is None:
+            raise ValueError(f"The batch with tick {self.tick} was already released.")
+        return slot
+
+
+class Kept:
+    """Commands that were recorded once. `packed` stands for them in any number of batches."""
+
+    def __init__(self, context: Context, pool: Handle, command_buffer: int) -> None:
+        self.packed = commands.execute(command_buffer)
+        self._context = context
+        self._pool = pool
+
+    def destroy(self) -> None:
+        """Call it once no unfinished batch has them."""
+        self._context.discard(self._pool)
+
+
+class Queue:
+    """Thread-safe. Ticks count from 1, in the order of submission."""
+
+    def __init__(
+        self,
+        context: Context,
+        info: DeviceInfo,
+        family: QueueFamily,
+        index: int,
+        validated: bool,
+        queue: CData = None,
+    ) -> None:
+        self.family = family.index
+        self.timed = family.timestamp_bits > 0 and "hostQueryReset" in enabled_features(info)
+        self._context = context
+        self._clock = Clock(family.timestamp_bits, info.limits.timestamp_period)
+        self._lock = threading.Lock()  # Vulkan leaves guarding the queue and its pool to us
+        self._spare: list[_Slot] = []
+
+        arena = Arena()
+        timeline = arena.struct(
+            "VkSemaphoreTypeCreateInfo", semaphoreType=VK.SEMAPHORE_TYPE_TIMELINE
+        )
+        create = arena.struct("VkSemaphoreCreateInfo", pNext=timeline)
+        self._semaphore = context.create("Semaphore", create)
+        create = arena.struct(
+            "VkCommandPoolCreateInfo",
+            flags=VK.COMMAND_POOL_CREATE_RESET_COMMAND_BUFFER_BIT,
+            queueFamilyIndex=family.index,
+        )
+        self._pool = context.create("CommandPool", create)
+        if queue is None:  # else it is an application's
+            queue = context.get("vkGetDeviceQueue", "VkQueue", family.index, index)
+        computes = "compute" in family.uses
+        lacks = (0, 0) if computes else commands.OF_KERNELS
+        self.handle = queue
+        self.relay: Relay | None = None  # set once an application uses the queue too
+        self._tick = 0
+        self._encoder: Encoder
+        self._compiled: CompiledEncoder | None = None
+        self._recorder: threading.Thread | None = None
+        if COMPILED:
+            self._encoder = self._compiled = CompiledEncoder(
+                context.api.address,
+                error_for,
+                context.gate.error,
+                as_int(context.device),
+                as_int(queue),
+                self._semaphore.value,
+                *lacks,
+                validated,
+            )
+        else:
+            self._encoder = PythonEncoder(context, queue, self._semaphore, *lacks)
+        # The tick of the last finished batch. Bound here to spare a Python frame on each poll.
+        self.completed = self._encoder.completed
+
+    def submit(self, batch: bytes, marks: int = 0) -> Submission:
+        """Send a batch that holds `marks` MARKs. A failure sends nothing, and uses up no tick.
+
+        A long batch is recorded by another thread, without the GIL. If that fails, the device
+        counts as lost.
+        """
+        with self._lock:
+            slot: _Slot = self._spare.pop() if self._spare else _despite_ctrl_c(self._new_slot)
+            try:
+                if marks > slot.capacity:
+                    _despite_ctrl_c(self._make_room, slot, marks)
+                if self.relay is not None:  # not the recorder, which cannot take a Python lock
+                    tick = self.relay.submit(slot.commands, slot.queries, marks, batch)
+                elif len(batch) >= _POST_BYTES and self._compiled is not None:
+                    if self._recorder is None:
+                        _despite_ctrl_c(self._start_recorder, self._compiled)
+                    tick = self._compiled.post(slot.commands, slot.queries, marks, batch)
+                else:
+                    tick = self._encoder.submit(slot.commands, slot.queries, marks, batch)
+            except Exception:  # after a KeyboardInterrupt the slot may be in flight
+                self._spare.append(slot)
+                raise
+            self._tick = tick
+        return Submission(tick, slot, marks)
+
+    def keep(self, batch: bytes) -> Kept:
+        """Record commands for this queue's family. They last while the objects that they name do.
+
+        Each has a pool of its own, so that neither recording nor destroying it needs the lock.
+        """
+        context, arena = self._context, Arena()
+        with context.gate:
+            create = arena.struct("VkCommandPoolCreateInfo", queueFamilyIndex=self.family)
+            pool = context.create("CommandPool", create)
+            try:
+                request = arena.struct(
+                    "VkCommandBufferAllocateInfo",
+                    commandPool=pool.pointer,
+                    level=VK.COMMAND_BUFFER_LEVEL_SECONDARY,
+                    commandBufferCount=1,
+                )
+                made = as_int(context.get("vkAllocateCommandBuffers", "VkCommandBuffer", request))
+                self._encoder.keep(made, batch)
+            except BaseException:
+                context.destroy(pool)
+                raise
+        return Kept(context, pool, made)
+
+    def wait(self, tick: int, timeout: float) -> bool:
+        """Block until `tick` is finished, or for `timeout` seconds, and say whether it is."""
+        deadline = time.monotonic() + timeout
+        while True:
+            reached = self._encoder.wait(tick, int(max(0, min(timeout, _WAIT_SLICE)) * 1e9))
+            # A wait may succeed on a lost device, so only the counter is believed.
+            if self.completed() >= tick:
+                return True
+            if reached:
+                raise error_for("vkWaitSemaphores", VK.ERROR_DEVICE_LOST)
+            timeout = deadline - time.monotonic()
+            if not timeout > 0:
+                return False
+
+    def release(self, submission: Submission) -> Sequence[int]:
+        """Recycle a finished batch, once, and return the times of its marks in nanoseconds."""
+        slot = submission.leave()
+        try:
+            if not submission.marks:
+                return ()
+            readings = self._encoder.timestamps(slot.queries, submission.marks)
+            return _despite_ctrl_c(self._clock.convert, readings)  # long division checks for it
+        finally:
+            self._spare.append(slot)  # needs no lock: only `submit` takes slots away
+
+    def stop(self) -> None:
+        """For the device's `close`: after this, no call is in the driver or will enter it."""
+        if self.relay is not None:
+            self.relay.stop()
+        with self._lock:
+            self._encoder.close()
+            if self._recorder is not None:
+                self._recorder.join()
+
+    @contextlib.contextmanager
+    def exclusive(self) -> Iterator[CData]:
+        """The VkQueue, for the caller's use alone, with every earlier batch submitted."""
+        with self._lock:
+            if self.relay is None:
+                self._flush()
+                yield self.handle
+                return
+        with self.relay.exclusive():
+            yield self.handle
+
+    def share(self, lock: Lock) -> None:
+        """From now on, touch the VkQueue only while holding `lock`. Later calls do nothing."""
+        with self._lock:
+            if self.relay is None:
+                self._flush()
+                self.relay = Relay(lock, self._lock, self._encoder, self._tick, self._give_up)
+
+    def finish(self) -> None:
+        """After `stop`, wait for its batches, and for none of the application's later ones."""
+        if self.relay is not None and self.relay.interrupted:
+            with self.exclusive() as queue:
+                self._context.api.invoke("vkQueueWaitIdle", queue)
+        arena = Arena()
+        request = arena.struct(
+            "VkSemaphoreWaitInfo",
+            semaphoreCount=1,
+            pSemaphores=arena.array("VkSemaphore", [self._semaphore.pointer]),
+            pValues=arena.array("uint64_t", [self.relay.sent if self.relay else self._tick]),
+        )
+        # The result is ignored: a lost device counts as idle.
+        self._context.api.invoke("vkWaitSemaphores", self._context.device, request, 2**64 - 1)
+
+    def _give_up(self) -> None:
+        def lost() -> NoReturn:
+            raise error_for("vkQueueSubmit", VK.ERROR_DEVICE_LOST)
+
+        self.completed = lost
+
+    def _flush(self) -> None:
+        if self._compiled is not None:
+            self._compiled.flush()
+
+    def _start_recorder(self, encoder: CompiledEncoder) -> None:
+        thread = threading.Thread(target=encoder.serve, name="gpuq-recorder", daemon=True)
+        thread.start()
+        self._recorder = thread
+
+    def _new_slot(self) -> _Slot:
+        self._flush()  # recording uses the pool too
+        request = Arena().struct(
+            "VkCommandBufferAllocateInfo", commandPool=self._pool.pointer, commandBufferCount=1
+        )
+        with self._context.gate:
+            made = self._context.get("vkAllocateCommandBuffers", "VkCommandBuffer", request)
+        return _Slot(as_int(made))
+
+    def _make_room(self, slot: _Slot, marks: int) -> None:
+        if not self.timed:
+            raise UnsupportedError(f"Queue family {self.family} has no timestamps.")
+        capacity = max(_MIN_MARKS, 2 * slot.capacity, marks)
+        create = Arena().struct(
+            "VkQueryPoolCreateInfo", queryType=VK.QUERY_TYPE_TIMESTAMP, queryCount=capacity
+        )
+        with self._context.gate:
+            old, slot.pool = slot.pool, self._context.create("QueryPool", create)
+            slot.queries, slot.capacity = slot.pool.value, capacity
+            if old is not None:
+                self._context.destroy(old)
+
+
+def _despite_ctrl_c(function: Callable[..., T], *args: object) -> T:
+    """For the repeatable steps of a submission that Ctrl-C can reach even when compiled.
+
+    An interrupt would find the caller's batch half sent, so it is put off until they are done.
+    """
+    interrupted = False
+    try:
+        while True:
+            try:
+                return function(*args)
+            except KeyboardInterrupt:
+                interrupted = True
+    finally:
+        if interrupted:
+            _thread.interrupt_main()
+
+
+class Clock:
+    """Turns readings of a counter of `bits` bits into nanoseconds that do not wrap around.
+
+    Marks of one batch may be a whole turn of the counter apart, and batches half a turn either way.
+    """
+
+    def __init__(self, bits: int, period: float) -> None:
+        self._turn = 1 << bits
+        # Readings can pass 2**53, where multiplying by a float would round them.
+        self._numerator, self._denominator = period.as_integer_ratio()
+        self._last: int | None = None
+
+    def convert(self, readings: Sequence[int]) -> list[int]:
+        turn, first = self._turn, readings[0]
+        if self._last is not None:
+            first = self._last + (first - self._last + turn // 2) % turn - turn // 2
+        self._last = first
+        counts = [first + (reading - first) % turn for reading in readings]
+        return [count * self._numerator // self._denominator for count in counts]

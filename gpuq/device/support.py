@@ -1,0 +1,322 @@
+"""Whether a device can run a kernel. Drivers do not check, and may crash instead."""
+
+from __future__ import annotations
+
+import math
+from collections import Counter
+from collections.abc import Iterator, Sequence
+from typing import Protocol
+
+from gpuq._errors import UnsupportedError
+from gpuq.device.commands import MAX_DESCRIPTORS, MAX_PUSH_BYTES
+from gpuq.device.features import PUSH_DESCRIPTOR, enabled_extensions, enabled_features
+from gpuq.device.formats import FORMATS
+from gpuq.device.info import DeviceInfo
+
+# The most descriptors that gpuq binds to one kernel. Each is an operand of its every job.
+MOST_BOUND = 4096
+
+
+class ImageType(Protocol):
+    @property
+    def dim(self) -> str: ...
+    @property
+    def arrayed(self) -> bool: ...
+    @property
+    def multisampled(self) -> bool: ...
+    @property
+    def shadow(self) -> bool: ...
+    @property
+    def format(self) -> str | None: ...
+
+
+class Binding(Protocol):
+    @property
+    def set(self) -> int: ...
+    @property
+    def binding(self) -> int: ...
+    @property
+    def name(self) -> str: ...
+    @property
+    def kind(self) -> str: ...
+    @property
+    def count(self) -> int: ...
+    @property
+    def image(self) -> ImageType | None: ...
+    @property
+    def access(self) -> str: ...
+
+
+class Shader(Protocol):
+    """What this layer needs to know about a kernel."""
+
+    @property
+    def name(self) -> str: ...
+    @property
+    def spirv(self) -> bytes: ...
+    @property
+    def entry(self) -> str: ...
+    @property
+    def key(self) -> bytes: ...
+    @property
+    def local_size(self) -> tuple[int, int, int]: ...
+    @property
+    def subgroup_size(self) -> int | None: ...
+    @property
+    def features(self) -> frozenset[str]: ...
+    @property
+    def matrices(self) -> Sequence[tuple[str, int, int, str]]: ...
+    @property
+    def specialization(self) -> tuple[tuple[int, bytes], ...]: ...
+    @property
+    def capabilities(self) -> frozenset[int]: ...
+    @property
+    def extensions(self) -> frozenset[str]: ...
+    @property
+    def version(self) -> tuple[int, int]: ...
+    @property
+    def shared_bytes(self) -> int: ...
+    @property
+    def push_size(self) -> int: ...
+    @property
+    def bindings(self) -> Sequence[Binding]: ...
+
+
+# From the Vulkan registry's <spirvcapabilities>: those that every Vulkan 1.2 device accepts, and
+# the float controls, which depend on the width of the type and are left to the driver.
+_ALWAYS = {0, 1, 40, 43, 44, 46, 47, 49, 50, 51, 4437, 5301, *range(4464, 4469)}
+
+# The others, each with the features, extensions or subgroup operations of which one will do.
+_CAPABILITIES = {
+    9: "shaderFloat16",
+    10: "shaderFloat64",
+    11: "shaderInt64",
+    12: "shaderBufferInt64Atomics shaderSharedInt64Atomics",
+    22: "shaderInt16",
+    25: "shaderImageGatherExtended",
+    28: "shaderUniformBufferArrayDynamicIndexing",
+    29: "shaderSampledImageArrayDynamicIndexing",
+    30: "shaderStorageBufferArrayDynamicIndexing",
+    31: "shaderStorageImageArrayDynamicIndexing",
+    39: "shaderInt8",
+    55: "shaderStorageImageReadWithoutFormat",
+    56: "shaderStorageImageWriteWithoutFormat",
+    61: "subgroup_basic",
+    62: "subgroup_vote",
+    63: "subgroup_arithmetic",
+    64: "subgroup_ballot",
+    65: "subgroup_shuffle",
+    66: "subgroup_shuffle_relative",
+    67: "subgroup_clustered",
+    68: "subgroup_quad",
+    4423: "VK_EXT_shader_subgroup_ballot",
+    4428: "workgroupMemoryExplicitLayout",
+    4429: "workgroupMemoryExplicitLayout8BitAccess",
+    4430: "workgroupMemoryExplicitLayout16BitAccess",
+    4431: "VK_EXT_shader_subgroup_vote",
+    4433: "storageBuffer16BitAccess",
+    4434: "uniformAndStorageBuffer16BitAccess",
+    4435: "storagePushConstant16",
+    4441: "variablePointersStorageBuffer",
+    4442: "variablePointers",
+    4448: "storageBuffer8BitAccess",
+    4449: "uniformAndStorageBuffer8BitAccess",
+    4450: "storagePushConstant8",
+    5055: "VK_KHR_shader_clock",
+    5297: "subgroup_partitioned",
+    5302: "runtimeDescriptorArray",
+    5304: "shaderUniformTexelBufferArrayDynamicIndexing",
+    5305: "shaderStorageTexelBufferArrayDynamicIndexing",
+    5306: "shaderUniformBufferArrayNonUniformIndexing",
+    5307: "shaderSampledImageArrayNonUniformIndexing",
+    5308: "shaderStorageBufferArrayNonUniformIndexing",
+    5309: "shaderStorageImageArrayNonUniformIndexing",
+    5311: "shaderUniformTexelBufferArrayNonUniformIndexing",
+    5312: "shaderStorageTexelBufferArrayNonUniformIndexing",
+    5345: "vulkanMemoryModel",
+    5346: "vulkanMemoryModelDeviceScope",
+    5347: "bufferDeviceAddress",
+    5373: "shaderSMBuiltins",
+    5612: "shaderBufferFloat32AtomicMinMax shaderSharedFloat32AtomicMinMax",
+    5613: "shaderBufferFloat64AtomicMinMax shaderSharedFloat64AtomicMinMax",
+    5616: "shaderBufferFloat16AtomicMinMax shaderSharedFloat16AtomicMinMax",
+    **dict.fromkeys(range(6016, 6020), "shaderIntegerDotProduct"),
+    6022: "cooperativeMatrix",
+    6033: "shaderBufferFloat32AtomicAdd shaderSharedFloat32AtomicAdd",
+    6034: "shaderBufferFloat64AtomicAdd shaderSharedFloat64AtomicAdd",
+    6095: "shaderBufferFloat16AtomicAdd shaderSharedFloat16AtomicAdd",
+}
+
+# SPIR-V extensions that declare no capability, and so would slip past the table above.
+_EXTENSIONS = {
+    "SPV_KHR_non_semantic_info": "VK_KHR_shader_non_semantic_info VK_VERSION_1_3",
+    "SPV_KHR_subgroup_uniform_control_flow": "shaderSubgroupUniformControlFlow",
+}
+_NEVER_ENABLED = {"SPV_KHR_maximal_reconvergence", "SPV_KHR_relaxed_extended_instruction"}
+
+# Each kind of descriptor that gpuq binds, and the limits that it counts towards.
+_KINDS = {
+    "storage_buffer": ("max_storage_buffers", "max_resources"),
+    "uniform_buffer": ("max_uniform_buffers", "max_resources"),
+    "storage_image": ("max_storage_images", "max_resources"),
+    "storage_texel_buffer": ("max_storage_images", "max_resources"),
+    "sampled_image": ("max_sampled_images", "max_resources"),
+    "uniform_texel_buffer": ("max_sampled_images", "max_resources"),
+    "combined_image_sampler": ("max_sampled_images", "max_samplers", "max_resources"),
+    "sampler": ("max_samplers",),
+}
+_FORMATS = {None, *(format.name for format in FORMATS)}
+
+
+def used_bindings(shader: Shader) -> list[Binding]:
+    """Those that get a descriptor. Vulkan needs none for a binding that the code never touches."""
+    return [binding for binding in shader.bindings if binding.access != "none"]
+
+
+def pushes_descriptors(info: DeviceInfo, shader: Shader) -> bool:
+    """Whether it takes the short way, which is for a few single buffers in one set."""
+    used = used_bindings(shader)
+    room = info.limits.max_push_descriptors if PUSH_DESCRIPTOR in info.extensions else 0
+    return len(used) <= min(room, MAX_DESCRIPTORS) and all(
+        each.set == used[0].set
+        and each.count == 1
+        and each.kind.endswith("_buffer")
+        and not each.image
+        for each in used
+    )
+
+
+def check_support(info: DeviceInfo, shader: Shader) -> None:
+    """Raise UnsupportedError if the device cannot run `shader`. It makes no Vulkan call."""
+    for check in (
+        _binding_faults,
+        _feature_faults,
+        _matrix_faults,
+        _limit_faults,
+        _subgroup_faults,
+    ):
+        for fault in check(info, shader):
+            raise UnsupportedError(f"{shader.name}: {fault}")
+
+
+def _binding_faults(info: DeviceInfo, shader: Shader) -> Iterator[str]:
+    for binding in used_bindings(shader):
+        name, image = repr(binding.name), binding.image
+        if binding.kind not in _KINDS:
+            yield f"{name} is of kind {binding.kind}, which gpuq cannot bind. Use a buffer."
+        if binding.set >= info.limits.max_sets:
+            yield (
+                f"it uses descriptor set {binding.set}, but {info.name} has "
+                f"{info.limits.max_sets} (max_sets). Number its sets from 0."
+            )
+        if image is None:
+            continue
+        if image.dim not in ("2d", "3d", "buffer") or image.arrayed or image.multisampled:
+            form = image.dim + " array" * image.arrayed + " multisampled" * image.multisampled
+            yield f"{name} is a {form} image, but gpuq has only plain 2d and 3d. Use one of those."
+        if image.shadow:
+            yield (
+                f"{name} is a shadow sampler, but gpuq has no depth images. Use a sampler2D, and "
+                "compare in the shader."
+            )
+        if image.format not in _FORMATS:
+            yield (
+                f"{name} has the format {image.format}, but gpuq has only those whose channels "
+                "are all of 8, 16 or 32 bits. Use one such as rgba8 or r32f."
+            )
+
+
+def _feature_faults(info: DeviceInfo, shader: Shader) -> Iterator[str]:
+    offered = {*enabled_features(info), *enabled_extensions(info)}
+    offered.update(f"subgroup_{operation}" for operation in info.subgroups.operations)
+    if info.api_version >= (1, 3):
+        offered.add("VK_VERSION_1_3")
+    newest = (1, 6) if info.api_version >= (1, 3) else (1, 5)
+    if shader.version > newest:
+        yield (
+            f"it is SPIR-V {shader.version[0]}.{shader.version[1]}, but {info.name} takes at most "
+            f"{newest[0]}.{newest[1]}. Compile it with --target-env=vulkan1.2."
+        )
+    capabilities = sorted(shader.capabilities - _ALWAYS)
+    unknown = [f"capability {number}" for number in capabilities if number not in _CAPABILITIES]
+    if unknown := unknown + sorted(shader.extensions & _NEVER_ENABLED):
+        declared = ", ".join(sorted(shader.extensions)) or "none"
+        yield (
+            f"it needs SPIR-V {unknown[0]}, which gpuq does not enable. "
+            f"Write the kernel without it (its extensions: {declared})."
+        )
+    needs = [_CAPABILITIES[number] for number in capabilities]
+    needs += [_EXTENSIONS[name] for name in sorted(shader.extensions) if name in _EXTENSIONS]
+    for need in [*needs, *sorted(shader.features)]:
+        if offered.isdisjoint(need.split()):
+            yield (
+                f"it needs {' or '.join(need.split())}, which {info.name} lacks. "
+                "Write the kernel without it, or choose another device."
+            )
+
+
+def _matrix_faults(info: DeviceInfo, shader: Shader) -> Iterator[str]:
+    for use, rows, columns, component in shader.matrices:
+        offered = set()
+        for form in info.cooperative_matrices:
+            offered |= {
+                "a": {(form.m, form.k, form.a)},
+                "b": {(form.k, form.n, form.b)},
+                "accumulator": {(form.m, form.n, form.c), (form.m, form.n, form.result)},
+            }[use]
+        if (rows, columns, component) not in offered:
+            choices = ", ".join("{}x{} {}".format(*each) for each in sorted(offered)) or "none"
+            yield (
+                f"it uses a {rows}x{columns} {component} cooperative matrix as '{use}', "
+                f"but {info.name} offers: {choices}. Use one of those."
+            )
+    width, size = shader.local_size[0], shader.subgroup_size or info.subgroups.size
+    if shader.matrices and width % size:
+        yield (
+            f"its local_size_x is {width}, but cooperative matrices need whole subgroups, which "
+            f"have {size} threads on {info.name}. Use a multiple of {size}."
+        )
+
+
+def _limit_faults(info: DeviceInfo, shader: Shader) -> Iterator[str]:
+    limits = info.limits
+    used = used_bindings(shader)
+    counts: Counter[str] = Counter()
+    for binding in used:
+        counts.update(dict.fromkeys(_KINDS[binding.kind], binding.count or 1))
+    threads = math.prod(shader.local_size)
+    push_bytes = min(limits.max_push_bytes, MAX_PUSH_BYTES)
+    axes = zip("xyz", shader.local_size, limits.max_local_size, strict=True)
+    for seen, what, most, limit in (
+        *((n, f"threads along local_size_{axis}", top, "max_local_size") for axis, n, top in axes),
+        (threads, "threads in a workgroup", limits.max_local_threads, "max_local_threads"),
+        (
+            shader.shared_bytes,
+            "bytes of shared memory",
+            limits.max_shared_bytes,
+            "max_shared_bytes",
+        ),
+        (shader.push_size, "bytes of push constants", push_bytes, "max_push_bytes"),
+        *((n, top[4:].replace("_", " "), getattr(limits, top), top) for top, n in counts.items()),
+        (sum(each.count or 1 for each in used), "descriptors", MOST_BOUND, "under gpuq"),
+    ):
+        if seen > most:
+            yield f"it uses {seen} {what}, but {info.name} allows {most} ({limit}). Use fewer."
+
+
+def _subgroup_faults(info: DeviceInfo, shader: Shader) -> Iterator[str]:
+    size, subgroups = shader.subgroup_size, info.subgroups
+    if size is None:
+        return
+    choices = subgroups.sizes if "subgroupSizeControl" in enabled_features(info) else ()
+    if size not in (choices or (subgroups.size,)):
+        offered = " or ".join(map(str, choices or (subgroups.size,)))
+        yield (
+            f"it asks for subgroups of {size}, but those of {info.name} have {offered} threads. "
+            "Choose another subgroup_size, or leave it out."
+        )
+    if choices and math.prod(shader.local_size) > size * subgroups.most_per_workgroup:
+        yield (
+            f"its workgroup is more than the {subgroups.most_per_workgroup} subgroups of {size} "
+            f"that {info.name} allows. Use a smaller local_size."
+        )

@@ -1,0 +1,187 @@
+"""`record`: jobs that are captured once, and replayed many times."""
+
+from __future__ import annotations
+
+import inspect
+import threading
+from collections.abc import Callable
+from contextvars import Token
+from types import TracebackType
+from typing import TYPE_CHECKING, cast
+
+from gpuq._errors import ArgumentError, ClosedError, DeviceLostError
+from gpuq._wording import not_made_by_hand
+from gpuq.data.checks import misplaced
+from gpuq.graph.capture import Capture, Keep, Step
+from gpuq.graph.replay import new_replay
+from gpuq.graph.stages import Stage, plan, renew_scratch
+from gpuq.runtime.context import Context, current, restore
+from gpuq.scheduler.core.device import DeviceState, Port
+
+if TYPE_CHECKING:
+    from gpuq.runtime.handles import Job
+
+_UNFINISHED = "This graph is still being recorded. Replay it after its `with` block."
+_ABANDONED = "This graph's `with` block ended in an error, so it is empty. Record it again."
+_FREED = "This graph was freed. Record it again."
+
+
+class Graph:
+    """Recorded dispatches, copies and fills, as `gpuq.record` gives them.
+
+    It keeps its buffers alive until it is freed or dropped.
+    """
+
+    def __init__(
+        self, name: str = "", before: Callable[[], object] | None = None, keep: Keep | None = None
+    ) -> None:
+        self._keep = Keep() if keep is None else keep
+        if keep is None:
+            raise not_made_by_hand("Graph", "Use `with gpuq.record() as graph:`.")
+        self._name = name
+        self._before = before
+        self._lock = threading.RLock()
+        self._played = False
+        self._steps: list[Step] = []
+        self._ports: list[Port] = []
+        self._home: DeviceState | None = None
+        self._stages: list[Stage] | None = None
+        self._absence = _UNFINISHED  # why there are no stages
+
+    def replay(self) -> Job[None]:
+        """Call `before`, and then queue the recorded work as one job. Awaiting it is optional.
+
+        It sees its buffers as they are at this point in the order. Inside another recording, its
+        work becomes part of that one.
+        """
+        context, stages, home = current(), self._stages, self._home
+        if stages is None:
+            raise (ClosedError if self._absence is _FREED else ArgumentError)(self._absence)
+        if self._lost():
+            raise DeviceLostError(
+                "A device was lost since this graph was recorded for it. Upload the data again, "
+                "and record it again."
+            )
+        if home is None:
+            home = context.place(None, None)
+        if capture := context.capturing():
+            if self._before is not None:
+                raise ArgumentError(
+                    "A graph with before= cannot be replayed inside a recording, which holds only "
+                    "work on the GPU. Give that before= to the outer recording instead."
+                )
+            return cast("Job[None]", capture.include(self._steps, home, self._name))
+        if self._before is None and self._played:
+            return context.submit(new_replay(home, self._name, stages))  # type: ignore[return-value]
+        with self._lock:  # so that no other thread's inputs come between `before` and its replay
+            if self._before is not None:
+                _refuse_coroutine(self._before())
+            if not self._played:
+                renew_scratch(stages)
+                self._played = True
+            return context.submit(new_replay(home, self._name, stages))  # type: ignore[return-value]
+
+    def free(self) -> None:
+        """Let go of its buffers and commands. Replays that are already queued still run."""
+        self._discard(_FREED)
+
+    def _finish(self, steps: list[Step]) -> None:
+        if self._absence is _UNFINISHED:  # else it was freed inside its own block
+            self._stages, self._steps = plan(steps), steps
+            self._ports = list({stage.port for stage in self._stages})
+            self._home = steps[0].state if steps else None
+        else:
+            self._keep.let_go()
+
+    def _lost(self) -> bool:
+        for port in self._ports:  # noqa: SIM110
+            if port.place.lost is not None:
+                return True
+        return False
+
+    def _discard(self, absence: str) -> None:
+        self._absence, self._stages, self._before = absence, None, None
+        self._steps, self._ports = [], []
+        self._keep.let_go()
+
+    def __del__(self) -> None:
+        self._keep.let_go()
+
+    def __repr__(self) -> str:
+        if self._stages is None:
+            return f"<Graph, {'being recorded' if self._absence is _UNFINISHED else 'empty'}>"
+        return f"<Graph of {len(self._steps)} jobs>"
+
+
+class record:
+    """Capture this task's dispatches, copies and fills, to run them later, any number of times.
+
+        with gpuq.record() as graph:
+            gpuq.dispatch(step, a, b, n, threads=n)
+            gpuq.dispatch(step, b, a, n, threads=n)
+        await graph.replay()
+
+    A replay costs the host about as much as one dispatch. Scalars, grids and views are frozen, so
+    keep values that change in a buffer. The calls take Buffers, not numpy arrays, and their jobs
+    cannot be awaited. Other tasks and threads go on as usual.
+
+    Args:
+        before: Called with no arguments at the start of each `replay()`, to refresh inputs. The
+            replay follows the jobs that it queues.
+    """
+
+    __module__ = "gpuq"
+
+    def __init__(self, before: Callable[[], object] | None = None) -> None:
+        if before is not None and not callable(before):
+            raise misplaced("record: before", before, "a function that takes no arguments")
+        if inspect.iscoroutinefunction(before):
+            raise _not_plain()
+        self._before = before
+        self._name = "replay"  # of its jobs
+        self._open: tuple[Graph, Capture, Token[Context]] | None = None
+
+    if not TYPE_CHECKING:
+
+        def __call__(self, *args, **keywords):
+            raise TypeError("gpuq.record opens a `with` block. As a decorator, use @gpuq.recorded.")
+
+    def __enter__(self) -> Graph:
+        if self._open is not None:
+            raise ArgumentError(
+                "This recording is already open. Call gpuq.record() for each block."
+            )
+        context = current()
+        capture = Capture(context.scope)
+        graph = Graph(self._name, self._before, capture.keep)
+        inner = Context(context.entered, context.active, context.scope, capture)
+        self._open = graph, capture, inner.install()
+        return graph
+
+    def __exit__(
+        self,
+        kind: type[BaseException] | None,
+        error: BaseException | None,
+        traceback: TracebackType | None,
+    ) -> None:
+        assert self._open is not None
+        (graph, capture, token), self._open = self._open, None
+        restore(token)
+        steps = capture.end()
+        if error is None:
+            graph._finish(steps)
+        else:
+            graph._discard(_ABANDONED)
+
+
+def _refuse_coroutine(result: object) -> None:
+    if inspect.iscoroutine(result):
+        result.close()
+        raise _not_plain()
+
+
+def _not_plain() -> ArgumentError:
+    return ArgumentError(
+        "record: before= is async, but replay() calls it and cannot await. Make it a plain "
+        "function: the uploads that it starts need no await."
+    )

@@ -1,0 +1,163 @@
+"""Sorts a graph's steps into stages, each of which a replay queues as one job.
+
+Most graphs are a single stage. Another begins where the work changes device, or where its buffers
+would not fit together, since a stage holds them all while it runs.
+"""
+
+from __future__ import annotations
+
+from collections import defaultdict
+from collections.abc import Iterator
+
+from gpuq.graph.capture import Step
+from gpuq.graph.segments import Reel
+from gpuq.memory.ranges import Ranges
+from gpuq.scheduler.core.device import Port
+from gpuq.scheduler.core.hazards import Resource
+from gpuq.scheduler.core.job import Work
+from gpuq.scheduler.jobs.buffer_job import DataJob
+from gpuq.scheduler.jobs.commands import Command
+from gpuq.scheduler.jobs.dispatch import GeneralDispatch
+from gpuq.scheduler.jobs.operands import READ, REPLACE, UPDATE, WRITE, Access, Span
+
+# For a buffer that only the graph can reach. Nobody could fill it after a cancelled replay.
+_SCRATCH = Access(writes=True, mends=True)
+
+Use = tuple[Span, Access]
+
+
+class Stage:
+    """A `loose` stage is one step, queued as an ordinary job. Any other has a `reel`."""
+
+    def __init__(self, position: int, port: Port, loose: bool) -> None:
+        self.position = position
+        self.port = port
+        self.loose = loose
+        self.steps: list[Step] = []  # in the order of the calls
+        self.resources: set[Resource] = set()
+        self.room = 0  # the bytes that those take on the device
+        self.most_room = 0
+        self.named: list[int] = []  # the positions of the stages that it was told to follow
+        self.outside: list[Work] = []
+        self.spans: list[Span] = []
+        self.accesses: tuple[Access, ...] = ()
+        self.reel: Reel | None = None
+
+    def declare(self, uses: list[Use]) -> None:
+        """Set what its job is ordered and placed by."""
+        self.spans, self.accesses = [span for span, _ in uses], tuple(how for _, how in uses)
+
+    def add(self, step: Step) -> bool:
+        """Returns False if there is no room for it."""
+        place, limit = self.port.place, self.port.limit
+        new = {span.resource for span in step.job.spans} - self.resources
+        room = self.room + sum([place.pool.round(each.room(place)) for each in new])
+        if not self.steps:
+            # Other work keeps a quarter, unless the first step alone takes about that much.
+            self.most_room = min(limit, max(limit * 3 // 4, room + limit // 16))
+        elif new and room > self.most_room:
+            return False
+        self.steps.append(step)
+        self.resources |= new
+        self.room = room
+        return True
+
+
+def plan(steps: list[Step]) -> list[Stage]:
+    """Stages which, queued in this order, give the results of `steps`."""
+    stages: list[Stage] = []
+    latest: dict[Port, Stage] = {}
+    where: dict[Step, int] = {}
+    for step in steps:
+        port, loose = step.job.port, _is_loose(step.job)
+        assert port is not None
+        stage = None if loose else latest.get(port)
+        # It may go ahead of later stages, as long as it needs nothing from them.
+        behind = max([where[each] for each in step.earlier], default=0)
+        if stage is None or stage.position < behind or not stage.add(step):
+            stages.append(stage := Stage(len(stages), port, loose))
+            stage.add(step)
+            if not loose:
+                latest[port] = stage
+        where[step] = stage.position
+    for stage in stages:
+        named = {where[each] for step in stage.steps for each in step.named}
+        stage.named = sorted(named - {stage.position})
+        stage.outside = list({job: None for step in stage.steps for job in step.outside})
+        stage.declare(_uses(stage.steps[0].job) if stage.loose else _merged(stage.steps))
+        if not stage.loose:
+            stage.reel = Reel(stage.port, stage.steps, list(stage.resources))
+    return stages
+
+
+def renew_scratch(stages: list[Stage]) -> None:
+    """Have the first stage that uses a scratch buffer disregard what became of the last replay.
+
+    Call it before the first replay: as late as can be, and while scratch is still unwritten.
+    """
+    met: set[Resource] = set()
+    for stage in stages:
+        uses = list(zip(stage.spans, stage.accesses, strict=True))
+        written = {span.resource: None for span, access in uses if access.writes}
+        scratch = [each for each in written if each.orphaned and not each.version]
+        if renewed := {each: None for each in scratch if each not in met}:
+            others = [use for use in uses if use[0].resource not in renewed]
+            stage.declare(others + [(Span(each, 0, each.nbytes), _SCRATCH) for each in renewed])
+        met |= stage.resources
+
+
+def _is_loose(job: DataJob) -> bool:
+    """Whether a step needs a job of its own.
+
+    Threads carry out a transfer. Whether an image must be loaded depends on what ran before. And
+    both the log and the search for a faulty kernel must tell one job from the next.
+    """
+    if job.engine.journal is not None or job.engine.most_jobs == 1:
+        return True
+    if isinstance(job, GeneralDispatch) and job.extras is not None:
+        return bool(job.extras.pictures)
+    return not isinstance(job, Command)
+
+
+def _uses(job: DataJob) -> list[Use]:
+    return list(zip(job.spans, job.accesses, strict=True))
+
+
+class _Footprint:
+    """What a run of steps does to one resource, as seen from outside."""
+
+    def __init__(self) -> None:
+        self.read = Ranges()  # while they may still hold what was there before
+        self.written = Ranges()
+        self.replaced = Ranges()  # before anything read them
+        self.decided = Ranges()  # one or the other
+
+    def add(self, lo: int, hi: int, access: Access) -> None:
+        if access.reads or access.replaces:
+            for gap in self.decided.gaps(lo, hi):
+                (self.read if access.reads else self.replaced).add(*gap)
+            self.decided.add(lo, hi)
+        if access.writes:
+            self.written.add(lo, hi)
+
+    def uses(self) -> Iterator[tuple[int, int, Access]]:
+        yield from ((lo, hi, REPLACE) for lo, hi in self.replaced.all())
+        for run in self.read.all():
+            yield from ((lo, hi, UPDATE) for lo, hi in self.written.within(*run))
+            yield from ((lo, hi, READ) for lo, hi in self.written.gaps(*run))
+        for run in self.written.all():
+            for gap in self.replaced.gaps(*run):
+                yield from ((lo, hi, WRITE) for lo, hi in self.read.gaps(*gap))
+
+
+def _merged(steps: list[Step]) -> list[Use]:
+    """The fewest uses that stand for all of `steps`, so that a replay costs by the buffer."""
+    footprints: defaultdict[Resource, _Footprint] = defaultdict(_Footprint)
+    for step in steps:
+        for span, access in _uses(step.job):
+            footprints[span.resource].add(span.lo, span.hi, access)
+    return [
+        (Span(resource, lo, hi), access)
+        for resource, footprint in footprints.items()
+        for lo, hi, access in list(footprint.uses()) or [(0, 0, READ)]
+    ]

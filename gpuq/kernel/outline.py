@@ -1,0 +1,121 @@
+"""The little of a module that reflection needs, and its cache on disk.
+
+Most of a large module is code, which must all be read to check it and to learn what it does to each
+variable. The answer is the same whatever the constants, so it is kept with the few declarations
+that shape the kernel's interface. An entry is a stream of words in SPIR-V's own encoding, and is
+parsed like one: nothing in it is ever run.
+"""
+
+from __future__ import annotations
+
+import contextlib
+import hashlib
+from typing import NamedTuple
+
+from gpuq import _cache
+from gpuq.kernel import access, constants, spirv
+from gpuq.kernel.atomics import Atomic, optional_atomics
+from gpuq.kernel.opcodes import SHAPES, Decoration, Op, Storage
+from gpuq.kernel.spirv import Damaged, Declarations, EntryPoint, Instruction, Module
+
+_FORMAT = 3  # Raise it whenever a module would get another outline, to retire old entries.
+MIN_CACHED_BYTES = 8 << 10  # A smaller module is read in a millisecond or two.
+
+_USE = 0xFFFF  # Our own instruction: an id, then its READ and WRITE bits.
+_ADDRESSES = 0  # No id is 0, so it stands for all that is reached through addresses.
+_ATOMIC = 0xFFFE  # Another of ours: the fields of an Atomic.
+
+_INTERFACE = {
+    Storage.UNIFORM_CONSTANT,
+    Storage.UNIFORM,
+    Storage.WORKGROUP,
+    Storage.PUSH_CONSTANT,
+    Storage.STORAGE_BUFFER,
+}
+_ROOTS = (Op.DECORATION_GROUP, Op.TYPE_COOPERATIVE_MATRIX)
+_ROOT_DECORATIONS = {Decoration.SPEC_ID, Decoration.BUILT_IN}
+_ANNOTATIONS = {Op.NAME, Op.MEMBER_NAME, Op.DECORATE, Op.MEMBER_DECORATE}
+_ALWAYS = {
+    Op.CAPABILITY,
+    Op.EXTENSION,
+    Op.ENTRY_POINT,
+    Op.EXECUTION_MODE,
+    Op.EXECUTION_MODE_ID,
+    Op.GROUP_DECORATE,
+    Op.GROUP_MEMBER_DECORATE,
+}
+
+
+class Outline(NamedTuple):
+    """One entry point of a module that has passed its checks."""
+
+    code: bytes
+    digest: bytes
+    """Of the code."""
+    module: Declarations
+    """Its interface variables and specialization constants, and all that they refer to."""
+    entry: EntryPoint
+    uses: dict[int, int]
+    """READ and WRITE bits, for each of those variables that the code mentions."""
+    address_use: int
+    atomics: list[Atomic]
+
+
+def read(code: bytes, entry: str | None, kernel: str) -> Outline:
+    code = spirv.little_endian(code)
+    digest = hashlib.sha256(code).digest()
+
+    def parse(words: bytes) -> Outline:
+        instructions = spirv.split(words)
+        module = Declarations(code, instructions)
+        uses = {operands[0]: operands[1] for op, operands in instructions if op == _USE}
+        chosen = module.entry_point(entry, kernel)
+        atomics = [Atomic(*operands) for op, operands in instructions if op == _ATOMIC]
+        return Outline(code, digest, module, chosen, uses, uses.pop(_ADDRESSES, 0), atomics)
+
+    if len(code) < MIN_CACHED_BYTES:
+        return parse(_draw(Module(code), entry, kernel))
+    key = hashlib.sha256(repr((_FORMAT, entry, digest)).encode()).hexdigest()
+    path = _cache.Location.current() / "outlines" / key
+    if stored := _cache.read(path):
+        with contextlib.suppress(Damaged):
+            return parse(spirv.little_endian(stored))
+    words = _draw(Module(code), entry, kernel)
+    _cache.write(path, words)
+    return parse(words)
+
+
+def _draw(module: Module, entry: str | None, kernel: str) -> bytes:
+    function = module.entry_point(entry, kernel).function
+    constants.evaluate(module, {})  # It checks those that the outline leaves out, too.
+    needed = _needed(module)
+    kept: list[Instruction] = []
+    for op, operands in module.instructions[: module.first_function]:
+        subject = 0 if op in _ANNOTATIONS else SHAPES[op].result if op in SHAPES else None
+        if op in _ALWAYS or (subject is not None and operands[subject] in needed):
+            kept.append((op, operands))
+        elif op == Op.SOURCE:
+            kept.append((op, operands[:2]))  # The rest may be the whole source text.
+    kept += [(_USE, [*use]) for use in access.uses(module, function).items() if use[0] in needed]
+    kept.append((_USE, [_ADDRESSES, access.through_addresses(module, function)]))
+    kept += [(_ATOMIC, [*atomic]) for atomic in sorted(optional_atomics(module, function))]
+    return spirv.assemble(module.code, module.bound, kept)
+
+
+def _needed(module: Module) -> set[int]:
+    pending = [id_ for op, ids in module.modes if op == Op.EXECUTION_MODE_ID for id_ in ids[2:]]
+    for id_, (op, operands) in module.globals.items():
+        if op in (Op.VARIABLE, Op.UNTYPED_VARIABLE):
+            if operands[2] in _INTERFACE:
+                pending.append(id_)
+        elif op in _ROOTS or module.decorations[id_].keys() & _ROOT_DECORATIONS:
+            pending.append(id_)
+    needed: set[int] = set()
+    while pending:
+        id_ = pending.pop()
+        if id_ in module.globals and id_ not in needed:
+            needed.add(id_)
+            op, operands = module.globals[id_]
+            pending.append(operands[0])  # Its type, if it has one.
+            pending += operands[3:] if op == Op.SPEC_CONSTANT_OP else operands[SHAPES[op].ids]
+    return needed

@@ -1,0 +1,313 @@
+"""Binds all but plain buffers: arrays, views at awkward offsets, images, dicts and dummies."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping
+from math import prod
+from typing import Any
+
+import numpy as np
+
+from gpuq._errors import ArgumentError
+from gpuq.data.buffer import Buffer
+from gpuq.data.checks import check_array, misplaced, not_an_array
+from gpuq.data.image import Image, SampledImage, temporary_image
+from gpuq.device import Format
+from gpuq.launch import images
+from gpuq.launch.aliasing import check_copies
+from gpuq.launch.descriptor_arrays import neighbours
+from gpuq.launch.fastpath import direct, few, owners
+from gpuq.launch.plan import Parameter, Plan, Target
+from gpuq.memory.borrows import Claim, Constant, overlap
+from gpuq.memory.raw import Array, native
+from gpuq.scheduler.core.job import Work
+from gpuq.scheduler.jobs.commands import Dispatch
+from gpuq.scheduler.jobs.dispatch import Extras
+from gpuq.scheduler.jobs.images import Picture, Sampled, TexelView
+from gpuq.scheduler.jobs.operands import Access, Operand, Span, Staged
+from gpuq.scheduler.jobs.routing import across, inward, outward, repeated, temporary
+from gpuq.scheduler.jobs.sync import Group
+
+_DUMMY_BYTES = 16
+_NO_BYTES = np.empty(0, np.uint8).view(Constant)
+_ndarray = np.ndarray
+
+
+class Detour:
+    """Temporary buffers, and the jobs that fill them before a dispatch and empty them behind it."""
+
+    def __init__(self) -> None:
+        self.before: list[Work] = []
+        self.behind: list[Work] = []
+        self.temporaries: list[Buffer] = []
+        self.copied: set[Parameter] = set()  # those whose view goes through a temporary
+        self.owner = object()  # of its claims: every array is read before any is written
+
+
+class Binder:
+    """Collects one dispatch's operands."""
+
+    def __init__(self, target: Target, label: str, threads: int, extras: Extras | None) -> None:
+        self.target = target
+        self.label = label
+        self.threads = threads
+        self.bound: list[Operand] = []
+        self.spans: list[Span] = []
+        self.accesses: list[Access] = []
+        self.arrays: list[Staged] = []
+        self.detour: Detour | None = None
+        self.extras = extras
+        self.pictures: dict[Span, Picture] | None = None
+        self.filtering: Parameter | None = None  # a separate sampler that is linear
+        self.textures: set[Format] | None = None  # of the images that come with no sampler
+        self.neighbours: dict[int, list[Parameter]] | None = None
+
+    def bind(
+        self, plan: Plan, args: tuple[Any, ...], unbound: list[tuple[Span, Access]] | None
+    ) -> None:
+        for parameter in plan.parameters:
+            access = parameter.access
+            if access is None:
+                continue
+            value = args[parameter.position]
+            if not parameter.block and not parameter.texels:
+                if access.writes and isinstance(value, _ndarray):
+                    _check_sole_writer(plan, args, parameter)
+                self.bound.append(self._image(parameter, value))
+                continue
+            given = type(value) is Buffer or isinstance(value, _ndarray)
+            if not given:
+                value = _stand_in_array(parameter, value).view(Constant)
+            if parameter.block:
+                nbytes = parameter.size(value.dtype, value.shape)
+                self.target.check_range(parameter, nbytes)
+            else:
+                nbytes, view = value.nbytes, self._texel_view(parameter, value)
+            if isinstance(value, Buffer):
+                operand = self._buffer(parameter, value._span, nbytes)
+            elif plan.bindings == 1 or not given:
+                operand = self._array(parameter, value, nbytes, access.writes and given)
+            else:
+                operand = self._shared_array(plan, args, parameter, nbytes)
+            if isinstance(operand, Span):
+                self.spans.append(operand)
+                self.accesses.append(access)
+            if parameter.texels:
+                view.source, operand = operand, view
+            self.bound.append(operand)
+        if self.detour is not None and self.detour.copied:
+            check_copies(plan, args, unbound, self.detour.copied)
+        if self.filtering is not None and self.textures is not None:
+            images.check_filterable(self.filtering.label, self.target.port, self.textures)
+        if unbound is not None:
+            for span, access in unbound:
+                self.spans.append(span)
+                self.accesses.append(access)
+
+    def more(self) -> Extras:
+        if self.extras is None:
+            self.extras = Extras()
+        return self.extras
+
+    def wrap(self, job: Dispatch) -> Work:
+        detour = self.detour
+        return (
+            job if detour is None else Group(detour.before, job, detour.behind, detour.temporaries)
+        )
+
+    def _array(self, parameter: Parameter, array: Array, nbytes: int, writes: bool) -> Operand:
+        if type(array) is not _ndarray:
+            check_array(parameter.label, array)
+        if not nbytes and parameter.bytewise and self.threads:
+            raise ArgumentError(
+                f"{parameter.label} is empty, and Vulkan binds at least one byte, so the kernel "
+                "would see one element. Skip the dispatch, or give it threads=0."
+            )
+        if direct(nbytes, self.threads):
+            staged = Staged(Claim(array, writes, parameter.label, None), nbytes, True)
+            self.arrays.append(staged)
+            return staged
+        whole, part = self._stand_in(nbytes, array.nbytes)
+        self._carry(parameter, array, part, writes)
+        return whole
+
+    def _carry(self, parameter: Parameter, array: Array, span: Span, writes: bool) -> None:
+        assert self.detour is not None
+        port, owner = self.target.port, self.detour.owner
+        self.detour.before.append(
+            inward(port, self.label, Claim(array, False, parameter.label, owner), span)
+        )
+        if writes:
+            self.detour.behind.append(
+                outward(port, self.label, span, Claim(array, True, parameter.label, owner))
+            )
+
+    def _shared_array(
+        self, plan: Plan, args: tuple[Any, ...], parameter: Parameter, nbytes: int
+    ) -> Operand:
+        """An array that several bindings have is copied once."""
+        first, writes = self._twins(plan, args, parameter)
+        if first is parameter:
+            return self._array(parameter, args[parameter.position], nbytes, writes)
+        operand = self.bound[first.slot]
+        return operand.source if isinstance(operand, TexelView) else operand
+
+    def _texel_view(self, parameter: Parameter, value: Any) -> TexelView:
+        """The view, as yet of nothing."""
+        label, binding, port = parameter.label, parameter.binding, self.target.port
+        assert binding.image is not None
+        format = images.texel_format(label, binding.image, native(value.dtype), value.shape)
+        images.check_use(label, port, format, binding.kind)
+        count, most = prod(value.shape) // format.channels, port.device.info.limits.max_texels
+        if count > most:
+            raise ArgumentError(
+                f"{label} has {count} texels, over the limit of {most} on {port.device} "
+                "(maxTexelBufferElements). Dispatch on one slice of it at a time."
+            )
+        view = TexelView(Operand(), value.nbytes, format)
+        self.more().views.append(view)
+        return view
+
+    def _image(self, parameter: Parameter, value: Any) -> Operand:
+        label, binding, port = parameter.label, parameter.binding, self.target.port
+        filter, address, picture, sampler = None, "clamp", None, 0
+        if isinstance(value, SampledImage):
+            value, filter, address = value.image, value.filter, value.address
+        if binding.image is not None:
+            if value is None or isinstance(value, _ndarray):
+                value = self._image_of(parameter, value)
+            if not isinstance(value, Image):
+                raise not_an_array(label, value, "an Image, or an array to make one from")
+            images.check_image(label, binding.image, value)
+            use = "storage_image" if binding.kind == "storage_image" else "sampled_image"
+            images.check_use(label, port, value._form.format, use)
+            picture = self._picture(parameter, value._texels._span)
+            if binding.kind == "sampled_image":
+                self.textures = {value._form.format, *(self.textures or ())}
+        elif value is None:
+            return Sampled(None, port.logical.images.sampler("nearest", address, False))
+        elif not isinstance(value, Image):
+            raise misplaced(label, value, "a sampler, as image.sampled() gives")
+        if binding.kind.endswith("sampler"):
+            format = value._form.format
+            filter = images.choose_filter(label, port, format, filter)
+            if binding.kind == "sampler" and filter == "linear":
+                self.filtering = parameter
+            sampler = port.logical.images.sampler(filter, address, format.sampled_type != "float")
+        return Sampled(picture, sampler)
+
+    def _image_of(self, parameter: Parameter, array: Array | None) -> Image:
+        declared, label = parameter.binding.image, parameter.label
+        assert declared is not None
+        assert parameter.access is not None
+        writes = array is not None and parameter.access.writes
+        array = images.blank(declared).view(Constant) if array is None else array
+        check_array(label, array)
+        normalized, home = declared.sampled_type == "float", self.target.port.device
+        image = temporary_image(label, array.shape, native(array.dtype), normalized, home)
+        self.detour = self.detour or Detour()
+        self.detour.temporaries.append(image._texels)
+        self._carry(parameter, array, image._texels._span, writes)
+        return image
+
+    def _picture(self, parameter: Parameter, span: Span) -> Picture:
+        assert parameter.access is not None
+        if self.pictures is None:
+            self.pictures = {}
+        if span not in self.pictures:
+            self.pictures[span] = Picture(span)
+            self.more().pictures.append(self.pictures[span])
+        picture = self.pictures[span]
+        picture.writes = picture.writes or parameter.access.writes
+        self.spans.append(span)
+        self.accesses.append(parameter.access)
+        return picture
+
+    def _buffer(self, parameter: Parameter, span: Span, nbytes: int) -> Operand:
+        assert parameter.access is not None
+        if not nbytes:
+            self.spans.append(span)  # so that a freed one is still refused
+            self.accesses.append(parameter.access)
+            return self._array(parameter, _NO_BYTES, 0, False)
+        if nbytes == span.hi - span.lo and self.target.aligned(parameter, span.lo):
+            return span
+        whole, part = self._stand_in(nbytes, span.hi - span.lo)
+        detour = self.detour
+        assert detour is not None
+        detour.copied.add(parameter)
+        detour.before.append(across(self.target.port, self.label, span, part))
+        if parameter.access.writes:
+            detour.behind.append(across(self.target.port, self.label, part, span))
+        return whole
+
+    def _stand_in(self, nbytes: int, used: int) -> tuple[Span, Span]:
+        """A temporary of `nbytes`, zero past `used`: the whole of it, and the part that is used."""
+        buffer = temporary(self.target.port, nbytes)
+        detour = self.detour = self.detour or Detour()
+        detour.temporaries.append(buffer)
+        resource = buffer._span.resource
+        if used < nbytes:
+            last_word = Span(resource, nbytes - 4, nbytes)
+            detour.before.append(repeated(self.target.port, self.label, b"\0", last_word))
+        return buffer._span, Span(resource, 0, used)
+
+    def _twins(
+        self, plan: Plan, args: tuple[Any, ...], parameter: Parameter
+    ) -> tuple[Parameter, bool]:
+        """The first binding that has this very array, and whether any that has it is written."""
+        assert parameter.access is not None
+        array = args[parameter.position]
+        first, writes, others = parameter, parameter.access.writes, plan.parameters
+        if not few(plan):
+            self.neighbours = self.neighbours or neighbours(plan.parameters, args)
+            others = self.neighbours[parameter.position]
+        for other in others:
+            value = args[other.position]
+            if other is parameter or other.access is None or not isinstance(value, _ndarray):
+                continue
+            if not other.block and not other.texels:
+                continue
+            if not (other.access.writes or parameter.access.writes or value is array):
+                continue
+            if value is not array and (owners(value, array) or not overlap(value, array)):
+                continue
+            same = value is array or value.__array_interface__ == array.__array_interface__
+            if not same or _bound_bytes(other, value) != _bound_bytes(parameter, array):
+                raise ArgumentError(
+                    f"{parameter.label} and {other.name} overlap and one is written, but each "
+                    "array is copied apart. Pass a .copy() of one, or Buffers."
+                )
+            first = other if other.position < first.position else first
+            writes = writes or other.access.writes
+        return first, writes
+
+
+def _check_sole_writer(plan: Plan, args: tuple[Any, ...], image: Parameter) -> None:
+    """Each image is made of its own copy of an array, so of two results one would be lost."""
+    for other in plan.parameters:
+        value = args[other.position]
+        rival = other is not image and other.access is not None and other.access.writes
+        if rival and isinstance(value, _ndarray) and overlap(value, args[image.position]):
+            raise ArgumentError(
+                f"{image.label} and {other.name} overlap and both are written, but each array is "
+                "copied apart. Pass a .copy() of one, or the same Image for both."
+            )
+
+
+def _bound_bytes(parameter: Parameter, array: Array) -> int:
+    return parameter.size(array.dtype, array.shape) if parameter.block else array.nbytes
+
+
+def _stand_in_array(parameter: Parameter, value: Any) -> Array:
+    """Zeros for None, and a uniform block's bytes for a dict."""
+    binding = parameter.binding
+    if value is None and binding.image is not None:
+        return images.blank(binding.image)
+    if value is None:
+        return np.zeros(max([_DUMMY_BYTES] + [each.size for each in binding._blocks]), np.uint8)
+    if parameter.uniform and isinstance(value, Mapping):
+        return np.frombuffer(parameter.signature.pack_uniform(parameter.index, value), np.uint8)
+    wanted = (
+        "a Buffer, a numpy array or a dict" if parameter.uniform else "a Buffer or a numpy array"
+    )
+    raise not_an_array(parameter.label, value, wanted)

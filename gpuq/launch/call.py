@@ -1,0 +1,201 @@
+"""`dispatch`: from a call to a job in the order."""
+
+from __future__ import annotations
+
+from collections.abc import Iterable
+from typing import TYPE_CHECKING, Any
+
+from gpuq.data.buffer import Buffer
+from gpuq.data.checks import misplaced
+from gpuq.launch.affinity import choose_device
+from gpuq.launch.binder import Binder
+from gpuq.launch.dependencies import follow, listed_uses
+from gpuq.launch.fastpath import bind_in_place, stage_all, volume
+from gpuq.launch.kernel import Kernel
+from gpuq.launch.plan import Call, Plan, Target
+from gpuq.launch.pointers import Unbound
+from gpuq.runtime.context import Context, current
+from gpuq.scheduler.core.job import Work
+from gpuq.scheduler.jobs.commands import Dispatch
+from gpuq.scheduler.jobs.dispatch import Extras, GeneralDispatch
+from gpuq.scheduler.jobs.operands import Access, Span, Staged
+from gpuq.scheduler.jobs.sync import Prepare, Trial
+
+if TYPE_CHECKING:
+    from collections.abc import Sequence
+
+    from gpuq.runtime.handles import Device, Job
+
+_Kernel = Kernel
+_NONE = ()
+_NO_SPANS: list[Span] = []
+
+
+def dispatch(
+    kernel: Kernel,
+    /,
+    *args: Any,
+    threads: int | Sequence[int] | None = None,
+    groups: int | Sequence[int] | Buffer | None = None,
+    device: Device | int | None = None,
+    name: str | None = None,
+    after: Iterable[Job[Any]] = (),
+    reads: Iterable[Buffer] = (),
+    writes: Iterable[Buffer] = (),
+    **named: Any,
+) -> Job[None]:
+    """Queue one run of `kernel` on a GPU, and return its `Job` at once.
+
+        import asyncio, numpy as np, gpuq
+
+        scale = gpuq.Kernel('''#version 450
+        layout(local_size_x = 64) in;
+        layout(binding = 0) buffer X { float x[]; };
+        layout(push_constant) uniform P { float a; uint n; };
+        void main() { uint i = gl_GlobalInvocationID.x; if (i < n) x[i] *= a; }''')
+
+        async def main():
+            x = np.ones(1000, "float32")
+            await gpuq.dispatch(scale, x, a=2.0, n=1000, threads=1000)  # x holds the result
+            assert (x == 2).all()
+
+            buffer = await gpuq.upload(x)  # or keep the data on the GPU
+            for _ in range(3):
+                gpuq.dispatch(scale, buffer, 2.0, 1000, threads=1000)  # no await needed
+            assert (await gpuq.download(buffer) == 16).all()
+
+        asyncio.run(main())
+
+    The job runs whether or not it is awaited. It follows every earlier job that shares bytes of a
+    Buffer with it, if either writes them, so results are as if the calls ran one at a time. A numpy
+    array has no such order: await the job before you read, change or pass on one that it writes.
+
+    Args:
+        *args: One for each of `kernel.bindings`, then the push constants in declared order:
+            `print(kernel)` lists them. A binding takes a Buffer or a numpy array of the shader's
+            element type, or an Image; a list of those for a descriptor array; a dict for a uniform
+            block; or None for a dummy. A push constant takes a number, a sequence for a vector, or
+            a Buffer for a pointer. One `bytes` in place of them all is the raw block.
+        threads: How many invocations, as an int or (x, y, z). Rounded up to whole workgroups, so
+            the kernel should check its index.
+        groups: How many workgroups, or a Buffer of three uint32 that says so when the job runs.
+            Give exactly one of `threads` and `groups`.
+        device: Where to run. By default the active device, else that of the first buffer that is
+            written, else of the first that is read, else device 0. Data follows the job.
+        name: What logs and errors call the job. By default the kernel's name.
+        after: Jobs to follow, beyond those that the buffers imply. If one fails, so does this.
+        reads: Further buffers that the kernel reads, through their addresses.
+        writes: The same, for those that it may also write.
+        **named: Any argument, by its name in the shader. A name that is one of the keywords above
+            takes a trailing underscore.
+
+    Returns:
+        A job that gives None. Await it, or with no event loop call its `.result()`. Either raises
+        the job's error. If nobody does, the next `synchronize` raises it.
+
+    Raises:
+        ArgumentError: An argument does not fit the kernel or the device. Nothing was queued.
+        UnsupportedError: The device lacks something that the kernel needs.
+        ClosedError: A buffer was freed, or its scheduler is closed.
+    """
+    plan = _plan_of(kernel)
+    if name is not None and not isinstance(name, str):
+        raise misplaced(f"{plan.name}: name= (a shader's own is spelt name_)", name, "a str")
+    listed = None
+    if reads is not _NONE or writes is not _NONE:
+        listed = listed_uses(plan.name, reads, writes)
+    context = current()
+    job = _job(context, plan, args, named, threads, groups, device, name, listed)
+    if after is not _NONE:
+        follow(job, after, context)
+    return context.submit(job)  # type: ignore[return-value]
+
+
+def prepare(kernel: Kernel, device: Device | int | None) -> Work:
+    """`Kernel.prepare`."""
+    context = current()
+    state = context.place(device, None)
+    job = Prepare(_plan_of(kernel).target(state.open()).program)
+    state.engine.enqueue(job, context.scope)
+    return job
+
+
+def trial(
+    kernel: Kernel, args: tuple[Any, ...], named: dict[str, Any], threads: Any, device: Any
+) -> Job[None]:
+    """A dispatch that runs in a batch by itself, and has a `gpu_time` even with timing off."""
+    context = current()
+    job = Trial(_job(context, _plan_of(kernel), args, named, threads, None, device, None, None))
+    return context.submit(job)  # type: ignore[return-value]
+
+
+def _job(
+    context: Context,
+    plan: Plan,
+    args: tuple[Any, ...],
+    named: dict[str, Any],
+    threads: Any,
+    groups: Any,
+    device: Any,
+    name: str | None,
+    listed: list[tuple[Span, Access]] | None,
+) -> Work:
+    """Check the call, choose its device, and bind its arguments. None of this takes the lock."""
+    if named or len(args) != plan.count:
+        args = plan.arrange(args, named)
+    if plan.lists:
+        plan, args = plan.spread(args)
+    label = plan.name if name is None else name
+    unbound, uses = None, None
+    if listed or plan.pointers or type(groups) is Buffer:
+        unbound = Unbound(plan, args, groups, listed or [])
+        args, groups, uses = unbound.args, unbound.groups, unbound.uses or None
+    state = choose_device(context, plan, args, device, uses)
+    if unbound is not None:
+        unbound.check(state)
+    target = plan.target(state.open())
+    call = plan.call(target, args, threads, groups, volume(plan, args))
+
+    if uses is None:
+        spans = bind_in_place(plan, target, args)
+        if spans is not None:
+            return _command(target, label, call, spans, spans, plan.accesses, None, None)
+        arrays = stage_all(plan, target, args, call.total)
+        if arrays is not None:
+            return _command(target, label, call, arrays, _NO_SPANS, (), arrays, None)
+    binder = Binder(target, label, call.total, None if unbound is None else unbound.extras)
+    binder.bind(plan, args, uses)
+    accesses, arrays = tuple(binder.accesses), binder.arrays or None
+    job = _command(target, label, call, binder.bound, binder.spans, accesses, arrays, binder.extras)
+    return binder.wrap(job)
+
+
+def _command(
+    target: Target,
+    label: str,
+    call: Call,
+    bound: list[Any],
+    spans: list[Span],
+    accesses: tuple[Access, ...],
+    arrays: list[Staged] | None,
+    extras: Extras | None,
+) -> Dispatch:
+    if target.pushes and extras is None:
+        plain = Dispatch(target.port, label, spans, accesses, arrays)
+        plain.bind(call.launch, bound)
+        return plain
+    general = GeneralDispatch(target.port, label, spans, accesses, arrays)
+    general.bind(call.launch, bound)
+    if extras is not None:
+        general.extend(extras)
+    return general
+
+
+def _plan_of(kernel: Any) -> Plan:
+    if not isinstance(kernel, _Kernel):
+        way_out = "Make one with gpuq.Kernel(source) or gpuq.Kernel.load(path), and pass it first."
+        raise misplaced("dispatch: the first argument", kernel, "a gpuq.Kernel", way_out)
+    plan = kernel._plan
+    if plan is None:
+        plan = kernel._plan = Plan(kernel._signature, None)
+    return plan  # type: ignore[no-any-return]

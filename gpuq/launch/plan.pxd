@@ -1,0 +1,69 @@
+cimport cython
+from gpuq.scheduler.jobs.commands cimport Launch
+from gpuq.scheduler.core.estimates cimport magnitude
+from gpuq.scheduler.jobs.operands cimport Access
+from gpuq.scheduler.core.device cimport Port, Program
+
+cdef object _MISSING, _pack_groups
+
+@cython.final
+cdef class Parameter:
+    cdef readonly object signature, binding, name, label
+    cdef readonly Py_ssize_t index, position
+    cdef public Py_ssize_t slot
+    cdef readonly Access access
+    cdef readonly bint uniform, block, texels, bytewise
+    cdef dict sizes
+    cdef tuple recent
+
+    @cython.locals(recent=tuple)
+    cpdef Py_ssize_t size(self, dtype, shape) except -1
+
+@cython.final
+cdef class Call:
+    cdef readonly Launch launch
+    cdef readonly long long total
+    cdef int bulk
+    cdef object threads
+    cdef tuple values
+
+    @cython.locals(position=Py_ssize_t)
+    cdef bint matches(self, threads, tuple args, Py_ssize_t start) except -1
+
+cdef bint _same(given, old) except -1
+
+@cython.final
+cdef class Target:
+    cdef readonly Port port
+    cdef readonly Program program
+    cdef readonly object name, local_size, most_groups, most_threads
+    cdef readonly long long width, local_threads
+    cdef readonly bint pushes
+    cdef Call recent
+    cdef long long storage_range, uniform_range, storage_mask, uniform_mask, texel_mask
+
+    cpdef tuple grid(self, threads, groups)
+    @cython.locals(limit=cython.longlong)
+    cpdef check_range(self, Parameter parameter, long long nbytes)
+    cpdef bint aligned(self, Parameter parameter, long long offset) noexcept
+
+@cython.final
+cdef class Plan:
+    cdef readonly object signature, name, pack_scalars
+    cdef readonly Py_ssize_t bindings, count
+    cdef readonly list parameters, pointers
+    cdef readonly Access pointer_access
+    cdef readonly bint lists
+    cdef readonly tuple accesses
+    cdef dict names, targets, spreads
+    cdef Target recent
+
+    @cython.locals(target=Target)
+    cpdef Target target(self, Port port)
+    @cython.locals(values=list, position=Py_ssize_t)
+    cpdef tuple arrange(self, tuple args, dict named)
+    @cython.locals(call=Call, bulk=int, count=cython.longlong, values=tuple, plain=bint)
+    cpdef Call call(self, Target target, tuple args, threads, groups, long long nbytes)
+    cdef bytes _push(self, tuple values, bint plain)
+    @cython.locals(key=cython.longlong, bits=int)
+    cdef Py_ssize_t _size_class(self, long long groups, int bulk, values) except -1

@@ -1,0 +1,332 @@
+"""What `dispatch` works out once for each kernel, and the checks that use it."""
+
+from __future__ import annotations
+
+import operator
+import struct
+from collections.abc import Iterable
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+
+from gpuq._errors import ArgumentError
+from gpuq._wording import KEYWORD_HABITS, instead, shown
+from gpuq.data.checks import check_dtype
+from gpuq.device import check_support, commands, pushes_descriptors
+from gpuq.launch.descriptor_arrays import elements, sized
+from gpuq.memory.raw import native
+from gpuq.scheduler.core.device import Port, Program
+from gpuq.scheduler.core.estimates import magnitude
+from gpuq.scheduler.jobs.commands import Launch
+from gpuq.scheduler.jobs.operands import READ, UPDATE, WRITE, Access
+
+if TYPE_CHECKING:
+    from gpuq.kernel import Signature
+
+_ACCESSES = {"none": None, "read": READ, "write": WRITE, "read_write": UPDATE}
+_KEYWORDS = ("threads", "groups", "device", "name", "after", "reads", "writes")
+_MISSING = object()
+_MOST_SIZES = 64
+_pack_groups = commands.groups
+# What a grid counts as when only the device knows its size, and at most.
+_MOST_GROUPS = 1 << 48
+INDIRECT = object()
+
+
+class Parameter:
+    """One descriptor: a binding, or an element of one. `access` is None if the code never uses it.
+
+    `position` counts the arguments with lists spread out, and `index` counts the bindings.
+    """
+
+    def __init__(self, signature: Signature, index: int, position: int, suffix: str) -> None:
+        binding = signature.bindings[index]
+        self.signature = signature
+        self.binding = binding
+        self.index = index
+        self.position = position
+        self.slot = -1  # its place among those that are used
+        self.name = f"'{signature.labels[index]}{suffix}'"
+        self.label = f"{signature.name}: {self.name}"
+        self.access: Access | None = _ACCESSES[binding.access]
+        self.uniform = binding.kind == "uniform_buffer"
+        self.block = self.uniform or binding.kind == "storage_buffer"
+        self.texels = binding.kind.endswith("texel_buffer")
+        self.bytewise = binding.dtype is not None and binding.dtype.itemsize == 1
+        self.sizes: dict[tuple[Any, Any], int] = {}
+        self.recent: tuple[Any, Any, int] = (None, None, 0)  # one tuple, so threads may race on it
+
+    def size(self, dtype: np.dtype[Any], shape: tuple[int, ...]) -> int:
+        """The bytes to bind for such an array, having checked that it fits the shader's type."""
+        recent = self.recent
+        if recent[0] is dtype and (recent[1] is shape or recent[1] == shape):
+            return recent[2]
+        nbytes = self.sizes.get((dtype, shape))
+        if nbytes is None:
+            check_dtype(self.label, dtype)
+            try:
+                nbytes = self.signature.check(self.index, native(dtype), shape)
+            except ArgumentError as error:  # which names the binding, and not the element
+                whole = f"'{self.signature.labels[self.index]}'"
+                raise ArgumentError(str(error).replace(whole, self.name, 1)) from None
+            if len(self.sizes) >= _MOST_SIZES:
+                self.sizes.clear()
+            self.sizes[dtype, shape] = nbytes
+        self.recent = (dtype, shape, nbytes)
+        return nbytes
+
+
+class Call:
+    """A launch, and the arguments that it was made from."""
+
+    def __init__(
+        self, launch: Launch, threads: Any, values: tuple[Any, ...], total: int, bulk: int
+    ) -> None:
+        self.launch = launch
+        self.threads = threads
+        self.values = values
+        self.bulk = bulk
+        self.total = total  # threads, over all axes
+
+    def matches(self, threads: Any, args: tuple[Any, ...], start: int) -> bool:
+        if not _same(threads, self.threads) or len(args) - start != len(self.values):
+            return False
+        for position in range(len(self.values)):
+            if not _same(args[start + position], self.values[position]):
+                return False
+        return True
+
+
+def _same(given: Any, old: Any) -> bool:
+    """Floats by identity, since 0.0 == -0.0."""
+    return given is old or (type(given) is int and type(old) is int and given == old)
+
+
+class Target:
+    """A kernel on one open device, with that device's limits."""
+
+    def __init__(self, port: Port, signature: Signature) -> None:
+        info = port.device.info
+        check_support(info, signature)
+        self.port = port
+        self.program: Program = port.program(signature)
+        self.pushes = pushes_descriptors(info, signature)
+        self.name = signature.name
+        self.local_size = signature.local_size
+        self.width = signature.local_size[0]
+        self.local_threads = self.width * signature.local_size[1] * signature.local_size[2]
+        # Past 2**32 threads along an axis, gl_GlobalInvocationID wraps around.
+        self.most_groups = tuple(
+            [
+                min(info.limits.max_groups[axis], (1 << 32) // self.local_size[axis])
+                for axis in range(3)
+            ]
+        )
+        self.most_threads = self.most_groups[0] * self.width
+        self.recent: Call | None = None
+        self.storage_range = info.limits.max_storage_range
+        self.uniform_range = info.limits.max_uniform_range
+        self.storage_mask = info.limits.storage_alignment - 1
+        self.texel_mask = info.limits.texel_alignment - 1
+        self.uniform_mask = info.limits.uniform_alignment - 1
+
+    def grid(self, threads: Any, groups: Any) -> tuple[bytes, int]:
+        """The packed workgroup counts, and their product."""
+        if groups is None and type(threads) is int and 0 <= threads <= self.most_threads:
+            count = (threads + self.width - 1) // self.width
+            return _pack_groups(count, 1, 1), count
+        if (threads is None) == (groups is None):
+            raise ArgumentError(
+                f"{self.name}: give exactly one of threads= (how many invocations) and "
+                "groups= (how many workgroups). A shader's own argument of either name is spelt "
+                "threads_ or groups_."
+            )
+        if groups is INDIRECT:
+            return b"", _MOST_GROUPS
+        if groups is None:
+            counts = self._axes("threads", threads)
+            counts = [-(-counts[axis] // self.local_size[axis]) for axis in range(3)]
+        else:
+            counts = self._axes("groups", groups)
+        for axis in range(3):
+            if counts[axis] > self.most_groups[axis]:
+                raise ArgumentError(
+                    f"{self.name}: {counts[axis]} workgroups along {'xyz'[axis]} are over the "
+                    f"limit of {self.most_groups[axis]} on {self.port.device} "
+                    "(maxComputeWorkGroupCount, and 2**32 threads). Use larger workgroups, another "
+                    "axis or several dispatches."
+                )
+        return _pack_groups(*counts), min(counts[0] * counts[1] * counts[2], _MOST_GROUPS)
+
+    def check_range(self, parameter: Parameter, nbytes: int) -> None:
+        limit = self.uniform_range if parameter.uniform else self.storage_range
+        if nbytes > limit:
+            name = "maxUniformBufferRange" if parameter.uniform else "maxStorageBufferRange"
+            raise ArgumentError(
+                f"{parameter.label} has {nbytes} bytes, over the binding limit of {limit} on "
+                f"{self.port.device} ({name}). Dispatch on one slice of it at a time."
+            )
+
+    def aligned(self, parameter: Parameter, offset: int) -> bool:
+        if parameter.texels:
+            return not offset & self.texel_mask
+        return not offset & (self.uniform_mask if parameter.uniform else self.storage_mask)
+
+    def _axes(self, keyword: str, value: Any) -> list[int]:
+        try:
+            many = isinstance(value, tuple | list) or (isinstance(value, np.ndarray) and value.ndim)
+            parts = list(value) if many else [value]
+            counts = [-1 if isinstance(part, bool) else operator.index(part) for part in parts]
+        except TypeError:
+            counts = []
+        if not 1 <= len(counts) <= 3 or min(counts) < 0:
+            raise ArgumentError(
+                f"{self.name}: {keyword}= is {shown(value)}, but must be an int or up to three "
+                "(x, y, z), none negative."
+            )
+        return counts + [1] * (3 - len(counts))
+
+
+class Plan:
+    """Kept on the kernel. Threads share it, so each cache in it is replaced in one step.
+
+    A kernel with descriptor arrays is dispatched by the plan that `spread` gives, which has one
+    parameter for each of their elements, as `lengths` counts them.
+    """
+
+    def __init__(self, signature: Signature, lengths: tuple[int, ...] | None) -> None:
+        self.signature = signature
+        self.name = signature.name
+        self.names = signature.names
+        self.parameters: list[Parameter] = []
+        for index, binding in enumerate(signature.bindings):
+            suffixes = [""]
+            if lengths is not None and binding.count != 1:
+                suffixes = [f"[{i}]" for i in range(lengths[index])]
+            for suffix in suffixes:
+                self.parameters.append(Parameter(signature, index, len(self.parameters), suffix))
+        used = [each for each in self.parameters if each.access is not None]
+        for slot, parameter in enumerate(used):
+            parameter.slot = slot
+        self.bindings = len(self.parameters)
+        self.count = self.bindings + len(signature.push_constants)
+        self.lists = lengths is None and any([each._listed for each in signature.bindings])  # noqa: C419
+        self.spreads: dict[tuple[int, ...], Plan] = {}
+        # The push constants that may be given a buffer: their place among the values, and offset.
+        self.pointers = [
+            (at, each.offset) for at, each in enumerate(signature.push_constants) if each.address
+        ]
+        self.pointer_access: Access = _ACCESSES[signature.address_access] or READ
+        self.accesses = tuple([p.access for p in self.parameters if p.access is not None])
+        self.pack_scalars = None if signature.scalars is None else signature.scalars.pack
+        self.recent: Target | None = None
+        self.targets: dict[int, Target] = {}  # by device index
+
+    def target(self, port: Port) -> Target:
+        target = self.recent
+        if target is None or target.port is not port:
+            target = self.targets.get(port.device.index)
+            if target is None or target.port is not port:
+                target = self.targets[port.device.index] = Target(port, self.signature)
+            self.recent = target
+        return target
+
+    def arrange(self, args: tuple[Any, ...], named: dict[str, Any]) -> tuple[Any, ...]:
+        """One value for each position, or for each binding and then a raw push block."""
+        if len(args) > self.count:
+            way_out = " The grid goes by keyword, as threads= or groups=."
+            raise self._wrong(f"got {len(args)} arguments by position", way_out)
+        values = [*args] + [_MISSING] * (self.count - len(args))
+        for key, value in named.items():
+            position = self.names.get(key, -1)
+            if position < 0:
+                raise self._unknown(key)
+            if values[position] is not _MISSING:
+                raise self._wrong(f"got '{self.signature.labels[position]}' twice")
+            values[position] = value
+        if len(args) + len(named) == self.count:
+            return tuple(values)
+        for position in range(self.bindings):
+            if values[position] is _MISSING and self.parameters[position].access is None:
+                values[position] = None
+        missing = [position for position in range(self.count) if values[position] is _MISSING]
+        if not missing:
+            return tuple(values)
+        raw = missing == list(range(self.bindings + 1, self.count))
+        if raw and isinstance(values[self.bindings], bytes | bytearray):
+            return tuple(values[: self.bindings + 1])
+        labels = [f"'{self.signature.labels[position]}'" for position in missing]
+        raise self._wrong(f"is missing {', '.join(labels)}")
+
+    def spread(self, args: tuple[Any, ...]) -> tuple[Plan, tuple[Any, ...]]:
+        """The plan and the arguments, with each descriptor array's list spread out."""
+        lists = [
+            elements(each.label, each.binding, args[each.position]) for each in self.parameters
+        ]
+        lengths = tuple([len(items) for items in lists])
+        plan = self.spreads.get(lengths)
+        if plan is None:
+            if len(self.spreads) >= _MOST_SIZES:
+                self.spreads.clear()
+            plan = self.spreads[lengths] = Plan(sized(self.signature, lengths), lengths)
+        return plan, tuple([item for items in lists for item in items]) + args[self.bindings :]
+
+    def call(
+        self, target: Target, args: tuple[Any, ...], threads: Any, groups: Any, nbytes: int
+    ) -> Call:
+        """Check and pack the grid and the push constants, unless the last call had the same."""
+        call = target.recent
+        bulk = magnitude(nbytes) // 2
+        if (
+            call is not None
+            and groups is None
+            and call.bulk == bulk
+            and call.matches(threads, args, self.bindings)
+        ):
+            return call
+        packed, count = target.grid(threads, groups)
+        values = args[self.bindings :]
+        plain = True
+        for value in values:
+            plain = plain and (type(value) is int or type(value) is float)
+        push = self._push(values, plain)
+        launch = Launch(
+            target.program,
+            packed,
+            push,
+            self._size_class(count, bulk, values if plain else memoryview(push).cast("I")),
+        )
+        call = Call(launch, threads, values, count * target.local_threads, bulk)
+        if plain and type(threads) is int:  # anything else may change while it is the same object
+            target.recent = call
+        return call
+
+    def _push(self, values: tuple[Any, ...], plain: bool) -> bytes:
+        if plain and self.pack_scalars is not None:
+            try:
+                return self.pack_scalars(*values)
+            except (struct.error, OverflowError):
+                pass
+        return self.signature.pack(values)
+
+    def _size_class(self, groups: int, bulk: int, values: Iterable[Any]) -> int:
+        """Dispatches of one class are expected to take about as long as each other.
+
+        A loop's length is often a buffer's or an integer argument's, so their magnitudes count too.
+        """
+        key = magnitude(groups) * 67 + bulk
+        for value in values:
+            if type(value) is int:
+                bits = value.bit_length()
+                key = (key * 67 + bits // 2) % 1_000_000_007
+        return key
+
+    def _unknown(self, key: str) -> ArgumentError:
+        if key in self.names:
+            return self._wrong(f"has several arguments named '{key}', so pass them by position")
+        way_out = instead(key, [*self.names, *_KEYWORDS], KEYWORD_HABITS)
+        return self._wrong(f"has no argument '{key}'", way_out)
+
+    def _wrong(self, what: str, way_out: str = "") -> ArgumentError:
+        takes = ", ".join(self.signature.labels) or "no arguments"
+        return ArgumentError(f"{self.name} {what}. It takes: {takes}.{way_out}")

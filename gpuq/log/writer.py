@@ -1,0 +1,157 @@
+"""Takes finished jobs' records to a sink, on a thread of its own."""
+
+from __future__ import annotations
+
+import contextlib
+import json
+import os
+import sys
+import threading
+import time
+from collections import deque
+from queue import SimpleQueue
+from typing import ClassVar
+
+from gpuq._warn import warn
+from gpuq.log.record import Record
+from gpuq.log.schema import WORKER
+from gpuq.log.sinks import Event, Sink, as_text
+
+# Records per write: about 2 ms of the GIL.
+_GROUP = 256
+# Past this backlog, callers wait for the writer, so that memory stays flat and nothing is lost.
+BACKLOG = 8192
+# A sink that takes this long over one group is stuck. Nobody waits for it then, and records past
+# the limit are counted as lost.
+_STUCK_SECONDS = 1.0
+_MOST_RECORDS = 8 * BACKLOG
+# Closing gives up on a sink that has written no event for this long.
+_DEAD_SECONDS = 5.0
+# Gathering for a moment spares a wake-up, and a fight for the GIL, for each job.
+_GATHER_SECONDS = 0.005
+
+
+class Journal:
+    """Thread-safe. Whatever the sink does, no call here raises, and no job fails."""
+
+    worker: ClassVar[str | None] = None
+    """The name of this process, if it is a cluster's worker."""
+
+    def __init__(self, sink: Sink) -> None:
+        self.records: deque[Record] = deque()
+        self._sink = sink
+        self._run = os.urandom(6).hex()
+        self._mark = "" if self.worker is None else f',"{WORKER}":{json.dumps(self.worker)}'
+        self._epoch = time.time() - time.perf_counter()
+        self._bell: SimpleQueue[None] = SimpleQueue()
+        self._progress = threading.Condition()
+        self._asleep = self._stuck = self._closing = self._closed = False
+        self._warned: set[str] = set()
+        self._accepted = self._refused = 0  # counted by callers
+        self._handled = self._failed = 0  # counted by the writer
+        self._thread = threading.Thread(target=self._work, name="gpuq-log", daemon=True)
+        self._thread.start()
+        # A child that multiprocessing has forked leaves without running our exit handler.
+        util = sys.modules.get("multiprocessing.util")
+        self._finalizer = util and util.Finalize(None, self._flush, exitpriority=0)
+
+    @property
+    def lost(self) -> int:
+        unwritten = self._accepted - self._sink.written if self._closed else self._failed
+        return self._refused + unwritten
+
+    def add(self, record: Record) -> None:
+        """Call under the engine's lock."""
+        if self._closing or len(self.records) >= _MOST_RECORDS:
+            self._refused += 1
+            record.context = None
+            return
+        self._accepted += 1
+        self.records.append(record)
+        if self._asleep:
+            self._asleep = False
+            self._bell.put(None)
+
+    def give_way(self) -> None:
+        """Let a writer that has fallen behind write one group."""
+        if not self._stuck and threading.current_thread() is not self._thread:
+            with self._progress:
+                if len(self.records) >= BACKLOG and not self._progress.wait(_STUCK_SECONDS):
+                    self._stuck = True
+        if self._stuck:
+            self._warn_once("is stuck in its file or handler", "Jobs go on; events may be lost.")
+
+    def close(self) -> None:
+        """Write what is left, for as long as the sink makes progress."""
+        if self._closed:
+            return
+        self._closing = True
+        self._bell.put(None)
+        if self._flush():
+            self._thread.join(_STUCK_SECONDS)
+        self._closed = True
+        if self._finalizer:
+            self._finalizer.cancel()
+        if self.lost:
+            self._warn_once("is incomplete", f"It lost {self.lost} events in all.")
+
+    def _flush(self) -> bool:
+        """Wait for the writer to handle all that was added so far. Returns whether it has."""
+        target, written = self._accepted, -1
+        while self._sink.written != written and threading.current_thread() is not self._thread:
+            written = self._sink.written
+            with self._progress:
+                if self._progress.wait_for(lambda: self._handled >= target, _DEAD_SECONDS):
+                    return True
+        return False
+
+    def _warn_once(self, trouble: str, detail: str) -> None:
+        """From another thread: the handler that hangs or raises may get gpuq's warnings too."""
+        if trouble in self._warned:
+            return
+        self._warned.add(trouble)
+
+        def tell() -> None:
+            with contextlib.suppress(Exception):
+                warn(f"The job log {trouble}. {detail}")
+
+        thread = threading.Thread(target=tell, name="gpuq-log-warning", daemon=True)
+        try:
+            thread.start()
+        except RuntimeError:  # Python is shutting down
+            tell()
+        else:
+            thread.join(_STUCK_SECONDS)
+
+    def _work(self) -> None:
+        while not self._closing or self.records:
+            if self.records:
+                self._write_group()
+                continue
+            self._asleep = True
+            if not self.records:
+                self._bell.get()
+            if not self._closing:
+                time.sleep(_GATHER_SECONDS)
+        self._sink.close()
+
+    def _write_group(self) -> None:
+        events: list[Event] = []
+        while self.records and len(events) < _GROUP:
+            record = self.records.popleft()
+            events.append((record.head(self._run, self._epoch) + self._mark, record.context))
+            record.context = None  # its job may be kept for long
+        began = time.perf_counter()
+        error = self._sink.write(events)
+        slow = time.perf_counter() - began > _STUCK_SECONDS
+        if error is not None:
+            self._failed = self._handled + len(events) - self._sink.written
+            self._warn_once(
+                "is losing events",
+                f"Writing raised {as_text(error)}. Jobs go on, and gpuq.stats().events_lost "
+                "counts them.",
+            )
+        with self._progress:
+            self._handled += len(events)
+            self._stuck = slow
+            self._progress.notify_all()

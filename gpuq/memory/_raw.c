@@ -1,0 +1,68 @@
+/* The two things that numpy does too slowly for the dispatch path: see raw.py. */
+#define PY_SSIZE_T_CLEAN
+#include <Python.h>
+#include <string.h>
+
+/* Below this a copy takes less time than getting the GIL back may. */
+#define RELEASE_GIL_BYTES (512 * 1024)
+
+static PyObject *locate(PyObject *module, PyObject *array) {
+    Py_buffer view;
+    (void)module;
+    if (PyObject_GetBuffer(array, &view, PyBUF_STRIDES) < 0) return NULL;
+    PyObject *address = PyLong_FromVoidPtr(view.buf);
+    PyObject *nbytes = PyLong_FromSsize_t(view.len);
+    PyObject *contiguous = PyBuffer_IsContiguous(&view, 'C') ? Py_True : Py_False;
+    PyObject *writable = view.readonly ? Py_False : Py_True;
+    PyBuffer_Release(&view);
+    PyObject *result =
+        address && nbytes ? PyTuple_Pack(4, address, nbytes, contiguous, writable) : NULL;
+    Py_XDECREF(address);
+    Py_XDECREF(nbytes);
+    return result;
+}
+
+#if defined(__SSE2__) || defined(_M_X64)
+#include <emmintrin.h>
+
+/* Stores past the cache. memcpy would first read every line that it writes, at these sizes. */
+static void copy_large(char *target, const char *source, size_t nbytes) {
+    size_t done = -(uintptr_t)target % 64;
+    memcpy(target, source, done);
+    for (; done + 64 <= nbytes; done += 64)
+        for (size_t at = done; at < done + 64; at += 16)
+            _mm_stream_si128((__m128i *)(target + at), _mm_loadu_si128((__m128i *)(source + at)));
+    _mm_sfence();
+    memcpy(target + done, source + done, nbytes - done);
+}
+#else
+#define copy_large memcpy
+#endif
+
+static PyObject *copy(PyObject *module, PyObject *const *args, Py_ssize_t count) {
+    (void)module;
+    if (count != 3) return PyErr_Format(PyExc_TypeError, "copy takes 3 arguments");
+    void *target = PyLong_AsVoidPtr(args[0]);
+    void *source = PyLong_AsVoidPtr(args[1]);
+    size_t nbytes = PyLong_AsSize_t(args[2]);
+    if (PyErr_Occurred()) return NULL;
+    PyThreadState *released = nbytes >= RELEASE_GIL_BYTES ? PyEval_SaveThread() : NULL;
+    if (released)
+        copy_large(target, source, nbytes);
+    else
+        memcpy(target, source, nbytes);
+    if (released) PyEval_RestoreThread(released);
+    Py_RETURN_NONE;
+}
+
+static PyMethodDef methods[] = {
+    {"locate", locate, METH_O, NULL},
+    {"copy", (PyCFunction)(void (*)(void))copy, METH_FASTCALL, NULL},
+    {NULL, NULL, 0, NULL},
+};
+
+static struct PyModuleDef definition = {
+    PyModuleDef_HEAD_INIT, .m_name = "gpuq.memory._raw", .m_methods = methods,
+};
+
+PyMODINIT_FUNC PyInit__raw(void) { return PyModuleDef_Init(&definition); }

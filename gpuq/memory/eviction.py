@@ -1,0 +1,52 @@
+"""Which replicas a device that is short of memory should give up."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+
+from gpuq.memory.storage import Place, Replica, Storage
+
+
+class Eviction:
+    def __init__(self, place: Place) -> None:
+        self._place = place
+        # Most recently used first. Using a replica only stamps it, to keep the hot path short, so
+        # an entry whose stamp has changed is skipped, and the list is rebuilt when it runs out.
+        self._order: list[tuple[int, Replica]] = []
+
+    def drop_spare(self, keep: Sequence[Storage]) -> bool:
+        """Drop one replica whose bytes are all held elsewhere, if there is one."""
+        for replica in self._place.shared:
+            storage = self._idle(replica, keep)
+            if storage is not None and not storage.only_in(replica):
+                storage.drop(replica)
+                return True
+        return False
+
+    def least_recent(self, keep: Sequence[Storage], nbytes: int) -> list[Replica]:
+        """Idle replicas, least recently used first, that add up to `nbytes` if they can."""
+        victims = self._pop(keep, nbytes)
+        if not victims:
+            self._order = [(replica.used, replica) for replica in self._place.replicas]
+            self._order.sort(key=lambda entry: -entry[0])
+            victims = self._pop(keep, nbytes)
+        return victims
+
+    def _pop(self, keep: Sequence[Storage], nbytes: int) -> list[Replica]:
+        victims = []
+        while self._order and nbytes > 0:
+            stamp, replica = self._order.pop()
+            current = stamp == replica.used and replica in self._place.replicas
+            if current and (storage := self._idle(replica, keep)) is not None:
+                victims.append(replica)
+                nbytes -= max(1, storage.nbytes)
+        return victims
+
+    def orphans(self) -> bool:
+        """Whether the collector has cut a replica off from a storage that is yet to be freed."""
+        return any(replica.storage() is None for replica in self._place.replicas)
+
+    @staticmethod
+    def _idle(replica: Replica, keep: Sequence[Storage]) -> Storage | None:
+        storage = replica.storage()
+        return None if replica.pins or replica.fixed or storage in keep else storage

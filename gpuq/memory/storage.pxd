@@ -1,0 +1,39 @@
+cimport cython
+from gpuq.memory.pool cimport Block, Pool
+from gpuq.memory.ranges cimport Ranges
+from gpuq.memory.staging cimport Staging
+
+@cython.final
+cdef class Place:
+    cdef public object device, imports, defer, lost
+    cdef public Pool pool
+    cdef public Staging staging
+    cdef public set replicas, shared
+
+@cython.final
+cdef class Replica:
+    cdef public object storage, array
+    cdef public Ranges valid
+    cdef public Place place
+    cdef public Block block
+    cdef public Py_ssize_t pins
+    cdef public long long used
+    cdef public bint fixed
+
+cdef class Storage:
+    cdef object __weakref__
+    cdef readonly long long nbytes
+    cdef public dict replicas, spoiled
+    cdef public Replica sole
+    cdef object unsound
+    cdef public object form
+
+    cpdef room(self, Place place)
+    @cython.locals(replica=Replica)
+    cpdef Replica add(self, Place place, Block block)
+    @cython.locals(place=Place)
+    cpdef drop(self, Replica replica)
+    @cython.locals(replica=Replica)
+    cpdef clear(self)
+    @cython.locals(alone=bint, place=Place, replica=Replica)
+    cpdef review(self)

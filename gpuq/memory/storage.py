@@ -1,0 +1,168 @@
+"""Which place holds which bytes of a buffer."""
+
+from __future__ import annotations
+
+import weakref
+from typing import TYPE_CHECKING
+
+from gpuq.memory.pages import Defer, Imports, host_array
+from gpuq.memory.pool import Block, Pool
+from gpuq.memory.ranges import Ranges
+from gpuq.memory.raw import Array
+from gpuq.memory.staging import Staging
+
+if TYPE_CHECKING:
+    from gpuq.device import ImageForm, LogicalDevice
+
+
+class Place:
+    """The memory of one open device. Where a place is None, the host is meant."""
+
+    def __init__(self, device: LogicalDevice, limit: int, defer: Defer) -> None:
+        self.device = device
+        self.pool = Pool(device.alignment, min(limit, 8 * device.info.limits.max_allocation))
+        self.staging = Staging(device)
+        self.imports = Imports(device, defer)
+        self.defer = defer
+        self.lost: BaseException | None = None
+        self.replicas: set[Replica] = set()
+        self.shared: set[Replica] = set()  # those whose storage has another replica too
+
+
+class Replica:
+    """Room for a whole buffer in one place, of which the `valid` ranges are up to date."""
+
+    def __init__(self, storage: Storage, place: Place | None, block: Block | None) -> None:
+        # Weak, or a place would keep alive the errors on a storage, their tracebacks, and
+        # through those the very buffer whose end should release it.
+        self.storage = weakref.ref(storage)
+        self.place = place
+        self.block = block
+        self.array: Array | None = host_array(storage.nbytes) if place is None else None
+        self.valid = Ranges()
+        self.pins = 0  # jobs that count on it staying where it is
+        self.fixed = False  # its address is out, so it stays until its storage is freed
+        self.used = 0  # the id of the last such job
+
+
+class Storage:
+    """The bytes of a buffer and its views.
+
+    This state changes as jobs are sent, not as they are called, so it describes the data as it
+    will be once everything sent has run.
+    """
+
+    def __init__(self, nbytes: int) -> None:
+        self.nbytes = nbytes
+        self.replicas: dict[Place | None, Replica] = {}
+        self.sole: Replica | None = None  # set while one whole replica is all there is to know
+        self.spoiled: dict[BaseException, Ranges] = {}
+        self.unsound: Ranges | None = None  # all of those together, to spare a walk over them
+        self.form: ImageForm | None = None  # set if the bytes are an image's texels
+
+    def room(self, place: Place) -> int:
+        """The size of its block there. An image keeps its texture behind its texels."""
+        if self.form is None:
+            return self.nbytes
+        return self.nbytes + place.device.images.room(self.form)
+
+    def add(self, place: Place | None, block: Block | None) -> Replica:
+        replica = Replica(self, place, block)
+        self.replicas[place] = replica
+        if place is not None:
+            place.replicas.add(replica)
+        if len(self.replicas) == 1:
+            replica.valid.add(0, self.nbytes)  # never written: any bytes will do
+            self.sole = replica
+        else:
+            self.review()
+        return replica
+
+    def drop(self, replica: Replica) -> None:
+        place = replica.place
+        del self.replicas[place]
+        if place is not None and replica.block is not None:
+            place.replicas.discard(replica)
+            place.shared.discard(replica)
+            place.pool.give(replica.block)
+        self.review()
+
+    def clear(self) -> None:
+        for replica in list(self.replicas.values()):
+            self.drop(replica)
+        self.spoiled.clear()
+        self.unsound = None
+
+    def review(self) -> None:
+        """Bring `sole` and the places' `shared` up to date."""
+        alone = len(self.replicas) == 1
+        self.sole = None
+        for place, replica in self.replicas.items():
+            if alone and not replica.valid.gaps(0, self.nbytes):
+                self.sole = replica
+            if place is not None and alone:
+                place.shared.discard(replica)
+            elif place is not None:
+                place.shared.add(replica)
+
+    def written(self, place: Place, lo: int, hi: int) -> None:
+        """Record that `place` alone holds the latest [lo, hi)."""
+        for replica in list(self.replicas.values()):
+            if replica.place is place:
+                replica.valid.add(lo, hi)
+            else:
+                replica.valid.remove(lo, hi)
+                if not replica.valid and not replica.pins and not replica.fixed:
+                    self.drop(replica)
+        self.review()
+
+    def sources(self, lo: int, hi: int, near: Place | None) -> list[tuple[Replica, int, int]]:
+        """Where to read [lo, hi): from `near` if it can be, else the host, else other devices.
+
+        Bytes that nobody holds are left out.
+        """
+        wanted, found = Ranges(lo, hi), []
+        for place in dict.fromkeys([near, None, *self.replicas]):
+            replica = self.replicas.get(place)
+            if replica is not None:
+                for gap in wanted.all():
+                    for start, end in replica.valid.within(*gap):
+                        found.append((replica, start, end))
+                        wanted.remove(start, end)
+        return found
+
+    def only_in(self, replica: Replica) -> list[tuple[int, int]]:
+        """The ranges that would be lost with `replica`."""
+        unique = Ranges()
+        unique.edges = replica.valid.edges.copy()
+        for other in self.replicas.values():
+            if other is not replica:
+                for lo, hi in other.valid.all():
+                    unique.remove(lo, hi)
+        return unique.all()
+
+    def spoil(self, lo: int, hi: int, error: BaseException) -> None:
+        """Record that [lo, hi) lacks what should have been written, because of `error`."""
+        self.mend(lo, hi)
+        if lo < hi:
+            self.spoiled.setdefault(error, Ranges()).add(lo, hi)
+            if self.unsound is None:
+                self.unsound = Ranges()
+            self.unsound.add(lo, hi)
+
+    def mend(self, lo: int, hi: int) -> None:
+        if self.unsound is None or not self.unsound.within(lo, hi):
+            return
+        self.unsound.remove(lo, hi)
+        for error, ranges in list(self.spoiled.items()):
+            ranges.remove(lo, hi)
+            if not ranges:
+                del self.spoiled[error]
+
+    def spoiler(self, lo: int, hi: int) -> BaseException | None:
+        """The earliest error that spoiled any of [lo, hi)."""
+        if self.unsound is not None and self.unsound.within(lo, hi):
+            for error, ranges in self.spoiled.items():
+                if ranges.within(lo, hi):
+                    return error
+        return None

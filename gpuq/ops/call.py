@@ -1,0 +1,116 @@
+"""One call of an op: checking its buffers, finding its script, and queuing that script's jobs."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Hashable
+from typing import TYPE_CHECKING
+
+from gpuq._errors import ArgumentError, ClosedError
+from gpuq.data.buffer import Buffer, allocate
+from gpuq.data.checks import misplaced
+from gpuq.data.transfers import copy, fill
+from gpuq.launch.affinity import check_home
+from gpuq.launch.call import dispatch, trial
+from gpuq.ops.script import Form, Run, Script, Shape
+from gpuq.runtime.context import current
+from gpuq.scheduler.jobs.operands import Span
+
+if TYPE_CHECKING:
+    from gpuq.runtime.handles import Device, Job
+
+# Writing a script takes far longer than a small op's jobs do.
+_scripts: dict[Hashable, Script] = {}
+_MOST_SCRIPTS = 1024
+_MOST_KEPT_STEPS = 64
+
+
+class Call:
+    """Checks the buffers before anything is queued, and picks the device as `dispatch` would."""
+
+    def __init__(self, op: str, out: Buffer | None, **given: Buffer) -> None:
+        self.op = op
+        self.out = out
+        self.inputs = list(given.values())
+        if out is not None:
+            given["out"] = out
+        for name, buffer in given.items():
+            if not isinstance(buffer, Buffer):
+                raise misplaced(f"{op}: '{name}'", buffer, "a Buffer, as gpuq.asarray makes")
+        context, first = current(), self.inputs[0] if out is None else out
+        self.scope = context.scope
+        self.state = state = context.place(None, first._span.resource.home)
+        self.device: Device = state.handle
+        state.engine.check_open()
+        for name, buffer in given.items():
+            resource = buffer._span.resource
+            if resource.home is not state:
+                check_home(f"{op}: '{name}'", resource.home, state)
+            if resource.freed:
+                raise ClosedError(f"{op}: '{name}' has been freed. Free it after its last use.")
+        self.forms = [(each._shape, each._dtype) for each in self.inputs]
+
+    def run(self, write: Callable[..., None], *options: Hashable) -> Buffer:
+        return self.queue(self.script(write, *options))
+
+    def script(self, write: Callable[..., None], *options: Hashable) -> Script:
+        """That of `write(script, *forms, *options)`, which must depend on nothing else."""
+        info, largest = self.state.info, self.state.largest
+        # A DeviceInfo is slow to hash. The script keeps it alive, so its id is not used again.
+        key = (self.op, id(info), largest, *self.forms, *options)
+        script = _scripts.get(key)
+        if script is None:
+            script = Script(self.op, info, largest)
+            write(script, *[Form(*each) for each in self.forms], *options)
+            if len(_scripts) >= _MOST_SCRIPTS:
+                _scripts.clear()
+            if len(script.steps) <= _MOST_KEPT_STEPS:
+                _scripts[key] = script
+        return script
+
+    def queue(self, script: Script, trials: list[Job[None]] | None = None) -> Buffer:
+        """Gives the result. With `trials`, each dispatch is timed, and added to that list."""
+        out, buffers, forms = self.out, self.inputs.copy(), script.buffers
+        if out is not None and self._can_write(out, forms[script.result]):
+            buffers.append(out)
+        for shape, dtype in forms[len(buffers) :]:
+            buffers.append(allocate(shape, dtype, self.state, self.scope))
+        for action, runs, values, threads in script.steps:
+            views = [_view(buffers[run.slot], run) for run in runs]
+            if action == "copy":
+                copy(views[0], out=views[1])
+            elif action == "fill":
+                fill(views[0], values[0])
+            elif trials is None:
+                dispatch(action, *views, *values, threads=threads, device=self.device, name=self.op)
+            else:
+                trials.append(trial(action, (*views, *values), {}, threads, self.device))
+        result = buffers[script.result]
+        if out is None or out is result:
+            return result
+        copy(result, out=out)
+        return out
+
+    def _can_write(self, out: Buffer, result: Form) -> bool:
+        """Whether the result can go straight there. Raises if it cannot go there at all."""
+        if out._dtype != result.dtype or (
+            out._shape != result.shape and _squeezed(out._shape) != _squeezed(result.shape)
+        ):
+            raise ArgumentError(
+                f"{self.op}: 'out' is {out.dtype} of shape {out.shape}, but the result is "
+                f"{result.dtype} of shape {result.shape}. Pass such a buffer, or leave out= out."
+            )
+        return not any(out._span.overlaps(each._span) for each in self.inputs)
+
+
+def _view(buffer: Buffer, run: Run) -> Buffer:
+    _, offset, size, dtype = run
+    span, nbytes = buffer._span, size * dtype.itemsize
+    if nbytes != span.hi - span.lo:
+        span = Span(span.resource, span.lo + offset, span.lo + offset + nbytes)
+    elif dtype is buffer._dtype and buffer._shape == (size,):
+        return buffer
+    return buffer._alias(span, (size,), dtype)
+
+
+def _squeezed(shape: Shape) -> list[int]:
+    return [length for length in shape if length != 1]

@@ -1,0 +1,34 @@
+"""Conversion between dtypes."""
+
+from __future__ import annotations
+
+from gpuq.ops.script import KINDS, DType, Form, Run, Script, ceil_div, check_number, kernel
+
+
+def astype(script: Script, b: Form, dtype: DType) -> None:
+    check_number(script.op, "b", b.dtype)
+    check_number(script.op, "dtype", dtype)
+    convert(script, script.takes(b), script.returns(b.shape, dtype))
+
+
+def convert(script: Script, source: Run, target: Run) -> None:
+    old, new = source.dtype, target.dtype
+    if old == new:
+        script.copy(source, target)
+        return
+    wider = max(old.itemsize, new.itemsize)
+    # One 16-byte vector of the wider type, or two if the narrower would not fill a word.
+    per_thread = max(16 // wider, 4 // min(old.itemsize, new.itemsize))
+    converter = kernel(
+        "convert",
+        script.threads,
+        FROM_KIND=KINDS[old.kind],
+        FROM_SIZE=old.itemsize,
+        TO_KIND=KINDS[new.kind],
+        TO_SIZE=new.itemsize,
+        RUN=per_thread,
+    )
+    per_group = script.threads * per_thread
+    for start, stop in script.pieces(source.size, wider, per_group):
+        runs, count = (source.part(start, stop), target.part(start, stop)), stop - start
+        script.dispatch(converter, runs, (count,), ceil_div(count, per_group))

@@ -1,0 +1,170 @@
+"""The jobs of an op, worked out from shapes and types alone so that later calls can reuse them."""
+
+from __future__ import annotations
+
+import functools
+from collections.abc import Iterator
+from math import prod
+from typing import TYPE_CHECKING, Any, Literal, NamedTuple
+
+import numpy as np
+
+from gpuq._errors import ArgumentError, OutOfMemoryError, UnsupportedError
+from gpuq._warn import size_text
+from gpuq.launch import shipped
+
+if TYPE_CHECKING:
+    from gpuq.device import DeviceInfo
+    from gpuq.launch.kernel import Kernel
+
+DType = np.dtype[Any]
+Shape = tuple[int, ...]
+
+# Every device binds a view in place at a multiple of this many bytes.
+ALIGNMENT = 256
+# The most bytes of one binding. Indices then fit an int, and a slow GPU reads them well within the
+# 2 s after which it may be reset.
+_MOST_BYTES = 1 << 30
+_BYTE = np.dtype(np.uint8)
+# As numbers.glsl has them.
+KINDS = {"b": 0, "u": 1, "i": 2, "f": 3}
+
+
+class Form(NamedTuple):
+    """All that a script may know of a buffer."""
+
+    shape: Shape
+    dtype: DType
+
+
+class Run(NamedTuple):
+    """`size` adjacent elements of one of a script's buffers, from byte `offset`."""
+
+    slot: int
+    offset: int
+    size: int
+    dtype: DType
+
+    @property
+    def nbytes(self) -> int:
+        return self.size * self.dtype.itemsize
+
+    def part(self, start: int, stop: int) -> Run:
+        assert 0 <= start <= stop <= self.size
+        return Run(self.slot, self.offset + start * self.dtype.itemsize, stop - start, self.dtype)
+
+
+class Step(NamedTuple):
+    action: Kernel | Literal["copy", "fill"]
+    runs: tuple[Run, ...]
+    values: tuple[int, ...] = ()
+    threads: int | Shape = 0
+
+
+class Script:
+    """Its buffers are the op's inputs, then its result, and then temporaries: add them so."""
+
+    def __init__(self, op: str, info: DeviceInfo, largest: int) -> None:
+        self.op = op
+        self.info = info
+        self.largest = largest  # buffer, in bytes
+        self.most_bytes = most_bytes(info)
+        # The least that Vulkan allows in a workgroup is 128.
+        most_threads = min(info.limits.max_local_size[0], info.limits.max_local_threads)
+        self.threads = 256 if most_threads >= 256 else 128
+        self.buffers: list[Form] = []
+        self.result = -1  # its slot
+        self.steps: list[Step] = []
+
+    def takes(self, form: Form) -> Run:
+        """The next input."""
+        self.buffers.append(form)
+        return Run(len(self.buffers) - 1, 0, prod(form.shape), form.dtype)
+
+    def empty(self, size: int, dtype: DType) -> Run:
+        """It is made as bytes, so that a dispatch on all of it needs no view."""
+        self._check_fits(f"its {size} temporary elements", size, dtype)
+        whole = self.takes(Form((size * dtype.itemsize,), _BYTE))
+        return whole._replace(size=size, dtype=dtype)
+
+    def returns(self, shape: Shape, dtype: DType) -> Run:
+        """The result, which overlaps no input."""
+        self._check_fits(f"its result, of shape {shape},", prod(shape), dtype)
+        self.result = len(self.buffers)
+        return self.takes(Form(shape, dtype))
+
+    def _check_fits(self, what: str, size: int, dtype: DType) -> None:
+        """Before the steps that fill it are written: small operands can have a vast product."""
+        if size * dtype.itemsize > self.largest:
+            raise OutOfMemoryError(
+                f"{self.op}: {what} would take {size_text(size * dtype.itemsize)} as {dtype}, but "
+                f"a buffer on {self.info.name} may have at most {size_text(self.largest)}. Work "
+                "on one slice at a time, or raise memory_limit if it is set."
+            )
+
+    def dispatch(
+        self, kernel: Kernel, runs: tuple[Run, ...], values: tuple[int, ...], *groups: int
+    ) -> None:
+        """The runs are bound as raw bytes, which `gpuq.dispatch` pads to a whole word."""
+        width = groups[0] * kernel.local_size[0]
+        raw = tuple(run._replace(size=run.nbytes, dtype=_BYTE) for run in runs)
+        self.steps.append(Step(kernel, raw, values, (width, *groups[1:]) if groups[1:] else width))
+
+    def copy(self, source: Run, target: Run) -> None:
+        self.steps.append(Step("copy", (source, target)))
+
+    def fill(self, target: Run, value: int) -> None:
+        self.steps.append(Step("fill", (target,), (value,)))
+
+    def pieces(self, count: int, itemsize: int, per_group: int) -> Iterator[tuple[int, int]]:
+        """Cut `count` elements into ranges for one dispatch each. They start at whole workgroups.
+
+        A view that ends inside a word is bound through a copy, so such an end is kept short.
+        """
+        groups = min(self.most_bytes // itemsize // per_group, self.info.limits.max_groups[0])
+        step = round_down(max(groups, 1), ALIGNMENT) * per_group
+        tail = count % (ALIGNMENT * per_group) if count % 4 else 0
+        for start in range(0, count - tail, step):
+            yield start, min(start + step, count - tail)
+        for start in range(count - tail, count, step):
+            yield start, min(start + step, count)
+
+    def require(self, dtype: DType) -> None:
+        """That the device can do arithmetic in this 64-bit type."""
+        feature = "shaderFloat64" if dtype.kind == "f" else "shaderInt64"
+        if feature not in self.info.features:
+            raise UnsupportedError(
+                f"{self.op}: {dtype} needs {feature}, which {self.info.name} lacks. Convert the "
+                f'data with gpuq.ops.astype(b, "{dtype.name[:-2]}32"), or choose another device.'
+            )
+
+
+def check_number(op: str, name: str, dtype: DType) -> None:
+    if dtype.kind not in KINDS or dtype.itemsize > 8:
+        raise ArgumentError(
+            f"{op}: '{name}' is {dtype}, but must be bool, an integer, float16, float32 or "
+            "float64. To work on the parts of a complex or structured type, use .view()."
+        )
+
+
+def most_bytes(info: DeviceInfo) -> int:
+    return min(info.limits.max_storage_range, _MOST_BYTES) // ALIGNMENT * ALIGNMENT
+
+
+@functools.cache
+def kernel(name: str, threads: int, subgroup_size: int | None = None, **constants: int) -> Kernel:
+    return _shipped("gpuq.ops", name).specialize(
+        constants, local_size=threads, subgroup_size=subgroup_size
+    )
+
+
+_shipped = functools.cache(shipped.load)
+
+
+def ceil_div(count: int, step: int) -> int:
+    return -(-count // step)
+
+
+def round_down(count: int, step: int) -> int:
+    """To a multiple of `step`, unless that would leave nothing."""
+    return count // step * step or count

@@ -1,0 +1,1 @@
+"""What is current (the scheduler, device, scope and recording), and its public faces."""

@@ -1,0 +1,28 @@
+cimport cython
+from gpuq.scheduler.engine cimport Engine
+from gpuq.scheduler.core.job cimport Work
+from gpuq.scheduler.core.device cimport DeviceState
+
+@cython.final
+cdef class Context:
+    cdef readonly Engine entered
+    cdef readonly DeviceState active
+    cdef readonly object scope, capture
+
+    @cython.locals(engine=Engine)
+    cpdef Work submit(self, Work job)
+    cpdef Engine engine(self)
+    cpdef DeviceState place(self, device, DeviceState home)
+
+@cython.final
+cdef class Default:
+    cdef Engine engine
+    cdef object lock
+
+    @cython.locals(engine=Engine)
+    cpdef Engine get(self)
+
+cdef Default _default
+cdef object _get
+
+cpdef Context current()

@@ -1,0 +1,158 @@
+"""Which scheduler, device, scope and recording a call belongs to."""
+
+from __future__ import annotations
+
+import contextlib
+import operator
+import os
+import threading
+from contextvars import ContextVar, Token
+from typing import TYPE_CHECKING, Any
+
+from gpuq._cache import Location
+from gpuq._errors import ArgumentError
+from gpuq._wording import shown
+from gpuq.runtime import settings as _settings
+from gpuq.runtime.handles import Device
+from gpuq.scheduler import lifetime
+from gpuq.scheduler.core.device import DeviceState
+from gpuq.scheduler.core.job import Work
+from gpuq.scheduler.engine import Engine
+
+if TYPE_CHECKING:
+    from gpuq.graph.capture import Capture
+    from gpuq.scheduler.core.options import Options
+    from gpuq.scheduler.core.scopes import ScopeState
+
+
+class Context:
+    """What `with` blocks have set. It never changes: a block installs a new one."""
+
+    def __init__(
+        self,
+        entered: Engine | None,
+        active: DeviceState | None,
+        scope: ScopeState | None,
+        capture: Capture | None = None,
+    ) -> None:
+        self.entered = entered
+        self.active = active
+        self.scope = scope
+        self.capture = capture  # child tasks inherit it, but it takes only its owner's jobs
+
+    def submit(self, job: Work) -> Work:
+        """Queue `job`, or capture it. Returns what its caller gets."""
+        if self.capture is not None and self.capture.is_mine():
+            return self.capture.take(job, self.scope)
+        engine: Engine = job.engine
+        engine.enqueue(job, self.scope)
+        return job
+
+    def capturing(self) -> Capture | None:
+        return self.capture if self.capture is not None and self.capture.is_mine() else None
+
+    def engine(self) -> Engine:
+        return self.entered if self.entered is not None else _default.get()
+
+    def place(self, device: object, home: DeviceState | None) -> DeviceState:
+        """Where a job runs: on `device`, else the active one, else `home`, its buffers' device."""
+        if device is not None:
+            return self._named(device, home)
+        if home is None:
+            return self.active if self.active is not None else self.engine().devices[0]
+        if self.active is not None and self.active.engine is home.engine:
+            return self.active
+        return home
+
+    def install(self) -> Token[Context]:
+        return _variable.set(self)
+
+    def _named(self, device: Any, home: DeviceState | None) -> DeviceState:
+        if isinstance(device, Device):
+            state = device._state
+            if home is not None and home.engine is not state.engine:
+                raise mixed(f"{device!r}", home.engine, state.engine)
+            return state
+        devices = (self.engine() if home is None else home.engine).devices
+        index = -1
+        if not isinstance(device, bool):
+            try:  # noqa: SIM105  # suppress() would slow every call that names a device
+                index = operator.index(device)
+            except TypeError:
+                pass
+        if not 0 <= index < len(devices):
+            raise ArgumentError(
+                f"device is {shown(device)}, but must be a Device or an index into gpuq.devices(), "
+                f"which has: {', '.join([str(state) for state in devices])}. To choose other GPUs, "
+                "use gpuq.configure(devices=...) or GPUQ_DEVICES."
+            )
+        return devices[index]
+
+
+class Default:
+    """The process's scheduler, which starts on first use."""
+
+    def __init__(self) -> None:
+        self.engine: Engine | None = None
+        self.lock = threading.RLock()
+
+    def get(self) -> Engine:
+        engine = self.engine
+        if engine is None or engine.refusal is not None:
+            with self.lock:
+                engine = self.engine
+                if engine is None or engine.refusal is not None:
+                    engine = self.engine = self._restart(engine)
+        return engine
+
+    def _restart(self, old: Engine | None) -> Engine:
+        if old is not None and old.waits.broken is not None:  # nobody asked for other settings
+            lifetime.abort(old)
+            return start(old.options)
+        Location.configured = None
+        return start(_settings.options())
+
+    def replace(self, engine: Engine) -> None:
+        with self.lock:
+            old, self.engine = self.engine, engine
+            Location.configured = engine.options.cache_dir
+        if old is not None:
+            lifetime.close(old)
+
+    def after_fork(self) -> None:
+        self.lock = threading.RLock()
+
+
+_default = Default()
+_variable = ContextVar("gpuq", default=Context(None, None, None))  # noqa: B039
+_get = _variable.get
+replace_default = _default.replace
+if hasattr(os, "register_at_fork"):
+    os.register_at_fork(after_in_child=_default.after_fork)
+
+
+def current() -> Context:
+    return _get()
+
+
+def restore(token: Token[Any]) -> None:
+    # The collector closes an abandoned task's blocks from a context that never entered them.
+    with contextlib.suppress(ValueError):
+        token.var.reset(token)
+
+
+def start(options: Options) -> Engine:
+    engine = lifetime.start(options)
+    for state in engine.devices:
+        state.handle = Device(state)
+    return engine
+
+
+def mixed(what: str, one: Engine, other: Engine) -> ArgumentError:
+    """The error for a call that spans two schedulers. Raises ClosedError if that is the cause."""
+    one.check_open()
+    other.check_open()
+    return ArgumentError(
+        f"{what} belongs to another scheduler than the rest of the call. "
+        "To take data from one scheduler to another, download it and upload it again."
+    )

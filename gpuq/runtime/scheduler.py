@@ -1,0 +1,290 @@
+"""Schedulers, and the calls that ask about the current one."""
+
+from __future__ import annotations
+
+import contextlib
+import weakref
+from collections.abc import Callable, Iterable, Iterator
+from contextvars import Token
+from dataclasses import replace
+from types import TracebackType
+from typing import TYPE_CHECKING, Any, Self, cast
+
+from gpuq import device as _device
+from gpuq._cache import Location
+from gpuq._errors import ArgumentError, GpuqError
+from gpuq.runtime import settings as _settings
+from gpuq.runtime.context import Context, current, replace_default, restore, start
+from gpuq.runtime.handles import Device, Job, Stream
+from gpuq.scheduler import engine as _engine
+from gpuq.scheduler import lifetime
+from gpuq.scheduler.core.loops import running_loop
+
+if TYPE_CHECKING:
+    from structlog.typing import BindableLogger, FilteringBoundLogger
+
+    from gpuq.device import Selection
+    from gpuq.device.relay import Lock
+    from gpuq.runtime.settings import StrPath
+    from gpuq.scheduler.core.device import DeviceState
+
+COMPILED = _device.COMPILED and not _engine.__file__.endswith(".py")
+
+
+class Scheduler:
+    """A set of devices, with their jobs and buffers.
+
+        async with gpuq.Scheduler(timing=True):
+            array = await gpuq.download(gpuq.zeros(4))
+
+    `with` or `async with` makes it the current one in that block, and on exit finishes its jobs and
+    closes it. Most programs need only the default scheduler, which `configure` sets up.
+
+    Args:
+        devices: A list of indices (as `gpuq devices` prints them), UUIDs or parts of names, or a
+            function that picks from a list of `DeviceInfo`. A repeat opens a second logical device.
+            By default GPUQ_DEVICES, else every GPU of the best kind present.
+        validation: Run under the Vulkan validation layer, whose errors are then raised by
+            `synchronize` and on closing. GPUQ_VALIDATION=1 turns it on too.
+        cache_dir: Where SPIR-V and pipelines are cached. By default GPUQ_CACHE_DIR.
+        loader: The path of the Vulkan loader. By default GPUQ_LOADER, else the system's.
+        driver: The path of one driver's manifest. By default GPUQ_DRIVER, else all installed.
+        memory_limit: Bytes per device, past which buffers spill to the host. By default
+            GPUQ_MEMORY_LIMIT, else the driver's budget.
+        migrate: If false, a kernel given a buffer of another device is an ArgumentError.
+        log: Where to send one event for each job: a path, which gets JSON lines, a structlog
+            logger, or True for structlog's own configuration. By default GPUQ_LOG, else nowhere.
+        timing: Measure each job's `gpu_time`, as `log` does too.
+        queues: The most hardware compute queues to use on each device. The second is kept for
+            high-priority jobs.
+        max_batch_jobs: The most jobs in one submission. With 1, a lost device names its culprit.
+        max_pending_jobs: The unfinished jobs in a stream at which a call blocks.
+        max_staged_bytes: The bytes of small arrays, held for a stream, at which a call blocks.
+        slow_job_seconds: How long a batch may run before it is logged by name.
+    """
+
+    __module__ = "gpuq"
+
+    def __init__(
+        self,
+        devices: Selection = None,
+        *,
+        validation: bool = False,
+        cache_dir: StrPath | None = None,
+        loader: StrPath | None = None,
+        driver: StrPath | None = None,
+        memory_limit: int | None = None,
+        migrate: bool = True,
+        log: StrPath | FilteringBoundLogger | BindableLogger | bool | None = None,
+        timing: bool = False,
+        queues: int = _settings.QUEUES,
+        max_batch_jobs: int = _settings.MAX_BATCH_JOBS,
+        max_pending_jobs: int = _settings.MAX_PENDING_JOBS,
+        max_staged_bytes: int = _settings.MAX_STAGED_BYTES,
+        slow_job_seconds: float = _settings.SLOW_JOB_SECONDS,
+    ) -> None:
+        settings = {name: value for name, value in locals().items() if name != "self"}
+        self._engine = start(_settings.options(**settings))
+        self._tokens: list[Token[Any]] = []
+
+    @classmethod
+    def adopt(
+        cls,
+        *,
+        instance: object,
+        physical_device: object,
+        device: object,
+        queue: object,
+        queue_family: int,
+        api_version: int | tuple[int, ...],
+        extensions: Iterable[str],
+        features: Iterable[str],
+        lock: Lock | None = None,
+        get_instance_proc_addr: object = None,
+        **settings: Any,
+    ) -> Self:
+        """A scheduler on the application's own device. Close it before destroying that device.
+
+        Handles are ints, or values of cffi or ctypes. gpuq destroys only what it made itself.
+
+        Args:
+            queue: The only queue that gpuq uses. `queue_family` is its family, which must compute.
+            api_version: The instance's apiVersion, packed or as a tuple. At least 1.2.
+            extensions: The names of those that the device and the instance were created with.
+            features: The device's enabled features, such as "shaderInt64". gpuq uses no others, and
+                needs "timelineSemaphore" and "robustBufferAccess".
+            lock: A threading.Lock that both sides hold while they use `queue`. By default a new
+                one, which `gpuq.vulkan.handles` gives.
+            get_instance_proc_addr: The function's address, if it is not that of the loader which
+                the process has loaded.
+            **settings: Those of `Scheduler`, but for devices, validation, driver and queues.
+        """
+        from gpuq.device.adoption import Adoption
+
+        if fixed := sorted(settings.keys() & {"devices", "validation", "driver", "queues"}):
+            raise ArgumentError(
+                f"adopt: {fixed[0]}= is settled by the application's own device. Leave it out."
+            )
+        _settings.check_names("Scheduler.adopt", settings)
+        options = _settings.options(0, **settings)
+        adoption = Adoption(
+            instance=instance,
+            physical_device=physical_device,
+            device=device,
+            queue=queue,
+            queue_family=queue_family,
+            api_version=api_version,
+            extensions=extensions,
+            features=features,
+            lock=lock,
+            get_instance_proc_addr=get_instance_proc_addr,
+            loader=options.loader,
+        )
+        scheduler = cls.__new__(cls)
+        scheduler._engine, scheduler._tokens = start(replace(options, adoption=adoption)), []
+        try:
+            scheduler._engine.devices[0].open()
+        except BaseException:
+            lifetime.abort(scheduler._engine)
+            raise
+        return scheduler
+
+    def close(self) -> None:
+        """Finish every job, and release the devices. Its buffers then raise ClosedError."""
+        lifetime.close(self._engine)
+
+    def __enter__(self) -> Self:
+        self._engine.check_open()
+        if self._tokens:
+            raise ArgumentError(
+                "This scheduler's `with` block is already open. Enter it only once."
+            )
+        self._tokens = [
+            Context(self._engine, None, current().scope, current().capture).install(),
+            Location.entered.set(self._engine.options.cache_dir),
+        ]
+        return self
+
+    def __exit__(
+        self,
+        kind: type[BaseException] | None,
+        error: BaseException | None,
+        traceback: TracebackType | None,
+    ) -> None:
+        self._leave()
+        if _drains(error):
+            self.close()
+        elif not self._engine.inside_here():
+            lifetime.abort(self._engine)
+
+    async def __aenter__(self) -> Self:
+        return self.__enter__()
+
+    async def __aexit__(
+        self,
+        kind: type[BaseException] | None,
+        error: BaseException | None,
+        traceback: TracebackType | None,
+    ) -> None:
+        if isinstance(error, GeneratorExit | KeyboardInterrupt):  # no more awaits are allowed
+            self.__exit__(kind, error, traceback)
+            return
+        import anyio
+
+        self._leave()
+        finish: Callable[[_engine.Engine], None] = lifetime.abort
+        try:
+            if _drains(error):
+                with contextlib.suppress(GpuqError):
+                    await lifetime.drain(self._engine)
+                finish = lifetime.close
+        finally:
+            with anyio.CancelScope(shield=True):
+                await anyio.to_thread.run_sync(finish, self._engine)
+
+    def _leave(self) -> None:
+        while self._tokens:
+            restore(self._tokens.pop())
+
+    def __repr__(self) -> str:
+        state = "" if self._engine.refusal is None else "closed, "
+        return f"<Scheduler: {state}{', '.join(map(str, self._engine.devices))}>"
+
+
+def _drains(error: BaseException | None) -> bool:
+    """An interrupt or a cancellation wants out, and must not wait for a queue of jobs."""
+    return error is None or isinstance(error, Exception)
+
+
+def configure(devices: Selection = None, **settings: Any) -> Scheduler:
+    """Close the process's default scheduler, and replace it. Takes `Scheduler`'s arguments.
+
+    Call it before making buffers, since those of the old scheduler then raise ClosedError. If the
+    arguments are wrong, the old default stays as it was.
+    """
+    _settings.check_names("configure", settings)
+    scheduler = Scheduler(devices, **settings)
+    replace_default(scheduler._engine)
+    return scheduler
+
+
+def devices() -> list[Device]:
+    """The current scheduler's devices. A `device=` takes one of them, or its index here."""
+    engine = current().engine()
+    engine.check_open()
+    return [state.handle for state in engine.devices]
+
+
+def current_device() -> Device:
+    """This task's active device: the one named by the innermost `use`, else device 0."""
+    return cast("Device", resolve(None).handle)
+
+
+def current_stream(device: Device | int | None = None) -> Stream:
+    """This task's stream on `device`, by default the active one."""
+    state = resolve(device)
+    stream = state.engine.streams.current(running_loop(), state)
+    handle = stream.handle and stream.handle()
+    if handle is None:
+        handle = Stream(stream)
+        stream.handle = weakref.ref(handle)
+    return cast("Stream", handle)
+
+
+@contextlib.contextmanager
+def use(device: Device | int) -> Iterator[Device]:
+    """Make `device` this task's active device, for a `with` block. A bare call does nothing.
+
+        with gpuq.use(0):
+            buffer = gpuq.zeros(4)
+
+    New buffers and jobs go to the active device. Tasks that are started in the block inherit it.
+    """
+    state, context = resolve(device), current()
+    token = Context(state.engine, state, context.scope, context.capture).install()
+    try:
+        yield state.handle
+    finally:
+        restore(token)
+
+
+def synchronize(device: Device | int | None = None) -> Job[None]:
+    """A job that is done when every job so far on `device` is. None means all devices.
+
+        await gpuq.synchronize()  # or .result(): the call alone does not wait
+
+    It raises the first error among those jobs that nobody has seen, once.
+    """
+    return cast("Job[None]", lifetime.everything(covered(device), "synchronize"))
+
+
+def resolve(device: Device | int | None) -> DeviceState:
+    state = current().place(device, None)
+    state.engine.check_open()
+    return state
+
+
+def covered(device: Device | int | None) -> list[DeviceState]:
+    """The devices that an optional `device` means: that one, or all."""
+    state = resolve(device)
+    return state.engine.devices if device is None else [state]

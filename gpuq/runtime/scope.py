@@ -1,0 +1,123 @@
+"""`scope`: a name, a priority and an end for a group of jobs."""
+
+from __future__ import annotations
+
+import contextlib
+import weakref
+from collections.abc import Iterable, Iterator
+from contextvars import Token
+from functools import partial
+from types import TracebackType
+from typing import Literal
+
+from gpuq._errors import ArgumentError, GpuqError
+from gpuq._warn import warn
+from gpuq.runtime.context import Context, current, restore
+from gpuq.scheduler.core.fairness import NORMAL, PRIORITIES
+from gpuq.scheduler.core.scopes import ScopeState
+from gpuq.scheduler.engine import Engine
+from gpuq.scheduler.jobs.sync import Marker
+
+Priority = Literal["low", "normal", "high"]
+
+
+class scope:
+    """Names and ranks the jobs made in a `with` or `async with` block, child tasks' too.
+
+        async with gpuq.scope("request", priority="high"):
+            gpuq.fill(buffer, 0)
+
+    On a normal exit it waits for them, and raises an error of theirs that nobody has seen. On an
+    error or a cancellation it drops those that are unsent, write only host arrays or buffers made
+    in the scope, and have no follower outside it. So a queued update of shared state still runs.
+
+    Args:
+        name: Put in front of its jobs' names, as "name/kernel".
+        priority: Busy streams share the GPU's time as 1 (low) to 8 (normal) to 64 (high). What an
+            urgent job waits for becomes as urgent.
+    """
+
+    __module__ = "gpuq"
+
+    def __init__(self, name: str | None = None, *, priority: Priority = "normal") -> None:
+        if not isinstance(name, str | None):
+            raise ArgumentError(f"A scope's name must be a str, not {name!r}.")
+        if not isinstance(priority, str) or priority not in PRIORITIES:
+            raise ArgumentError(f'priority must be "low", "normal" or "high", not {priority!r}.')
+        if name in PRIORITIES and priority == "normal" != name:
+            warn(f'scope("{name}") only names the scope. To rank it, use scope(priority="{name}").')
+        self._name = name
+        self._priority = PRIORITIES.index(priority)
+        self._open: tuple[ScopeState, Token[Context]] | None = None
+
+    def __enter__(self) -> None:
+        if self._open is not None:
+            raise ArgumentError("This scope is already open. Call gpuq.scope() for each block.")
+        context = current()
+        state = ScopeState(self._name, self._priority, context.scope and context.scope.active())
+        inner = Context(context.entered, context.active, state, context.capture)
+        self._open = state, inner.install()
+
+    def __exit__(
+        self,
+        kind: type[BaseException] | None,
+        error: BaseException | None,
+        traceback: TracebackType | None,
+    ) -> None:
+        with self._ending(error) as ends:
+            for end in ends:
+                end.result()
+
+    async def __aenter__(self) -> None:
+        self.__enter__()
+
+    async def __aexit__(
+        self,
+        kind: type[BaseException] | None,
+        error: BaseException | None,
+        traceback: TracebackType | None,
+    ) -> None:
+        with self._ending(error) as ends:
+            for end in ends:
+                await end
+
+    @contextlib.contextmanager
+    def _ending(self, error: BaseException | None) -> Iterator[Iterable[Marker]]:
+        """End the scope, and give what to wait for. An error during that wait sheds jobs too."""
+        assert self._open is not None
+        (state, token), self._open = self._open, None
+        state.ended = True
+        restore(token)
+        if error is not None:
+            _shed(state, error)
+            yield ()
+            return
+        try:
+            yield (_join(state, engine) for engine in list(state.engines))
+        except BaseException as late:
+            _shed(state, late)
+            raise
+
+
+def current_priority() -> Priority:
+    state = current().scope
+    state = state and state.active()
+    return PRIORITIES[NORMAL if state is None else state.priority]
+
+
+def _join(state: ScopeState, engine: Engine) -> Marker:
+    def hold(marker: Marker) -> None:
+        for job in state.jobs_on(engine):
+            marker.follow(job)
+
+    return engine.mark(
+        Marker(engine.devices[0], "scope", hold, lambda job: state.contains(job.scope))
+    )
+
+
+def _shed(state: ScopeState, error: BaseException) -> None:
+    if isinstance(cause := Marker.first_cause(error), GpuqError):
+        state.raised = weakref.ref(cause)
+    for engine in list(state.engines):
+        if not engine.inside_here():  # the collector is closing an abandoned task
+            engine.locked(partial(state.shed, engine))

@@ -1,0 +1,89 @@
+"""What a scheduler has done, and the memory that it holds."""
+
+from __future__ import annotations
+
+import contextlib
+from dataclasses import dataclass
+from typing import TYPE_CHECKING
+
+from gpuq._errors import GpuqError
+from gpuq.runtime.scheduler import covered
+
+if TYPE_CHECKING:
+    from gpuq.device import Memory
+    from gpuq.runtime.handles import Device
+    from gpuq.scheduler.core.device import DeviceState
+
+
+@dataclass(frozen=True)
+class Stats:
+    """What `gpuq.stats()` gives: counts since the scheduler started, and device memory now.
+
+    Attributes:
+        jobs: All that were queued.
+        pending: Those of them that have not finished.
+        batches: Submissions to the driver.
+        barriers: Those that gpuq put between jobs.
+        bytes_uploaded: From arrays.
+        bytes_downloaded: To arrays.
+        bytes_moved: Between devices, and to and from the host by spilling.
+        memory_used: The bytes that buffers and images take.
+        memory_reserved: Held from the driver: what is used, and what the pool keeps for reuse.
+        memory_budget: The bytes past which buffers spill to the host.
+        events_lost: By the job log, for all the scheduler's devices together.
+    """
+
+    __module__ = "gpuq"
+
+    jobs: int
+    pending: int
+    batches: int
+    barriers: int
+    bytes_uploaded: int
+    bytes_downloaded: int
+    bytes_moved: int
+    memory_used: int
+    memory_reserved: int
+    memory_budget: int
+    events_lost: int
+
+
+def stats(device: Device | int | None = None) -> Stats:
+    """The counts of jobs and bytes on `device`, as a `Stats`. None sums all devices."""
+    states = covered(device)
+    states[0].engine.catch_up()
+    figures = [sum(column) for column in zip(*map(_figures, states), strict=True)]
+    journal = states[0].engine.journal
+    return Stats(*[*figures, 0 if journal is None else journal.lost])
+
+
+def trim(device: Device | int | None = None) -> int:
+    """Give the driver back the pooled memory that nothing uses. Returns the device bytes freed."""
+    states = covered(device)
+    engine = states[0].engine
+    chunks: list[Memory] = []
+    slabs: list[Memory] = []
+
+    def collect() -> None:
+        for state in states:
+            if state.port is not None:
+                chunks.extend(state.port.place.pool.trim(0))
+                slabs.extend(state.port.place.staging.trim())
+
+    engine.catch_up()  # dropped buffers go back to the pool first
+    engine.locked(collect)
+    for memory in chunks + slabs:
+        memory.free()
+    return sum(chunk.nbytes for chunk in chunks)
+
+
+def _figures(state: DeviceState) -> tuple[int, ...]:
+    port, budget = state.port, state.limit
+    used = reserved = 0
+    if port is not None:
+        used, reserved = port.place.pool.used, port.place.pool.reserved
+        with contextlib.suppress(GpuqError):  # just lost
+            budget = min(budget, port.logical.budget())
+    counts = (state.jobs, state.pending, state.batches, state.barriers)
+    moved = (state.bytes_uploaded, state.bytes_downloaded, state.bytes_moved)
+    return *counts, *moved, used, reserved, budget

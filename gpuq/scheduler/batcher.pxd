@@ -1,0 +1,39 @@
+cimport cython
+from gpuq.scheduler.batch cimport Batch
+from gpuq.scheduler.jobs.commands cimport Command
+from gpuq.scheduler.core.fairness cimport Lane, Rota
+from gpuq.scheduler.core.device cimport Port
+from gpuq.scheduler.timing cimport Stopwatch
+
+cdef double _BATCH_SECONDS, _LEAST_WINDOW, _WIDEST_WINDOW
+cdef Py_ssize_t _MOST_IN_FLIGHT
+
+@cython.final
+cdef class Batcher:
+    cdef public Port port
+    cdef public object queue
+    cdef public Rota rota
+    cdef readonly Stopwatch stopwatch
+    cdef public list flight
+    cdef public double budget, window
+    cdef public unsigned long long tick
+    cdef long long level, serial
+    cdef public Py_ssize_t most_jobs, most_batches
+    cdef bint unified
+
+    cpdef bint backlog(self)
+    @cython.locals(progress=bint, batch=Batch)
+    cpdef bint send(self) except -1
+    @cython.locals(completed=cython.ulonglong, count=Py_ssize_t, batch=Batch, done=list)
+    cpdef list collect(self)
+    @cython.locals(oldest=Batch)
+    cpdef bint finished(self) except -1
+    cdef unsigned long long _completed(self) except? 0
+    @cython.locals(batch=Batch, top=cython.longlong, lane=Lane, job=Command)
+    cdef Batch _gather(self)
+    cdef _submit(self, Batch batch)
+    @cython.locals(level=cython.longlong, job=Command, parts=list)
+    cdef bytes _pack(self, Batch batch)
+    cdef _close(self, Batch batch)
+    @cython.locals(job=Command)
+    cdef _fail(self, Batch batch, error)

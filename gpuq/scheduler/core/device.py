@@ -1,0 +1,109 @@
+"""A scheduler's devices, and what exists of each while it is open."""
+
+from __future__ import annotations
+
+import weakref
+from collections import deque
+from typing import TYPE_CHECKING, Any
+
+from gpuq.memory.pages import Defer
+from gpuq.memory.storage import Place
+from gpuq.scheduler.core.estimates import Estimates
+from gpuq.scheduler.core.fairness import Rota
+from gpuq.scheduler.core.streams import Epoch
+
+if TYPE_CHECKING:
+    from gpuq.device import DeviceInfo, LogicalDevice, Pipeline
+    from gpuq.device.descriptors import SetPool
+    from gpuq.kernel import Signature
+    from gpuq.scheduler.core.job import Work
+    from gpuq.scheduler.engine import Engine
+    from gpuq.scheduler.jobs.buffer_job import DataJob
+    from gpuq.scheduler.residency import Placer
+
+# Pipelines that outlive their kernel, for programs that make the same Kernel again and again.
+_KEPT_PROGRAMS = 256
+
+
+class DeviceState:
+    """One of a scheduler's devices. It opens on first use, and again after a loss."""
+
+    def __init__(self, engine: Engine, index: int, info: DeviceInfo) -> None:
+        self.engine = engine
+        self.index = index
+        self.info = info
+        self.limit = min(engine.options.memory_limit or info.memory, info.memory)  # bytes
+        self.largest = min(self.limit, info.limits.max_buffer)  # buffer
+        self.port: Port | None = None
+        self.handle: Any = None  # the public Device
+        self.epoch = Epoch()
+        self.jobs = 0
+        self.pending = 0
+        self.batches = 0
+        self.barriers = 0
+        self.bytes_uploaded = 0
+        self.bytes_downloaded = 0
+        self.bytes_moved = 0
+
+    def open(self) -> Port:
+        """Call without the engine's lock."""
+        port = self.port
+        return port if port is not None else self.engine.fleet.open(self)
+
+    def __str__(self) -> str:
+        return f"device {self.index} ({self.info.name})"
+
+
+class Port:
+    """One opening of a device: its memory, its pipelines, and a rota for each hardware queue."""
+
+    def __init__(
+        self,
+        device: DeviceState,
+        logical: LogicalDevice,
+        defer: Defer,
+    ) -> None:
+        self.device = device
+        self.logical = logical
+        self.limit = device.limit
+        self.place = Place(logical, device.limit, defer)
+        self.placer: Placer = None  # type: ignore[assignment]  # the fleet sets it at once
+        self.rotas = [Rota(True) for _ in logical.compute]
+        self.copy_estimates = Estimates()
+        self.programs: weakref.WeakValueDictionary[bytes, Program] = weakref.WeakValueDictionary()
+        self.kept: deque[Program] = deque(maxlen=_KEPT_PROGRAMS)
+        self.halt: BaseException | None = None  # what every job not yet sent must fail with
+        self.live = 0  # unfinished jobs, the scheduler's own included
+        self.running = 0  # those of them that hold memory here
+        self.starved: list[tuple[int, int, DataJob]] = []  # waiting for memory: a heap by seniority
+        # While one of them needs room made, this is its seniority, and no junior may take or pin
+        # any. Seniors may, since they are few, and often free what it needs.
+        self.gate = 0
+
+    def lose(self, error: BaseException) -> None:
+        self.device.engine.fleet.lose(self.place, error)
+
+    def program(self, signature: Signature) -> Program:
+        """Needs no lock: a race builds one pipeline twice, at worst."""
+        program = self.programs.get(signature.key)
+        if program is None:
+            program = self.programs[signature.key] = Program(self, signature)
+            self.kept.append(program)
+        return program
+
+
+class Program:
+    """A kernel on one port. Its jobs keep it alive, so its pipeline can go when it does."""
+
+    def __init__(self, port: Port, signature: Signature) -> None:
+        self.port = port
+        self.signature = signature
+        self.pipeline: Pipeline | None = None
+        self.header: bytes | None = None  # set once the pipeline is built
+        self.sets: SetPool | None = None  # and so is this, unless it pushes its descriptors
+        self.build: Work | None = None  # the job that is building it
+        self.estimates = Estimates()
+
+    def __del__(self) -> None:
+        if self.pipeline is not None:
+            self.port.place.defer(self.pipeline.destroy)

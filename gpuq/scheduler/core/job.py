@@ -1,0 +1,273 @@
+"""A job: the steps of its life, and its edges to other jobs."""
+
+from __future__ import annotations
+
+from time import perf_counter
+from typing import TYPE_CHECKING, Any
+
+from gpuq._errors import DependencyError, JobCancelledError
+from gpuq.log.record import Record
+from gpuq.scheduler.core.device import DeviceState, Port
+from gpuq.scheduler.core.fairness import Lane, Rota
+from gpuq.scheduler.core.future import Outcome
+from gpuq.scheduler.core.streams import Epoch, StreamState
+
+if TYPE_CHECKING:
+    from gpuq.scheduler.core.scopes import ScopeState
+    from gpuq.scheduler.engine import Engine
+
+
+class Work(Outcome):
+    """What `gpuq.Job` describes to users.
+
+    A job waits until `waiting` is 0, is `sent`, and is `retired` once it has run. Apart from that,
+    it is `settled` once the user can see its outcome. That comes early for a small upload and for
+    a cancelled job. A job with an `error` does nothing, but still takes its turn, so that its
+    followers wait for everything that it waited for.
+    """
+
+    if TYPE_CHECKING:
+        engine: Engine
+
+    def __init__(self, state: DeviceState, label: str) -> None:
+        self.init_work(state, label)
+
+    def init_work(self, state: DeviceState, label: str) -> None:
+        """Apart from `__init__`, since compiled code can call only this one directly."""
+        self.init_outcome(state.engine)
+        self.state = state
+        self.label = label
+        self.id = 0
+        self.port: Port | None = None
+        self.stream: StreamState | None = None
+        self.lane: Lane | None = None
+        self.scope: ScopeState | None = None
+        self.group: Work | None = None  # the job that this is a part of
+        self.counted = True  # by its stream, its device and `synchronize`
+        self.internal = False  # nobody can await it: its error is for its followers to report
+        self.device_epoch: Epoch | None = None
+        self.stream_epoch: Epoch | None = None
+        self.staged = 0  # bytes
+        self.record: Record | None = None  # with timing on
+
+        self.waiting = 0
+        # Most jobs have one edge each way, so a list is made only for the others.
+        self.follower: Work | None = None  # the latest
+        self.followers: list[Work] | None = None
+        self.producer: Work | None = None  # kept, while both are unsent, to pass priority back
+        self.producers: list[Work] | None = None
+        self.after: list[Work] | None = None  # those whose failure is this job's too
+        self.level = 0
+        self.sent = False
+        self.retired = False
+        self.error: BaseException | None = None
+
+    # What each kind of job fills in. The engine calls these in order, under its lock.
+
+    def rota(self, priority: int) -> Rota | None:
+        """The hardware queue's rota, or None for a job that the host carries out."""
+        return None
+
+    def reserve(self) -> None:
+        """Take what the call needs. After a raise, its parts are released and nothing is queued."""
+
+    def enter(self) -> None:
+        """Take a place in the order. Must not raise."""
+
+    def admit(self) -> bool:
+        """Get ready to run. On False, the job has something new to wait for and comes back."""
+        if self.after is not None and self.error is None:
+            self.inherit()
+        return True
+
+    def start(self) -> bool:
+        """Begin a job that the host carries out. Returns whether that has finished it."""
+        return True
+
+    def release(self) -> None:
+        """Hand over results, and let go of the user's arrays. May be called more than once."""
+
+    def leave(self) -> None:
+        """Let go of everything else."""
+
+    def parts(self) -> list[Work]:
+        """The jobs that do this one's work, the essential one first."""
+        return [self]
+
+    def begun(self) -> bool:
+        """Whether it is too late to drop it."""
+        return self.parts()[0].sent
+
+    def describe(self) -> tuple[str | None, int]:
+        """Its kind, and the bytes that it moves, for the log. With no kind, it is left out."""
+        return None, 0
+
+    def written(self) -> list[Any]:
+        return []
+
+    def fail(self, error: BaseException) -> None:
+        if self.error is None:
+            self.error = error
+
+    # Edges
+
+    def follow(self, producer: Work) -> None:
+        if producer is self:
+            return
+        if self.record is not None:
+            self.record.follows(producer.id, producer.record)
+        if producer.retired:
+            return
+        if producer.sent and self.shares_queue(producer):
+            return  # a batch starts with a barrier while others are in flight
+        if producer.follower is self:
+            return
+        producer.precede(self)
+        self.waiting += 1
+        if not producer.sent:
+            if self.producer is None:
+                self.producer = producer
+            elif self.producers is None:
+                self.producers = [producer]
+            else:
+                self.producers.append(producer)
+            assert self.lane is not None
+            assert producer.lane is not None
+            if producer.lane.priority < self.lane.priority:
+                producer.promote(self.lane.priority)
+
+    def precede(self, follower: Work) -> None:
+        if self.follower is not None:
+            if self.followers is None:
+                self.followers = []
+            self.followers.append(self.follower)
+        self.follower = follower
+
+    def release_followers(self) -> None:
+        """Once it is sent, those on its queue need only a barrier. The rest wait for its end."""
+        latest, earlier = self.follower, self.followers
+        self.follower = self.followers = None
+        if earlier is not None:
+            for follower in earlier:
+                self._release(follower)
+        if latest is not None:
+            self._release(latest)
+
+    def _release(self, follower: Work) -> None:
+        if self.retired:
+            if follower.record is not None and self.record is not None:
+                follower.record.waited_for(self.record.kind, perf_counter())
+            follower.unblock()
+        elif follower.shares_queue(self):
+            follower.level = max(follower.level, self.level + 1)
+            follower.unblock()
+        else:
+            self.precede(follower)
+
+    def depend(self, producer: Work) -> None:
+        """Follow `producer`, and fail if it does."""
+        self.follow(producer)
+        if self.after is None:
+            self.after = []
+        self.after.append(producer)
+
+    def inherit(self) -> None:
+        for producer in self.after or ():
+            if producer.error is not None:
+                direct = producer.internal
+                self.fail(producer.error if direct else self.blame(producer.error, "follows a job"))
+                break
+
+    def blame(self, error: BaseException, relation: str) -> DependencyError:
+        first = self.first_cause(error)
+        blamed = DependencyError(
+            f"{self.name} did not run, because it {relation} that failed: {first}"
+        )
+        blamed.__cause__ = first
+        return blamed
+
+    @staticmethod
+    def first_cause(error: BaseException) -> BaseException:
+        return error.__cause__ or error if isinstance(error, DependencyError) else error
+
+    def told_by_scope(self) -> bool:
+        if self.scope is None or self.error is None:
+            return False
+        return self.scope.has_raised(self.first_cause(self.error))
+
+    def shares_queue(self, other: Work) -> bool:
+        mine, theirs = self.lane, other.lane
+        return (
+            mine is not None
+            and theirs is not None
+            and mine.rota is theirs.rota
+            and mine.rota.ordered
+        )
+
+    def unblock(self) -> None:
+        if self.record is not None and (self.record.after or not self.counted):
+            self.record.dependency += self.record.lapse(perf_counter())
+        self.waiting -= 1
+        if not self.waiting and self.lane is not None:
+            self.lane.push(self)
+
+    def take_turn(self) -> bool:
+        """Its lane has put it forward. Returns whether it goes now."""
+        if self.record is not None:
+            self.record.turn += self.record.lapse(perf_counter())
+        if not self.admit():
+            return False
+        self.sent = True
+        self.producer = self.producers = None
+        return True
+
+    def promote(self, priority: int) -> None:
+        """Raise this job, and all that it waits for, to `priority`."""
+        stack = [self]
+        while stack:
+            job = stack.pop()
+            if job.sent or job.lane is None or job.stream is None or job.lane.priority >= priority:
+                continue
+            job.lane = job.stream.lane(job.lane.rota, priority)
+            if not job.waiting:
+                job.lane.push(job)  # its entry in the old lane is skipped when it comes up
+            if job.producer is not None:
+                stack += [job.producer, *(job.producers or ())]
+
+    # The public side
+
+    @property
+    def name(self) -> str:
+        return self.label if self.scope is None else self.scope.prefix + self.label
+
+    @property
+    def device(self) -> Any:
+        return self.state.handle
+
+    @property
+    def gpu_time(self) -> float | None:
+        record = self.parts()[0].record
+        return None if record is None or record.gpu < 0 else record.gpu
+
+    def cancel(self) -> bool:
+        return bool(self.engine.locked(self._cancel))
+
+    def _cancel(self) -> bool:
+        error = JobCancelledError(f"{self.name} was cancelled before it ran.")
+        return not self.settled and self.drop(error)
+
+    def drop(self, error: JobCancelledError) -> bool:
+        """Make it do nothing, unless it is too late. Call under the engine's lock."""
+        if self.begun() or self.error is not None:
+            return False
+        self.fail(error)
+        for part in self.parts():
+            if not part.sent:
+                part.fail(error)
+                part.release()
+        self.engine.waits.settle(self, error)
+        return True
+
+    def __repr__(self) -> str:
+        state = "pending" if not self.settled else "done" if self.failure is None else "failed"
+        return f"<Job {self.id} {self.name!r} {state}>"

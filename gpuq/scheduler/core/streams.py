@@ -1,0 +1,148 @@
+"""Streams, and the count of unfinished jobs that `synchronize` waits on."""
+
+from __future__ import annotations
+
+import itertools
+import weakref
+from functools import partial
+from threading import current_thread
+from typing import Any
+
+from gpuq.scheduler.core.fairness import Lane, Rota
+from gpuq.scheduler.core.loops import Loop
+
+
+class Epoch:
+    """Counts the unfinished jobs since the last marker, and the epoch before as one more.
+
+    So a marker waits for any number of jobs without an edge from each.
+    """
+
+    def __init__(self) -> None:
+        self.pending = 0
+        self.marker: Any = None
+        self.next: Epoch | None = None
+
+    def end(self, marker: Any) -> Epoch:
+        """Hold `marker` until the jobs so far are done. Returns the epoch for later jobs."""
+        if not self.pending:
+            return self
+        marker.waiting += 1
+        self.marker = marker
+        self.next = Epoch()
+        self.next.pending = 1
+        return self.next
+
+    def leave(self) -> None:
+        epoch = self
+        epoch.pending -= 1
+        while not epoch.pending and epoch.next is not None:
+            ended, epoch = epoch, epoch.next
+            ended.marker.unblock()
+            ended.marker = ended.next = None
+            epoch.pending -= 1
+
+
+class Bound:
+    """The unfinished jobs, and the bytes staged for them, at which a stream's calls block."""
+
+    def __init__(self, jobs: int, staged: int) -> None:
+        self.jobs = jobs
+        self.staged = staged
+        self.met = False  # by any stream, which earns one warning
+
+
+class StreamState:
+    """The jobs of one task, or of one thread outside any task, on one device."""
+
+    def __init__(self, id: int, owner: weakref.ref[Any], device: Any, bound: Bound) -> None:
+        self.id = id
+        self.owner = owner
+        self.device = device
+        self.bound = bound
+        self.handle: Any = None  # a weak reference to the public Stream
+        self.pending = 0
+        self.staged = 0  # bytes
+        self.epoch = Epoch()
+        # Chains, not lists: with 10,000 tasks, each further object on the way is a cache miss.
+        self.lanes: Lane | None = None
+        self.sibling: StreamState | None = None  # the same task's stream on another device
+        self.blocked: list[Any] | None = None  # markers that wait for room under the bound
+
+    def full(self) -> bool:
+        return self.pending >= self.bound.jobs or self.staged >= self.bound.staged
+
+    def hold(self, marker: Any) -> None:
+        """Keep `marker` waiting until there is room under the bound."""
+        if self.full():
+            marker.waiting += 1
+            self.blocked = self.blocked or []
+            self.blocked.append(marker)
+
+    def count(self, staged: int) -> Epoch:
+        """Count a new job that stages so many bytes. Returns its epoch."""
+        self.pending += 1
+        self.staged += staged
+        self.epoch.pending += 1
+        return self.epoch
+
+    def uncount(self, staged: int) -> None:
+        self.pending -= 1
+        self.staged -= staged
+        # Waiting for a quarter of the bound spares the producer a wake-up for each batch.
+        if (
+            self.blocked is not None
+            and 4 * self.pending <= 3 * self.bound.jobs
+            and 4 * self.staged <= 3 * self.bound.staged
+        ):
+            for marker in self.blocked:
+                marker.unblock()
+            self.blocked = None
+
+    def lane(self, rota: Rota, priority: int) -> Lane:
+        lane = self.lanes
+        while lane is not None and (lane.rota is not rota or lane.priority != priority):
+            lane = lane.sibling
+        if lane is None:
+            lane = Lane(rota, priority)
+            lane.sibling, self.lanes = self.lanes, lane
+        return lane
+
+
+def caller(loop: Loop | None) -> object:
+    """The running task, or outside any task, the thread."""
+    task = None if loop is None else loop.task()
+    return current_thread() if task is None else task
+
+
+class Streams:
+    """Finds the caller's stream, and forgets it with its task. Needs no lock.
+
+    An entry is touched only by its own task, and then by the callback at that task's end.
+    """
+
+    def __init__(self, bound: Bound) -> None:
+        self.bound = bound
+        self.ids = itertools.count(1)
+        self.recent: StreamState | None = None
+        self.owners: dict[int, StreamState] = {}
+
+    def current(self, loop: Loop | None, device: Any) -> StreamState:
+        owner = caller(loop)
+        stream = self.recent
+        if stream is not None and stream.device is device and stream.owner() is owner:
+            return stream
+        self.recent = stream = self._find(owner, device)
+        return stream
+
+    def _find(self, owner: object, device: Any) -> StreamState:
+        key = id(owner)
+        first = stream = self.owners.get(key)
+        while stream is not None and stream.device is not device:
+            stream = stream.sibling
+        if stream is None:
+            # The callback's argument, the dead reference, serves as pop's default.
+            watch = first.owner if first else weakref.ref(owner, partial(self.owners.pop, key))
+            stream = self.owners[key] = StreamState(next(self.ids), watch, device, self.bound)
+            stream.sibling = first
+        return stream

@@ -1,0 +1,1 @@
+"""The kinds of job: what each needs, and what it does at its turn."""

@@ -1,0 +1,36 @@
+cimport cython
+from gpuq.memory.pool cimport Pool
+from gpuq.memory.storage cimport Replica
+from gpuq.scheduler.core.hazards cimport Resource
+from gpuq.scheduler.core.job cimport Work
+from gpuq.scheduler.jobs.operands cimport Access, Span
+from gpuq.scheduler.core.device cimport Port
+
+cdef list _NO_SPANS
+cdef long long _HEAD_START
+
+cdef class DataJob(Work):
+    cdef public list spans, pinned
+    cdef public tuple accesses
+    cdef public bint running, admitted
+
+    cdef init_data(self, Port port, label, list spans, tuple accesses)
+    @cython.locals(span=Span, pool=Pool, most=cython.longlong, lent=bint, access=Access)
+    cpdef reserve(self)
+    @cython.locals(position=Py_ssize_t, span=Span, access=Access, resource=Resource)
+    cpdef enter(self)
+    @cython.locals(port=Port, position=Py_ssize_t, span=Span, access=Access)
+    cpdef bint admit(self) except -1
+    cpdef fail(self, error)
+    cpdef pin(self, Replica replica)
+    cpdef grant(self)
+    cpdef long long seniority(self) noexcept
+    cpdef bint gated(self) noexcept
+    @cython.locals(replica=Replica, span=Span)
+    cpdef leave(self)
+    @cython.locals(position=Py_ssize_t, span=Span, access=Access)
+    cdef _inspect(self, Port port)
+    @cython.locals(span=Span, resource=Resource, nbytes=cython.longlong)
+    cdef bint _pin_resident(self, Port port) except -1
+    @cython.locals(position=Py_ssize_t, span=Span, access=Access)
+    cdef _spoil(self, error)

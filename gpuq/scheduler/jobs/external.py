@@ -1,0 +1,151 @@
+"""What an application brings: a buffer in its own memory, and a job that it records itself."""
+
+from __future__ import annotations
+
+import weakref
+from collections.abc import Callable
+from functools import partial
+from typing import TYPE_CHECKING, cast
+
+from gpuq._errors import ArgumentError, DeviceLostError, GpuqError
+from gpuq.device import recording
+from gpuq.device.api import Arena, ffi
+from gpuq.memory.pool import Block
+from gpuq.memory.ranges import Ranges
+from gpuq.memory.storage import Replica
+from gpuq.memory.transfer import Scratch
+from gpuq.scheduler.core.device import Port
+from gpuq.scheduler.core.hazards import Resource
+from gpuq.scheduler.core.job import Work
+from gpuq.scheduler.jobs.buffer_job import DataJob
+from gpuq.scheduler.jobs.operands import Access, Span
+
+if TYPE_CHECKING:
+    from gpuq.device import LogicalDevice, Memory
+
+# Is given a VkCommandBuffer, and the VkBuffer and offset of each of the job's spans.
+Recorder = Callable[[int, list[tuple[int, int]]], object]
+
+# The bytes of each VkBuffer that are wrapped now. The engine's lock guards it.
+_taken: weakref.WeakKeyDictionary[LogicalDevice, dict[int, Ranges]] = weakref.WeakKeyDictionary()
+
+
+class _LentMemory:
+    """All that jobs ask of a block's memory."""
+
+    address = 0  # gpuq has no mapping of it
+
+    def __init__(self, device: LogicalDevice, buffer: int) -> None:
+        self._context = device.context
+        self._buffer = buffer
+
+    def device_address(self) -> int:
+        buffer = ffi.cast("VkBuffer", self._buffer)
+        request = Arena().struct("VkBufferDeviceAddressInfo", buffer=buffer)
+        with self._context.gate:
+            return self._context.call("vkGetBufferDeviceAddress", request)
+
+
+class Wrapped(Resource):
+    """Bytes of the application's VkBuffer, where the latest of them always are.
+
+    Its `original` replica is in no pool and on no place's list, and is pinned for good, so it is
+    never evicted. Other devices take copies to read, which last only while jobs are pending:
+    after that, the application may change the original unseen.
+    """
+
+    def __init__(self, port: Port, buffer: int, offset: int, nbytes: int) -> None:
+        Resource.__init__(self, nbytes, port.device, None)
+        self.lender = port.place
+        self.buffer = buffer
+        self.offset = offset
+        self.original: Replica | None = None
+
+    def attach(self) -> bool:
+        """Under the lock. False if another has some of its bytes: hazards would go unseen."""
+        place, lo, hi = self.lender, self.offset, self.offset + self.nbytes
+        assert place is not None
+        taken = _taken.setdefault(place.device, {}).setdefault(self.buffer, Ranges())
+        if taken.within(lo, hi):
+            return False
+        taken.add(lo, hi)
+        block = Block(cast("Memory", _LentMemory(place.device, self.buffer)), lo, self.nbytes)
+        block.buffer, block.offset = self.buffer, lo
+        self.original = self.add(place, block)
+        self.original.pins += 1
+        place.replicas.discard(self.original)
+        return True
+
+    def vet(self, job: Work, writes: bool) -> None:
+        assert self.lender is not None
+        if self.lender.lost is not None:
+            raise DeviceLostError(f"{job.label}: a wrapped buffer was lost with {self.home}.")
+        if writes and job.state is not self.home:
+            raise ArgumentError(
+                f"{job.label} runs on {job.state}, but writes a buffer that wraps a VkBuffer of "
+                f"{self.home}, which other devices can only read. Run it there, or write to "
+                "another buffer and gpuq.copy() that back."
+            )
+
+    def leave(self) -> None:
+        Resource.leave(self)
+        if not self.users and len(self.replicas) > 1:
+            for replica in list(self.replicas.values()):
+                if replica is not self.original:
+                    self.drop(replica)
+
+    def drop(self, replica: Replica) -> None:
+        if replica is self.original:
+            assert self.lender is not None
+            taken = _taken[self.lender.device]
+            taken[self.buffer].remove(self.offset, self.offset + self.nbytes)
+            if not taken[self.buffer]:
+                del taken[self.buffer]
+            self.lender.shared.discard(replica)
+            self.original = replica.block = None  # so that no pool is given it
+        Resource.drop(self, replica)
+
+
+class Callback(DataJob):
+    """A chore, so that the application's code runs on a crew's thread, with no lock held.
+
+    By then its buffers are pinned and its producers have retired.
+    """
+
+    def __init__(
+        self,
+        port: Port,
+        label: str,
+        spans: list[Span],
+        accesses: tuple[Access, ...],
+        recorder: Recorder,
+    ) -> None:
+        DataJob.__init__(self, port, label, spans, accesses)
+        self.recorder: Recorder | None = recorder
+
+    def describe(self) -> tuple[str, int]:
+        return "callback", 0
+
+    def start(self) -> bool:
+        if self.error is not None:
+            return True
+        port, chores = self.port, self.engine.chores
+        assert port is not None
+        places = [span.locate(port.place) for span in self.spans]
+
+        def run(_: Scratch) -> None:
+            logical = port.logical
+            recording.run(logical.context, logical.compute[0], partial(self._call, places))
+
+        return not chores.run(self, chores.callbacks, iter([run]), [])
+
+    def release(self) -> None:
+        self.recorder = None
+
+    def _call(self, places: list[tuple[int, int]], command_buffer: int) -> None:
+        assert self.recorder is not None
+        try:
+            self.recorder(command_buffer, places)
+        except BaseException as error:
+            # Unwrapped, a SystemExit would end the thread, and a DeviceLostError the device.
+            raise GpuqError(f"{self.name} failed, because its callback raised {error!r}") from error

@@ -1,0 +1,122 @@
+"""Threads that do what is too slow for an event loop's thread."""
+
+from __future__ import annotations
+
+import threading
+from collections import deque
+from collections.abc import Callable, Iterator
+from time import perf_counter
+
+from gpuq.memory.transfer import Dma, Scratch, Step
+
+# Takes the time when the first step began, and the first error.
+Done = Callable[[float, Exception | None], None]
+
+
+class _Task:
+    def __init__(self, first: Step, rest: Iterator[Step], done: Done) -> None:
+        self.next: Step | None = first
+        self.rest = rest
+        self.done = done
+        self.running = 0
+        self.began = 0.0
+        self.error: Exception | None = None
+
+
+class Crew:
+    """Runs the steps of tasks side by side, on threads that start as they are needed.
+
+    Tasks with one key start in order, so that a pipeline's early chunks finish early. Keys take
+    turns step by step, so that one stream's gigabytes do not hold up another's megabyte.
+    Thread-safe.
+    """
+
+    def __init__(self, name: str, size: int) -> None:
+        self.threads: list[threading.Thread] = []
+        self.name = name
+        self._size = size
+        self._changed = threading.Condition(threading.Lock())
+        self._queues: dict[object, deque[_Task]] = {}
+        self._asleep = 0
+        self._stopping = False
+        self._halt: Exception | None = None
+
+    def run(self, key: object, steps: Iterator[Step], done: Done) -> bool:
+        """Call `done` once `steps` have run. False if there are none."""
+        first = next(steps, None)
+        if first is None:
+            return False
+        task = _Task(first, steps, done)
+        if isinstance(first, Dma) and not self._queues and self._asleep == len(self.threads):
+            task.began = perf_counter()
+            first.begin()  # a thread takes 0.3 ms to wake, and there is nobody to be fair to
+        with self._changed:
+            self._queues.setdefault(key, deque()).append(task)
+            self._summon()
+        return True
+
+    def halt(self, error: Exception) -> None:
+        """Fail every step that has not begun."""
+        self._halt = error
+
+    def stop(self) -> None:
+        """Have the threads end, once no step is left."""
+        with self._changed:
+            self._stopping = True
+            self._changed.notify_all()
+
+    def _summon(self) -> None:
+        if self._asleep:
+            self._asleep -= 1
+            self._changed.notify()
+        elif len(self.threads) < self._size and not self._stopping:
+            thread = threading.Thread(target=self._work, name=f"gpuq-{self.name}", daemon=True)
+            thread.start()
+            self.threads.append(thread)
+
+    def _work(self) -> None:
+        scratch = Scratch()
+        while (ok := self._do_step(scratch)) is not None:
+            if not ok:
+                scratch = Scratch()  # a failed DMA may yet write to the old one
+
+    def _do_step(self, scratch: Scratch) -> bool | None:
+        """Its own frame, so that a sleeping thread holds on to nothing of the last task."""
+        with self._changed:
+            while not self._queues:
+                if self._stopping:
+                    return None
+                self._asleep += 1
+                self._changed.wait()
+            task, step = self._take()
+            if self._queues:
+                self._summon()
+        ok = True
+        if task.error is None or isinstance(step, Dma):  # it may have begun
+            try:
+                step(scratch)
+            except Exception as error:
+                task.error, ok = task.error or error, False
+        with self._changed:
+            task.running -= 1
+            finished = task.next is None and not task.running
+        del step
+        if finished:
+            task.done(task.began, task.error)
+        return ok
+
+    def _take(self) -> tuple[_Task, Step]:
+        key = next(iter(self._queues))
+        queue = self._queues.pop(key)
+        task = queue[0]
+        step = task.next
+        assert step is not None
+        task.error = task.error or self._halt
+        task.next = None if task.error else next(task.rest, None)
+        task.running += 1
+        task.began = task.began or perf_counter()
+        if task.next is None:
+            queue.popleft()
+        if queue:
+            self._queues[key] = queue
+        return task, step

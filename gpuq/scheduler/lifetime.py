@@ -1,0 +1,151 @@
+"""Starting and closing engines, and what becomes of them at exit and in a forked child."""
+
+from __future__ import annotations
+
+import atexit
+import contextlib
+import ctypes
+import os
+from collections.abc import Sequence
+from time import perf_counter
+
+from gpuq._errors import ClosedError, GpuqError, JobCancelledError, UnsupportedError
+from gpuq.log.sinks import open_sink
+from gpuq.log.writer import Journal
+from gpuq.scheduler.core.device import DeviceState
+from gpuq.scheduler.core.options import Options
+from gpuq.scheduler.engine import LOCK, Engine
+from gpuq.scheduler.jobs.sync import Marker
+
+# How long an interrupted program waits for work that the GPU already has.
+_GRACE_SECONDS = 1.0
+_FORKED = (
+    "This process was forked from one that was using the GPU, and drivers do not survive a fork. "
+    "Start it with multiprocessing's 'spawn' method, or first use gpuq after the fork."
+)
+
+_engines: set[Engine] = set()
+_forked = False
+
+
+def start(options: Options) -> Engine:
+    if _forked:
+        raise UnsupportedError(_FORKED)
+    journal = None if options.log is None else Journal(open_sink(options.log))
+    try:
+        engine = Engine(options, journal)
+    except BaseException:
+        if journal is not None:
+            journal.close()
+        raise
+    _engines.add(engine)
+    return engine
+
+
+def everything(devices: Sequence[DeviceState], label: str, reports: bool = True) -> Marker:
+    """A marker for the end of every job so far on `devices`, which belong to one engine."""
+
+    def hold(marker: Marker) -> None:
+        for device in devices:
+            device.epoch = device.epoch.end(marker)
+
+    covers = (lambda job: job.state in devices) if reports else None
+    return devices[0].engine.mark(Marker(devices[0], label, hold, covers))
+
+
+def drain(engine: Engine) -> Marker:
+    """Refuse new calls, and return a marker for the end of the old ones."""
+    with engine.lock:
+        engine.refusal = engine.refusal or ClosedError(
+            "The scheduler is closed, and its buffers with it. Download what you need before the "
+            "end of its `with` block, or before the next gpuq.configure()."
+        )
+    return everything(engine.devices, "close", reports=False)
+
+
+def close(engine: Engine) -> None:
+    """Finish every job, and close. Raises what the validation layer has reported."""
+    if engine not in _engines:
+        return
+    try:
+        with contextlib.suppress(GpuqError):  # broken: there is nothing to wait for
+            drain(engine).result()
+    except BaseException:
+        abort(engine)
+        raise
+    engine.fleet.close(None)
+    _close_log(engine)
+    _engines.discard(engine)
+    if faults := engine.failures.take_faults():
+        raise faults
+
+
+def abort(engine: Engine, exiting: bool = False) -> None:
+    """Drop what is unsent, and close if the rest ends soon. If not, the exit tries again.
+
+    An adopted device is waited for, since its owner may destroy it as soon as this returns.
+    """
+    if engine not in _engines:
+        return
+    patient = engine.options.adoption is not None and not exiting
+    deadline = perf_counter() + _GRACE_SECONDS
+    error = JobCancelledError("The job was dropped, because its scheduler was shut down.")
+
+    def halt() -> None:
+        for port in engine.ports:
+            port.halt = port.halt or error
+        engine.chores.up.halt(error)
+        engine.chores.down.halt(error)
+        engine.chores.callbacks.halt(error)
+
+    end = drain(engine)
+    engine.locked(halt)
+    try:
+        with contextlib.suppress(GpuqError):
+            end.result(None if patient else _GRACE_SECONDS)
+    except TimeoutError:
+        return
+    finally:
+        _close_log(engine)
+    if engine.fleet.close(None if patient else deadline + _GRACE_SECONDS):
+        _engines.discard(engine)
+
+
+def _close_log(engine: Engine) -> None:
+    if engine.journal is not None:
+        engine.journal.close()
+
+
+def _at_exit() -> None:
+    # Our threads must have left the driver before the C runtime starts to unload it.
+    for engine in list(_engines):
+        abort(engine, exiting=True)
+
+
+def _in_child() -> None:
+    """Only the forking thread lives on, so any lock may be held for ever."""
+    global _forked
+    LOCK._at_fork_reinit()  # type: ignore[attr-defined]
+    for engine in _engines:
+        _forked = True
+        engine.inside = False
+        engine.journal = None
+        engine.refusal = engine.waits.broken = UnsupportedError(_FORKED)
+    if _engines:
+        _skip_driver_teardown()
+    _engines.clear()
+
+
+def _skip_driver_teardown() -> None:
+    """Once Python has shut down, leave as `os._exit` would.
+
+    A driver's exit handlers wait for threads that the child lacks, and free what the parent uses.
+    """
+    with contextlib.suppress(AttributeError, OSError):  # on_exit is glibc's
+        libc = ctypes.CDLL(None)
+        libc.on_exit(libc._exit, None)  # handlers run last to first, and get the exit status
+
+
+atexit.register(_at_exit)
+if hasattr(os, "register_at_fork"):
+    os.register_at_fork(after_in_child=_in_child)

@@ -1,0 +1,291 @@
+"""Brings a job's data to its device, when the job's turn has come.
+
+Hazards have ordered conflicting jobs by then, so nothing here can race with them. A job gets
+memory for all its buffers or for none, and then needs nothing more to finish, so waiting for memory
+cannot deadlock.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Iterator
+from heapq import heappop, heappush
+from time import perf_counter
+from typing import TYPE_CHECKING
+
+from gpuq._errors import GpuqError, OutOfMemoryError
+from gpuq._warn import size_text
+from gpuq.memory import transfer
+from gpuq.memory.eviction import Eviction
+from gpuq.memory.pool import Block
+from gpuq.memory.ranges import Ranges
+from gpuq.memory.storage import Replica
+from gpuq.memory.transfer import Extent, Piece, Scratch, Step
+from gpuq.scheduler.core.device import Port
+from gpuq.scheduler.core.hazards import Resource
+from gpuq.scheduler.jobs.buffer_job import DataJob
+from gpuq.scheduler.jobs.host import Chores, Errand
+
+if TYPE_CHECKING:
+    from gpuq.device import Memory
+
+
+class Placer:
+    def __init__(self, port: Port, chores: Chores) -> None:
+        self.port = port
+        self.place = port.place
+        self.pool = port.place.pool
+        self.chores = chores
+        self.eviction = Eviction(port.place)
+        self.errands = 0  # allocations and spills under way, which `relieve` waits for
+        self.ceiling = -1  # what the pool may reserve during this shortage; -1 outside one
+
+    def check_fit(self, job: DataJob, room: int) -> None:
+        pooled = [each for each in self._resources(job) if each.lender is not self.place]
+        needed = sum([self._room(resource) for resource in pooled])
+        if needed > room:
+            raise self._too_large(job, needed, room)
+
+    def bring(self, job: DataJob) -> bool:
+        """Return whether the job can run now. If not, it waits for something, and comes back."""
+        for span in job.spans:
+            for move in span.resource.moves:
+                if move.lo < span.hi and span.lo < move.hi:
+                    job.follow(move)
+        if job.waiting:
+            return False
+        if job.pinned is None and (job.gated() or not self._grant(job)):
+            job.waiting += 1
+            heappush(self.port.starved, (job.seniority(), job.id, job))
+            return False
+        self._fetch(job)
+        if job.waiting:
+            return False
+        for position, span in enumerate(job.spans):
+            access = job.accesses[position]
+            if access.writes and span.resource.sole is None:
+                span.resource.written(self.place, span.lo, span.hi)
+        return True
+
+    def relieve(self) -> bool:
+        """Find memory for the starved jobs, in order. Returns whether any of them can go on."""
+        starved, progress = self.port.starved, False
+        while starved and not self.errands:
+            job = starved[0][2]
+            if self.port.halt is not None:
+                job.fail(self.port.halt)
+            if job.error is None and not self._grant(job):
+                if self._make_room(job):
+                    continue
+                break
+            heappop(starved)
+            if job.record is not None:
+                job.record.memory += job.record.lapse(perf_counter())
+            job.unblock()
+            self.ceiling, self.port.gate, progress = -1, 0, True
+        return progress
+
+    # Memory
+
+    def _resources(self, job: DataJob) -> list[Resource]:
+        """What must be on this device, largest first."""
+        found: dict[Resource, None] = {}
+        for position, span in enumerate(job.spans):
+            access = job.accesses[position]
+            if not access.remote:
+                found[span.resource] = None
+        return sorted(found, key=_size, reverse=True) if len(found) > 1 else list(found)
+
+    def _room(self, resource: Resource) -> int:
+        return self.pool.round(resource.room(self.place))
+
+    def _take(self, resources: list[Resource], blocks: dict[Resource, Block]) -> list[int]:
+        """Fill `blocks` from the pool. Returns the sizes that it could not supply."""
+        lacking = []
+        for resource in resources:
+            if self.place not in resource.replicas:
+                block = self.pool.take(resource.room(self.place))
+                if block is None:
+                    lacking.append(self._room(resource))
+                else:
+                    blocks[resource] = block
+        return lacking
+
+    def _grant(self, job: DataJob) -> bool:
+        resources = self._resources(job)
+        blocks: dict[Resource, Block] = {}
+        try:
+            enough = not self._take(resources, blocks)
+        except GpuqError:
+            enough = False  # `_make_room` meets the error again, or finds it gone
+        if not enough:
+            for block in blocks.values():
+                self.pool.give(block)
+            return False
+        job.grant()
+        for resource in resources:
+            job.pin(resource.replicas.get(self.place) or resource.add(self.place, blocks[resource]))
+        return True
+
+    def _make_room(self, job: DataJob) -> bool:
+        """Take the cheapest step towards room for `job`. Returns False if there is only waiting."""
+        try:
+            resources = self._resources(job)
+            if self.ceiling < 0:
+                self.ceiling = min(self.port.limit, self.port.logical.budget())
+                self.check_fit(job, self.ceiling)
+            return self._grow(job, resources) or self._evict(job, resources)
+        except GpuqError as error:
+            job.fail(error.with_traceback(None))
+            return True
+
+    def _grow(self, job: DataJob, resources: list[Resource]) -> bool:
+        pool = self.pool
+        blocks: dict[Resource, Block] = {}
+        try:
+            lacking = self._take(resources, blocks)
+            if not lacking:
+                return True
+            slack = self.ceiling - pool.reserved + pool.idle() - sum(lacking)
+            if slack < 0:
+                return False
+            # Empty chunks are kept for reuse, but not without end when sizes keep changing.
+            surplus = pool.trim(min(slack, max(pool.used, 4 * pool.chunk_bytes)))
+        finally:
+            for block in blocks.values():
+                pool.give(block)
+        self._trade(job, surplus, lacking)
+        return True
+
+    def _trade(self, job: DataJob, surplus: list[Memory], lacking: list[int]) -> None:
+        """Start an errand that frees some chunks, and then gets others for the `lacking` sizes."""
+        pool = self.pool
+        sizes = pool.chunks_for(lacking, self.ceiling - pool.reserved)
+        chunks: list[Memory] = []
+
+        def allocate(_: Scratch) -> None:
+            while surplus:
+                surplus.pop().free()
+            for size in sizes:
+                chunks.append(self.port.logical.allocate(size, host=False))
+
+        def adopt(errand: Errand) -> None:
+            self.errands -= 1
+            before = pool.reserved
+            for chunk in chunks:
+                pool.add(chunk)
+            if self.port.starved:  # or a junior could take the new memory before `relieve` runs
+                self.port.gate = self.port.starved[0][0]
+            if isinstance(errand.error, OutOfMemoryError):
+                # The budget promised too much. Ask for the bare need next, and then for less.
+                self.ceiling = before + min(sum(lacking), sum(sizes) - 1)
+            elif errand.error is not None:
+                job.fail(errand.error)
+
+        self.errands += 1
+        self.chores.launch(
+            Errand(self.port, "allocate", job, adopt), self.chores.keepers, iter([allocate])
+        )
+
+    def _evict(self, job: DataJob, resources: list[Resource]) -> bool:
+        self.port.gate = self.port.starved[0][0]
+        needed = sum([self._room(r) for r in resources if self.place not in r.replicas])
+        # The job's own buffers go last: that helps only where they have fragmented the pool.
+        for keep in (resources, []):
+            if self.eviction.drop_spare(keep):
+                return True
+            if self.port.running:
+                return False
+            victims = self.eviction.least_recent(keep, needed)
+            for replica in victims:
+                self._spill(job, replica)
+            if victims:
+                return True
+            if any(replica.pins for replica in self.place.replicas):
+                return False  # another device is reading them
+            if self.eviction.orphans():
+                return False  # their finalizers are about to hand them back
+        if idle := self.pool.trim(0):  # one that is a little too large for its buffer wastes room
+            self._trade(job, idle, [])
+            return True
+        raise self._too_large(job, needed, self.ceiling)
+
+    def _too_large(self, job: DataJob, needed: int, room: int) -> OutOfMemoryError:
+        remedy = (
+            "Raise memory_limit, or work"
+            if room == self.port.limit < job.state.info.memory
+            else "Work"
+        )
+        fixed = sum([each.block.size for each in self.place.replicas if each.fixed and each.block])
+        held = f", of which buffers with an .address hold {size_text(fixed)}" if fixed else ""
+        return OutOfMemoryError(
+            f"{job.name} needs {size_text(needed)} at once, but {job.state} can give only "
+            f"{size_text(room)}{held}. {remedy} on smaller buffers: "
+            "a view needs room for its whole buffer, an image for twice its texels, and a buffer "
+            "whose .address was taken cannot spill."
+        )
+
+    # Data
+
+    def _fetch(self, job: DataJob) -> None:
+        """Start moving whatever the job needs and this device lacks."""
+        stale: dict[Resource, Ranges] = {}
+        for position, span in enumerate(job.spans):
+            resource, access = span.resource, job.accesses[position]
+            if resource.sole is None and not access.remote and not access.replaces:
+                for lo, hi in resource.replicas[self.place].valid.gaps(span.lo, span.hi):
+                    stale.setdefault(resource, Ranges()).add(lo, hi)
+        for resource, ranges in stale.items():
+            found = [part for lo, hi in ranges.all() for part in resource.sources(lo, hi, None)]
+            if found:
+                job.depend(self._move("move", job, resource, found, resource.replicas[self.place]))
+
+    def _spill(self, job: DataJob, replica: Replica) -> None:
+        """Copy to the host what only `replica` holds, which makes it a spare."""
+        resource = replica.storage()
+        assert isinstance(resource, Resource)
+        host = resource.replicas.get(None) or resource.add(None, None)
+        found = [(replica, lo, hi) for lo, hi in resource.only_in(replica)]
+        if found:
+            self._move("spill", job, resource, found, host)
+
+    def _move(
+        self,
+        kind: str,
+        job: DataJob,
+        resource: Resource,
+        found: list[tuple[Replica, int, int]],
+        target: Replica,
+    ) -> Errand:
+        spills = kind == "spill"
+        uses = [target, *(replica for replica, _, _ in found)]
+
+        def arrive(errand: Errand) -> None:
+            if errand.error is None:
+                for _, lo, hi in found:
+                    target.valid.add(lo, hi)
+                    self.port.device.bytes_moved += hi - lo
+            elif spills:
+                job.fail(errand.error)
+            for replica in uses:
+                replica.pins -= 1
+            self.errands -= spills
+            resource.moves.remove(errand)
+            resource.review()
+            resource.leave()
+
+        errand = Errand(self.port, kind, job, arrive, sum([hi - lo for _, lo, hi in found]))
+        errand.lo = min([lo for _, lo, _ in found])
+        errand.hi = max([hi for _, _, hi in found])
+        for replica in uses:
+            replica.pins += 1
+        self.errands += spills
+        resource.users += 1
+        resource.moves.append(errand)
+        pieces = [Piece(lo, hi - lo, Extent.of(replica, lo)) for replica, lo, hi in found]
+        steps: Iterator[Step] = transfer.between_extents(pieces, Extent.of(target, 0))
+        crew = self.chores.up if found[0][0].place is None else self.chores.down
+        return self.chores.launch(errand, crew, steps, uses)
+
+
+def _size(resource: Resource) -> int:
+    return resource.nbytes

@@ -1,0 +1,31 @@
+cimport cython
+from gpuq.log.record cimport Record
+from gpuq.memory.storage cimport Place
+from gpuq.scheduler.batch cimport Batch
+from gpuq.scheduler.jobs.commands cimport Command
+from gpuq.scheduler.core.job cimport Work
+from gpuq.scheduler.timing cimport Stopwatch
+
+@cython.final
+cdef class Tracer:
+    cdef readonly object journal
+    cdef public long long batches
+
+    @cython.locals(record=Record, owner=Work)
+    cpdef begin(self, Work job, Work cause)
+    @cython.locals(record=Record, now=double)
+    cpdef end(self, Work job)
+
+cdef class JobStopwatch(Stopwatch):
+    cdef Tracer tracer
+    cdef str queue
+    cdef object label
+    cdef bint labels
+    cdef double offset
+
+    @cython.locals(running=list, job=Command)
+    cpdef start(self, Batch batch, list parts)
+    @cython.locals(job=Command)
+    cdef _span(self, Batch batch, double began, double ended)
+    @cython.locals(job=Command, position=Py_ssize_t, origin=double, start=double, end=double)
+    cdef _place(self, Batch batch, marks)

@@ -1,0 +1,1 @@
+"""Many items and many requests: `map`, `imap` and `batched`."""

@@ -1,0 +1,98 @@
+"""A call of `tune`: its checks, its device and its key."""
+
+from __future__ import annotations
+
+import hashlib
+import operator
+from collections.abc import Mapping
+from functools import partial
+from typing import Any
+
+import numpy as np
+from anyio.to_thread import run_sync
+
+from gpuq._errors import ArgumentError
+from gpuq._warn import warn
+from gpuq.data.checks import misplaced
+from gpuq.launch.kernel import Kernel
+from gpuq.launch.plan import Plan
+from gpuq.runtime.context import current
+from gpuq.runtime.handles import Device
+from gpuq.tuning.search import fastest
+from gpuq.tuning.space import Space
+from gpuq.tuning.store import size_class
+from gpuq.tuning.variant import Variant
+
+
+async def tuned(
+    kernel: Any, args: Any, threads: Any, local_sizes: Any, constants: Any, defines: Any
+) -> Kernel:
+    if not isinstance(kernel, Kernel):
+        raise misplaced("tune: the first argument", kernel, "a gpuq.Kernel")
+    if current().capturing():
+        raise ArgumentError(
+            f"{kernel.name}: tune runs kernels and waits for them, so it cannot be recorded. Tune "
+            "first, and record the kernel that it returns."
+        )
+    given = Variant(kernel, _arranged(kernel, args), _extent(kernel, threads))
+
+    def prepare() -> tuple[Device, Space, str]:
+        device = _device(given)
+        space = Space(given, device.info, local_sizes, constants, defines)
+        return device, space, _key(given, space, defined=bool(defines))
+
+    device, space, key = await run_sync(prepare)
+    if len(space.settings) == 1 and local_sizes is None and given.traits.teamwork:
+        warn(
+            f"Tuning {kernel.name}: there is nothing to try. It uses {given.traits.teamwork}, so a "
+            "workgroup size that is fixed stays. Declare `layout(local_size_x_id = 0) in;` and use "
+            "gl_WorkGroupSize, or list constants= or defines=."
+        )
+    candidates = {name: partial(space.variant, name) for name in space.settings}
+    return space.variant(await fastest(device, key, candidates, title=kernel.name)).kernel
+
+
+def _arranged(kernel: Kernel, args: Any) -> tuple[Any, ...]:
+    plan = Plan(kernel._signature, None)
+    if isinstance(args, Mapping) and all(isinstance(name, str) for name in args):
+        return plan.arrange((), dict(args))
+    if not isinstance(args, list | tuple):
+        wanted = "a list of the dispatch's arguments, or a dict of them by name"
+        raise misplaced(f"{kernel.name}: args", args, wanted)
+    return plan.arrange(tuple(args), {})
+
+
+def _extent(kernel: Kernel, threads: Any) -> tuple[int, ...]:
+    threads = threads.tolist() if isinstance(threads, np.ndarray) else threads
+    parts = threads if isinstance(threads, list | tuple) else [threads]
+    try:
+        counts = tuple(0 if isinstance(part, bool) else operator.index(part) for part in parts)
+    except TypeError:
+        counts = ()
+    if not 1 <= len(counts) <= 3 or not all(0 < count <= 1 << 32 for count in counts):
+        raise ArgumentError(
+            f"{kernel.name}: threads={threads!r} must be an int or up to three (x, y, z), each "
+            "from 1 to 2**32."
+        )
+    return counts
+
+
+def _device(given: Variant) -> Device:
+    """The active one, else that of the first buffer that is written, else of the first read."""
+    uses = sorted(given.uses(), key=lambda use: not use.writes)
+    homes = [use.data.device._state for use in uses if not isinstance(use.data, np.ndarray)]
+    state = current().place(None, homes[0] if homes else None)
+    state.engine.check_open()
+    device: Device = state.handle
+    return device
+
+
+def _key(given: Variant, space: Space, *, defined: bool) -> str:
+    """With the candidates in it, so that calls with different lists keep a result each."""
+    kernel = given.kernel
+    parts = [kernel._signature.key.hex(), *sorted(space.settings)]
+    if defined and kernel._source is not None:  # the SPIR-V shows only one branch of each #if
+        parts += [*kernel._source.texts, repr(kernel._source.defines)]
+    digest = hashlib.sha256("\0".join(parts).encode(errors="replace")).hexdigest()[:32]
+    nbytes = sum(use.data.nbytes for use in given.uses())
+    return f"tune {digest} threads={size_class(*given.extent)} bytes={size_class(nbytes)}"

@@ -1,8 +1,0 @@
-"""`python -m gpuq`."""
-
-import sys
-
-from gpuq._cli import main
-
-if __name__ == "__main__":
-    sys.exit(main())
