@@ -68,6 +68,7 @@ if _typing.TYPE_CHECKING:
     from gpuq import ops as ops
     from gpuq import vulkan as vulkan
 else:
+    globals().pop("launch")  # a subpackage, but whoever types it wants `dispatch`, and is told so
 
     def __dir__():  # the subpackages are attributes too, but only these three are public
         return [*__all__, "cluster", "ops", "vulkan"]

@@ -25,7 +25,7 @@ from gpuq.launch.affinity import check_home
 from gpuq.launch.dependencies import follow, listed_uses
 from gpuq.runtime.context import current
 from gpuq.runtime.scheduler import resolve
-from gpuq.scheduler.jobs.external import Callback, Wrapped
+from gpuq.scheduler.jobs.external import CallbackJob, ExternalResource
 from gpuq.scheduler.jobs.operands import Span
 
 if TYPE_CHECKING:
@@ -109,8 +109,8 @@ def wrap(
             f"wrap: offset is {offset!r}, but on {state} must be 0 or a positive multiple of "
             f"{alignment}. Wrap from an earlier byte, and take a view."
         )
-    port, start = state.open(), int(offset)
-    context = port.logical.context
+    opened, start = state.open(), int(offset)
+    context = opened.logical.context
     with context.gate:
         # Vulkan does not tell a buffer's size. This is never less, and seldom much more.
         most = context.get("vkGetBufferMemoryRequirements", "VkMemoryRequirements", handle).size
@@ -119,8 +119,8 @@ def wrap(
             f"wrap: {lengths} {element} at offset {start} is bytes {start} to {start + nbytes}, "
             f"but must be at least 1 of the VkBuffer's {most} or fewer. Check the shape and dtype."
         )
-    port.logical.share()
-    resource = Wrapped(port, as_int(handle), start, nbytes)
+    opened.logical.share()
+    resource = ExternalResource(opened, as_int(handle), start, nbytes)
     state.engine.catch_up()  # dropped buffers let go of their bytes first
     if not state.engine.locked(resource.attach):
         state.engine.check_open()
@@ -135,13 +135,13 @@ def wrap(
 class Recording:
     """What the callback of `record` is given. It is good only during that call."""
 
-    __slots__ = ("_command_buffer", "_places")
+    __slots__ = ("_command_buffer", "_locations")
 
-    def __init__(self, command_buffer: int, places: list[tuple[Span, tuple[int, int]]]) -> None:
+    def __init__(self, command_buffer: int, locations: list[tuple[Span, tuple[int, int]]]) -> None:
         self._command_buffer = command_buffer
-        self._places: dict[object, list[tuple[Span, tuple[int, int]]]] | None = {}
-        for span, place in places:
-            self._places.setdefault(span.resource, []).append((span, place))
+        self._locations: dict[object, list[tuple[Span, tuple[int, int]]]] | None = {}
+        for span, location in locations:
+            self._locations.setdefault(span.resource, []).append((span, location))
 
     @property
     def command_buffer(self) -> int:
@@ -163,9 +163,9 @@ class Recording:
         )
 
     def _declared(self) -> dict[object, list[tuple[Span, tuple[int, int]]]]:
-        if self._places is None:
+        if self._locations is None:
             raise ArgumentError("This Recording has ended. Use it only inside its callback.")
-        return self._places
+        return self._locations
 
 
 def record(
@@ -192,17 +192,17 @@ def record(
         raise misplaced("record: name=", name, "a str")
     uses, context = listed_uses(name, reads, writes), current()
     spans = [span for span, _ in uses]
-    state = context.place(device, spans[0].resource.home if spans else None)
+    state = context.choose_device(device, spans[0].resource.home if spans else None)
     for span in spans:
         check_home(f"{name}: a buffer in reads= or writes=", span.resource.home, state)
     variables = contextvars.copy_context()
 
-    def call(command_buffer: int, places: list[tuple[int, int]]) -> None:
-        recording = Recording(command_buffer, list(zip(spans, places, strict=True)))
+    def call(command_buffer: int, locations: list[tuple[int, int]]) -> None:
+        recording = Recording(command_buffer, list(zip(spans, locations, strict=True)))
         try:
             result = variables.run(callback, recording)
         finally:
-            recording._places = None
+            recording._locations = None
         if inspect.iscoroutine(result) or inspect.isgenerator(result):
             result.close()
             raise ArgumentError(
@@ -210,6 +210,6 @@ def record(
                 "commands before it returns."
             )
 
-    job = Callback(state.open(), name, spans, tuple(access for _, access in uses), call)
+    job = CallbackJob(state.open(), name, spans, tuple(access for _, access in uses), call)
     follow(job, after, context)
     return cast("Job[None]", context.submit(job))

@@ -40,13 +40,13 @@ _MAX_TASKS = 10_000
 _TICK = 0.001
 
 
-class Pipeline(NamedTuple):
+class Kernels(NamedTuple):
     blur: gpuq.Kernel
     amplify: gpuq.Kernel
     sum: gpuq.Kernel
 
     @classmethod
-    def shipped(cls) -> Pipeline:
+    def shipped(cls) -> Kernels:
         return cls(*(shipped.load("gpuq.cli", f"demo_{stage}") for stage in cls._fields))
 
     async def process(self, signal: Floats, gain: float) -> Floats:
@@ -100,10 +100,10 @@ def execute(args: argparse.Namespace) -> None:
 
 def _run(args: argparse.Namespace, log: str | None) -> None:
     with gpuq.Scheduler(log=log):
-        asyncio.run(demonstrate(Pipeline.shipped(), args.tasks, args.requests, log is not None))
+        asyncio.run(demonstrate(Kernels.shipped(), args.tasks, args.requests, log is not None))
 
 
-async def demonstrate(pipeline: Pipeline, tasks: int, requests: int, logged: bool) -> None:
+async def demonstrate(pipeline: Kernels, tasks: int, requests: int, logged: bool) -> None:
     if logged:
         from structlog.contextvars import bind_contextvars
     devices = gpuq.devices()

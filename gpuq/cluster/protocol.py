@@ -11,7 +11,7 @@ from importlib import metadata
 
 from gpuq._errors import ArgumentError, UnsupportedError
 
-# Of the parcels and keys. Raise it with any change to them.
+# Of the payloads and keys. Raise it with any change to them.
 PROTOCOL = 1
 LOOPBACK = "127.0.0.1"
 FAMILY = "gpuq/"

@@ -7,13 +7,13 @@ import traceback
 from typing import Any
 
 from gpuq._errors import ArgumentError, GpuqError
-from gpuq.cluster.serialize import Classes, Parcel, pack, unpack
+from gpuq.cluster.serialize import Classes, Payload, pack, unpack
 
 
 class Success:
     def __init__(self, result: object, classes: Classes) -> None:
         try:
-            self.parcel = pack(result, classes)
+            self.payload = pack(result, classes)
         except GpuqError:  # of a job that should have written one of its buffers
             raise
         except Exception as error:
@@ -33,8 +33,8 @@ class Failure:
         self.place = place
         self.summary = "".join(traceback.format_exception_only(error)).strip()
         self.text = "".join(traceback.format_exception(error)).strip()
-        self.whole: Parcel | None = None
-        self.outline: Parcel | None = None
+        self.whole: Payload | None = None
+        self.outline: Payload | None = None
         with contextlib.suppress(Exception):
             self.whole = pack(error, classes)
         with contextlib.suppress(Exception):

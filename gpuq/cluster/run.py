@@ -18,13 +18,13 @@ from gpuq.cluster import protocol
 from gpuq.cluster.link import Link
 from gpuq.cluster.replies import Failure
 from gpuq.cluster.runner import Order
-from gpuq.cluster.serialize import Classes, Parcel, pack, unpack
+from gpuq.cluster.serialize import Classes, Payload, pack, unpack
 from gpuq.cluster.session import Session, WorkersKilledError
 from gpuq.data.checks import misplaced
 from gpuq.log.sinks import as_text, bound_values
 from gpuq.runtime.context import current
 from gpuq.runtime.scope import current_priority
-from gpuq.tasks.map import Item, Result, Run, brief
+from gpuq.tasks.map import Item, MapRun, Result, brief
 
 # How soon a worker that joins gets `fn`.
 _SURVEY_SECONDS = 0.25
@@ -37,7 +37,7 @@ _SCALARS = (bool, int, float, type(None))
 _MOST_SUSPECTS = 16
 
 
-class ClusterRun(Run[Item, Result]):
+class ClusterRun(MapRun[Item, Result]):
     def __init__(
         self,
         client: object,
@@ -83,15 +83,15 @@ class ClusterRun(Run[Item, Result]):
         finally:  # the workers need not wait for a slow consumer to leave its block
             self._link.close(self._session.close)
 
-    async def prepare(self, index: int, item: Item) -> tuple[Parcel, str]:
+    async def prepare(self, index: int, item: Item) -> tuple[Payload, str]:
         # Packed at once, since a generator may fill the same array again for its next item.
-        def packed() -> tuple[Parcel, str]:
+        def packed() -> tuple[Payload, str]:
             text = brief(item)
             return self._pack(f"item {index}, {text},", item, False), text
 
         return packed() if type(item) in _SCALARS else await anyio.to_thread.run_sync(packed)
 
-    async def perform(self, index: int, prepared: tuple[Parcel, str]) -> Result:
+    async def perform(self, index: int, prepared: tuple[Payload, str]) -> Result:
         item, text = prepared
         self._under_way[index] = None
         try:
@@ -103,9 +103,9 @@ class ClusterRun(Run[Item, Result]):
             failure = await anyio.to_thread.run_sync(reply.error, self._classes)
             failure.add_note(f"Raised for item {index}, {text}, on {reply.place}.")
             raise failure
-        if reply.parcel.small:
-            return self._result(index, reply.parcel)
-        return await anyio.to_thread.run_sync(self._result, index, reply.parcel)
+        if reply.payload.small:
+            return self._result(index, reply.payload)
+        return await anyio.to_thread.run_sync(self._result, index, reply.payload)
 
     async def watch(self) -> None:
         """Keep as many items under way as the workers of the moment can use."""
@@ -127,7 +127,7 @@ class ClusterRun(Run[Item, Result]):
                 raise self._unserved(len(workers), others)
             await anyio.sleep(_SURVEY_SECONDS)
 
-    def _pack(self, what: str, value: object, lasting: bool) -> Parcel:
+    def _pack(self, what: str, value: object, lasting: bool) -> Payload:
         try:
             return pack(value, self._classes, lasting=lasting)
         except GpuqError as error:
@@ -139,9 +139,9 @@ class ClusterRun(Run[Item, Result]):
                 "inside fn, instead of closing over it or passing it."
             ) from error
 
-    def _result(self, index: int, parcel: Parcel) -> Result:
+    def _result(self, index: int, payload: Payload) -> Result:
         try:
-            return unpack(parcel, self._classes).value  # type: ignore[no-any-return]
+            return unpack(payload, self._classes).value  # type: ignore[no-any-return]
         except GpuqError as error:
             error.add_note(f"Raised while making a buffer for the result of item {index}.")
             raise

@@ -14,7 +14,7 @@ import structlog
 
 from gpuq._errors import ArgumentError, GpuqError
 from gpuq.cluster.replies import Failure, Reply, Success
-from gpuq.cluster.serialize import Classes, Parcel, unpack
+from gpuq.cluster.serialize import Classes, Payload, unpack
 from gpuq.runtime.scheduler import configure, devices
 from gpuq.runtime.scope import Priority, scope
 from gpuq.scheduler import lifetime
@@ -37,9 +37,9 @@ class Order(NamedTuple):
 class _Loaded:
     """An order with its buffers on the device, where they stay until it is closed."""
 
-    def __init__(self, parcel: Parcel, classes: Classes) -> None:
+    def __init__(self, payload: Payload, classes: Classes) -> None:
         self.order: Order
-        self.order, self._held = _open("fn", parcel, classes, read_only=True)
+        self.order, self._held = _open("fn", payload, classes, read_only=True)
         self._versions = self._versions_now()
 
     def check_unwritten(self) -> None:
@@ -58,17 +58,17 @@ class _Loaded:
         return [buffer._span.resource.version for buffer in self._held]
 
 
-class Call:
+class RemoteCall:
     """A call of `map`, as a worker sees it. Only the runner's loop touches it."""
 
     def __init__(self) -> None:
         self.classes = Classes()
-        self._parcel: Parcel | None = None
+        self._payload: Payload | None = None
         self._arrival = asyncio.Event()
         self._loading: asyncio.Task[_Loaded] | None = None
 
-    def receive(self, parcel: Parcel) -> None:
-        self._parcel = parcel
+    def receive(self, payload: Payload) -> None:
+        self._payload = payload
         self._arrival.set()
 
     async def arrives(self) -> bool:
@@ -78,9 +78,9 @@ class Call:
         return self._arrival.is_set()
 
     async def loaded(self) -> _Loaded:
-        assert self._parcel is not None
+        assert self._payload is not None
         if self._loading is None:
-            load = asyncio.to_thread(_Loaded, self._parcel, self.classes)
+            load = asyncio.to_thread(_Loaded, self._payload, self.classes)
             self._loading = asyncio.create_task(load)
         return await asyncio.shield(self._loading)
 
@@ -91,7 +91,7 @@ class Call:
             self._loading = None
 
     def close(self) -> None:
-        task, self._loading, self._parcel = self._loading, None, None
+        task, self._loading, self._payload = self._loading, None, None
         if task is not None:
             task.add_done_callback(_unload)
 
@@ -116,16 +116,16 @@ class Runner:
         self._loop = asyncio.new_event_loop()
         threading.Thread(target=self._turn, name="gpuq-items", daemon=True).start()
 
-    def start(self, call: Call, item: Parcel) -> Future[Reply]:
+    def start(self, call: RemoteCall, item: Payload) -> Future[Reply]:
         """From any thread. Cancelling the future cancels `fn`."""
         reply = self._reply(call, item)
         return contextvars.Context().run(asyncio.run_coroutine_threadsafe, reply, self._loop)
 
-    def deliver(self, call: Call, function: Parcel) -> None:
+    def deliver(self, call: RemoteCall, function: Payload) -> None:
         """From any thread."""
         self._loop.call_soon_threadsafe(call.receive, function)
 
-    def release(self, call: Call) -> None:
+    def release(self, call: RemoteCall) -> None:
         """From any thread."""
         self._loop.call_soon_threadsafe(call.close)
 
@@ -139,7 +139,7 @@ class Runner:
             with contextlib.suppress(SystemExit, KeyboardInterrupt):
                 self._loop.run_forever()
 
-    async def _reply(self, call: Call, item: Parcel) -> Reply:
+    async def _reply(self, call: RemoteCall, item: Payload) -> Reply:
         if not await call.arrives():
             return None
         try:
@@ -159,7 +159,7 @@ class Runner:
             error.__cause__ = raised
         return await asyncio.to_thread(Failure, error, call.classes, self._place)
 
-    async def _persist(self, call: Call, item: Parcel) -> Success:
+    async def _persist(self, call: RemoteCall, item: Payload) -> Success:
         tries = 0
         while True:
             loaded, tries = None, tries + 1
@@ -174,14 +174,14 @@ class Runner:
                 if tries == MOST_TRIES:
                     raise
 
-    async def _attempt(self, loaded: _Loaded, parcel: Parcel, classes: Classes) -> Success:
+    async def _attempt(self, loaded: _Loaded, payload: Payload, classes: Classes) -> Success:
         order = loaded.order
         structlog.contextvars.bind_contextvars(**order.bound)
         async with scope(order.scope, priority=order.priority):
-            if parcel.small:
-                item, _ = _open("the item", parcel, classes)
+            if payload.small:
+                item, _ = _open("the item", payload, classes)
             else:
-                item, _ = await asyncio.to_thread(_open, "the item", parcel, classes)
+                item, _ = await asyncio.to_thread(_open, "the item", payload, classes)
             result = await call_on(order.fn, item, self.device)
             loaded.check_unwritten()
             return await asyncio.to_thread(Success, result, classes)
@@ -195,9 +195,11 @@ class Runner:
             ) from error
 
 
-def _open(what: str, parcel: Parcel, classes: Classes, read_only: bool = False) -> tuple[Any, Any]:
+def _open(
+    what: str, payload: Payload, classes: Classes, read_only: bool = False
+) -> tuple[Any, Any]:
     try:
-        return unpack(parcel, classes, learn=True, read_only=read_only)
+        return unpack(payload, classes, learn=True, read_only=read_only)
     except GpuqError:
         raise
     except Exception as error:

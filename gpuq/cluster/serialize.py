@@ -33,7 +33,7 @@ _BYTE = np.dtype("u1")
 
 
 class _View(NamedTuple):
-    """A buffer or an image, as a part of one of a parcel's blocks."""
+    """A buffer or an image, as a part of one of a payload's blocks."""
 
     block: int
     lo: int
@@ -43,7 +43,7 @@ class _View(NamedTuple):
     normalized: bool | None  # None for a buffer
 
 
-class Parcel:
+class Payload:
     """A pickle, and the bytes that it refers to. Not a tuple, which Dask would take apart."""
 
     def __init__(
@@ -81,8 +81,8 @@ class Unpacked(NamedTuple):
     """All of its device memory."""
 
 
-def pack(value: object, classes: Classes, *, lasting: bool = False) -> Parcel:
-    """A snapshot of `value`. A `lasting` parcel is sure to be unpacked before any later one."""
+def pack(value: object, classes: Classes, *, lasting: bool = False) -> Payload:
+    """A snapshot of `value`. A `lasting` payload is sure to be unpacked before any later one."""
     file = io.BytesIO()
     arrays: list[Array] = []
     pickler = _Pickler(file, classes, lambda raw: arrays.append(np.array(raw.raw(), _BYTE)))
@@ -92,13 +92,13 @@ def pack(value: object, classes: Classes, *, lasting: bool = False) -> Parcel:
     classes.by_number.update(whole)
     if lasting:
         classes.numbers.update({kind: number for number, kind in whole.items()})
-    return Parcel(file.getvalue(), arrays, *_fetch(pickler.found))
+    return Payload(file.getvalue(), arrays, *_fetch(pickler.found))
 
 
 def unpack(
-    parcel: Parcel, classes: Classes, *, learn: bool = False, read_only: bool = False
+    payload: Payload, classes: Classes, *, learn: bool = False, read_only: bool = False
 ) -> Unpacked:
-    """The value, with its buffers on the active device. The parcel stays as it is.
+    """The value, with its buffers on the active device. The payload stays as it is.
 
     With `learn`, the classes in it go back by number.
     """
@@ -106,11 +106,11 @@ def unpack(
 
     @functools.cache
     def block(number: int) -> Buffer:
-        held.append(asarray(parcel.blocks[number]))
+        held.append(asarray(payload.blocks[number]))
         return held[-1]
 
     def device_data(number: int) -> Buffer | Image:
-        view = parcel.views[number]
+        view = payload.views[number]
         if view.normalized is None:
             whole = block(view.block)
             return whole._alias(
@@ -118,10 +118,10 @@ def unpack(
             )
         image = Image(view.shape, view.dtype, normalized=view.normalized)
         held.append(image._texels)
-        return upload(parcel.blocks[view.block].view(view.dtype), out=image).result()
+        return upload(payload.blocks[view.block].view(view.dtype), out=image).result()
 
-    arrays = [memoryview(a).toreadonly() if read_only else a.copy() for a in parcel.arrays]
-    unpickler = _Unpickler(io.BytesIO(parcel.code), buffers=arrays)
+    arrays = [memoryview(a).toreadonly() if read_only else a.copy() for a in payload.arrays]
+    unpickler = _Unpickler(io.BytesIO(payload.code), buffers=arrays)
     unpickler.stand_ins = {"_device_data": device_data, "_class": classes.by_number.__getitem__}
     value, whole = unpickler.load(), unpickler.load()
     if learn:

@@ -17,7 +17,7 @@ from gpuq._errors import GpuqError
 from gpuq.cluster import protocol
 from gpuq.cluster.contact import reach, root_cause
 from gpuq.cluster.replies import Failure, Reply, Success
-from gpuq.cluster.serialize import Parcel
+from gpuq.cluster.serialize import Payload
 from gpuq.cluster.worker import run_item
 
 T = TypeVar("T")
@@ -38,7 +38,7 @@ class WorkersKilledError(Exception):
 class Session:
     """It has a client of its own, so closing it drops all that the call has left on the cluster."""
 
-    def __init__(self, address: str, security: Security | None, function: Parcel) -> None:
+    def __init__(self, address: str, security: Security | None, function: Payload) -> None:
         self._address = address
         self._security = security or Security()
         self._function = function
@@ -51,7 +51,7 @@ class Session:
         self._tasks: set[asyncio.Task[Any]] = set()
         self._closing = False
         self._numbers = itertools.count()
-        self._deliveries: dict[str, asyncio.Task[Future[Parcel] | None]] = {}
+        self._deliveries: dict[str, asyncio.Task[Future[Payload] | None]] = {}
 
     async def open(self, wait: float) -> None:
         await asyncio.shield(self._start(self._open(wait)))
@@ -78,7 +78,7 @@ class Session:
         """See that `fn` reaches every worker of ours. Returns the resources of all workers."""
         return await asyncio.shield(self._start(self._survey()))
 
-    async def run(self, item: Parcel) -> Success | Failure:
+    async def run(self, item: Payload) -> Success | Failure:
         return await asyncio.shield(self._start(self._run(item)))
 
     def _start(self, exchange: Coroutine[Any, Any, T]) -> asyncio.Task[T]:
@@ -146,7 +146,7 @@ class Session:
                 self._deliveries[address] = self._start(self._deliver(address))
         return [worker["resources"] for worker in workers.values()]
 
-    async def _run(self, item: Parcel) -> Success | Failure:
+    async def _run(self, item: Payload) -> Success | Failure:
         reply: Reply = None
         while reply is None:
             if self._closing:
@@ -162,7 +162,7 @@ class Session:
             self._items.pop(key).release()
         return reply
 
-    def _submit(self, key: str, item: Parcel) -> Any:
+    def _submit(self, key: str, item: Payload) -> Any:
         # An item in its task is one that the scheduler can send again, so size is no mistake.
         with dask.config.set({} if item.small else {_SIZE_WARNING: 1 << 62}):
             return self._client.submit(
@@ -177,7 +177,7 @@ class Session:
             if keys := [key for key in self._pending() if states.get(key, "known") is None]:
                 await asyncio.sleep(0.005)
 
-    async def _deliver(self, address: str) -> Future[Parcel] | None:
+    async def _deliver(self, address: str) -> Future[Payload] | None:
         key = protocol.key(protocol.FUNCTION, self._call, next(self._numbers))
         try:
             futures = await self._client.scatter(

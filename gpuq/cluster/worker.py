@@ -10,8 +10,8 @@ from distributed import Reschedule, Worker, WorkerPlugin, get_worker
 from gpuq._warn import warn
 from gpuq.cluster import protocol
 from gpuq.cluster.replies import Reply
-from gpuq.cluster.runner import Call, DeviceGoneError, Runner
-from gpuq.cluster.serialize import Parcel
+from gpuq.cluster.runner import DeviceGoneError, RemoteCall, Runner
+from gpuq.cluster.serialize import Payload
 
 if TYPE_CHECKING:
     from concurrent.futures import Future
@@ -19,7 +19,7 @@ if TYPE_CHECKING:
 _ENDS = ("released", "cancelled", "forgotten")
 
 
-async def run_item(key: str, item: Parcel) -> Reply:
+async def run_item(key: str, item: Payload) -> Reply:
     """The Dask task of an item. An error of `fn` is its value, so Dask leaves it alone."""
     return await cast("Gpu", get_worker().plugins[Gpu.name]).run(key, item)
 
@@ -34,7 +34,8 @@ class Gpu(WorkerPlugin):
 
     def __init__(self, runner: Runner) -> None:
         self._runner = runner
-        self._calls: dict[str, tuple[Call, set[object]]] = {}  # each with the keys that hold it
+        # Each with the keys that hold it.
+        self._calls: dict[str, tuple[RemoteCall, set[object]]] = {}
         self._running: dict[object, Future[Reply]] = {}
         self.broken = False
 
@@ -50,11 +51,11 @@ class Gpu(WorkerPlugin):
             if finish in _ENDS and key in self._running:
                 self._running[key].cancel()
         elif finish == "memory":
-            self._runner.deliver(self._hold(call, key), cast("Parcel", self._worker.data[key]))
+            self._runner.deliver(self._hold(call, key), cast("Payload", self._worker.data[key]))
         elif finish in _ENDS:
             self._let_go(call, key)
 
-    async def run(self, key: str, item: Parcel) -> Reply:
+    async def run(self, key: str, item: Payload) -> Reply:
         ours = protocol.parse_key(key)
         assert ours is not None
         if self._worker.state.tasks[key].state == "cancelled":  # between Dask's start and this
@@ -75,9 +76,9 @@ class Gpu(WorkerPlugin):
             del self._running[key]
             self._let_go(ours[1], key)
 
-    def _hold(self, name: str, key: object) -> Call:
+    def _hold(self, name: str, key: object) -> RemoteCall:
         if name not in self._calls:
-            self._calls[name] = Call(), set()
+            self._calls[name] = RemoteCall(), set()
         call, keys = self._calls[name]
         keys.add(key)
         return call

@@ -16,7 +16,7 @@ from gpuq.data.checks import to_dtype
 from gpuq.runtime.context import current
 from gpuq.scheduler.core.device import DeviceState
 from gpuq.scheduler.core.hazards import Resource
-from gpuq.scheduler.jobs.dispatch import Fix
+from gpuq.scheduler.jobs.dispatch import PinAddress
 from gpuq.scheduler.jobs.operands import READ, Span
 
 if TYPE_CHECKING:
@@ -98,12 +98,12 @@ class Buffer:
         resource = self._span.resource
         check_addressable(resource.home)
         resource.home.engine.check_open()
-        port = resource.home.open()
-        replica = resource.replicas.get(port.place)
+        opened = resource.home.open()
+        replica = resource.replicas.get(opened.memory)
         if replica is not None and replica.fixed and not resource.freed:
-            return self._span.device_address(port.place)
-        job = Fix(port, "address", [Span(resource, 0, 0)], (READ,))
-        port.device.engine.enqueue(job, None)
+            return self._span.device_address(opened.memory)
+        job = PinAddress(opened, "address", [Span(resource, 0, 0)], (READ,))
+        opened.device.engine.enqueue(job, None)
         return job.result() + self._span.lo  # type: ignore[no-any-return]
 
     def __len__(self) -> int:

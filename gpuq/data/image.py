@@ -16,7 +16,7 @@ from gpuq.data.checks import to_layout
 from gpuq.device import FORMATS, Format, ImageForm
 from gpuq.device.images import ADDRESS_MODES, FILTERS
 from gpuq.runtime.context import current
-from gpuq.scheduler.jobs.routing import repeated
+from gpuq.scheduler.jobs.routing import fill_job
 
 if TYPE_CHECKING:
     from collections.abc import Sequence
@@ -57,9 +57,9 @@ class Image:
         device: Device | int | None = None,
     ) -> None:
         context = current()
-        home = context.place(device, None)
+        home = context.choose_device(device, None)
         self._create("Image", *to_layout(shape, dtype), bool(normalized), home, context.scope)
-        context.submit(repeated(home.open(), "fill", b"\0", self._texels._span))
+        context.submit(fill_job(home.open(), "fill", b"\0", self._texels._span))
 
     def _create(
         self,

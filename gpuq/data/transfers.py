@@ -13,14 +13,14 @@ from gpuq._errors import ArgumentError
 from gpuq.data.buffer import Buffer, allocate
 from gpuq.data.checks import check_array, misplaced, to_array, to_dtype, to_layout, to_pattern
 from gpuq.data.image import Image
-from gpuq.memory.borrows import Claim
+from gpuq.memory.borrows import ArrayBorrow
 from gpuq.memory.pages import Pages, host_array
 from gpuq.memory.raw import Array, native
 from gpuq.memory.staging import SMALL_BYTES
 from gpuq.runtime.context import Context, current, mixed
 from gpuq.scheduler.core.device import DeviceState
-from gpuq.scheduler.core.job import Work
-from gpuq.scheduler.jobs.routing import across, inward, outward, repeated, temporary
+from gpuq.scheduler.core.job import BaseJob
+from gpuq.scheduler.jobs.routing import copy_job, download_job, fill_job, temporary, upload_job
 from gpuq.scheduler.jobs.sync import Group
 
 if TYPE_CHECKING:
@@ -42,7 +42,7 @@ def empty(
     """A buffer with undefined contents, on `device` or else the active one. It needs no await."""
     lengths, element = to_layout(shape, dtype)
     context = current()
-    return allocate(lengths, element, context.place(device, None), context.scope)
+    return allocate(lengths, element, context.choose_device(device, None), context.scope)
 
 
 def zeros(
@@ -60,7 +60,7 @@ def empty_like(buffer: Buffer | Array, *, device: Device | int | None = None) ->
     if isinstance(buffer, np.ndarray):
         return empty(buffer.shape, buffer.dtype, device=device)
     context = current()
-    home = context.place(device, _home("The model for empty_like or zeros_like", buffer))
+    home = context.choose_device(device, _home("The model for empty_like or zeros_like", buffer))
     return allocate(buffer.shape, buffer.dtype, home, context.scope)
 
 
@@ -123,7 +123,7 @@ def upload(
     source = to_array(label, array)
     context = current()
     if out is None:
-        state = context.place(device, None)
+        state = context.choose_device(device, None)
         out = target = allocate(source.shape, native(source.dtype), state, context.scope)
     else:
         target = _data("upload: out", out)
@@ -131,10 +131,10 @@ def upload(
         _match("upload", "the array", source, target)
         if target is not out:
             _match_rows("upload", "the array", source, target)
-    claim = Claim(source, False, label, None)
-    job = inward(state.open(), "upload", claim, target._span)
+    borrow = ArrayBorrow(source, False, label, None)
+    job = upload_job(state.open(), "upload", borrow, target._span)
     job.value = out
-    job.settled = claim.nbytes <= SMALL_BYTES
+    job.settled = borrow.nbytes <= SMALL_BYTES
     return _start(job, context)
 
 
@@ -160,8 +160,10 @@ def download(buffer: Buffer | Image, *, out: Array | None = None) -> Job[Array]:
         _match("download", "the buffer", source, out)
         if source is not buffer:
             _match_rows("download", "the image", source, out)
-    port = source._span.resource.latest.open()
-    job = outward(port, "download", source._span, Claim(out, True, "download: out", None))
+    opened = source._span.resource.latest.open()
+    job = download_job(
+        opened, "download", source._span, ArrayBorrow(out, True, "download: out", None)
+    )
     job.value = out
     return _start(job, current())
 
@@ -180,13 +182,13 @@ def copy(buffer: Buffer | Image, *, out: Buffer | Image) -> Job[None]:
     if images:
         _match_rows("copy", "the source", buffer, out)
     context = current()
-    port, source, target = _writer(context, None, home).open(), buffer._span, out._span
+    opened, source, target = _writer(context, None, home).open(), buffer._span, out._span
     if not source.overlaps(target):
-        return _start(across(port, "copy", source, target), context)
-    between = temporary(port, buffer.nbytes)
+        return _start(copy_job(opened, "copy", source, target), context)
+    between = temporary(opened, buffer.nbytes)
     there, back = (
-        across(port, "copy", source, between._span),
-        across(port, "copy", between._span, target),
+        copy_job(opened, "copy", source, between._span),
+        copy_job(opened, "copy", between._span, target),
     )
     return _start(Group([there], back, [], between), context)
 
@@ -205,24 +207,24 @@ def fill(buffer: Buffer | Image, value: object) -> Job[None]:
             f"fill: one element has {len(pattern)} bytes, over the limit of {SMALL_BYTES}. "
             "Use upload(array, out=buffer)."
         )
-    return _start(repeated(state.open(), "fill", pattern, buffer._span), context)
+    return _start(fill_job(state.open(), "fill", pattern, buffer._span), context)
 
 
 def duplicate(buffer: Buffer, device: Device | int) -> Buffer:
     """`Buffer.to`."""
     result = empty_like(buffer, device=device)
-    port = result._span.resource.home.open()
-    _start(across(port, "copy", buffer._span, result._span), current())
+    opened = result._span.resource.home.open()
+    _start(copy_job(opened, "copy", buffer._span, result._span), current())
     return result
 
 
-def _start(job: Work, context: Context) -> Job[Any]:
+def _start(job: BaseJob, context: Context) -> Job[Any]:
     return context.submit(job)  # type: ignore[return-value]  # a registered subclass
 
 
 def _cleared(buffer: Buffer) -> Buffer:
     span = buffer._span
-    _start(repeated(span.resource.home.open(), "fill", b"\0", span), current())
+    _start(fill_job(span.resource.home.open(), "fill", b"\0", span), current())
     return buffer
 
 
@@ -252,7 +254,7 @@ def _home(label: str, buffer: object) -> DeviceState:
 
 def _writer(context: Context, device: object, home: DeviceState) -> DeviceState:
     """The device for a job that overwrites a buffer of `home`."""
-    state = context.place(device, home)
+    state = context.choose_device(device, home)
     if state is home or home.engine.migrate:
         return state
     if device is None:

@@ -10,7 +10,7 @@ from gpuq.device.formats import FORMATS, Format
 from gpuq.device.images import ImageForm, Texture
 from gpuq.device.info import DeviceInfo, Limits
 from gpuq.device.instance import Instance
-from gpuq.device.memory import Memory
+from gpuq.device.memory import Allocation
 from gpuq.device.pipeline import Pipeline
 from gpuq.device.queue import COMPILED, Queue, Submission
 from gpuq.device.selection import Selection, select, software_notice
@@ -19,13 +19,13 @@ from gpuq.device.support import Shader, check_support, pushes_descriptors
 __all__ = [
     "COMPILED",
     "FORMATS",
+    "Allocation",
     "DeviceInfo",
     "Format",
     "ImageForm",
     "Instance",
     "Limits",
     "LogicalDevice",
-    "Memory",
     "Pipeline",
     "Queue",
     "Selection",

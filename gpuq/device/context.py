@@ -59,7 +59,7 @@ class Handle:
         self.value = as_int(pointer)
 
 
-class Context:
+class DeviceContext:
     """Owns a VkDevice and all its objects. Callers are inside `gate`, except those of `discard`."""
 
     def __init__(self, instance: Api, device: CData, name: str) -> None:

@@ -1,7 +1,7 @@
 cimport cython
 
 @cython.final
-cdef class Sheet:
+cdef class DescriptorSets:
     cdef readonly bytes packed, content
     cdef readonly Py_ssize_t users
     cdef list sets, objects
@@ -17,9 +17,9 @@ cdef class SetPool:
     cdef dict known
     cdef Py_ssize_t hand, kept
 
-    @cython.locals(sheet=Sheet)
-    cpdef Sheet take(self, bytes content)
-    @cython.locals(size=Py_ssize_t, sheet=Sheet)
-    cdef Sheet _idle(self)
+    @cython.locals(entry=DescriptorSets)
+    cpdef DescriptorSets take(self, bytes content)
+    @cython.locals(size=Py_ssize_t, entry=DescriptorSets)
+    cdef DescriptorSets _idle(self)
     @cython.locals(i=Py_ssize_t)
-    cdef _write(self, Sheet sheet, bytes content)
+    cdef _write(self, DescriptorSets entry, bytes content)

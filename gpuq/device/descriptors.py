@@ -6,7 +6,7 @@ import struct
 from collections import Counter
 
 from gpuq.device.api import VK, Arena, CData, as_int, ffi
-from gpuq.device.context import Context, Handle
+from gpuq.device.context import DeviceContext, Handle
 
 # A descriptor is three 64-bit words, as VkDescriptorBufferInfo and VkDescriptorImageInfo are. For
 # each kind, the object that may be destroyed while a set names it, and the word that holds it.
@@ -22,11 +22,11 @@ _MORTAL = {
 }
 # A pool doubles until it has reached either of these, which is enough for the buffers of a thousand
 # tasks. From there on it grows only if all its sets are in use.
-_KEPT_SHEETS, _KEPT_DESCRIPTORS = 1024, 4096
-_FIRST_SHEETS = 4
+_KEPT_SETS, _KEPT_DESCRIPTORS = 1024, 4096
+_FIRST_SETS = 4
 
 
-class Slot:
+class LayoutBinding:
     """A binding that holds `length` descriptors."""
 
     def __init__(self, binding: int, kind: str, length: int) -> None:
@@ -36,7 +36,7 @@ class Slot:
         self.type: int = getattr(VK, f"DESCRIPTOR_TYPE_{kind.upper()}")
 
 
-class Sheet:
+class DescriptorSets:
     """One of each set that a pipeline binds. `packed` stands for them in a batch."""
 
     def __init__(self, sets: list[CData], packed: bytes) -> None:
@@ -47,7 +47,7 @@ class Sheet:
         self.users = 0
 
     def give_back(self) -> None:
-        """Call it once the batch that binds the sheet has run, or will never run."""
+        """Call it once the batch that binds the sets has run, or will never run."""
         self.users -= 1
 
     def intact(self) -> bool:
@@ -66,14 +66,18 @@ class SetPool:
     """
 
     def __init__(
-        self, context: Context, layouts: list[Handle], slots: list[list[Slot]], owned: list[Handle]
+        self,
+        context: DeviceContext,
+        layouts: list[Handle],
+        slots: list[list[LayoutBinding]],
+        owned: list[Handle],
     ) -> None:
         self.context = context
         self.owned = owned
         self.slots = slots
         self.layouts = [layouts[n].pointer for n in range(len(slots)) if slots[n]]
-        self.known: dict[bytes, Sheet] = {}
-        self.ring: list[Sheet] = []
+        self.known: dict[bytes, DescriptorSets] = {}
+        self.ring: list[DescriptorSets] = []
         self.hand = 0  # the next to be rewritten
         self.templates: list[CData] = []
         self.mortal: list[tuple[str, int]] = []
@@ -90,44 +94,44 @@ class SetPool:
                 owned.append(_template(context, layouts[number], entries))
                 self.templates.append(owned[-1].pointer)
         self.unpack = struct.Struct(f"={3 * count}Q").unpack
-        self.kept = min(_KEPT_SHEETS, _KEPT_DESCRIPTORS // count)
+        self.kept = min(_KEPT_SETS, _KEPT_DESCRIPTORS // count)
 
-    def take(self, content: bytes) -> Sheet:
+    def take(self, content: bytes) -> DescriptorSets:
         """Sets that hold these packed descriptors, until they are given back."""
-        sheet = self.known.get(content)
-        if sheet is None or not sheet.intact():
+        entry = self.known.get(content)
+        if entry is None or not entry.intact():
             with self.context.gate:
-                sheet = self._idle()
-                self._write(sheet, content)
-        sheet.users += 1
-        return sheet
+                entry = self._idle()
+                self._write(entry, content)
+        entry.users += 1
+        return entry
 
-    def _idle(self) -> Sheet:
+    def _idle(self) -> DescriptorSets:
         size = len(self.ring)
         for _ in range(size):
             if self.hand == size:
                 if size < self.kept:
                     break
                 self.hand = 0
-            sheet = self.ring[self.hand]
+            entry = self.ring[self.hand]
             self.hand += 1
-            if not sheet.users:
-                return sheet
-        self._grow(max(size, _FIRST_SHEETS))
+            if not entry.users:
+                return entry
+        self._grow(max(size, _FIRST_SETS))
         self.hand = size + 1
         return self.ring[size]
 
-    def _write(self, sheet: Sheet, content: bytes) -> None:
+    def _write(self, entry: DescriptorSets, content: bytes) -> None:
         context, words = self.context, self.unpack(content)
-        if sheet.content is not None and self.known.get(sheet.content) is sheet:
-            del self.known[sheet.content]
+        if entry.content is not None and self.known.get(entry.content) is entry:
+            del self.known[entry.content]
         for i in range(len(self.templates)):
             context.call(
-                "vkUpdateDescriptorSetWithTemplate", sheet.sets[i], self.templates[i], content
+                "vkUpdateDescriptorSetWithTemplate", entry.sets[i], self.templates[i], content
             )
-        sheet.objects = [context.named.get((kind, words[at])) for kind, at in self.mortal]
-        sheet.content = content
-        self.known[content] = sheet
+        entry.objects = [context.named.get((kind, words[at])) for kind, at in self.mortal]
+        entry.content = content
+        self.known[content] = entry
 
     def _grow(self, count: int) -> None:
         context, arena, layouts = self.context, Arena(), self.layouts * count
@@ -154,10 +158,10 @@ class SetPool:
             sets = list(made[start : start + len(self.layouts)])
             values = iter([as_int(each) for each in sets])
             numbered = [next(values) if slots else 0 for slots in self.slots]
-            self.ring.append(Sheet(sets, struct.pack(f"={len(numbered)}Q", *numbered)))
+            self.ring.append(DescriptorSets(sets, struct.pack(f"={len(numbered)}Q", *numbered)))
 
 
-def _template(context: Context, layout: Handle, entries: list[tuple[int, ...]]) -> Handle:
+def _template(context: DeviceContext, layout: Handle, entries: list[tuple[int, ...]]) -> Handle:
     arena = Arena()
     create = arena.struct(
         "VkDescriptorUpdateTemplateCreateInfo",

@@ -10,11 +10,11 @@ from typing import NamedTuple
 
 from gpuq._errors import ArgumentError
 from gpuq.device.api import Api, Arena, CData, ffi
-from gpuq.device.context import Context
+from gpuq.device.context import DeviceContext
 from gpuq.device.features import FeatureChain, enabled_extensions, enabled_features
 from gpuq.device.images import Images
 from gpuq.device.info import DeviceInfo, QueueFamily
-from gpuq.device.memory import Allocator, Memory
+from gpuq.device.memory import Allocation, Allocator
 from gpuq.device.pipeline import Pipeline, build_pipeline
 from gpuq.device.queue import Queue
 from gpuq.device.relay import Lock
@@ -59,7 +59,7 @@ class LogicalDevice:
 
     `compute[0]` is for ordinary work and `compute[-1]` for urgent work; `transfer[0]` is for
     uploads and `transfer[-1]` for downloads. Any of these may be the same object. Offsets and sizes
-    that are multiples of `alignment` are good for every use of a `Memory`.
+    that are multiples of `alignment` are good for every use of a `Allocation`.
     """
 
     def __init__(
@@ -89,7 +89,7 @@ class LogicalDevice:
         self.labels = lent.labels if lent else True  # our own instance has them when asked
         self._lock: Lock = lent.lock if lent else threading.Lock()
         device = lent.device if lent else _create(instance, physical, info, counts)
-        self._context = Context(instance, device, info.name)
+        self._context = DeviceContext(instance, device, info.name)
         try:
             for family, index in places:
                 queue = lent.queue if lent else None
@@ -110,7 +110,7 @@ class LogicalDevice:
         self.alignment = self._allocator.alignment
         self.images = Images(self._allocator, instance, physical, info)
 
-    def allocate(self, nbytes: int, *, host: bool) -> Memory:
+    def allocate(self, nbytes: int, *, host: bool) -> Allocation:
         """Host memory is mapped and coherent. Device memory may be, if `info.unified_memory`.
 
         Device memory alone may exceed `limits.max_allocation`. It is then never mapped, and its
@@ -119,7 +119,7 @@ class LogicalDevice:
         with self._context.gate:
             return self._allocator.allocate(nbytes, host)
 
-    def import_host(self, address: int, nbytes: int) -> Memory | None:
+    def import_host(self, address: int, nbytes: int) -> Allocation | None:
         """Let the device reach pages of this process, which must outlive the result.
 
         Both numbers are multiples of `limits.import_alignment`. None means that the device cannot.
@@ -139,7 +139,7 @@ class LogicalDevice:
             return build_pipeline(self._context, self.info, shader, self._cache_dir)
 
     @property
-    def context(self) -> Context:
+    def context(self) -> DeviceContext:
         return self._context
 
     def share(self) -> Lock:

@@ -6,7 +6,7 @@ from typing import Protocol
 
 from gpuq.device import commands
 from gpuq.device.api import VK, Arena, CData, error_for, ffi
-from gpuq.device.context import Context, Handle
+from gpuq.device.context import DeviceContext, Handle
 
 _FAMILY_IGNORED = 0xFFFFFFFF
 
@@ -37,7 +37,12 @@ class PythonEncoder:
     """It leaves out of barriers the stages and accesses that the queue lacks."""
 
     def __init__(
-        self, context: Context, queue: CData, semaphore: Handle, no_stages: int, no_access: int
+        self,
+        context: DeviceContext,
+        queue: CData,
+        semaphore: Handle,
+        no_stages: int,
+        no_access: int,
     ) -> None:
         self._context = context
         self._queue = queue

@@ -9,10 +9,10 @@ from typing import Any, NamedTuple
 from gpuq._errors import UnsupportedError
 from gpuq.device import commands
 from gpuq.device.api import VK, Api, Arena, CData, error_for, ffi
-from gpuq.device.context import Context, Handle
+from gpuq.device.context import DeviceContext, Handle
 from gpuq.device.formats import Format
 from gpuq.device.info import DeviceInfo
-from gpuq.device.memory import Allocator, Memory
+from gpuq.device.memory import Allocation, Allocator
 
 FILTERS = {"nearest": "FILTER_NEAREST", "linear": "FILTER_LINEAR"}
 ADDRESS_MODES = {
@@ -42,7 +42,7 @@ class ImageForm(NamedTuple):
 class Texture:
     """A VkImage with its view. `version` and `loader` are for its owner's books."""
 
-    def __init__(self, context: Context, image: Handle, view: Handle) -> None:
+    def __init__(self, context: DeviceContext, image: Handle, view: Handle) -> None:
         self.image = image.value
         self.version = -1
         self.loader: Any = None
@@ -94,7 +94,7 @@ class Images:
         """The bytes that `create` may use, wherever they start. Raises if there can be no image."""
         return sum(self._measure(form))
 
-    def create(self, form: ImageForm, memory: Memory, start: int) -> Texture:
+    def create(self, form: ImageForm, memory: Allocation, start: int) -> Texture:
         """An image within `room(form)` bytes from `start`. It must be loaded before any use."""
         context, alignment = self._context, self._measure(form)[1]
         with context.gate, contextlib.ExitStack() as undo:

@@ -14,7 +14,7 @@ from gpuq._errors import (
 )
 from gpuq.device import sparse
 from gpuq.device.api import VK, Api, Arena, CData, as_int, ffi
-from gpuq.device.context import Context, Handle
+from gpuq.device.context import DeviceContext, Handle
 from gpuq.device.features import IMPORT_HOST, MEMORY_BUDGET, enabled_features
 from gpuq.device.info import DeviceInfo, Heap, MemoryType, rank_memory
 from gpuq.device.queue import Queue
@@ -28,7 +28,7 @@ _HEAP_SHARE = 0.8
 _IMPORT_SHARE = 0.5
 
 
-class Memory:
+class Allocation:
     """`buffer` is a VkBuffer over all `nbytes`, and `address` is where they are mapped, or 0.
 
     Thread-safe. Free it, or close a window, only once no submitted batch uses it.
@@ -117,7 +117,7 @@ class Allocator:
 
     def __init__(
         self,
-        context: Context,
+        context: DeviceContext,
         instance: Api,
         physical: CData,
         info: DeviceInfo,
@@ -167,7 +167,7 @@ class Allocator:
         self._host_place = self._place(needs.memoryTypeBits, host=True)
         self.device_type = self._device_place[1].index
 
-    def allocate(self, nbytes: int, host: bool) -> Memory:
+    def allocate(self, nbytes: int, host: bool) -> Allocation:
         heap, kind = self._host_place if host else self._device_place
         limits = self._info.limits
         if nbytes > limits.max_allocation and not host and self._binder is not None:
@@ -180,7 +180,7 @@ class Allocator:
             undo.callback(context.destroy, buffer)
             size = self._requirements(buffer).size
             handle = self._back(buffer, size, kind, ffi.NULL, undo)
-            memory = Memory(self, [handle], buffer, nbytes, imported=False)
+            memory = Allocation(self, [handle], buffer, nbytes, imported=False)
             if host or (self._info.unified_memory and kind.mappable and kind.cached):
                 pointer = context.get("vkMapMemory", "void*", handle.pointer, 0, size, 0)
                 memory.address = as_int(pointer)
@@ -189,7 +189,7 @@ class Allocator:
             self._held[handle] = size if heap == self._device_place[0] else 0
         return memory
 
-    def import_host(self, address: int, nbytes: int) -> Memory | None:
+    def import_host(self, address: int, nbytes: int) -> Allocation | None:
         if not self._can_import:
             return None
         alignment = self._info.limits.import_alignment
@@ -247,7 +247,7 @@ class Allocator:
             create.queueFamilyIndexCount = len(self._families)
             create.pQueueFamilyIndices = arena.array("uint32_t", self._families)
 
-    def _allocate_sparse(self, nbytes: int, binder: Queue) -> Memory:
+    def _allocate_sparse(self, nbytes: int, binder: Queue) -> Allocation:
         context, limits = self.context, self._info.limits
         with self._lock:
             room = limits.max_sparse_bytes - sum(self._sparse.values())
@@ -270,9 +270,9 @@ class Allocator:
         with self._lock:
             self._sparse |= pieces
             self._held |= pieces if heap == self._device_place[0] else dict.fromkeys(pieces, 0)
-        return Memory(self, list(pieces), buffer, nbytes, imported=False)
+        return Allocation(self, list(pieces), buffer, nbytes, imported=False)
 
-    def _import(self, address: int, nbytes: int) -> Memory | None:
+    def _import(self, address: int, nbytes: int) -> Allocation | None:
         self._check(nbytes, self._info.limits.max_allocation)
         context, arena = self.context, Arena()
         handle_type = VK.EXTERNAL_MEMORY_HANDLE_TYPE_HOST_ALLOCATION_BIT_EXT
@@ -293,7 +293,7 @@ class Allocator:
             undo.pop_all()
         with self._lock:
             self._held[handle] = 0
-        memory = Memory(self, [handle], buffer, nbytes, imported=True)
+        memory = Allocation(self, [handle], buffer, nbytes, imported=True)
         memory.address = address
         return memory
 

@@ -11,8 +11,8 @@ from gpuq import _cache
 from gpuq._errors import DeviceLostError, GpuqError, OutOfMemoryError, ShaderError, UnsupportedError
 from gpuq.device import commands
 from gpuq.device.api import VK, Arena, CData, ffi
-from gpuq.device.context import Context, Handle
-from gpuq.device.descriptors import SetPool, Slot
+from gpuq.device.context import DeviceContext, Handle
+from gpuq.device.descriptors import LayoutBinding, SetPool
 from gpuq.device.features import enabled_features
 from gpuq.device.info import DeviceInfo
 from gpuq.device.support import Shader, pushes_descriptors, used_bindings
@@ -30,7 +30,7 @@ class Pipeline:
     """
 
     def __init__(
-        self, context: Context, handles: list[Handle], header: bytes, sets: SetPool | None
+        self, context: DeviceContext, handles: list[Handle], header: bytes, sets: SetPool | None
     ) -> None:
         self.header = header
         self.sets = sets
@@ -42,12 +42,14 @@ class Pipeline:
         self._context.discard(*reversed(self._handles))
 
 
-def build_pipeline(context: Context, info: DeviceInfo, shader: Shader, folder: Path) -> Pipeline:
+def build_pipeline(
+    context: DeviceContext, info: DeviceInfo, shader: Shader, folder: Path
+) -> Pipeline:
     used, pushes = used_bindings(shader), pushes_descriptors(info, shader)
     # Sets are numbered by position, so empty ones fill the gaps.
-    slots: list[list[Slot]] = [[] for _ in range(used[-1].set + 1 if used else 0)]
+    slots: list[list[LayoutBinding]] = [[] for _ in range(used[-1].set + 1 if used else 0)]
     for each in used:
-        slots[each.set].append(Slot(each.binding, each.kind, each.count or 1))
+        slots[each.set].append(LayoutBinding(each.binding, each.kind, each.count or 1))
     handles: list[Handle] = []
     try:
         for number, contents in enumerate(slots):
@@ -81,7 +83,7 @@ def build_pipeline(context: Context, info: DeviceInfo, shader: Shader, folder: P
     return Pipeline(context, handles, header, sets)
 
 
-def _set_layout(context: Context, slots: list[Slot], pushes: bool) -> Handle | None:
+def _set_layout(context: DeviceContext, slots: list[LayoutBinding], pushes: bool) -> Handle | None:
     """None if the set is too large, which it can be though each kind is within its own limit."""
     arena = Arena()
     bindings = [
@@ -99,7 +101,7 @@ def _set_layout(context: Context, slots: list[Slot], pushes: bool) -> Handle | N
     return context.create("DescriptorSetLayout", create) if answer.supported else None
 
 
-def _layout(context: Context, sets: list[Handle], push_size: int) -> Handle:
+def _layout(context: DeviceContext, sets: list[Handle], push_size: int) -> Handle:
     arena = Arena()
     whole_words = push_size + -push_size % 4
     ranges = [(VK.SHADER_STAGE_COMPUTE_BIT, 0, whole_words)] if push_size else []
@@ -114,7 +116,7 @@ def _layout(context: Context, sets: list[Handle], push_size: int) -> Handle:
 
 
 def _compile(
-    context: Context, info: DeviceInfo, shader: Shader, layout: Handle, folder: Path
+    context: DeviceContext, info: DeviceInfo, shader: Shader, layout: Handle, folder: Path
 ) -> Handle:
     arena = Arena()
     path = folder / _cache_name(info, shader)
@@ -198,7 +200,7 @@ def _read_cache(path: Path, info: DeviceInfo) -> bytes:
     return stored if stored.startswith(header) else b""
 
 
-def _write_cache(context: Context, cache: Handle, path: Path) -> None:
+def _write_cache(context: DeviceContext, cache: Handle, path: Path) -> None:
     size = ffi.new("size_t*")
     context.call("vkGetPipelineCacheData", cache.pointer, size, ffi.NULL)
     data = ffi.new("char[]", size[0])

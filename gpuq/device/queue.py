@@ -13,7 +13,7 @@ from typing import NoReturn, TypeVar
 from gpuq._errors import UnsupportedError
 from gpuq.device import commands
 from gpuq.device.api import VK, Arena, CData, as_int, error_for
-from gpuq.device.context import Context, Handle
+from gpuq.device.context import DeviceContext, Handle
 from gpuq.device.encoder import Encoder, PythonEncoder
 from gpuq.device.features import enabled_features
 from gpuq.device.info import DeviceInfo, QueueFamily
@@ -62,10 +62,10 @@ class Submission:
         return slot
 
 
-class Kept:
+class SecondaryCommands:
     """Commands that were recorded once. `packed` stands for them in any number of batches."""
 
-    def __init__(self, context: Context, pool: Handle, command_buffer: int) -> None:
+    def __init__(self, context: DeviceContext, pool: Handle, command_buffer: int) -> None:
         self.packed = commands.execute(command_buffer)
         self._context = context
         self._pool = pool
@@ -80,7 +80,7 @@ class Queue:
 
     def __init__(
         self,
-        context: Context,
+        context: DeviceContext,
         info: DeviceInfo,
         family: QueueFamily,
         index: int,
@@ -157,7 +157,7 @@ class Queue:
             self._tick = tick
         return Submission(tick, slot, marks)
 
-    def keep(self, batch: bytes) -> Kept:
+    def keep(self, batch: bytes) -> SecondaryCommands:
         """Record commands for this queue's family. They last while the objects that they name do.
 
         Each has a pool of its own, so that neither recording nor destroying it needs the lock.
@@ -178,7 +178,7 @@ class Queue:
             except BaseException:
                 context.destroy(pool)
                 raise
-        return Kept(context, pool, made)
+        return SecondaryCommands(context, pool, made)
 
     def wait(self, tick: int, timeout: float) -> bool:
         """Block until `tick` is finished, or for `timeout` seconds, and say whether it is."""

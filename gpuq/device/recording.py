@@ -7,13 +7,13 @@ from collections.abc import Callable
 
 from gpuq._errors import GpuqError
 from gpuq.device.api import VK, Arena, CData, as_int, ffi
-from gpuq.device.context import Context, Handle
+from gpuq.device.context import DeviceContext, Handle
 from gpuq.device.queue import Queue
 
 _FOREVER = 2**64 - 1
 
 
-def run(context: Context, queue: Queue, record: Callable[[int], None]) -> None:
+def run(context: DeviceContext, queue: Queue, record: Callable[[int], None]) -> None:
     """Have `record` fill a new VkCommandBuffer, submit it, and wait. If it raises, nothing is sent.
 
     The pool is the call's own, so `record` needs no lock, and leaves no state for a batch to meet.
@@ -51,7 +51,7 @@ def run(context: Context, queue: Queue, record: Callable[[int], None]) -> None:
         _wait(context, queue, fence)
 
 
-def _wait(context: Context, queue: Queue, fence: Handle) -> None:
+def _wait(context: DeviceContext, queue: Queue, fence: Handle) -> None:
     fences = ffi.new("VkFence[]", [fence.pointer])
     try:
         while context.call("vkWaitForFences", 1, fences, True, _FOREVER) == VK.TIMEOUT:
@@ -64,7 +64,7 @@ def _wait(context: Context, queue: Queue, fence: Handle) -> None:
     queue.completed()  # a wait may succeed on a lost device, and this does not
 
 
-def _barrier(context: Context, target: CData) -> None:
+def _barrier(context: DeviceContext, target: CData) -> None:
     """The widest there is, since the recorded commands may be of any stage."""
     stages, writes = VK.PIPELINE_STAGE_ALL_COMMANDS_BIT, VK.ACCESS_MEMORY_WRITE_BIT
     reach = writes | VK.ACCESS_MEMORY_READ_BIT | VK.ACCESS_HOST_READ_BIT | VK.ACCESS_HOST_WRITE_BIT

@@ -51,7 +51,7 @@ class Relay:
         self._encoder = encoder
         self._on_failure = on_failure
         self._backlog: deque[tuple[int, int, int, bytes]] = deque()
-        self._bell: SimpleQueue[None] = SimpleQueue()
+        self._wakeups: SimpleQueue[None] = SimpleQueue()
         self._stopping = False
         self._thread = threading.Thread(target=self._serve, name="gpuq-relay", daemon=True)
         self._thread.start()
@@ -60,7 +60,7 @@ class Relay:
         """As the encoder's. Call under `own`."""
         if self._backlog or not self._shared.acquire(False):
             self._backlog.append((command_buffer, queries, marks, batch))
-            self._bell.put(None)
+            self._wakeups.put(None)
             return self.sent + len(self._backlog)
         try:
             self.sent = self._encoder.submit(command_buffer, queries, marks, batch)
@@ -81,13 +81,13 @@ class Relay:
     def stop(self) -> None:
         """Batches that are still held back are never sent. Call without `own`."""
         self._stopping = True
-        self._bell.put(None)
+        self._wakeups.put(None)
         self._thread.join()
 
     def _serve(self) -> None:
         while not self._stopping:
             if not self._backlog:
-                self._bell.get()
+                self._wakeups.get()
             elif self._shared.acquire(True, _WAIT_SLICE):
                 try:
                     with self._own:

@@ -7,7 +7,7 @@ from collections.abc import Mapping
 
 from gpuq._errors import GpuqError
 from gpuq.device.api import VK, Arena, ffi
-from gpuq.device.context import Context, Handle
+from gpuq.device.context import DeviceContext, Handle
 from gpuq.device.queue import Queue
 
 _FOREVER = 2**64 - 1
@@ -19,7 +19,9 @@ def split(size: int, block: int, largest: int) -> list[int]:
     return [min(step, size - start) for start in range(0, size, step)]
 
 
-def bind(context: Context, queue: Queue, buffer: Handle, pieces: Mapping[Handle, int]) -> None:
+def bind(
+    context: DeviceContext, queue: Queue, buffer: Handle, pieces: Mapping[Handle, int]
+) -> None:
     """Lay allocations of the given sizes end to end under a sparse buffer.
 
     Binding is work on a queue, in no order with any batch, so this waits for it. Even after a

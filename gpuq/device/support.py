@@ -17,7 +17,7 @@ from gpuq.device.info import DeviceInfo
 MOST_BOUND = 4096
 
 
-class ImageType(Protocol):
+class ShaderImage(Protocol):
     @property
     def dim(self) -> str: ...
     @property
@@ -30,7 +30,7 @@ class ImageType(Protocol):
     def format(self) -> str | None: ...
 
 
-class Binding(Protocol):
+class ShaderBinding(Protocol):
     @property
     def set(self) -> int: ...
     @property
@@ -42,7 +42,7 @@ class Binding(Protocol):
     @property
     def count(self) -> int: ...
     @property
-    def image(self) -> ImageType | None: ...
+    def image(self) -> ShaderImage | None: ...
     @property
     def access(self) -> str: ...
 
@@ -79,7 +79,7 @@ class Shader(Protocol):
     @property
     def push_size(self) -> int: ...
     @property
-    def bindings(self) -> Sequence[Binding]: ...
+    def bindings(self) -> Sequence[ShaderBinding]: ...
 
 
 # From the Vulkan registry's <spirvcapabilities>: those that every Vulkan 1.2 device accepts, and
@@ -168,7 +168,7 @@ _KINDS = {
 _FORMATS = {None, *(format.name for format in FORMATS)}
 
 
-def used_bindings(shader: Shader) -> list[Binding]:
+def used_bindings(shader: Shader) -> list[ShaderBinding]:
     """Those that get a descriptor. Vulkan needs none for a binding that the code never touches."""
     return [binding for binding in shader.bindings if binding.access != "none"]
 

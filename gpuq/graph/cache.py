@@ -19,7 +19,7 @@ from gpuq._errors import ArgumentError
 from gpuq._warn import warn
 from gpuq.data.buffer import Buffer
 from gpuq.data.image import Image, SampledImage
-from gpuq.graph.capture import Captured, Keep
+from gpuq.graph.capture import Captured, KeepAlive
 from gpuq.graph.graph import Graph, record
 from gpuq.runtime.context import current
 from gpuq.runtime.handles import Device
@@ -136,7 +136,7 @@ class _Entry:
     ) -> None:
         self.graph = graph
         self.used = 0  # the number of the last call that replayed it
-        everything, own = graph._keep, Keep()
+        everything, own = graph._keep, KeepAlive()
         self.borrowed: list[Resource] = []
         for resource in everything.resources:
             (own.add if resource.orphaned else self.borrowed.append)(resource)
@@ -176,7 +176,7 @@ class Recordings:
         if capture := context.capturing():
             first = len(capture.steps)
             self._run(args, keywords)
-            home = context.place(None, None)
+            home = context.choose_device(None, None)
             return cast("Job[None]", Captured(capture, home, self._name, first))
         key = _Key(self._name, args, keywords)
         self._calls += 1

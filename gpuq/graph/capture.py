@@ -5,14 +5,14 @@ from __future__ import annotations
 from typing import TYPE_CHECKING, Any
 
 from gpuq._errors import ArgumentError
-from gpuq.memory.borrows import Claim, Constant
+from gpuq.memory.borrows import ArrayBorrow, ConstantArray
 from gpuq.scheduler.core.hazards import Resource
-from gpuq.scheduler.core.job import Work
+from gpuq.scheduler.core.job import BaseJob
 from gpuq.scheduler.core.loops import running_loop
 from gpuq.scheduler.core.streams import caller
-from gpuq.scheduler.jobs.buffer_job import DataJob
+from gpuq.scheduler.jobs.buffer_job import BufferJob
 from gpuq.scheduler.jobs.commands import Command
-from gpuq.scheduler.jobs.host import Transfer
+from gpuq.scheduler.jobs.host import TransferJob
 from gpuq.scheduler.jobs.sync import Group, Trial
 
 if TYPE_CHECKING:
@@ -21,32 +21,32 @@ if TYPE_CHECKING:
     from gpuq.scheduler.engine import Engine
 
 
-class Step(Work):
+class Step(BaseJob):
     """A captured job's place in the graph. `job` is only a model, and is never queued.
 
     Steps meet the same hazard rules as jobs do, on stand-ins for their resources.
     """
 
-    def __init__(self, job: DataJob) -> None:
-        Work.__init__(self, job.state, job.label)
+    def __init__(self, job: BufferJob) -> None:
+        BaseJob.__init__(self, job.state, job.label)
         self.job = job
         self.earlier: list[Step] = []  # those that must run first
         self.named: list[Step] = []  # those of them that it was told to follow
-        self.outside: list[Work] = []  # queued jobs that it was told to follow
+        self.outside: list[BaseJob] = []  # queued jobs that it was told to follow
 
-    def follow(self, producer: Work) -> None:
+    def follow(self, producer: BaseJob) -> None:
         assert isinstance(producer, Step)
         if producer is not self:
             self.level = max(self.level, producer.level + 1)
             self.earlier.append(producer)
 
 
-class Captured(Work):
+class Captured(BaseJob):
     """What a captured call returns. Its only use is in `after=`, in the same recording."""
 
     def __init__(self, capture: Capture, home: DeviceState, label: str, first: int) -> None:
         """It stands for the steps from position `first` on."""
-        Work.__init__(self, home, label)
+        BaseJob.__init__(self, home, label)
         self.capture = capture
         self.positions = range(first, len(capture.steps))
         self.settled = self.sent = self.retired = True
@@ -64,7 +64,7 @@ class Captured(Work):
         return f"<Job {self.label!r} captured>"
 
 
-class Keep:
+class KeepAlive:
     """Stops resources from being freed with their last Buffer."""
 
     def __init__(self) -> None:
@@ -97,7 +97,7 @@ class Capture:
         self.prefix = "" if scope is None else scope.prefix
         self.engine: Engine | None = None
         self.steps: list[Step] = []
-        self.keep = Keep()
+        self.keep = KeepAlive()
         self._shadows: dict[Resource, Resource] = {}
 
     def is_mine(self) -> bool:
@@ -108,7 +108,7 @@ class Capture:
         steps, self.steps, self.owner, self.engine, self._shadows = self.steps, [], None, None, {}
         return steps
 
-    def take(self, call: Work, scope: ScopeState | None) -> Captured:
+    def take(self, call: BaseJob, scope: ScopeState | None) -> Captured:
         """If this raises, nothing was captured."""
         parts = call.steps if isinstance(call, Group) and not isinstance(call, Trial) else [call]
         jobs = [self._vet(job) for job in parts]
@@ -132,29 +132,29 @@ class Capture:
             twins[step] = self._add(step.job, [twins[each] for each in step.named], step.outside)
         return Captured(self, home, label, first)
 
-    def _vet(self, job: Work) -> DataJob:
+    def _vet(self, job: BaseJob) -> BufferJob:
         job.engine.check_open()
         if self.engine is not None and self.engine is not job.engine:
             raise ArgumentError(
                 f"{job.label} belongs to another scheduler than the jobs recorded before it. "
                 "Record one graph for each scheduler."
             )
-        if not isinstance(job, Command | Transfer):
+        if not isinstance(job, Command | TransferJob):
             raise ArgumentError(
                 f"{job.label} cannot be recorded: a graph holds only dispatches, copies and fills. "
                 "Call it outside the recording."
             )
-        for claim in _claims(job):
-            if not isinstance(claim.array, Constant):
+        for borrow in _borrows(job):
+            if not isinstance(borrow.array, ConstantArray):
                 raise ArgumentError(
                     f"{job.label} cannot be recorded: it uses an array in host memory "
-                    f"({claim.label}), and a recording holds only work on Buffers. Upload before "
+                    f"({borrow.label}), and a recording holds only work on Buffers. Upload before "
                     "the recording or in record(before=...), and download after the replay."
                 )
-        DataJob.reserve(job)
+        BufferJob.reserve(job)
         return job
 
-    def _add(self, job: DataJob, named: list[Step], outside: list[Work]) -> Step:
+    def _add(self, job: BufferJob, named: list[Step], outside: list[BaseJob]) -> Step:
         self.engine = job.engine
         step = Step(job)
         step.named, step.outside = named, outside
@@ -170,7 +170,7 @@ class Capture:
         return step
 
 
-def _claims(job: Command | Transfer) -> list[Claim]:
-    if isinstance(job, Transfer):
-        return [end for end in (job.source, job.target) if isinstance(end, Claim)]
-    return [staged.claim for staged in job.arrays or () if staged.claim is not None]
+def _borrows(job: Command | TransferJob) -> list[ArrayBorrow]:
+    if isinstance(job, TransferJob):
+        return [end for end in (job.source, job.target) if isinstance(end, ArrayBorrow)]
+    return [staged.borrow for staged in job.arrays or () if staged.borrow is not None]

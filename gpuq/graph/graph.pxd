@@ -1,7 +1,7 @@
 cimport cython
 from gpuq.runtime.context cimport Context, current
 from gpuq.graph.replay cimport new_replay
-from gpuq.scheduler.core.device cimport DeviceState, Port
+from gpuq.scheduler.core.device cimport DeviceState, OpenDevice
 
 @cython.final
 cdef class Graph:
@@ -10,8 +10,8 @@ cdef class Graph:
     cdef bint _played
     cdef public object _keep
     cdef readonly list _steps, _stages
-    cdef list _ports
+    cdef list _open_devices
     cdef readonly DeviceState _home
 
-    @cython.locals(port=Port)
+    @cython.locals(opened=OpenDevice)
     cpdef bint _lost(self) except -1

@@ -12,11 +12,11 @@ from typing import TYPE_CHECKING, cast
 from gpuq._errors import ArgumentError, ClosedError, DeviceLostError
 from gpuq._wording import not_made_by_hand
 from gpuq.data.checks import misplaced
-from gpuq.graph.capture import Capture, Keep, Step
+from gpuq.graph.capture import Capture, KeepAlive, Step
 from gpuq.graph.replay import new_replay
 from gpuq.graph.stages import Stage, plan, renew_scratch
 from gpuq.runtime.context import Context, current, restore
-from gpuq.scheduler.core.device import DeviceState, Port
+from gpuq.scheduler.core.device import DeviceState, OpenDevice
 
 if TYPE_CHECKING:
     from gpuq.runtime.handles import Job
@@ -33,9 +33,12 @@ class Graph:
     """
 
     def __init__(
-        self, name: str = "", before: Callable[[], object] | None = None, keep: Keep | None = None
+        self,
+        name: str = "",
+        before: Callable[[], object] | None = None,
+        keep: KeepAlive | None = None,
     ) -> None:
-        self._keep = Keep() if keep is None else keep
+        self._keep = KeepAlive() if keep is None else keep
         if keep is None:
             raise not_made_by_hand("Graph", "Use `with gpuq.record() as graph:`.")
         self._name = name
@@ -43,7 +46,7 @@ class Graph:
         self._lock = threading.RLock()
         self._played = False
         self._steps: list[Step] = []
-        self._ports: list[Port] = []
+        self._open_devices: list[OpenDevice] = []
         self._home: DeviceState | None = None
         self._stages: list[Stage] | None = None
         self._absence = _UNFINISHED  # why there are no stages
@@ -63,7 +66,7 @@ class Graph:
                 "and record it again."
             )
         if home is None:
-            home = context.place(None, None)
+            home = context.choose_device(None, None)
         if capture := context.capturing():
             if self._before is not None:
                 raise ArgumentError(
@@ -88,20 +91,20 @@ class Graph:
     def _finish(self, steps: list[Step]) -> None:
         if self._absence is _UNFINISHED:  # else it was freed inside its own block
             self._stages, self._steps = plan(steps), steps
-            self._ports = list({stage.port for stage in self._stages})
+            self._open_devices = list({stage.opened for stage in self._stages})
             self._home = steps[0].state if steps else None
         else:
             self._keep.let_go()
 
     def _lost(self) -> bool:
-        for port in self._ports:  # noqa: SIM110
-            if port.place.lost is not None:
+        for opened in self._open_devices:  # noqa: SIM110
+            if opened.memory.lost is not None:
                 return True
         return False
 
     def _discard(self, absence: str) -> None:
         self._absence, self._stages, self._before = absence, None, None
-        self._steps, self._ports = [], []
+        self._steps, self._open_devices = [], []
         self._keep.let_go()
 
     def __del__(self) -> None:

@@ -1,30 +1,30 @@
 cimport cython
-from gpuq.graph.segments cimport Encoding, Reel, Segment
-from gpuq.memory.storage cimport Place
-from gpuq.scheduler.jobs.buffer_job cimport DataJob
+from gpuq.graph.segments cimport Encoding, SegmentPlan, Segment
+from gpuq.memory.storage cimport DeviceMemory
+from gpuq.scheduler.jobs.buffer_job cimport BufferJob
 from gpuq.scheduler.jobs.commands cimport Command
-from gpuq.scheduler.core.job cimport Work
+from gpuq.scheduler.core.job cimport BaseJob
 from gpuq.scheduler.core.device cimport DeviceState
 
-@cython.locals(jobs=list, job=DataJob)
-cpdef Work new_replay(DeviceState home, label, list stages)
+@cython.locals(jobs=list, job=BufferJob)
+cpdef BaseJob new_replay(DeviceState home, label, list stages)
 
-cdef class Lap(Command):
+cdef class SegmentJob(Command):
     cdef Segment segment
     cdef Encoding encoding
     cdef bytes packed
 
-    cdef load(self, Reel reel, Segment segment)
+    cdef load(self, SegmentPlan segment_plan, Segment segment)
 
-cdef class Replay(Lap):
-    cdef Reel reel
+cdef class ReplayJob(SegmentJob):
+    cdef SegmentPlan segment_plan
     cdef Py_ssize_t position
-    cdef Lap lap
+    cdef SegmentJob segment_job
     cdef readonly list records
 
-    @cython.locals(reel=Reel)
+    @cython.locals(segment_plan=SegmentPlan)
     cpdef enter(self)
-    @cython.locals(reel=Reel, segment=Segment)
+    @cython.locals(segment_plan=SegmentPlan, segment=Segment)
     cpdef bint admit(self) except -1
-    @cython.locals(lap=Lap)
-    cdef _send_ahead(self, Reel reel, Segment segment)
+    @cython.locals(segment_job=SegmentJob)
+    cdef _send_ahead(self, SegmentPlan segment_plan, Segment segment)

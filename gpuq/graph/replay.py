@@ -5,13 +5,13 @@ from __future__ import annotations
 from typing import TYPE_CHECKING
 
 from gpuq._errors import GpuqError
-from gpuq.graph.segments import Encoding, Reel, Segment
+from gpuq.graph.segments import Encoding, Segment, SegmentPlan
 from gpuq.graph.stages import Stage
 from gpuq.graph.twins import twin
-from gpuq.memory.storage import Place
+from gpuq.memory.storage import DeviceMemory
 from gpuq.scheduler.core.device import DeviceState
-from gpuq.scheduler.core.job import Work
-from gpuq.scheduler.jobs.buffer_job import DataJob
+from gpuq.scheduler.core.job import BaseJob
+from gpuq.scheduler.jobs.buffer_job import BufferJob
 from gpuq.scheduler.jobs.commands import Command
 from gpuq.scheduler.jobs.sync import Bundle
 
@@ -19,31 +19,35 @@ if TYPE_CHECKING:
     from gpuq.log.record import Record
 
 
-def new_replay(home: DeviceState, label: str, stages: list[Stage]) -> Work:
+def new_replay(home: DeviceState, label: str, stages: list[Stage]) -> BaseJob:
     """The job that runs `stages` once."""
-    jobs: list[Work] = []
+    jobs: list[BaseJob] = []
     for stage in stages:
-        job: DataJob
-        if stage.loose:
+        job: BufferJob
+        if stage.standalone:
             job = twin(stage.steps[0].job)
             job.spans, job.accesses = stage.spans, stage.accesses
         else:
-            job = Replay(label, stage)
+            job = ReplayJob(label, stage)
         if stage.outside or stage.named:
             job.after = stage.outside + [jobs[position] for position in stage.named]
         jobs.append(job)
-    return jobs[0] if len(stages) == 1 and not stages[0].loose else Tour(home, label, jobs)
+    return (
+        jobs[0] if len(stages) == 1 and not stages[0].standalone else ReplayGroup(home, label, jobs)
+    )
 
 
-class Lap(Command):
+class SegmentJob(Command):
     """Runs one segment. The replay that sends it ahead holds the buffers."""
 
-    def load(self, reel: Reel, segment: Segment) -> None:
-        assert self.port is not None
-        assert self.lane is not None
+    def load(self, segment_plan: SegmentPlan, segment: Segment) -> None:
+        assert self.opened is not None
+        assert self.flow is not None
         if segment.encoding is None:
-            segment.encoding = Encoding(self.port, reel.steps[segment.start : segment.stop])
-        queue = self.port.logical.compute[self.port.rotas.index(self.lane.rota)]
+            segment.encoding = Encoding(
+                self.opened, segment_plan.steps[segment.start : segment.stop]
+            )
+        queue = self.opened.logical.compute[self.opened.fair_queues.index(self.flow.fair_queue)]
         self.segment: Segment | None = segment
         self.encoding: Encoding | None = segment.encoding
         self.packed = segment.encoding.packed(queue)
@@ -52,7 +56,7 @@ class Lap(Command):
     def describe(self) -> tuple[str, int]:
         return "replay", 0
 
-    def pack(self, place: Place, parts: list[bytes]) -> None:
+    def pack(self, memory: DeviceMemory, parts: list[bytes]) -> None:
         assert self.encoding is not None
         parts.append(self.packed)
         self.state.barriers += self.encoding.barriers
@@ -60,57 +64,59 @@ class Lap(Command):
     def leave(self) -> None:
         if self.error is None and self.segment is not None and self.segment.guesses is not None:
             self.segment.teach(-self.id)  # apart from the numbers of batches
-        DataJob.leave(self)
+        BufferJob.leave(self)
         self.segment = self.encoding = None
         self.packed = b""
 
 
-class Replay(Lap):
+class ReplayJob(SegmentJob):
     """One stage, ordered and placed as one job.
 
-    At each of its turns it sends a segment ahead as a lap, and follows that. So other streams get
-    their turns in between. It runs the last segment itself, and only then frees its followers.
+    At each of its turns it sends one segment ahead, and follows that. So other streams get their
+    turns in between. It runs the last segment itself, and only then frees its followers.
     """
 
     def __init__(self, label: str, stage: Stage) -> None:
-        Command.__init__(self, stage.port, label, stage.spans, stage.accesses, None)
-        self.reel = stage.reel
+        Command.__init__(self, stage.opened, label, stage.spans, stage.accesses, None)
+        self.segment_plan = stage.segment_plan
         self.position = 0  # of the first step that is yet to be sent
         self.segment = self.encoding = None
-        self.lap: Lap | None = None  # the latest
-        self.records: list[Record] | None = None  # its laps', with timing on
+        self.segment_job: SegmentJob | None = None  # the latest
+        self.records: list[Record] | None = None  # its segment jobs', with timing on
 
     def enter(self) -> None:
-        reel = self.reel
-        assert reel is not None
-        DataJob.enter(self)
-        self.estimate = reel.expected(0)
-        if reel.unbuilt:
-            reel.unbuilt = [program for program in reel.unbuilt if program.header is None]
-            for program in reel.unbuilt:
-                self.depend(self.engine.chores.build(program, self))
+        segment_plan = self.segment_plan
+        assert segment_plan is not None
+        BufferJob.enter(self)
+        self.estimate = segment_plan.expected(0)
+        if segment_plan.unbuilt:
+            segment_plan.unbuilt = [
+                program for program in segment_plan.unbuilt if program.header is None
+            ]
+            for program in segment_plan.unbuilt:
+                self.depend(self.engine.workers.build(program, self))
 
     def admit(self) -> bool:
-        reel = self.reel
-        assert reel is not None
-        assert self.port is not None
+        segment_plan = self.segment_plan
+        assert segment_plan is not None
+        assert self.opened is not None
         if not self.admitted:
-            if not DataJob.admit(self):
+            if not BufferJob.admit(self):
                 return False
             if self.error is None:
-                reel.locate()
-        elif self.port.halt is not None:
-            self.fail(self.port.halt)
-        elif self.lap is not None and self.lap.error is not None:
-            self.fail(self.lap.error)
+                segment_plan.locate()
+        elif self.opened.halt is not None:
+            self.fail(self.opened.halt)
+        elif self.segment_job is not None and self.segment_job.error is not None:
+            self.fail(self.segment_job.error)
         if self.error is not None:
             return True
         try:
-            segment = reel.segment(self.position)
-            if segment.stop == len(reel.steps):
-                self.load(reel, segment)
+            segment = segment_plan.segment(self.position)
+            if segment.stop == len(segment_plan.steps):
+                self.load(segment_plan, segment)
                 return True
-            self._send_ahead(reel, segment)
+            self._send_ahead(segment_plan, segment)
         except GpuqError as error:
             self.fail(error.with_traceback(None))
             return True
@@ -120,8 +126,8 @@ class Replay(Lap):
         return self.admitted
 
     def leave(self) -> None:
-        Lap.leave(self)
-        self.reel = self.lap = None
+        SegmentJob.leave(self)
+        self.segment_plan = self.segment_job = None
 
     @property
     def gpu_time(self) -> float | None:
@@ -129,30 +135,30 @@ class Replay(Lap):
             return None
         return self.record.gpu + sum([record.gpu for record in self.records or ()])
 
-    def _send_ahead(self, reel: Reel, segment: Segment) -> None:
-        assert self.port is not None
-        assert self.lane is not None
-        lap = Lap(self.port, self.name, [], (), None)
-        lap.internal, lap.counted = True, False
-        lap.stream, lap.lane, lap.level = self.stream, self.lane, self.level
-        lap.load(reel, segment)
-        lap.after = None if self.lap is None else [self.lap]
-        self.engine.register(lap)
+    def _send_ahead(self, segment_plan: SegmentPlan, segment: Segment) -> None:
+        assert self.opened is not None
+        assert self.flow is not None
+        segment_job = SegmentJob(self.opened, self.name, [], (), None)
+        segment_job.internal, segment_job.counted = True, False
+        segment_job.stream, segment_job.flow, segment_job.level = self.stream, self.flow, self.level
+        segment_job.load(segment_plan, segment)
+        segment_job.after = None if self.segment_job is None else [self.segment_job]
+        self.engine.register(segment_job)
         if self.engine.tracer is not None:
-            self.engine.tracer.begin(lap, self)
-            assert lap.record is not None
+            self.engine.tracer.begin(segment_job, self)
+            assert segment_job.record is not None
             self.records = self.records or []
-            self.records.append(lap.record)
-        self.lap, self.position = lap, segment.stop
-        self.estimate = reel.expected(segment.stop)
-        self.follow(lap)
-        self.lane.push(lap)
+            self.records.append(segment_job.record)
+        self.segment_job, self.position = segment_job, segment.stop
+        self.estimate = segment_plan.expected(segment.stop)
+        self.follow(segment_job)
+        self.flow.push(segment_job)
 
 
-class Tour(Bundle):
+class ReplayGroup(Bundle):
     """A replay that takes several jobs, or none."""
 
-    def __init__(self, home: DeviceState, label: str, jobs: list[Work]) -> None:
+    def __init__(self, home: DeviceState, label: str, jobs: list[BaseJob]) -> None:
         Bundle.__init__(self, home, label, jobs)
         self.spent: float | None = None
 

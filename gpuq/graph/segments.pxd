@@ -1,14 +1,14 @@
 cimport cython
-from gpuq.memory.storage cimport Place
+from gpuq.memory.storage cimport DeviceMemory
 from gpuq.scheduler.core.estimates cimport Estimate
 from gpuq.scheduler.core.hazards cimport Resource
-from gpuq.scheduler.core.device cimport Port
+from gpuq.scheduler.core.device cimport OpenDevice
 
 @cython.final
 cdef class Encoding:
     cdef readonly bint transfers
     cdef readonly Py_ssize_t barriers
-    cdef object _loans
+    cdef object _held
     cdef bytes _packed
     cdef bint _worth_keeping, _used
 
@@ -22,14 +22,14 @@ cdef class Segment:
     cdef public dict guesses
 
 @cython.final
-cdef class Reel:
-    cdef readonly Port port
+cdef class SegmentPlan:
+    cdef readonly OpenDevice opened
     cdef readonly list steps, estimates
     cdef public list unbuilt
     cdef readonly dict segments
     cdef list _resources, _replicas, _whereabouts
 
-    @cython.locals(place=Place, replicas=list, resource=Resource)
+    @cython.locals(memory=DeviceMemory, replicas=list, resource=Resource)
     cpdef locate(self)
     @cython.locals(segment=Segment)
     cpdef Estimate expected(self, start)

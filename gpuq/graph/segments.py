@@ -14,15 +14,15 @@ from typing import TYPE_CHECKING, cast
 from gpuq._errors import GpuqError
 from gpuq.device import commands
 from gpuq.graph.twins import twin
-from gpuq.scheduler.core.device import Port
+from gpuq.scheduler.core.device import OpenDevice
 from gpuq.scheduler.core.estimates import BATCH_SECONDS, Estimate
 from gpuq.scheduler.core.hazards import Resource
-from gpuq.scheduler.jobs.commands import Command, Dispatch
-from gpuq.scheduler.jobs.dispatch import GeneralDispatch
+from gpuq.scheduler.jobs.commands import Command, DispatchJob
+from gpuq.scheduler.jobs.dispatch import GeneralDispatchJob
 
 if TYPE_CHECKING:
     from gpuq.device import Queue
-    from gpuq.device.queue import Kept
+    from gpuq.device.queue import SecondaryCommands
     from gpuq.graph.capture import Step
     from gpuq.memory.storage import Replica
 
@@ -30,18 +30,18 @@ if TYPE_CHECKING:
 _LEAST_KEPT = 4
 
 
-class Reel:
+class SegmentPlan:
     """A stage's steps in the order of their levels, and the segments that they are cut into.
 
     The first replay cuts as it goes, by the estimates of the steps. From then on each segment has
     been timed as a whole, and is split or joined to the next if it is far from a batch's time.
     """
 
-    def __init__(self, port: Port, steps: list[Step], resources: list[Resource]) -> None:
-        self.port = port
+    def __init__(self, opened: OpenDevice, steps: list[Step], resources: list[Resource]) -> None:
+        self.opened = opened
         self.steps = sorted(steps, key=attrgetter("level"))
-        self.estimates = [_estimate(port, step) for step in self.steps]
-        launches = [step.job.launch for step in steps if isinstance(step.job, Dispatch)]
+        self.estimates = [_estimate(opened, step) for step in self.steps]
+        launches = [step.job.launch for step in steps if isinstance(step.job, DispatchJob)]
         self.unbuilt = list({launch.program: None for launch in launches if launch})
         self.segments: dict[int, Segment] = {}  # by their start
         self._resources = resources
@@ -50,8 +50,8 @@ class Reel:
 
     def locate(self) -> None:
         """Forget the commands if a buffer has moved since they were packed."""
-        place = self.port.place
-        replicas = [resource.replicas[place] for resource in self._resources]
+        memory = self.opened.memory
+        replicas = [resource.replicas[memory] for resource in self._resources]
         if replicas != self._replicas:
             whereabouts = [_whereabouts(replica) for replica in replicas]
             if whereabouts != self._whereabouts:
@@ -86,7 +86,7 @@ class Reel:
             seconds += self.estimates[stop].seconds
             budget += self.estimates[stop].budget
             stop += 1
-        segment = self._place(start, stop, seconds, budget)
+        segment = self._add(start, stop, seconds, budget)
         segment.guesses = {each: each.seconds / seconds for each in self.estimates[start:stop]}
         return segment
 
@@ -96,7 +96,7 @@ class Reel:
         count = min(length, ceil(seconds / BATCH_SECONDS))
         cuts = [whole.start + length * part // count for part in range(count + 1)]
         for start, stop in pairwise(cuts):
-            self._place(start, stop, min(seconds / count, 2 * BATCH_SECONDS), 2 * BATCH_SECONDS)
+            self._add(start, stop, min(seconds / count, 2 * BATCH_SECONDS), 2 * BATCH_SECONDS)
         return self.segments[whole.start]
 
     def _join(self, first: Segment) -> Segment:
@@ -106,9 +106,9 @@ class Reel:
             stop = part.stop
             seconds += part.estimate.seconds
             budget += part.estimate.budget
-        return self._place(first.start, stop, seconds, budget)
+        return self._add(first.start, stop, seconds, budget)
 
-    def _place(self, start: int, stop: int, seconds: float, budget: float) -> Segment:
+    def _add(self, start: int, stop: int, seconds: float, budget: float) -> Segment:
         segment = self.segments[start] = Segment(start, stop, Estimate(seconds, budget))
         return segment
 
@@ -134,8 +134,8 @@ class Segment:
 class Encoding:
     """A segment's commands, for where its buffers are now. Jobs hold it until they retire."""
 
-    def __init__(self, port: Port, steps: list[Step]) -> None:
-        self._loans = loans = _Loans(port)
+    def __init__(self, opened: OpenDevice, steps: list[Step]) -> None:
+        self._held = held = _Held(opened)
         jobs = [cast("Command", step.job) for step in steps]
         self.transfers = any(job.transfers for job in jobs)
         self.barriers = 0
@@ -145,14 +145,14 @@ class Encoding:
             if position and steps[position].level != steps[position - 1].level:
                 parts.append(barrier)
                 self.barriers += 1
-            loans.ready(job).pack(port.place, parts)
+            held.ready(job).pack(opened.memory, parts)
         self._packed = b"".join(parts)
         self._worth_keeping = len(steps) >= _LEAST_KEPT
         self._used = False
 
     def packed(self, queue: Queue) -> bytes:
         """What to put in a batch. Commands are kept only once they have proved to last."""
-        kept = self._loans.kept
+        kept = self._held.kept
         if self._used and self._worth_keeping and queue.family not in kept:
             with contextlib.suppress(GpuqError):  # they can be recorded each time instead
                 kept[queue.family] = queue.keep(self._packed)
@@ -160,44 +160,44 @@ class Encoding:
         return kept[queue.family].packed if queue.family in kept else self._packed
 
     def __del__(self) -> None:
-        if self._loans.jobs or self._loans.kept:
-            self._loans.port.device.engine.drop(self._loans)
+        if self._held.jobs or self._held.kept:
+            self._held.opened.device.engine.drop(self._held)
 
 
-class _Loans:
+class _Held:
     """What an encoding's commands name, beside its buffers."""
 
-    def __init__(self, port: Port) -> None:
-        self.port = port
+    def __init__(self, opened: OpenDevice) -> None:
+        self.opened = opened
         self.jobs: list[Command] = []  # never queued: they only hold sets, views and constants
-        self.kept: dict[int, Kept] = {}  # by queue family
+        self.kept: dict[int, SecondaryCommands] = {}  # by queue family
 
     def ready(self, model: Command) -> Command:
         """A job that can be packed."""
-        if model.arrays is None and not isinstance(model, GeneralDispatch):
+        if model.arrays is None and not isinstance(model, GeneralDispatchJob):
             return model
         job = cast("Command", twin(model))
         self.jobs.append(job)
         for staged in job.arrays or ():
-            staged.reserve(self.port.place)
-        if isinstance(job, GeneralDispatch):
-            job.resolve(self.port.place)
+            staged.reserve(self.opened.memory)
+        if isinstance(job, GeneralDispatchJob):
+            job.resolve(self.opened.memory)
         return job
 
     def free(self) -> None:
         """The engine calls this under its lock."""
-        place = self.port.place
+        memory = self.opened.memory
         for job in self.jobs:
             job.release()
-            if isinstance(job, GeneralDispatch):
-                job.dissolve(place)
+            if isinstance(job, GeneralDispatchJob):
+                job.dissolve(memory)
         for kept in self.kept.values():
-            place.defer(kept.destroy)
+            memory.defer(kept.destroy)
 
 
-def _estimate(port: Port, step: Step) -> Estimate:
+def _estimate(opened: OpenDevice, step: Step) -> Estimate:
     job = cast("Command", step.job)
-    return job.estimate or port.copy_estimates.of_copy(job.nbytes)  # type: ignore[attr-defined]
+    return job.estimate or opened.copy_estimates.of_copy(job.nbytes)  # type: ignore[attr-defined]
 
 
 def _whereabouts(replica: Replica) -> object:
@@ -207,5 +207,5 @@ def _whereabouts(replica: Replica) -> object:
     """
     block = replica.block
     assert block is not None
-    shared = block.buffer == getattr(block.memory, "buffer", None)
-    return (block.memory, block.start) if shared else replica
+    shared = block.buffer == getattr(block.allocation, "buffer", None)
+    return (block.allocation, block.start) if shared else replica

@@ -10,38 +10,38 @@ from collections import defaultdict
 from collections.abc import Iterator
 
 from gpuq.graph.capture import Step
-from gpuq.graph.segments import Reel
+from gpuq.graph.segments import SegmentPlan
 from gpuq.memory.ranges import Ranges
-from gpuq.scheduler.core.device import Port
+from gpuq.scheduler.core.device import OpenDevice
 from gpuq.scheduler.core.hazards import Resource
-from gpuq.scheduler.core.job import Work
-from gpuq.scheduler.jobs.buffer_job import DataJob
+from gpuq.scheduler.core.job import BaseJob
+from gpuq.scheduler.jobs.buffer_job import BufferJob
 from gpuq.scheduler.jobs.commands import Command
-from gpuq.scheduler.jobs.dispatch import GeneralDispatch
+from gpuq.scheduler.jobs.dispatch import GeneralDispatchJob
 from gpuq.scheduler.jobs.operands import READ, REPLACE, UPDATE, WRITE, Access, Span
 
 # For a buffer that only the graph can reach. Nobody could fill it after a cancelled replay.
-_SCRATCH = Access(writes=True, mends=True)
+_SCRATCH = Access(writes=True, unspoils=True)
 
 Use = tuple[Span, Access]
 
 
 class Stage:
-    """A `loose` stage is one step, queued as an ordinary job. Any other has a `reel`."""
+    """A `standalone` stage is one step, queued as an ordinary job. Any other has segments."""
 
-    def __init__(self, position: int, port: Port, loose: bool) -> None:
+    def __init__(self, position: int, opened: OpenDevice, standalone: bool) -> None:
         self.position = position
-        self.port = port
-        self.loose = loose
+        self.opened = opened
+        self.standalone = standalone
         self.steps: list[Step] = []  # in the order of the calls
         self.resources: set[Resource] = set()
         self.room = 0  # the bytes that those take on the device
         self.most_room = 0
         self.named: list[int] = []  # the positions of the stages that it was told to follow
-        self.outside: list[Work] = []
+        self.outside: list[BaseJob] = []
         self.spans: list[Span] = []
         self.accesses: tuple[Access, ...] = ()
-        self.reel: Reel | None = None
+        self.segment_plan: SegmentPlan | None = None
 
     def declare(self, uses: list[Use]) -> None:
         """Set what its job is ordered and placed by."""
@@ -49,9 +49,9 @@ class Stage:
 
     def add(self, step: Step) -> bool:
         """Returns False if there is no room for it."""
-        place, limit = self.port.place, self.port.limit
+        memory, limit = self.opened.memory, self.opened.limit
         new = {span.resource for span in step.job.spans} - self.resources
-        room = self.room + sum([place.pool.round(each.room(place)) for each in new])
+        room = self.room + sum([memory.pool.round(each.room(memory)) for each in new])
         if not self.steps:
             # Other work keeps a quarter, unless the first step alone takes about that much.
             self.most_room = min(limit, max(limit * 3 // 4, room + limit // 16))
@@ -66,27 +66,27 @@ class Stage:
 def plan(steps: list[Step]) -> list[Stage]:
     """Stages which, queued in this order, give the results of `steps`."""
     stages: list[Stage] = []
-    latest: dict[Port, Stage] = {}
+    latest: dict[OpenDevice, Stage] = {}
     where: dict[Step, int] = {}
     for step in steps:
-        port, loose = step.job.port, _is_loose(step.job)
-        assert port is not None
-        stage = None if loose else latest.get(port)
+        opened, standalone = step.job.opened, _is_standalone(step.job)
+        assert opened is not None
+        stage = None if standalone else latest.get(opened)
         # It may go ahead of later stages, as long as it needs nothing from them.
         behind = max([where[each] for each in step.earlier], default=0)
         if stage is None or stage.position < behind or not stage.add(step):
-            stages.append(stage := Stage(len(stages), port, loose))
+            stages.append(stage := Stage(len(stages), opened, standalone))
             stage.add(step)
-            if not loose:
-                latest[port] = stage
+            if not standalone:
+                latest[opened] = stage
         where[step] = stage.position
     for stage in stages:
         named = {where[each] for step in stage.steps for each in step.named}
         stage.named = sorted(named - {stage.position})
         stage.outside = list({job: None for step in stage.steps for job in step.outside})
-        stage.declare(_uses(stage.steps[0].job) if stage.loose else _merged(stage.steps))
-        if not stage.loose:
-            stage.reel = Reel(stage.port, stage.steps, list(stage.resources))
+        stage.declare(_uses(stage.steps[0].job) if stage.standalone else _merged(stage.steps))
+        if not stage.standalone:
+            stage.segment_plan = SegmentPlan(stage.opened, stage.steps, list(stage.resources))
     return stages
 
 
@@ -106,20 +106,20 @@ def renew_scratch(stages: list[Stage]) -> None:
         met |= stage.resources
 
 
-def _is_loose(job: DataJob) -> bool:
+def _is_standalone(job: BufferJob) -> bool:
     """Whether a step needs a job of its own.
 
     Threads carry out a transfer. Whether an image must be loaded depends on what ran before. And
     both the log and the search for a faulty kernel must tell one job from the next.
     """
-    if job.engine.journal is not None or job.engine.most_jobs == 1:
+    if job.engine.log_writer is not None or job.engine.most_jobs == 1:
         return True
-    if isinstance(job, GeneralDispatch) and job.extras is not None:
-        return bool(job.extras.pictures)
+    if isinstance(job, GeneralDispatchJob) and job.extras is not None:
+        return bool(job.extras.image_uses)
     return not isinstance(job, Command)
 
 
-def _uses(job: DataJob) -> list[Use]:
+def _uses(job: BufferJob) -> list[Use]:
     return list(zip(job.spans, job.accesses, strict=True))
 
 

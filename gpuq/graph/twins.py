@@ -4,33 +4,35 @@ from __future__ import annotations
 
 from typing import Any
 
-from gpuq.memory.borrows import Claim
-from gpuq.scheduler.jobs.buffer_job import DataJob
-from gpuq.scheduler.jobs.commands import Copy, Dispatch, Fill
-from gpuq.scheduler.jobs.dispatch import Extras, GeneralDispatch
-from gpuq.scheduler.jobs.host import Transfer
-from gpuq.scheduler.jobs.images import Picture, Sampled, TexelView
+from gpuq.memory.borrows import ArrayBorrow
+from gpuq.scheduler.jobs.buffer_job import BufferJob
+from gpuq.scheduler.jobs.commands import CopyJob, DispatchJob, FillJob
+from gpuq.scheduler.jobs.dispatch import Extras, GeneralDispatchJob
+from gpuq.scheduler.jobs.host import TransferJob
+from gpuq.scheduler.jobs.images import ImageUse, Sampled, TexelView
 from gpuq.scheduler.jobs.operands import Staged
 
 
-def twin(model: DataJob) -> DataJob:
+def twin(model: BufferJob) -> BufferJob:
     """A new job like `model`. It shares the spans, but nothing that changes as a job runs."""
-    assert model.port is not None
+    assert model.opened is not None
     parts = _Parts()
-    if isinstance(model, Transfer):
-        return Transfer(model.port, model.label, parts.of(model.source), parts.of(model.target))
-    assert isinstance(model, Copy | Dispatch)
+    if isinstance(model, TransferJob):
+        return TransferJob(
+            model.opened, model.label, parts.of(model.source), parts.of(model.target)
+        )
+    assert isinstance(model, CopyJob | DispatchJob)
     arrays = None if model.arrays is None else parts.all(model.arrays)
-    job: Any = type(model)(model.port, model.label, model.spans, model.accesses, arrays)
-    if isinstance(model, Copy):
+    job: Any = type(model)(model.opened, model.label, model.spans, model.accesses, arrays)
+    if isinstance(model, CopyJob):
         job.bind(parts.of(model.source), parts.of(model.target), model.nbytes)
-        if isinstance(model, Fill) and model.source is None:
+        if isinstance(model, FillJob) and model.source is None:
             job.repeat(model.word)
     else:
         job.bind(model.launch, parts.all(model.bound or []))
-        if isinstance(model, GeneralDispatch) and model.extras is not None:
+        if isinstance(model, GeneralDispatchJob) and model.extras is not None:
             job.extend(parts.of(model.extras))
-    assert isinstance(job, DataJob)
+    assert isinstance(job, BufferJob)
     return job
 
 
@@ -50,21 +52,21 @@ class _Parts:
 
     def _make(self, model: object) -> object:
         match model:
-            case Claim():
-                return Claim(model.array, False, model.label, None)
+            case ArrayBorrow():
+                return ArrayBorrow(model.array, False, model.label, None)
             case Staged():
-                return Staged(self.of(model.claim), model.nbytes, model.loads)
+                return Staged(self.of(model.borrow), model.nbytes, model.loads)
             case Sampled():
-                return Sampled(self.of(model.picture), model.sampler)
+                return Sampled(self.of(model.image_use), model.sampler)
             case TexelView():
                 return TexelView(self.of(model.source), model.nbytes, model.format)
-            case Picture():
-                picture = Picture(model.span)
-                picture.writes = model.writes
-                return picture
+            case ImageUse():
+                image_use = ImageUse(model.span)
+                image_use.writes = model.writes
+                return image_use
             case Extras():
                 extras = Extras()
                 extras.grid, extras.pointers = model.grid, model.pointers
-                extras.pictures, extras.views = self.all(model.pictures), self.all(model.views)
+                extras.image_uses, extras.views = self.all(model.image_uses), self.all(model.views)
                 return extras
         return model

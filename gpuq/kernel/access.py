@@ -9,7 +9,7 @@ from __future__ import annotations
 
 from collections import defaultdict
 
-from gpuq.kernel.opcodes import SHAPES, Op, Storage
+from gpuq.kernel.opcodes import SHAPES, Op, StorageClass
 from gpuq.kernel.spirv import Damaged, Module
 
 READ = 1
@@ -103,7 +103,7 @@ def through_addresses(module: Module, entry: int) -> int:
     types = {
         id_
         for id_, (op, operands) in module.globals.items()
-        if op in _POINTERS and operands[1] == Storage.PHYSICAL
+        if op in _POINTERS and operands[1] == StorageClass.PHYSICAL
     }
     if not types:
         return 0

@@ -9,7 +9,7 @@ from __future__ import annotations
 from typing import NamedTuple
 
 from gpuq.kernel.access import reachable
-from gpuq.kernel.opcodes import Op, Storage
+from gpuq.kernel.opcodes import Op, StorageClass
 from gpuq.kernel.spirv import Module
 
 _STORE = 228  # the only one with no result, so that its pointer comes first
@@ -20,9 +20,11 @@ _OPERATIONS = {
     6035: "AtomicAdd",
 }
 _PLACES = {
-    **dict.fromkeys((Storage.UNIFORM, Storage.STORAGE_BUFFER, Storage.PHYSICAL), "Buffer"),
-    Storage.WORKGROUP: "Shared",
-    Storage.IMAGE: "Image",
+    **dict.fromkeys(
+        (StorageClass.UNIFORM, StorageClass.STORAGE_BUFFER, StorageClass.PHYSICAL), "Buffer"
+    ),
+    StorageClass.WORKGROUP: "Shared",
+    StorageClass.IMAGE: "Image",
 }
 _NUMBERS = {Op.TYPE_INT: "Int", Op.TYPE_FLOAT: "Float"}
 

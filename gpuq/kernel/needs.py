@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from gpuq.kernel.constants import Values
 from gpuq.kernel.layout import scalar_dtype
-from gpuq.kernel.opcodes import Op, Storage
+from gpuq.kernel.opcodes import Op, StorageClass
 from gpuq.kernel.signature import MatrixType
 from gpuq.kernel.spirv import Declarations
 from gpuq.kernel.workgroup import Workgroup
@@ -15,7 +15,7 @@ _MATRIX_USES = {0: "a", 1: "b", 2: "accumulator"}
 def features(module: Declarations, function: int) -> frozenset[str]:
     found = {"maintenance4"} if Workgroup(module, function).by_ids else set()
     for op, operands in module.globals.values():
-        if op in (Op.VARIABLE, Op.UNTYPED_VARIABLE) and operands[2] == Storage.WORKGROUP:
+        if op in (Op.VARIABLE, Op.UNTYPED_VARIABLE) and operands[2] == StorageClass.WORKGROUP:
             initializer = operands[3:] if op == Op.VARIABLE else operands[4:]
             if initializer:
                 found.add("shaderZeroInitializeWorkgroupMemory")

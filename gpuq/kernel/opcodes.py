@@ -80,7 +80,7 @@ class Decoration:
     OFFSET = 35
 
 
-class Storage:
+class StorageClass:
     UNIFORM_CONSTANT = 0
     UNIFORM = 2
     WORKGROUP = 4

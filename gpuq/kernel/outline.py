@@ -15,7 +15,7 @@ from typing import NamedTuple
 from gpuq import _cache
 from gpuq.kernel import access, constants, spirv
 from gpuq.kernel.atomics import Atomic, optional_atomics
-from gpuq.kernel.opcodes import SHAPES, Decoration, Op, Storage
+from gpuq.kernel.opcodes import SHAPES, Decoration, Op, StorageClass
 from gpuq.kernel.spirv import Damaged, Declarations, EntryPoint, Instruction, Module
 
 _FORMAT = 3  # Raise it whenever a module would get another outline, to retire old entries.
@@ -26,11 +26,11 @@ _ADDRESSES = 0  # No id is 0, so it stands for all that is reached through addre
 _ATOMIC = 0xFFFE  # Another of ours: the fields of an Atomic.
 
 _INTERFACE = {
-    Storage.UNIFORM_CONSTANT,
-    Storage.UNIFORM,
-    Storage.WORKGROUP,
-    Storage.PUSH_CONSTANT,
-    Storage.STORAGE_BUFFER,
+    StorageClass.UNIFORM_CONSTANT,
+    StorageClass.UNIFORM,
+    StorageClass.WORKGROUP,
+    StorageClass.PUSH_CONSTANT,
+    StorageClass.STORAGE_BUFFER,
 }
 _ROOTS = (Op.DECORATION_GROUP, Op.TYPE_COOPERATIVE_MATRIX)
 _ROOT_DECORATIONS = {Decoration.SPEC_ID, Decoration.BUILT_IN}

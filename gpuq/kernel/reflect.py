@@ -11,7 +11,7 @@ from gpuq._errors import ArgumentError, ShaderError, UnsupportedError
 from gpuq.kernel import access, constants, images, needs
 from gpuq.kernel.layout import Layout, Layouts, Member, round_up
 from gpuq.kernel.matching import item_dtype
-from gpuq.kernel.opcodes import Decoration, Op, Storage
+from gpuq.kernel.opcodes import Decoration, Op, StorageClass
 from gpuq.kernel.outline import Outline
 from gpuq.kernel.packing import scalar_struct
 from gpuq.kernel.signature import Access, Binding, PushConstant, Signature
@@ -22,7 +22,7 @@ DISPATCH_KEYWORDS = frozenset({"threads", "groups", "device", "name", "after", "
 MAX_PUSH_BYTES = 1 << 16  # Devices offer 128 to 4,096; this only bounds what `pack` allocates.
 
 _ACCESS: tuple[Access, ...] = ("none", "read", "write", "read_write")  # By READ and WRITE bits.
-_BOUND = (Storage.UNIFORM_CONSTANT, Storage.UNIFORM, Storage.STORAGE_BUFFER)
+_BOUND = (StorageClass.UNIFORM_CONSTANT, StorageClass.UNIFORM, StorageClass.STORAGE_BUFFER)
 _ARRAYS = (Op.TYPE_ARRAY, Op.TYPE_RUNTIME_ARRAY)
 _WRITABLE = ("storage_buffer", "storage_image", "storage_texel_buffer", "unknown")
 
@@ -163,11 +163,11 @@ def _resource(module: Declarations, layouts: Layouts, variable: _Variable) -> _R
         type_id = operands[1]
     names = [module.names.get(variable.id, "")]
     block = image = None
-    if variable.storage == Storage.UNIFORM_CONSTANT:
+    if variable.storage == StorageClass.UNIFORM_CONSTANT:
         kind, image = images.describe(module, type_id)
     else:
         old_style = Decoration.BUFFER_BLOCK in module.decorations[type_id]
-        is_storage = old_style or variable.storage == Storage.STORAGE_BUFFER
+        is_storage = old_style or variable.storage == StorageClass.STORAGE_BUFFER
         kind = "storage_buffer" if is_storage else "uniform_buffer"
         block = layouts.of(type_id)
         if block.dtype is not None and not block.members:
@@ -216,7 +216,7 @@ def _binding(slot: tuple[int, int], aliases: list[_Resource], name: str) -> Bind
 def _push_members(
     name: str, module: Declarations, layouts: Layouts, variables: list[_Variable]
 ) -> tuple[Member, ...]:
-    declared = [v for v in variables if v.storage == Storage.PUSH_CONSTANT]
+    declared = [v for v in variables if v.storage == StorageClass.PUSH_CONSTANT]
     if len(declared) > 1 or len(module.entry_points) > 1:
         declared = [v for v in declared if v.use is not None]
     if not declared:
@@ -232,7 +232,7 @@ def _push_members(
 def _shared_bytes(module: Declarations, layouts: Layouts, variables: list[_Variable]) -> int:
     separate = overlaid = 0
     for variable in variables:
-        if variable.storage == Storage.WORKGROUP and variable.use is not None:
+        if variable.storage == StorageClass.WORKGROUP and variable.use is not None:
             layout = layouts.of(variable.type)
             if Decoration.BLOCK in module.decorations[variable.type]:
                 overlaid = max(overlaid, layout.size)  # Shared blocks all start at one address.

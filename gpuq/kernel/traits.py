@@ -11,7 +11,7 @@ from typing import NamedTuple
 from gpuq.kernel import access
 from gpuq.kernel.constants import evaluate
 from gpuq.kernel.layout import Layouts
-from gpuq.kernel.opcodes import SHAPES, Decoration, Op, Storage
+from gpuq.kernel.opcodes import SHAPES, Decoration, Op, StorageClass
 from gpuq.kernel.signature import Signature
 from gpuq.kernel.spirv import Instruction, Module
 from gpuq.kernel.workgroup import GROUP_BUILT_INS, Workgroup
@@ -25,8 +25,8 @@ _NUM_WORKGROUPS = 24
 _LOCAL_IDS = (27, 29)  # LocalInvocationId, LocalInvocationIndex
 # GroupNonUniform*, the older ballot, vote and partition, and the two cooperative matrices.
 _SUBGROUP_CAPABILITIES = frozenset({*range(61, 69), 4423, 4431, 5297, 5357, 6022})
-_MEMORY = (Storage.UNIFORM, Storage.STORAGE_BUFFER, Storage.PHYSICAL)
-_OWN = (6, 7, Storage.PUSH_CONSTANT)  # Private, Function
+_MEMORY = (StorageClass.UNIFORM, StorageClass.STORAGE_BUFFER, StorageClass.PHYSICAL)
+_OWN = (6, 7, StorageClass.PUSH_CONSTANT)  # Private, Function
 
 
 class Traits(NamedTuple):
@@ -71,7 +71,7 @@ def traits(signature: Signature) -> Traits:
         built_ins.add(marks.get(Decoration.BUILT_IN))
         if uses[id_] & access.READ and Decoration.BINDING in marks:
             unread.discard((marks.get(Decoration.DESCRIPTOR_SET, 0), marks[Decoration.BINDING]))
-        if op == Op.VARIABLE and operands[2] == Storage.WORKGROUP:
+        if op == Op.VARIABLE and operands[2] == StorageClass.WORKGROUP:
             name = module.names.get(id_) or f"variable {len(shared)}"
             if shape := _shape(module, layouts, module.pointee(operands[0])):
                 shared[name] = shape
@@ -147,7 +147,7 @@ def _loads_addresses(module: Module, code: list[Instruction]) -> bool:
     addresses = {
         id_
         for id_, (op, operands) in module.globals.items()
-        if (op == Op.TYPE_POINTER and operands[1] == Storage.PHYSICAL)
+        if (op == Op.TYPE_POINTER and operands[1] == StorageClass.PHYSICAL)
         or (op == Op.TYPE_INT and operands[1] == 64)
     }
     holders = set(addresses)

@@ -14,7 +14,7 @@ from typing import Any
 from gpuq._errors import ArgumentError
 from gpuq.kernel import access
 from gpuq.kernel.constants import Values
-from gpuq.kernel.opcodes import SHAPES, Decoration, Op, Storage
+from gpuq.kernel.opcodes import SHAPES, Decoration, Op, StorageClass
 from gpuq.kernel.spirv import Damaged, Declarations, Instruction, Module, assemble
 
 Size = tuple[int, int, int]
@@ -110,7 +110,7 @@ class Resizer(Workgroup):
         sees_group = False
         for id_, (op, operands) in module.globals.items():
             if op == Op.VARIABLE and id_ in used:
-                if operands[2] == Storage.WORKGROUP and self._is_aggregate(operands[0]):
+                if operands[2] == StorageClass.WORKGROUP and self._is_aggregate(operands[0]):
                     return "has a shared array, which may be sized for that"
                 built_in = module.decorations[id_].get(Decoration.BUILT_IN)
                 sees_group |= built_in in GROUP_BUILT_INS

@@ -45,7 +45,7 @@ def choose_device(
             use = 2 if access.writes else 1
             if use > rank:
                 home, rank = span.resource.home, use
-    state = context.place(device, home)
+    state = context.choose_device(device, home)
     if home is not None and not (alike and state is home and unbound is None):
         _check_homes(plan, args, unbound, state)
     return state

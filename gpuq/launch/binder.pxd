@@ -1,11 +1,11 @@
 cimport cython
 from gpuq.data.buffer cimport Buffer
-from gpuq.memory.borrows cimport Claim
-from gpuq.launch.plan cimport Parameter, Plan, Target
-from gpuq.scheduler.jobs.routing cimport inward, outward
-from gpuq.scheduler.jobs.commands cimport Dispatch
+from gpuq.memory.borrows cimport ArrayBorrow
+from gpuq.launch.plan cimport Parameter, Plan, DevicePlan
+from gpuq.scheduler.jobs.routing cimport upload_job, download_job
+from gpuq.scheduler.jobs.commands cimport DispatchJob
 from gpuq.scheduler.jobs.dispatch cimport Extras
-from gpuq.scheduler.core.job cimport Work
+from gpuq.scheduler.core.job cimport BaseJob
 from gpuq.scheduler.jobs.operands cimport Access, Operand, Span, Staged
 from gpuq.launch.fastpath cimport direct, few
 
@@ -13,20 +13,20 @@ cdef object _ndarray
 
 @cython.final
 cdef class Binder:
-    cdef Target target
+    cdef DevicePlan target
     cdef object label
     cdef long long threads
     cdef readonly list bound, spans, accesses, arrays
     cdef readonly Extras extras
-    cdef object detour, pictures, filtering, textures, neighbours
+    cdef object temporaries, image_uses, filtering, textures, neighbours
 
     @cython.locals(parameter=Parameter, given=bint, access=Access, nbytes=cython.longlong, operand=Operand)
     cpdef bind(self, Plan plan, tuple args, list unbound)
     cpdef Extras more(self)
     @cython.locals(first=Parameter)
     cdef Operand _shared_array(self, Plan plan, tuple args, Parameter parameter, long long nbytes)
-    cpdef Work wrap(self, Dispatch job)
+    cpdef BaseJob wrap(self, DispatchJob job)
     cdef Operand _array(self, Parameter parameter, array, long long nbytes, bint writes)
     cdef Operand _buffer(self, Parameter parameter, Span span, long long nbytes)
     @cython.locals(other=Parameter, first=Parameter, others=list)
-    cdef tuple _twins(self, Plan plan, tuple args, Parameter parameter)
+    cdef tuple _aliases(self, Plan plan, tuple args, Parameter parameter)

@@ -17,37 +17,37 @@ from gpuq.launch import images
 from gpuq.launch.aliasing import check_copies
 from gpuq.launch.descriptor_arrays import neighbours
 from gpuq.launch.fastpath import direct, few, owners
-from gpuq.launch.plan import Parameter, Plan, Target
-from gpuq.memory.borrows import Claim, Constant, overlap
+from gpuq.launch.plan import DevicePlan, Parameter, Plan
+from gpuq.memory.borrows import ArrayBorrow, ConstantArray, overlap
 from gpuq.memory.raw import Array, native
-from gpuq.scheduler.core.job import Work
-from gpuq.scheduler.jobs.commands import Dispatch
+from gpuq.scheduler.core.job import BaseJob
+from gpuq.scheduler.jobs.commands import DispatchJob
 from gpuq.scheduler.jobs.dispatch import Extras
-from gpuq.scheduler.jobs.images import Picture, Sampled, TexelView
+from gpuq.scheduler.jobs.images import ImageUse, Sampled, TexelView
 from gpuq.scheduler.jobs.operands import Access, Operand, Span, Staged
-from gpuq.scheduler.jobs.routing import across, inward, outward, repeated, temporary
+from gpuq.scheduler.jobs.routing import copy_job, download_job, fill_job, temporary, upload_job
 from gpuq.scheduler.jobs.sync import Group
 
 _DUMMY_BYTES = 16
-_NO_BYTES = np.empty(0, np.uint8).view(Constant)
+_NO_BYTES = np.empty(0, np.uint8).view(ConstantArray)
 _ndarray = np.ndarray
 
 
-class Detour:
+class Temporaries:
     """Temporary buffers, and the jobs that fill them before a dispatch and empty them behind it."""
 
     def __init__(self) -> None:
-        self.before: list[Work] = []
-        self.behind: list[Work] = []
-        self.temporaries: list[Buffer] = []
+        self.before: list[BaseJob] = []
+        self.behind: list[BaseJob] = []
+        self.buffers: list[Buffer] = []
         self.copied: set[Parameter] = set()  # those whose view goes through a temporary
-        self.owner = object()  # of its claims: every array is read before any is written
+        self.owner = object()  # of its borrows: every array is read before any is written
 
 
 class Binder:
     """Collects one dispatch's operands."""
 
-    def __init__(self, target: Target, label: str, threads: int, extras: Extras | None) -> None:
+    def __init__(self, target: DevicePlan, label: str, threads: int, extras: Extras | None) -> None:
         self.target = target
         self.label = label
         self.threads = threads
@@ -55,9 +55,9 @@ class Binder:
         self.spans: list[Span] = []
         self.accesses: list[Access] = []
         self.arrays: list[Staged] = []
-        self.detour: Detour | None = None
+        self.temporaries: Temporaries | None = None
         self.extras = extras
-        self.pictures: dict[Span, Picture] | None = None
+        self.image_uses: dict[Span, ImageUse] | None = None
         self.filtering: Parameter | None = None  # a separate sampler that is linear
         self.textures: set[Format] | None = None  # of the images that come with no sampler
         self.neighbours: dict[int, list[Parameter]] | None = None
@@ -77,7 +77,7 @@ class Binder:
                 continue
             given = type(value) is Buffer or isinstance(value, _ndarray)
             if not given:
-                value = _stand_in_array(parameter, value).view(Constant)
+                value = _stand_in_array(parameter, value).view(ConstantArray)
             if parameter.block:
                 nbytes = parameter.size(value.dtype, value.shape)
                 self.target.check_range(parameter, nbytes)
@@ -95,10 +95,10 @@ class Binder:
             if parameter.texels:
                 view.source, operand = operand, view
             self.bound.append(operand)
-        if self.detour is not None and self.detour.copied:
-            check_copies(plan, args, unbound, self.detour.copied)
+        if self.temporaries is not None and self.temporaries.copied:
+            check_copies(plan, args, unbound, self.temporaries.copied)
         if self.filtering is not None and self.textures is not None:
-            images.check_filterable(self.filtering.label, self.target.port, self.textures)
+            images.check_filterable(self.filtering.label, self.target.opened, self.textures)
         if unbound is not None:
             for span, access in unbound:
                 self.spans.append(span)
@@ -109,10 +109,12 @@ class Binder:
             self.extras = Extras()
         return self.extras
 
-    def wrap(self, job: Dispatch) -> Work:
-        detour = self.detour
+    def wrap(self, job: DispatchJob) -> BaseJob:
+        temporaries = self.temporaries
         return (
-            job if detour is None else Group(detour.before, job, detour.behind, detour.temporaries)
+            job
+            if temporaries is None
+            else Group(temporaries.before, job, temporaries.behind, temporaries.buffers)
         )
 
     def _array(self, parameter: Parameter, array: Array, nbytes: int, writes: bool) -> Operand:
@@ -124,29 +126,31 @@ class Binder:
                 "would see one element. Skip the dispatch, or give it threads=0."
             )
         if direct(nbytes, self.threads):
-            staged = Staged(Claim(array, writes, parameter.label, None), nbytes, True)
+            staged = Staged(ArrayBorrow(array, writes, parameter.label, None), nbytes, True)
             self.arrays.append(staged)
             return staged
         whole, part = self._stand_in(nbytes, array.nbytes)
-        self._carry(parameter, array, part, writes)
+        self._transfer(parameter, array, part, writes)
         return whole
 
-    def _carry(self, parameter: Parameter, array: Array, span: Span, writes: bool) -> None:
-        assert self.detour is not None
-        port, owner = self.target.port, self.detour.owner
-        self.detour.before.append(
-            inward(port, self.label, Claim(array, False, parameter.label, owner), span)
+    def _transfer(self, parameter: Parameter, array: Array, span: Span, writes: bool) -> None:
+        assert self.temporaries is not None
+        opened, owner = self.target.opened, self.temporaries.owner
+        self.temporaries.before.append(
+            upload_job(opened, self.label, ArrayBorrow(array, False, parameter.label, owner), span)
         )
         if writes:
-            self.detour.behind.append(
-                outward(port, self.label, span, Claim(array, True, parameter.label, owner))
+            self.temporaries.behind.append(
+                download_job(
+                    opened, self.label, span, ArrayBorrow(array, True, parameter.label, owner)
+                )
             )
 
     def _shared_array(
         self, plan: Plan, args: tuple[Any, ...], parameter: Parameter, nbytes: int
     ) -> Operand:
         """An array that several bindings have is copied once."""
-        first, writes = self._twins(plan, args, parameter)
+        first, writes = self._aliases(plan, args, parameter)
         if first is parameter:
             return self._array(parameter, args[parameter.position], nbytes, writes)
         operand = self.bound[first.slot]
@@ -154,14 +158,14 @@ class Binder:
 
     def _texel_view(self, parameter: Parameter, value: Any) -> TexelView:
         """The view, as yet of nothing."""
-        label, binding, port = parameter.label, parameter.binding, self.target.port
+        label, binding, opened = parameter.label, parameter.binding, self.target.opened
         assert binding.image is not None
         format = images.texel_format(label, binding.image, native(value.dtype), value.shape)
-        images.check_use(label, port, format, binding.kind)
-        count, most = prod(value.shape) // format.channels, port.device.info.limits.max_texels
+        images.check_use(label, opened, format, binding.kind)
+        count, most = prod(value.shape) // format.channels, opened.device.info.limits.max_texels
         if count > most:
             raise ArgumentError(
-                f"{label} has {count} texels, over the limit of {most} on {port.device} "
+                f"{label} has {count} texels, over the limit of {most} on {opened.device} "
                 "(maxTexelBufferElements). Dispatch on one slice of it at a time."
             )
         view = TexelView(Operand(), value.nbytes, format)
@@ -169,8 +173,8 @@ class Binder:
         return view
 
     def _image(self, parameter: Parameter, value: Any) -> Operand:
-        label, binding, port = parameter.label, parameter.binding, self.target.port
-        filter, address, picture, sampler = None, "clamp", None, 0
+        label, binding, opened = parameter.label, parameter.binding, self.target.opened
+        filter, address, image_use, sampler = None, "clamp", None, 0
         if isinstance(value, SampledImage):
             value, filter, address = value.image, value.filter, value.address
         if binding.image is not None:
@@ -180,48 +184,48 @@ class Binder:
                 raise not_an_array(label, value, "an Image, or an array to make one from")
             images.check_image(label, binding.image, value)
             use = "storage_image" if binding.kind == "storage_image" else "sampled_image"
-            images.check_use(label, port, value._form.format, use)
-            picture = self._picture(parameter, value._texels._span)
+            images.check_use(label, opened, value._form.format, use)
+            image_use = self._image_use(parameter, value._texels._span)
             if binding.kind == "sampled_image":
                 self.textures = {value._form.format, *(self.textures or ())}
         elif value is None:
-            return Sampled(None, port.logical.images.sampler("nearest", address, False))
+            return Sampled(None, opened.logical.images.sampler("nearest", address, False))
         elif not isinstance(value, Image):
             raise misplaced(label, value, "a sampler, as image.sampled() gives")
         if binding.kind.endswith("sampler"):
             format = value._form.format
-            filter = images.choose_filter(label, port, format, filter)
+            filter = images.choose_filter(label, opened, format, filter)
             if binding.kind == "sampler" and filter == "linear":
                 self.filtering = parameter
-            sampler = port.logical.images.sampler(filter, address, format.sampled_type != "float")
-        return Sampled(picture, sampler)
+            sampler = opened.logical.images.sampler(filter, address, format.sampled_type != "float")
+        return Sampled(image_use, sampler)
 
     def _image_of(self, parameter: Parameter, array: Array | None) -> Image:
         declared, label = parameter.binding.image, parameter.label
         assert declared is not None
         assert parameter.access is not None
         writes = array is not None and parameter.access.writes
-        array = images.blank(declared).view(Constant) if array is None else array
+        array = images.blank(declared).view(ConstantArray) if array is None else array
         check_array(label, array)
-        normalized, home = declared.sampled_type == "float", self.target.port.device
+        normalized, home = declared.sampled_type == "float", self.target.opened.device
         image = temporary_image(label, array.shape, native(array.dtype), normalized, home)
-        self.detour = self.detour or Detour()
-        self.detour.temporaries.append(image._texels)
-        self._carry(parameter, array, image._texels._span, writes)
+        self.temporaries = self.temporaries or Temporaries()
+        self.temporaries.buffers.append(image._texels)
+        self._transfer(parameter, array, image._texels._span, writes)
         return image
 
-    def _picture(self, parameter: Parameter, span: Span) -> Picture:
+    def _image_use(self, parameter: Parameter, span: Span) -> ImageUse:
         assert parameter.access is not None
-        if self.pictures is None:
-            self.pictures = {}
-        if span not in self.pictures:
-            self.pictures[span] = Picture(span)
-            self.more().pictures.append(self.pictures[span])
-        picture = self.pictures[span]
-        picture.writes = picture.writes or parameter.access.writes
+        if self.image_uses is None:
+            self.image_uses = {}
+        if span not in self.image_uses:
+            self.image_uses[span] = ImageUse(span)
+            self.more().image_uses.append(self.image_uses[span])
+        image_use = self.image_uses[span]
+        image_use.writes = image_use.writes or parameter.access.writes
         self.spans.append(span)
         self.accesses.append(parameter.access)
-        return picture
+        return image_use
 
     def _buffer(self, parameter: Parameter, span: Span, nbytes: int) -> Operand:
         assert parameter.access is not None
@@ -232,26 +236,26 @@ class Binder:
         if nbytes == span.hi - span.lo and self.target.aligned(parameter, span.lo):
             return span
         whole, part = self._stand_in(nbytes, span.hi - span.lo)
-        detour = self.detour
-        assert detour is not None
-        detour.copied.add(parameter)
-        detour.before.append(across(self.target.port, self.label, span, part))
+        temporaries = self.temporaries
+        assert temporaries is not None
+        temporaries.copied.add(parameter)
+        temporaries.before.append(copy_job(self.target.opened, self.label, span, part))
         if parameter.access.writes:
-            detour.behind.append(across(self.target.port, self.label, part, span))
+            temporaries.behind.append(copy_job(self.target.opened, self.label, part, span))
         return whole
 
     def _stand_in(self, nbytes: int, used: int) -> tuple[Span, Span]:
         """A temporary of `nbytes`, zero past `used`: the whole of it, and the part that is used."""
-        buffer = temporary(self.target.port, nbytes)
-        detour = self.detour = self.detour or Detour()
-        detour.temporaries.append(buffer)
+        buffer = temporary(self.target.opened, nbytes)
+        temporaries = self.temporaries = self.temporaries or Temporaries()
+        temporaries.buffers.append(buffer)
         resource = buffer._span.resource
         if used < nbytes:
             last_word = Span(resource, nbytes - 4, nbytes)
-            detour.before.append(repeated(self.target.port, self.label, b"\0", last_word))
+            temporaries.before.append(fill_job(self.target.opened, self.label, b"\0", last_word))
         return buffer._span, Span(resource, 0, used)
 
-    def _twins(
+    def _aliases(
         self, plan: Plan, args: tuple[Any, ...], parameter: Parameter
     ) -> tuple[Parameter, bool]:
         """The first binding that has this very array, and whether any that has it is written."""

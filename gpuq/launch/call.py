@@ -12,14 +12,14 @@ from gpuq.launch.binder import Binder
 from gpuq.launch.dependencies import follow, listed_uses
 from gpuq.launch.fastpath import bind_in_place, stage_all, volume
 from gpuq.launch.kernel import Kernel
-from gpuq.launch.plan import Call, Plan, Target
+from gpuq.launch.plan import CachedLaunch, DevicePlan, Plan
 from gpuq.launch.pointers import Unbound
 from gpuq.runtime.context import Context, current
-from gpuq.scheduler.core.job import Work
-from gpuq.scheduler.jobs.commands import Dispatch
-from gpuq.scheduler.jobs.dispatch import Extras, GeneralDispatch
+from gpuq.scheduler.core.job import BaseJob
+from gpuq.scheduler.jobs.commands import DispatchJob
+from gpuq.scheduler.jobs.dispatch import Extras, GeneralDispatchJob
 from gpuq.scheduler.jobs.operands import Access, Span, Staged
-from gpuq.scheduler.jobs.sync import Prepare, Trial
+from gpuq.scheduler.jobs.sync import PrepareJob, Trial
 
 if TYPE_CHECKING:
     from collections.abc import Sequence
@@ -111,11 +111,11 @@ def dispatch(
     return context.submit(job)  # type: ignore[return-value]
 
 
-def prepare(kernel: Kernel, device: Device | int | None) -> Work:
+def prepare(kernel: Kernel, device: Device | int | None) -> BaseJob:
     """`Kernel.prepare`."""
     context = current()
-    state = context.place(device, None)
-    job = Prepare(_plan_of(kernel).target(state.open()).program)
+    state = context.choose_device(device, None)
+    job = PrepareJob(_plan_of(kernel).target(state.open()).program)
     state.engine.enqueue(job, context.scope)
     return job
 
@@ -139,7 +139,7 @@ def _job(
     device: Any,
     name: str | None,
     listed: list[tuple[Span, Access]] | None,
-) -> Work:
+) -> BaseJob:
     """Check the call, choose its device, and bind its arguments. None of this takes the lock."""
     if named or len(args) != plan.count:
         args = plan.arrange(args, named)
@@ -171,20 +171,20 @@ def _job(
 
 
 def _command(
-    target: Target,
+    target: DevicePlan,
     label: str,
-    call: Call,
+    call: CachedLaunch,
     bound: list[Any],
     spans: list[Span],
     accesses: tuple[Access, ...],
     arrays: list[Staged] | None,
     extras: Extras | None,
-) -> Dispatch:
+) -> DispatchJob:
     if target.pushes and extras is None:
-        plain = Dispatch(target.port, label, spans, accesses, arrays)
+        plain = DispatchJob(target.opened, label, spans, accesses, arrays)
         plain.bind(call.launch, bound)
         return plain
-    general = GeneralDispatch(target.port, label, spans, accesses, arrays)
+    general = GeneralDispatchJob(target.opened, label, spans, accesses, arrays)
     general.bind(call.launch, bound)
     if extras is not None:
         general.extend(extras)

@@ -1,4 +1,4 @@
 from gpuq.runtime.context cimport Context
-from gpuq.scheduler.core.job cimport Work
+from gpuq.scheduler.core.job cimport BaseJob
 
-cpdef follow(Work job, after, Context context)
+cpdef follow(BaseJob job, after, Context context)

@@ -10,7 +10,7 @@ from gpuq.data.buffer import Buffer
 from gpuq.data.checks import misplaced
 from gpuq.graph.capture import Captured
 from gpuq.runtime.context import Context, mixed
-from gpuq.scheduler.core.job import Work
+from gpuq.scheduler.core.job import BaseJob
 from gpuq.scheduler.jobs.operands import READ, UPDATE, Access, Span
 
 _SINGLE = (str, Awaitable)  # though they can be iterated
@@ -22,9 +22,9 @@ def listed_uses(name: str, reads: Any, writes: Any) -> list[tuple[Span, Access]]
     return written + [(each._span, READ) for each in _items(name, "reads", reads, Buffer)]
 
 
-def follow(job: Work, after: Any, context: Context) -> None:
+def follow(job: BaseJob, after: Any, context: Context) -> None:
     """Apply `after=`."""
-    producers = _items(job.label, "after", after, Work)
+    producers = _items(job.label, "after", after, BaseJob)
     for producer in producers:
         if producer.engine is not job.engine:
             raise mixed(f"{job.label}: {producer!r}, in after=,", job.engine, producer.engine)

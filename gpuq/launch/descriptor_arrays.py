@@ -11,7 +11,7 @@ import numpy as np
 from gpuq._errors import ArgumentError, UnsupportedError
 from gpuq.data.checks import misplaced
 from gpuq.device.support import MOST_BOUND
-from gpuq.memory.borrows import Claim
+from gpuq.memory.borrows import ArrayBorrow
 
 if TYPE_CHECKING:
     from gpuq.kernel import Binding, Signature
@@ -43,7 +43,7 @@ def elements(label: str, binding: Binding, value: Any) -> Sequence[Any]:
 def neighbours(parameters: list[Parameter], args: tuple[Any, ...]) -> dict[int, list[Parameter]]:
     """For each array's position, the parameters whose arrays lie near enough to overlap it."""
     arrays = [each for each in parameters if isinstance(args[each.position], np.ndarray)]
-    bounds = {each: Claim(args[each.position], False, each.label, None) for each in arrays}
+    bounds = {each: ArrayBorrow(args[each.position], False, each.label, None) for each in arrays}
     found, end = {}, -1
     for parameter in sorted(arrays, key=lambda each: bounds[each].lo):
         if bounds[parameter].lo >= end:

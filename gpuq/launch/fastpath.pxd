@@ -1,8 +1,8 @@
 cimport cython
 from gpuq.data.buffer cimport Buffer
 from gpuq.launch.affinity cimport buffer_in
-from gpuq.memory.borrows cimport Claim
-from gpuq.launch.plan cimport Parameter, Plan, Target
+from gpuq.memory.borrows cimport ArrayBorrow
+from gpuq.launch.plan cimport Parameter, Plan, DevicePlan
 from gpuq.scheduler.jobs.operands cimport Span, Staged
 
 cdef long long _DIRECT_BYTES, _DIRECT_THREADS
@@ -14,6 +14,6 @@ cpdef bint few(Plan plan) noexcept
 @cython.locals(nbytes=Py_ssize_t, position=Py_ssize_t, buffer=Buffer)
 cpdef Py_ssize_t volume(Plan plan, tuple args) except -1
 @cython.locals(spans=list, parameter=Parameter, buffer=Buffer, span=Span, nbytes=cython.longlong)
-cpdef list bind_in_place(Plan plan, Target target, tuple args)
+cpdef list bind_in_place(Plan plan, DevicePlan target, tuple args)
 @cython.locals(arrays=list, parameter=Parameter, position=Py_ssize_t, nbytes=cython.longlong)
-cpdef list stage_all(Plan plan, Target target, tuple args, long long threads)
+cpdef list stage_all(Plan plan, DevicePlan target, tuple args, long long threads)

@@ -11,8 +11,8 @@ import numpy as np
 
 from gpuq.data.buffer import Buffer
 from gpuq.launch.affinity import buffer_in
-from gpuq.launch.plan import Plan, Target
-from gpuq.memory.borrows import Claim
+from gpuq.launch.plan import DevicePlan, Plan
+from gpuq.memory.borrows import ArrayBorrow
 from gpuq.memory.raw import Array
 from gpuq.scheduler.jobs.operands import Span, Staged
 
@@ -47,7 +47,7 @@ def volume(plan: Plan, args: tuple[Any, ...]) -> int:
     return nbytes
 
 
-def bind_in_place(plan: Plan, target: Target, args: tuple[Any, ...]) -> list[Span] | None:
+def bind_in_place(plan: Plan, target: DevicePlan, args: tuple[Any, ...]) -> list[Span] | None:
     """The spans to bind, if every argument is a buffer that the device takes as it is."""
     spans = []
     for parameter in plan.parameters:
@@ -66,7 +66,7 @@ def bind_in_place(plan: Plan, target: Target, args: tuple[Any, ...]) -> list[Spa
 
 
 def stage_all(
-    plan: Plan, target: Target, args: tuple[Any, ...], threads: int
+    plan: Plan, target: DevicePlan, args: tuple[Any, ...], threads: int
 ) -> list[Staged] | None:
     """What to bind, if every argument is a small plain array that can overlap no other."""
     if not few(plan):
@@ -83,8 +83,8 @@ def stage_all(
         if not nbytes or not direct(nbytes, threads):
             return None
         target.check_range(parameter, nbytes)
-        claim = Claim(array, parameter.access.writes, parameter.label, None)
-        arrays.append(Staged(claim, nbytes, True))
+        borrow = ArrayBorrow(array, parameter.access.writes, parameter.label, None)
+        arrays.append(Staged(borrow, nbytes, True))
     return arrays
 
 

@@ -13,7 +13,7 @@ from gpuq.device import FORMATS, Format
 
 if TYPE_CHECKING:
     from gpuq.kernel import ImageType
-    from gpuq.scheduler.core.device import Port
+    from gpuq.scheduler.core.device import OpenDevice
 
 _BY_NAME = {each.name: each for each in FORMATS}
 
@@ -58,32 +58,32 @@ def texel_format(
     return format
 
 
-def check_use(label: str, port: Port, format: Format, use: str) -> None:
-    if use not in port.logical.images.uses(format):
+def check_use(label: str, opened: OpenDevice, format: Format, use: str) -> None:
+    if use not in opened.logical.images.uses(format):
         raise UnsupportedError(
-            f"{label} has the format {format.name}, which {port.device} cannot use in a "
+            f"{label} has the format {format.name}, which {opened.device} cannot use in a "
             f"{use.replace('_', ' ')}. Use another dtype or number of channels."
         )
 
 
-def choose_filter(label: str, port: Port, format: Format, asked: str | None) -> str:
+def choose_filter(label: str, opened: OpenDevice, format: Format, asked: str | None) -> str:
     """With none asked for, linear wherever the format allows it."""
-    able = "linear" in port.logical.images.uses(format)
+    able = "linear" in opened.logical.images.uses(format)
     if asked == "linear" and not able:
         kind = UnsupportedError if format.sampled_type == "float" else ArgumentError
         raise kind(
-            f"{label} has the format {format.name}, which {port.device} cannot filter. "
+            f"{label} has the format {format.name}, which {opened.device} cannot filter. "
             'Use .sampled("nearest").'
         )
     return asked or ("linear" if able else "nearest")
 
 
-def check_filterable(label: str, port: Port, formats: set[Format]) -> None:
+def check_filterable(label: str, opened: OpenDevice, formats: set[Format]) -> None:
     """Which texture a separate sampler meets is not known, but a linear one must suit some."""
-    if all("linear" not in port.logical.images.uses(format) for format in formats):
+    if all("linear" not in opened.logical.images.uses(format) for format in formats):
         names = ", ".join(sorted(format.name for format in formats))
         raise ArgumentError(
-            f"{label} is a linear sampler, but {port.device} can filter none of the kernel's "
+            f"{label} is a linear sampler, but {opened.device} can filter none of the kernel's "
             f'textures ({names}). Use .sampled("nearest").'
         )
 

@@ -2,7 +2,7 @@ cimport cython
 from gpuq.scheduler.jobs.commands cimport Launch
 from gpuq.scheduler.core.estimates cimport magnitude
 from gpuq.scheduler.jobs.operands cimport Access
-from gpuq.scheduler.core.device cimport Port, Program
+from gpuq.scheduler.core.device cimport OpenDevice, Program
 
 cdef object _MISSING, _pack_groups
 
@@ -20,7 +20,7 @@ cdef class Parameter:
     cpdef Py_ssize_t size(self, dtype, shape) except -1
 
 @cython.final
-cdef class Call:
+cdef class CachedLaunch:
     cdef readonly Launch launch
     cdef readonly long long total
     cdef int bulk
@@ -33,13 +33,13 @@ cdef class Call:
 cdef bint _same(given, old) except -1
 
 @cython.final
-cdef class Target:
-    cdef readonly Port port
+cdef class DevicePlan:
+    cdef readonly OpenDevice opened
     cdef readonly Program program
     cdef readonly object name, local_size, most_groups, most_threads
     cdef readonly long long width, local_threads
     cdef readonly bint pushes
-    cdef Call recent
+    cdef CachedLaunch recent
     cdef long long storage_range, uniform_range, storage_mask, uniform_mask, texel_mask
 
     cpdef tuple grid(self, threads, groups)
@@ -56,14 +56,14 @@ cdef class Plan:
     cdef readonly bint lists
     cdef readonly tuple accesses
     cdef dict names, targets, spreads
-    cdef Target recent
+    cdef DevicePlan recent
 
-    @cython.locals(target=Target)
-    cpdef Target target(self, Port port)
+    @cython.locals(target=DevicePlan)
+    cpdef DevicePlan target(self, OpenDevice opened)
     @cython.locals(values=list, position=Py_ssize_t)
     cpdef tuple arrange(self, tuple args, dict named)
-    @cython.locals(call=Call, bulk=int, count=cython.longlong, values=tuple, plain=bint)
-    cpdef Call call(self, Target target, tuple args, threads, groups, long long nbytes)
+    @cython.locals(call=CachedLaunch, bulk=int, count=cython.longlong, values=tuple, plain=bint)
+    cpdef CachedLaunch call(self, DevicePlan target, tuple args, threads, groups, long long nbytes)
     cdef bytes _push(self, tuple values, bint plain)
     @cython.locals(key=cython.longlong, bits=int)
     cdef Py_ssize_t _size_class(self, long long groups, int bulk, values) except -1

@@ -15,7 +15,7 @@ from gpuq.data.checks import check_dtype
 from gpuq.device import check_support, commands, pushes_descriptors
 from gpuq.launch.descriptor_arrays import elements, sized
 from gpuq.memory.raw import native
-from gpuq.scheduler.core.device import Port, Program
+from gpuq.scheduler.core.device import OpenDevice, Program
 from gpuq.scheduler.core.estimates import magnitude
 from gpuq.scheduler.jobs.commands import Launch
 from gpuq.scheduler.jobs.operands import READ, UPDATE, WRITE, Access
@@ -76,7 +76,7 @@ class Parameter:
         return nbytes
 
 
-class Call:
+class CachedLaunch:
     """A launch, and the arguments that it was made from."""
 
     def __init__(
@@ -102,14 +102,14 @@ def _same(given: Any, old: Any) -> bool:
     return given is old or (type(given) is int and type(old) is int and given == old)
 
 
-class Target:
+class DevicePlan:
     """A kernel on one open device, with that device's limits."""
 
-    def __init__(self, port: Port, signature: Signature) -> None:
-        info = port.device.info
+    def __init__(self, opened: OpenDevice, signature: Signature) -> None:
+        info = opened.device.info
         check_support(info, signature)
-        self.port = port
-        self.program: Program = port.program(signature)
+        self.opened = opened
+        self.program: Program = opened.program(signature)
         self.pushes = pushes_descriptors(info, signature)
         self.name = signature.name
         self.local_size = signature.local_size
@@ -123,7 +123,7 @@ class Target:
             ]
         )
         self.most_threads = self.most_groups[0] * self.width
-        self.recent: Call | None = None
+        self.recent: CachedLaunch | None = None
         self.storage_range = info.limits.max_storage_range
         self.uniform_range = info.limits.max_uniform_range
         self.storage_mask = info.limits.storage_alignment - 1
@@ -152,7 +152,7 @@ class Target:
             if counts[axis] > self.most_groups[axis]:
                 raise ArgumentError(
                     f"{self.name}: {counts[axis]} workgroups along {'xyz'[axis]} are over the "
-                    f"limit of {self.most_groups[axis]} on {self.port.device} "
+                    f"limit of {self.most_groups[axis]} on {self.opened.device} "
                     "(maxComputeWorkGroupCount, and 2**32 threads). Use larger workgroups, another "
                     "axis or several dispatches."
                 )
@@ -164,7 +164,7 @@ class Target:
             name = "maxUniformBufferRange" if parameter.uniform else "maxStorageBufferRange"
             raise ArgumentError(
                 f"{parameter.label} has {nbytes} bytes, over the binding limit of {limit} on "
-                f"{self.port.device} ({name}). Dispatch on one slice of it at a time."
+                f"{self.opened.device} ({name}). Dispatch on one slice of it at a time."
             )
 
     def aligned(self, parameter: Parameter, offset: int) -> bool:
@@ -219,15 +219,15 @@ class Plan:
         self.pointer_access: Access = _ACCESSES[signature.address_access] or READ
         self.accesses = tuple([p.access for p in self.parameters if p.access is not None])
         self.pack_scalars = None if signature.scalars is None else signature.scalars.pack
-        self.recent: Target | None = None
-        self.targets: dict[int, Target] = {}  # by device index
+        self.recent: DevicePlan | None = None
+        self.targets: dict[int, DevicePlan] = {}  # by device index
 
-    def target(self, port: Port) -> Target:
+    def target(self, opened: OpenDevice) -> DevicePlan:
         target = self.recent
-        if target is None or target.port is not port:
-            target = self.targets.get(port.device.index)
-            if target is None or target.port is not port:
-                target = self.targets[port.device.index] = Target(port, self.signature)
+        if target is None or target.opened is not opened:
+            target = self.targets.get(opened.device.index)
+            if target is None or target.opened is not opened:
+                target = self.targets[opened.device.index] = DevicePlan(opened, self.signature)
             self.recent = target
         return target
 
@@ -272,8 +272,8 @@ class Plan:
         return plan, tuple([item for items in lists for item in items]) + args[self.bindings :]
 
     def call(
-        self, target: Target, args: tuple[Any, ...], threads: Any, groups: Any, nbytes: int
-    ) -> Call:
+        self, target: DevicePlan, args: tuple[Any, ...], threads: Any, groups: Any, nbytes: int
+    ) -> CachedLaunch:
         """Check and pack the grid and the push constants, unless the last call had the same."""
         call = target.recent
         bulk = magnitude(nbytes) // 2
@@ -296,7 +296,7 @@ class Plan:
             push,
             self._size_class(count, bulk, values if plain else memoryview(push).cast("I")),
         )
-        call = Call(launch, threads, values, count * target.local_threads, bulk)
+        call = CachedLaunch(launch, threads, values, count * target.local_threads, bulk)
         if plain and type(threads) is int:  # anything else may change while it is the same object
             target.recent = call
         return call

@@ -31,7 +31,7 @@ _REASONS = {
 }
 
 
-class Waits(Struct, gc=False):
+class WaitTimes(Struct, gc=False):
     dependency: _Microseconds
     turn: _Microseconds
     pipeline: _Microseconds
@@ -55,7 +55,7 @@ class Event(Struct, gc=False):
     queued_at: _Seconds
     done_at: _Seconds
     bytes: _Count
-    wait_us: Waits
+    wait_us: WaitTimes
     batch: _Count | None = None
     submitted_at: _Seconds | None = None
     started_at: _Seconds | None = None

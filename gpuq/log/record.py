@@ -15,7 +15,7 @@ _HEAD = (
     '"wait_us":{"dependency":%s,"turn":%s,"pipeline":%s,"memory":%s},"error":%s,"cause":%s'
 )
 # The scheduler's own jobs. A wait for one is never a wait for a dependency.
-_ERRANDS = ("pipeline", "move", "spill", "allocate")
+_INTERNAL_KINDS = ("pipeline", "move", "spill", "allocate")
 
 
 class Record:
@@ -44,7 +44,7 @@ class Record:
     def follows(self, job: int, record: Record | None) -> None:
         if not self.after or self.after[len(self.after) - 1] != job:
             self.after.append(job)
-            if record is not None and not record.done_at and record.kind not in _ERRANDS:
+            if record is not None and not record.done_at and record.kind not in _INTERNAL_KINDS:
                 if self.ahead is None:
                     self.ahead = []
                 self.ahead.append(record)
@@ -59,7 +59,7 @@ class Record:
         """Charge the wait so far to a job of that kind."""
         if kind == "pipeline":
             self.pipeline += self.lapse(now)
-        elif kind in _ERRANDS:
+        elif kind in _INTERNAL_KINDS:
             self.memory += self.lapse(now)
         else:
             self.dependency += self.lapse(now)

@@ -31,7 +31,7 @@ _DEAD_SECONDS = 5.0
 _GATHER_SECONDS = 0.005
 
 
-class Journal:
+class LogWriter:
     """Thread-safe. Whatever the sink does, no call here raises, and no job fails."""
 
     worker: ClassVar[str | None] = None
@@ -43,7 +43,7 @@ class Journal:
         self._run = os.urandom(6).hex()
         self._mark = "" if self.worker is None else f',"{WORKER}":{json.dumps(self.worker)}'
         self._epoch = time.time() - time.perf_counter()
-        self._bell: SimpleQueue[None] = SimpleQueue()
+        self._wakeups: SimpleQueue[None] = SimpleQueue()
         self._progress = threading.Condition()
         self._asleep = self._stuck = self._closing = self._closed = False
         self._warned: set[str] = set()
@@ -70,7 +70,7 @@ class Journal:
         self.records.append(record)
         if self._asleep:
             self._asleep = False
-            self._bell.put(None)
+            self._wakeups.put(None)
 
     def give_way(self) -> None:
         """Let a writer that has fallen behind write one group."""
@@ -86,7 +86,7 @@ class Journal:
         if self._closed:
             return
         self._closing = True
-        self._bell.put(None)
+        self._wakeups.put(None)
         if self._flush():
             self._thread.join(_STUCK_SECONDS)
         self._closed = True
@@ -130,7 +130,7 @@ class Journal:
                 continue
             self._asleep = True
             if not self.records:
-                self._bell.get()
+                self._wakeups.get()
             if not self._closing:
                 time.sleep(_GATHER_SECONDS)
         self._sink.close()

@@ -7,29 +7,29 @@ cdef bint _is_native(dtype) except -1
 cdef class Bounds:
     cdef public long long lo, hi
 
-cdef class Claim(Bounds):
+cdef class ArrayBorrow(Bounds):
     cdef public object array, view, label, owner, address
     cdef public Py_ssize_t nbytes
     cdef public bint writes, writable, plain, held
 
 cdef class Zone(Bounds):
-    cdef public list claims, frozen
+    cdef public list borrows, frozen
     cdef public Py_ssize_t writers
 
-    @cython.locals(other=Claim)
-    cdef refuse(self, Claim claim)
+    @cython.locals(other=ArrayBorrow)
+    cdef refuse(self, ArrayBorrow borrow)
 
 @cython.final
-cdef class Claims:
+cdef class Borrows:
     cdef public list zones
 
-    cpdef check(self, Claim claim)
+    cpdef check(self, ArrayBorrow borrow)
     @cython.locals(first=Py_ssize_t, last=Py_ssize_t, zone=Zone)
-    cpdef hold(self, Claim claim)
+    cpdef hold(self, ArrayBorrow borrow)
     @cython.locals(position=Py_ssize_t, zone=Zone)
-    cpdef release(self, Claim claim)
+    cpdef release(self, ArrayBorrow borrow)
     @cython.locals(low=Py_ssize_t, high=Py_ssize_t, middle=Py_ssize_t, bounds=Bounds)
     cdef Py_ssize_t _position(self, long long address) except -1
     cdef Zone _zone(self, Py_ssize_t position)
     @cython.locals(bounds=Bounds)
-    cdef Py_ssize_t _search(self, Claim claim, Py_ssize_t position) except -1
+    cdef Py_ssize_t _search(self, ArrayBorrow borrow, Py_ssize_t position) except -1

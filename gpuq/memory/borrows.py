@@ -1,7 +1,7 @@
 """Which of the user's arrays pending jobs will read or write.
 
 Host arrays take no part in the order of jobs, since the program can touch them at any time. So a
-call that would race with a pending job is refused instead. Claims go by address, which catches
+call that would race with a pending job is refused instead. Borrows go by address, which catches
 every kind of alias, and hold across schedulers.
 """
 
@@ -37,7 +37,7 @@ def _is_native(dtype: object) -> bool:
     return True
 
 
-class Constant(np.ndarray):
+class ConstantArray(np.ndarray):
     """An array that gpuq made for one call. Nobody changes it, and nobody wants it written back."""
 
 
@@ -49,8 +49,8 @@ class Bounds:
         self.hi = hi
 
 
-class Claim(Bounds):
-    """One job's use of one array. Claims with the same `owner`, if not None, never conflict."""
+class ArrayBorrow(Bounds):
+    """One job's use of one array. Borrows with the same `owner`, if not None, never conflict."""
 
     def __init__(self, array: Array, writes: bool, label: str, owner: object) -> None:
         self.array = array
@@ -77,36 +77,36 @@ class Claim(Bounds):
 
 
 class Zone(Bounds):
-    """Claims whose bounds overlap, and the arrays that they made read-only."""
+    """Borrows whose bounds overlap, and the arrays that they made read-only."""
 
-    def __init__(self, claim: Claim) -> None:
-        Bounds.__init__(self, claim.lo, claim.hi)
-        self.claims = [claim]
-        self.writers = 1 if claim.writes else 0
+    def __init__(self, borrow: ArrayBorrow) -> None:
+        Bounds.__init__(self, borrow.lo, borrow.hi)
+        self.borrows = [borrow]
+        self.writers = 1 if borrow.writes else 0
         self.frozen: list[Array] | None = None
 
     def absorb(self, other: Zone) -> None:
         self.lo, self.hi = min(self.lo, other.lo), max(self.hi, other.hi)
-        self.claims += other.claims
+        self.borrows += other.borrows
         self.writers += other.writers
         if other.frozen is not None:
             self.frozen = (self.frozen or []) + other.frozen
 
-    def refuse(self, claim: Claim) -> None:
-        """Raise if `claim` conflicts with one of these."""
-        if not claim.writes and not self.writers:
+    def refuse(self, borrow: ArrayBorrow) -> None:
+        """Raise if `borrow` conflicts with one of these."""
+        if not borrow.writes and not self.writers:
             return
-        for other in self.claims:
+        for other in self.borrows:
             if (
-                (claim.writes or other.writes)
-                and other.lo < claim.hi
-                and claim.lo < other.hi
-                and (claim.owner is None or other.owner is not claim.owner)
-                and overlap(other.view, claim.view)
+                (borrow.writes or other.writes)
+                and other.lo < borrow.hi
+                and borrow.lo < other.hi
+                and (borrow.owner is None or other.owner is not borrow.owner)
+                and overlap(other.view, borrow.view)
             ):
                 doing = "will write" if other.writes else "is still reading"
                 raise ArgumentError(
-                    f"{claim.label} is memory that a pending job {doing} ({other.label}). "
+                    f"{borrow.label} is memory that a pending job {doing} ({other.label}). "
                     "Await that job first, or keep the data in a Buffer, where order is tracked."
                 )
 
@@ -114,7 +114,7 @@ class Zone(Bounds):
         # numpy will not make a view writable before its base, so bases go first, and a view
         # whose base is still being read stays frozen until a later release.
         assert self.frozen is not None
-        reading = {id(claim.array) for claim in self.claims if not claim.writes}
+        reading = {id(borrow.array) for borrow in self.borrows if not borrow.writes}
         for array in sorted(self.frozen, key=_depth):
             if id(array) not in reading:
                 with contextlib.suppress(ValueError):
@@ -122,36 +122,40 @@ class Zone(Bounds):
         self.frozen = [array for array in self.frozen if not array.flags.writeable] or None
 
 
-class Claims:
+class Borrows:
     """Disjoint zones in address order. An output that overlaps nothing stands for its own zone."""
 
     def __init__(self) -> None:
         self.zones: list[Bounds] = []
 
-    def check(self, claim: Claim) -> None:
+    def check(self, borrow: ArrayBorrow) -> None:
         """Raise if the use would race with a pending job. For an array that is read at once."""
-        if self.zones and claim.nbytes:
-            self._search(claim, self._position(claim.lo))
+        if self.zones and borrow.nbytes:
+            self._search(borrow, self._position(borrow.lo))
 
-    def hold(self, claim: Claim) -> None:
-        """Like `check`, and remember the claim. An array that is only read becomes read-only."""
-        first = self._position(claim.lo)
-        last = self._search(claim, first) if claim.nbytes else first
-        if claim.writes and not claim.writable:
+    def hold(self, borrow: ArrayBorrow) -> None:
+        """Like `check`, and remember the borrow. An array that is only read becomes read-only."""
+        first = self._position(borrow.lo)
+        last = self._search(borrow, first) if borrow.nbytes else first
+        if borrow.writes and not borrow.writable:
             raise ArgumentError(
-                f"{claim.label} is read-only, but the job writes to it. "
+                f"{borrow.label} is read-only, but the job writes to it. "
                 "Pass a writable array, such as a .copy() of it."
             )
-        if not claim.nbytes:
+        if not borrow.nbytes:
             return
-        claim.held = True
-        if first == last and claim.writes:
-            self.zones.insert(first, claim)
+        borrow.held = True
+        if first == last and borrow.writes:
+            self.zones.insert(first, borrow)
             return
-        zone = Zone(claim)
-        if not claim.writes and claim.writable and _can_thaw(claim.array, self.zones[first:last]):
-            claim.array.flags.writeable = False
-            zone.frozen = [claim.array]
+        zone = Zone(borrow)
+        if (
+            not borrow.writes
+            and borrow.writable
+            and _can_thaw(borrow.array, self.zones[first:last])
+        ):
+            borrow.array.flags.writeable = False
+            zone.frozen = [borrow.array]
         if first == last:
             self.zones.insert(first, zone)
         else:
@@ -161,25 +165,25 @@ class Claims:
             joined.absorb(zone)
             del self.zones[first + 1 : last]
 
-    def release(self, claim: Claim) -> None:
-        if not claim.held:
+    def release(self, borrow: ArrayBorrow) -> None:
+        if not borrow.held:
             return
-        claim.held = False
-        position = self._position(claim.lo)
-        if self.zones[position] is claim:
+        borrow.held = False
+        position = self._position(borrow.lo)
+        if self.zones[position] is borrow:
             del self.zones[position]
             return
         zone = self._zone(position)
-        zone.claims.remove(claim)
-        zone.writers -= claim.writes
+        zone.borrows.remove(borrow)
+        zone.writers -= borrow.writes
         if zone.frozen is not None:
             zone.thaw()
-        if not zone.claims:
+        if not zone.borrows:
             del self.zones[position]
 
     def _zone(self, position: int) -> Zone:
         bounds = self.zones[position]
-        if isinstance(bounds, Claim):
+        if isinstance(bounds, ArrayBorrow):
             bounds = self.zones[position] = Zone(bounds)
         assert isinstance(bounds, Zone)
         return bounds
@@ -196,13 +200,13 @@ class Claims:
                 low = middle + 1
         return low
 
-    def _search(self, claim: Claim, position: int) -> int:
-        """The end of the zones from `position` on that `claim` touches. Raises on a conflict."""
+    def _search(self, borrow: ArrayBorrow, position: int) -> int:
+        """The end of the zones from `position` on that `borrow` touches. Raises on a conflict."""
         while position < len(self.zones):
             bounds = self.zones[position]
-            if bounds.lo >= claim.hi:
+            if bounds.lo >= borrow.hi:
                 break
-            self._zone(position).refuse(claim)
+            self._zone(position).refuse(borrow)
             position += 1
         return position
 
@@ -223,4 +227,4 @@ def _depth(array: object) -> int:
     return 1 + _depth(array.base) if isinstance(array, np.ndarray) else 0
 
 
-claims = Claims()
+borrows = Borrows()

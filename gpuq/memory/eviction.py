@@ -4,19 +4,19 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 
-from gpuq.memory.storage import Place, Replica, Storage
+from gpuq.memory.storage import DeviceMemory, Replica, Storage
 
 
 class Eviction:
-    def __init__(self, place: Place) -> None:
-        self._place = place
+    def __init__(self, memory: DeviceMemory) -> None:
+        self._memory = memory
         # Most recently used first. Using a replica only stamps it, to keep the hot path short, so
         # an entry whose stamp has changed is skipped, and the list is rebuilt when it runs out.
         self._order: list[tuple[int, Replica]] = []
 
     def drop_spare(self, keep: Sequence[Storage]) -> bool:
         """Drop one replica whose bytes are all held elsewhere, if there is one."""
-        for replica in self._place.shared:
+        for replica in self._memory.shared:
             storage = self._idle(replica, keep)
             if storage is not None and not storage.only_in(replica):
                 storage.drop(replica)
@@ -27,7 +27,7 @@ class Eviction:
         """Idle replicas, least recently used first, that add up to `nbytes` if they can."""
         victims = self._pop(keep, nbytes)
         if not victims:
-            self._order = [(replica.used, replica) for replica in self._place.replicas]
+            self._order = [(replica.used, replica) for replica in self._memory.replicas]
             self._order.sort(key=lambda entry: -entry[0])
             victims = self._pop(keep, nbytes)
         return victims
@@ -36,7 +36,7 @@ class Eviction:
         victims = []
         while self._order and nbytes > 0:
             stamp, replica = self._order.pop()
-            current = stamp == replica.used and replica in self._place.replicas
+            current = stamp == replica.used and replica in self._memory.replicas
             if current and (storage := self._idle(replica, keep)) is not None:
                 victims.append(replica)
                 nbytes -= max(1, storage.nbytes)
@@ -44,7 +44,7 @@ class Eviction:
 
     def orphans(self) -> bool:
         """Whether the collector has cut a replica off from a storage that is yet to be freed."""
-        return any(replica.storage() is None for replica in self._place.replicas)
+        return any(replica.storage() is None for replica in self._memory.replicas)
 
     @staticmethod
     def _idle(replica: Replica, keep: Sequence[Storage]) -> Storage | None:

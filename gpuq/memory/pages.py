@@ -15,7 +15,7 @@ from gpuq._warn import size_text
 from gpuq.memory.raw import Array, locate
 
 if TYPE_CHECKING:
-    from gpuq.device import LogicalDevice, Memory
+    from gpuq.device import Allocation, LogicalDevice
 
 # The largest minImportedHostPointerAlignment that the specification allows.
 _ALIGNMENT = 64 << 10
@@ -66,17 +66,17 @@ class Imports:
         self._device = device
         self._defer = defer
         self._lock = threading.Lock()
-        self._records: dict[int, tuple[Memory | None, Array, weakref.ref[Pages]]] = {}
+        self._records: dict[int, tuple[Allocation | None, Array, weakref.ref[Pages]]] = {}
 
-    def reach(self, pages: Pages) -> Memory | None:
+    def reach(self, pages: Pages) -> Allocation | None:
         """The device's view of `pages`, or None if it cannot import them."""
         if pages.address not in self._records:
             with self._lock:
                 if pages.address not in self._records:
-                    memory = self._device.import_host(pages.address, pages.nbytes)
+                    allocation = self._device.import_host(pages.address, pages.nbytes)
                     release = partial(self._release, pages.address)
                     watch = weakref.ref(pages, lambda _: self._defer(release))
-                    self._records[pages.address] = (memory, pages.backing, watch)
+                    self._records[pages.address] = (allocation, pages.backing, watch)
         return self._records[pages.address][0]
 
     def reached(self, pages: Pages) -> bool:

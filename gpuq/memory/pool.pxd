@@ -2,7 +2,7 @@ cimport cython
 
 @cython.final
 cdef class Block:
-    cdef public object memory, texture
+    cdef public object allocation, texture
     cdef public long long start, size
     cdef public unsigned long long buffer, offset
     cdef Block before, after

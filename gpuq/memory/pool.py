@@ -9,7 +9,7 @@ from bisect import bisect_left, insort
 from typing import TYPE_CHECKING
 
 if TYPE_CHECKING:
-    from gpuq.device import Memory, Texture
+    from gpuq.device import Allocation, Texture
 
 # With blocks over half of this on their own, 4,096 allocations reach 128 GiB.
 CHUNK_BYTES = 64 << 20
@@ -18,8 +18,8 @@ CHUNK_BYTES = 64 << 20
 class Block:
     """A run of bytes in a chunk. While taken, commands reach it at (`buffer`, `offset`)."""
 
-    def __init__(self, memory: Memory, start: int, size: int) -> None:
-        self.memory = memory
+    def __init__(self, allocation: Allocation, start: int, size: int) -> None:
+        self.allocation = allocation
         self.start = start
         self.size = size
         self.before: Block | None = None
@@ -54,14 +54,14 @@ class Pool:
         if position == len(self.free):
             return None
         block = self.free[position][2]
-        alone = block.memory.nbytes > self.chunk_bytes
-        if alone and (block.size > size + size // 4 or not block.memory.suits(size)):
+        alone = block.allocation.nbytes > self.chunk_bytes
+        if alone and (block.size > size + size // 4 or not block.allocation.suits(size)):
             return None
-        block.buffer, block.offset = block.memory.window(block.start, size)
+        block.buffer, block.offset = block.allocation.window(block.start, size)
         del self.free[position]
         block.key = None
         if not alone and block.size > size:
-            rest = Block(block.memory, block.start + size, block.size - size)
+            rest = Block(block.allocation, block.start + size, block.size - size)
             rest.before, rest.after = block, block.after
             if block.after is not None:
                 block.after.before = rest
@@ -72,7 +72,7 @@ class Pool:
 
     def give(self, block: Block) -> None:
         """Take back a block that no submitted command uses any more."""
-        block.memory.close_window(block.buffer)
+        block.allocation.close_window(block.buffer)
         if block.texture is not None:
             block.texture.destroy()
             block.texture = None
@@ -102,15 +102,15 @@ class Pool:
         # With no room to spare, only a chunk for each block is sure to fit.
         return large + [self.chunk_bytes] * count if count * self.chunk_bytes <= room else sizes
 
-    def add(self, memory: Memory) -> None:
-        self.reserved += memory.nbytes
-        self._list(Block(memory, 0, memory.nbytes))
+    def add(self, allocation: Allocation) -> None:
+        self.reserved += allocation.nbytes
+        self._list(Block(allocation, 0, allocation.nbytes))
 
     def idle(self) -> int:
         """The bytes in chunks that hold nothing."""
         return sum([block.size for block in self._idle_chunks()])
 
-    def trim(self, keep: int) -> list[Memory]:
+    def trim(self, keep: int) -> list[Allocation]:
         """Forget empty chunks, largest first, down to `keep` bytes of them. Returns them."""
         idle, chunks = self.idle(), []
         for block in reversed(self._idle_chunks()):
@@ -119,11 +119,11 @@ class Pool:
             self._unlist(block)
             idle -= block.size
             self.reserved -= block.size
-            chunks.append(block.memory)
+            chunks.append(block.allocation)
         return chunks
 
     def _idle_chunks(self) -> list[Block]:
-        return [block for size, _, block in self.free if size == block.memory.nbytes]
+        return [block for size, _, block in self.free if size == block.allocation.nbytes]
 
     def _list(self, block: Block) -> None:
         self.serial += 1

@@ -1,10 +1,10 @@
 cimport cython
 
-cdef class Shelf
+cdef class SizeClass
 
 @cython.final
 cdef class Slot:
-    cdef readonly Shelf shelf
+    cdef readonly SizeClass size_class
     cdef readonly object address, buffer, offset
     cdef Py_ssize_t described
     cdef bytes packed
@@ -12,7 +12,7 @@ cdef class Slot:
     cpdef bytes descriptor(self, Py_ssize_t nbytes)
 
 @cython.final
-cdef class Shelf:
+cdef class SizeClass:
     cdef public Py_ssize_t size, uncut
     cdef public list free, slots, slabs
 
@@ -20,8 +20,8 @@ cdef class Shelf:
 cdef class Staging:
     cdef object device
     cdef public long long reserved
-    cdef list shelves
+    cdef list size_classes
 
-    @cython.locals(shelf=Shelf)
+    @cython.locals(size_class=SizeClass)
     cpdef Slot take(self, Py_ssize_t nbytes)
     cpdef give(self, Slot slot)

@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING
 from gpuq.device import commands
 
 if TYPE_CHECKING:
-    from gpuq.device import LogicalDevice, Memory
+    from gpuq.device import Allocation, LogicalDevice
 
 # The largest array that is copied during the call: about 30 µs at one thread's 8 GB/s.
 SMALL_BYTES = 256 << 10
@@ -22,10 +22,10 @@ KEEP_BYTES = 32 << 20
 class Slot:
     """Room for one array. Its size is a power of two."""
 
-    def __init__(self, shelf: Shelf, memory: Memory, start: int) -> None:
-        self.shelf = shelf
-        self.address = memory.address + start
-        self.buffer, self.offset = memory.window(start, shelf.size)
+    def __init__(self, size_class: SizeClass, allocation: Allocation, start: int) -> None:
+        self.size_class = size_class
+        self.address = allocation.address + start
+        self.buffer, self.offset = allocation.window(start, size_class.size)
         self.described = -1
         self.packed = b""
 
@@ -36,14 +36,14 @@ class Slot:
         return self.packed
 
 
-class Shelf:
+class SizeClass:
     """The slots of one size."""
 
     def __init__(self, size: int) -> None:
         self.size = size
         self.free: list[Slot] = []
-        self.slots: list[tuple[Memory, Slot]] = []
-        self.slabs: list[Memory] = []
+        self.slots: list[tuple[Allocation, Slot]] = []
+        self.slabs: list[Allocation] = []
         self.uncut = 0  # bytes of the last slab that are in no slot yet
 
 
@@ -51,42 +51,42 @@ class Staging:
     def __init__(self, device: LogicalDevice) -> None:
         self.device = device
         self.reserved = 0
-        self.shelves = [Shelf(device.alignment)]
-        while self.shelves[-1].size < SMALL_BYTES:
-            self.shelves.append(Shelf(2 * self.shelves[-1].size))
+        self.size_classes = [SizeClass(device.alignment)]
+        while self.size_classes[-1].size < SMALL_BYTES:
+            self.size_classes.append(SizeClass(2 * self.size_classes[-1].size))
 
     def take(self, nbytes: int) -> Slot:
-        for shelf in self.shelves:
-            if shelf.size >= nbytes:
-                return shelf.free.pop() if shelf.free else self._cut(shelf)
+        for size_class in self.size_classes:
+            if size_class.size >= nbytes:
+                return size_class.free.pop() if size_class.free else self._cut(size_class)
         raise AssertionError(f"{nbytes} bytes are too many to stage")
 
     def give(self, slot: Slot) -> None:
-        slot.shelf.free.append(slot)
+        slot.size_class.free.append(slot)
 
-    def trim(self) -> list[Memory]:
+    def trim(self) -> list[Allocation]:
         """Forget the slabs of every size that is out of use. Returns them, to be freed."""
-        slabs: list[Memory] = []
-        for position, shelf in enumerate(self.shelves):
-            if len(shelf.free) == len(shelf.slots):
-                for memory, slot in shelf.slots:
-                    memory.close_window(slot.buffer)
-                slabs += shelf.slabs
-                shelf.free.clear()
-                shelf.slots.clear()
-                self.shelves[position] = Shelf(shelf.size)
+        slabs: list[Allocation] = []
+        for position, size_class in enumerate(self.size_classes):
+            if len(size_class.free) == len(size_class.slots):
+                for allocation, slot in size_class.slots:
+                    allocation.close_window(slot.buffer)
+                slabs += size_class.slabs
+                size_class.free.clear()
+                size_class.slots.clear()
+                self.size_classes[position] = SizeClass(size_class.size)
         self.reserved -= sum([slab.nbytes for slab in slabs])
         return slabs
 
-    def _cut(self, shelf: Shelf) -> Slot:
-        if not shelf.uncut:
-            wanted = 2 * shelf.slabs[-1].nbytes if shelf.slabs else _FIRST_SLAB_BYTES
-            nbytes = max(shelf.size, min(wanted, _LARGEST_SLAB_BYTES))
-            shelf.slabs.append(self.device.allocate(nbytes, host=True))
-            shelf.uncut = nbytes
+    def _cut(self, size_class: SizeClass) -> Slot:
+        if not size_class.uncut:
+            wanted = 2 * size_class.slabs[-1].nbytes if size_class.slabs else _FIRST_SLAB_BYTES
+            nbytes = max(size_class.size, min(wanted, _LARGEST_SLAB_BYTES))
+            size_class.slabs.append(self.device.allocate(nbytes, host=True))
+            size_class.uncut = nbytes
             self.reserved += nbytes
-        slab = shelf.slabs[-1]
-        slot = Slot(shelf, slab, slab.nbytes - shelf.uncut)
-        shelf.uncut -= shelf.size
-        shelf.slots.append((slab, slot))
+        slab = size_class.slabs[-1]
+        slot = Slot(size_class, slab, slab.nbytes - size_class.uncut)
+        size_class.uncut -= size_class.size
+        size_class.slots.append((slab, slot))
         return slot

@@ -4,7 +4,7 @@ from gpuq.memory.ranges cimport Ranges
 from gpuq.memory.staging cimport Staging
 
 @cython.final
-cdef class Place:
+cdef class DeviceMemory:
     cdef public object device, imports, defer, lost
     cdef public Pool pool
     cdef public Staging staging
@@ -14,7 +14,7 @@ cdef class Place:
 cdef class Replica:
     cdef public object storage, array
     cdef public Ranges valid
-    cdef public Place place
+    cdef public DeviceMemory memory
     cdef public Block block
     cdef public Py_ssize_t pins
     cdef public long long used
@@ -28,12 +28,12 @@ cdef class Storage:
     cdef object unsound
     cdef public object form
 
-    cpdef room(self, Place place)
+    cpdef room(self, DeviceMemory memory)
     @cython.locals(replica=Replica)
-    cpdef Replica add(self, Place place, Block block)
-    @cython.locals(place=Place)
+    cpdef Replica add(self, DeviceMemory memory, Block block)
+    @cython.locals(memory=DeviceMemory)
     cpdef drop(self, Replica replica)
     @cython.locals(replica=Replica)
     cpdef clear(self)
-    @cython.locals(alone=bint, place=Place, replica=Replica)
+    @cython.locals(alone=bint, memory=DeviceMemory, replica=Replica)
     cpdef review(self)

@@ -15,7 +15,7 @@ if TYPE_CHECKING:
     from gpuq.device import ImageForm, LogicalDevice
 
 
-class Place:
+class DeviceMemory:
     """The memory of one open device. Where a place is None, the host is meant."""
 
     def __init__(self, device: LogicalDevice, limit: int, defer: Defer) -> None:
@@ -32,13 +32,13 @@ class Place:
 class Replica:
     """Room for a whole buffer in one place, of which the `valid` ranges are up to date."""
 
-    def __init__(self, storage: Storage, place: Place | None, block: Block | None) -> None:
+    def __init__(self, storage: Storage, memory: DeviceMemory | None, block: Block | None) -> None:
         # Weak, or a place would keep alive the errors on a storage, their tracebacks, and
         # through those the very buffer whose end should release it.
         self.storage = weakref.ref(storage)
-        self.place = place
+        self.memory = memory
         self.block = block
-        self.array: Array | None = host_array(storage.nbytes) if place is None else None
+        self.array: Array | None = host_array(storage.nbytes) if memory is None else None
         self.valid = Ranges()
         self.pins = 0  # jobs that count on it staying where it is
         self.fixed = False  # its address is out, so it stays until its storage is freed
@@ -54,23 +54,23 @@ class Storage:
 
     def __init__(self, nbytes: int) -> None:
         self.nbytes = nbytes
-        self.replicas: dict[Place | None, Replica] = {}
+        self.replicas: dict[DeviceMemory | None, Replica] = {}
         self.sole: Replica | None = None  # set while one whole replica is all there is to know
         self.spoiled: dict[BaseException, Ranges] = {}
         self.unsound: Ranges | None = None  # all of those together, to spare a walk over them
         self.form: ImageForm | None = None  # set if the bytes are an image's texels
 
-    def room(self, place: Place) -> int:
+    def room(self, memory: DeviceMemory) -> int:
         """The size of its block there. An image keeps its texture behind its texels."""
         if self.form is None:
             return self.nbytes
-        return self.nbytes + place.device.images.room(self.form)
+        return self.nbytes + memory.device.images.room(self.form)
 
-    def add(self, place: Place | None, block: Block | None) -> Replica:
-        replica = Replica(self, place, block)
-        self.replicas[place] = replica
-        if place is not None:
-            place.replicas.add(replica)
+    def add(self, memory: DeviceMemory | None, block: Block | None) -> Replica:
+        replica = Replica(self, memory, block)
+        self.replicas[memory] = replica
+        if memory is not None:
+            memory.replicas.add(replica)
         if len(self.replicas) == 1:
             replica.valid.add(0, self.nbytes)  # never written: any bytes will do
             self.sole = replica
@@ -79,12 +79,12 @@ class Storage:
         return replica
 
     def drop(self, replica: Replica) -> None:
-        place = replica.place
-        del self.replicas[place]
-        if place is not None and replica.block is not None:
-            place.replicas.discard(replica)
-            place.shared.discard(replica)
-            place.pool.give(replica.block)
+        memory = replica.memory
+        del self.replicas[memory]
+        if memory is not None and replica.block is not None:
+            memory.replicas.discard(replica)
+            memory.shared.discard(replica)
+            memory.pool.give(replica.block)
         self.review()
 
     def clear(self) -> None:
@@ -97,18 +97,18 @@ class Storage:
         """Bring `sole` and the places' `shared` up to date."""
         alone = len(self.replicas) == 1
         self.sole = None
-        for place, replica in self.replicas.items():
+        for memory, replica in self.replicas.items():
             if alone and not replica.valid.gaps(0, self.nbytes):
                 self.sole = replica
-            if place is not None and alone:
-                place.shared.discard(replica)
-            elif place is not None:
-                place.shared.add(replica)
+            if memory is not None and alone:
+                memory.shared.discard(replica)
+            elif memory is not None:
+                memory.shared.add(replica)
 
-    def written(self, place: Place, lo: int, hi: int) -> None:
-        """Record that `place` alone holds the latest [lo, hi)."""
+    def written(self, memory: DeviceMemory, lo: int, hi: int) -> None:
+        """Record that `memory` alone holds the latest [lo, hi)."""
         for replica in list(self.replicas.values()):
-            if replica.place is place:
+            if replica.memory is memory:
                 replica.valid.add(lo, hi)
             else:
                 replica.valid.remove(lo, hi)
@@ -116,14 +116,16 @@ class Storage:
                     self.drop(replica)
         self.review()
 
-    def sources(self, lo: int, hi: int, near: Place | None) -> list[tuple[Replica, int, int]]:
+    def sources(
+        self, lo: int, hi: int, near: DeviceMemory | None
+    ) -> list[tuple[Replica, int, int]]:
         """Where to read [lo, hi): from `near` if it can be, else the host, else other devices.
 
         Bytes that nobody holds are left out.
         """
         wanted, found = Ranges(lo, hi), []
-        for place in dict.fromkeys([near, None, *self.replicas]):
-            replica = self.replicas.get(place)
+        for memory in dict.fromkeys([near, None, *self.replicas]):
+            replica = self.replicas.get(memory)
             if replica is not None:
                 for gap in wanted.all():
                     for start, end in replica.valid.within(*gap):
@@ -143,14 +145,14 @@ class Storage:
 
     def spoil(self, lo: int, hi: int, error: BaseException) -> None:
         """Record that [lo, hi) lacks what should have been written, because of `error`."""
-        self.mend(lo, hi)
+        self.unspoil(lo, hi)
         if lo < hi:
             self.spoiled.setdefault(error, Ranges()).add(lo, hi)
             if self.unsound is None:
                 self.unsound = Ranges()
             self.unsound.add(lo, hi)
 
-    def mend(self, lo: int, hi: int) -> None:
+    def unspoil(self, lo: int, hi: int) -> None:
         if self.unsound is None or not self.unsound.within(lo, hi):
             return
         self.unsound.remove(lo, hi)

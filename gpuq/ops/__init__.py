@@ -16,8 +16,8 @@ from typing import TYPE_CHECKING
 from gpuq.data.checks import misplaced, to_dtype
 from gpuq.ops import convert, matrices
 from gpuq.ops import lanes as _lanes
-from gpuq.ops.call import Call
-from gpuq.ops.reduce import reduce
+from gpuq.ops.call import OpCall
+from gpuq.ops.reductions import reduce
 
 if TYPE_CHECKING:
     from numpy.typing import DTypeLike
@@ -33,7 +33,7 @@ def astype(b: Buffer, dtype: DTypeLike, *, out: Buffer | None = None) -> Buffer:
     Floats round to nearest even, and integers wrap. A float becomes an integer by truncation. If it
     is out of range it saturates, and NaN gives 0, where numpy leaves both undefined.
     """
-    return Call("astype", out, b=b).run(convert.astype, to_dtype(dtype))
+    return OpCall("astype", out, b=b).run(convert.astype, to_dtype(dtype))
 
 
 def sum(b: Buffer, *, out: Buffer | None = None) -> Buffer:
@@ -42,17 +42,17 @@ def sum(b: Buffer, *, out: Buffer | None = None) -> Buffer:
     As in numpy, unsigned integers give uint64, other integers and bool give int64, and floats keep
     their type. Floats are added in a tree of fixed order, float16 in float32.
     """
-    return Call("sum", out, b=b).run(reduce)
+    return OpCall("sum", out, b=b).run(reduce)
 
 
 def min(b: Buffer, *, out: Buffer | None = None) -> Buffer:
     """The least element, as a 0-d buffer. It is NaN if any element is. `b` must not be empty."""
-    return Call("min", out, b=b).run(reduce)
+    return OpCall("min", out, b=b).run(reduce)
 
 
 def max(b: Buffer, *, out: Buffer | None = None) -> Buffer:
     """The greatest element, as a 0-d buffer. It is NaN if any element is. `b` must not be empty."""
-    return Call("max", out, b=b).run(reduce)
+    return OpCall("max", out, b=b).run(reduce)
 
 
 def matmul(a: Buffer, b: Buffer, *, out: Buffer | None = None) -> Buffer:
@@ -63,7 +63,7 @@ def matmul(a: Buffer, b: Buffer, *, out: Buffer | None = None) -> Buffer:
     Raises:
         UnsupportedError: The result has a 64-bit type that the device cannot compute in.
     """
-    call = Call("matmul", out, a=a, b=b)
+    call = OpCall("matmul", out, a=a, b=b)
     return call.run(matrices.matmul, matrices.tuned_choice(call))
 
 
@@ -85,7 +85,8 @@ def interleave(b: Buffer, lanes: int, *, out: Buffer | None = None) -> Buffer:
     `b` of shape (rows, ...) gives (ceil(rows / lanes), ..., lanes), in which `[g, ..., lane]` is
     row `g * lanes + lane`. Lanes past the last row are zeros.
     """
-    return Call("interleave", out, b=b).run(_lanes.interleave, _integer("interleave: lanes", lanes))
+    call = OpCall("interleave", out, b=b)
+    return call.run(_lanes.interleave, _integer("interleave: lanes", lanes))
 
 
 def deinterleave(b: Buffer, rows: int | None = None, *, out: Buffer | None = None) -> Buffer:
@@ -93,7 +94,7 @@ def deinterleave(b: Buffer, rows: int | None = None, *, out: Buffer | None = Non
 
     `rows` drops the zeros of the last group. By default it is that of `out`, else groups * lanes.
     """
-    call = Call("deinterleave", out, b=b)
+    call = OpCall("deinterleave", out, b=b)
     if rows is not None:
         rows = _integer("deinterleave: rows", rows)
     elif out is not None and 0 < out.ndim == b.ndim - 1:

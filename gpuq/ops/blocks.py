@@ -26,7 +26,7 @@ _WIDE_COST = 16  # of 64-bit arithmetic, on GPUs that are not made for it
 _MOST_DEPTH = 1 << 14
 
 
-class Layout(NamedTuple):
+class MatrixLayout(NamedTuple):
     """Where a stack of matrices lies in a buffer, in elements. Columns are adjacent."""
 
     itemsize: int
@@ -39,11 +39,11 @@ class Layout(NamedTuple):
         return self.layer, self.row, 1
 
 
-class Block(NamedTuple):
+class MatmulBlock(NamedTuple):
     """`c = a @ b` for each layer, or with `adds`, `c += a @ b`. No length is 0."""
 
     lengths: tuple[int, ...]
-    layouts: tuple[Layout, ...]
+    layouts: tuple[MatrixLayout, ...]
     adds: bool = False
 
     def reaches(self, operand: int) -> list[int]:
@@ -58,7 +58,7 @@ class Block(NamedTuple):
         batch, m, n, _ = self.lengths
         return ceil_div(n, tiling.columns), ceil_div(m, tiling.rows), batch
 
-    def slice(self, axis: int, start: int, stop: int) -> Block:
+    def slice(self, axis: int, start: int, stop: int) -> MatmulBlock:
         lengths = (*self.lengths[:axis], stop - start, *self.lengths[axis + 1 :])
         layouts = tuple(
             layout._replace(start=layout.start + start * layout.strides[axes.index(axis)])
@@ -66,10 +66,10 @@ class Block(NamedTuple):
             else layout
             for axes, layout in zip(AXES, self.layouts, strict=True)
         )
-        return Block(lengths, layouts, self.adds or (axis == K and start > 0))
+        return MatmulBlock(lengths, layouts, self.adds or (axis == K and start > 0))
 
 
-def cut(block: Block, tiling: Tiling, info: DeviceInfo) -> Iterator[Block]:
+def cut(block: MatmulBlock, tiling: Tiling, info: DeviceInfo) -> Iterator[MatmulBlock]:
     """Halve it until each part is within the limits. The parts must run in this order."""
     axis = _too_long(block, tiling, info)
     if axis is None:
@@ -81,7 +81,7 @@ def cut(block: Block, tiling: Tiling, info: DeviceInfo) -> Iterator[Block]:
     yield from cut(block.slice(axis, middle, length), tiling, info)
 
 
-def _too_long(block: Block, tiling: Tiling, info: DeviceInfo) -> int | None:
+def _too_long(block: MatmulBlock, tiling: Tiling, info: DeviceInfo) -> int | None:
     # A binding starts at the aligned place before its block, and ends at a whole word.
     room = most_bytes(info) - ALIGNMENT - 4
     for operand, layout in enumerate(block.layouts):

@@ -11,7 +11,7 @@ from gpuq.data.checks import misplaced
 from gpuq.data.transfers import copy, fill
 from gpuq.launch.affinity import check_home
 from gpuq.launch.call import dispatch, trial
-from gpuq.ops.script import Form, Run, Script, Shape
+from gpuq.ops.script import Form, Script, Shape, Slice
 from gpuq.runtime.context import current
 from gpuq.scheduler.jobs.operands import Span
 
@@ -24,7 +24,7 @@ _MOST_SCRIPTS = 1024
 _MOST_KEPT_STEPS = 64
 
 
-class Call:
+class OpCall:
     """Checks the buffers before anything is queued, and picks the device as `dispatch` would."""
 
     def __init__(self, op: str, out: Buffer | None, **given: Buffer) -> None:
@@ -38,7 +38,7 @@ class Call:
                 raise misplaced(f"{op}: '{name}'", buffer, "a Buffer, as gpuq.asarray makes")
         context, first = current(), self.inputs[0] if out is None else out
         self.scope = context.scope
-        self.state = state = context.place(None, first._span.resource.home)
+        self.state = state = context.choose_device(None, first._span.resource.home)
         self.device: Device = state.handle
         state.engine.check_open()
         for name, buffer in given.items():
@@ -74,8 +74,8 @@ class Call:
             buffers.append(out)
         for shape, dtype in forms[len(buffers) :]:
             buffers.append(allocate(shape, dtype, self.state, self.scope))
-        for action, runs, values, threads in script.steps:
-            views = [_view(buffers[run.slot], run) for run in runs]
+        for action, slices, values, threads in script.steps:
+            views = [_view(buffers[part.slot], part) for part in slices]
             if action == "copy":
                 copy(views[0], out=views[1])
             elif action == "fill":
@@ -102,8 +102,8 @@ class Call:
         return not any(out._span.overlaps(each._span) for each in self.inputs)
 
 
-def _view(buffer: Buffer, run: Run) -> Buffer:
-    _, offset, size, dtype = run
+def _view(buffer: Buffer, part: Slice) -> Buffer:
+    _, offset, size, dtype = part
     span, nbytes = buffer._span, size * dtype.itemsize
     if nbytes != span.hi - span.lo:
         span = Span(span.resource, span.lo + offset, span.lo + offset + nbytes)

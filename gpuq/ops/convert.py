@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from gpuq.ops.script import KINDS, DType, Form, Run, Script, ceil_div, check_number, kernel
+from gpuq.ops.script import KINDS, DType, Form, Script, Slice, ceil_div, check_number, kernel
 
 
 def astype(script: Script, b: Form, dtype: DType) -> None:
@@ -11,7 +11,7 @@ def astype(script: Script, b: Form, dtype: DType) -> None:
     convert(script, script.takes(b), script.returns(b.shape, dtype))
 
 
-def convert(script: Script, source: Run, target: Run) -> None:
+def convert(script: Script, source: Slice, target: Slice) -> None:
     old, new = source.dtype, target.dtype
     if old == new:
         script.copy(source, target)
@@ -30,5 +30,5 @@ def convert(script: Script, source: Run, target: Run) -> None:
     )
     per_group = script.threads * per_thread
     for start, stop in script.pieces(source.size, wider, per_group):
-        runs, count = (source.part(start, stop), target.part(start, stop)), stop - start
-        script.dispatch(converter, runs, (count,), ceil_div(count, per_group))
+        slices, count = (source.part(start, stop), target.part(start, stop)), stop - start
+        script.dispatch(converter, slices, (count,), ceil_div(count, per_group))

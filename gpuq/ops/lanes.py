@@ -5,7 +5,7 @@ from __future__ import annotations
 from math import prod
 
 from gpuq._errors import ArgumentError
-from gpuq.ops.script import ALIGNMENT, Form, Run, Script, ceil_div, kernel, round_down
+from gpuq.ops.script import ALIGNMENT, Form, Script, Slice, ceil_div, kernel, round_down
 
 _LANES = (4, 8)
 _SIZES = (1, 2, 4, 8, 16)
@@ -49,7 +49,7 @@ class _Mover:
         self.lanes = lanes
         self.words_per_group = script.threads * _STEPS
 
-    def move(self, rows: Run, groups: Run, count: int, columns: int) -> None:
+    def move(self, rows: Slice, groups: Slice, count: int, columns: int) -> None:
         script, lanes, itemsize = self.script, self.lanes, rows.dtype.itemsize
         if itemsize not in _SIZES:
             raise ArgumentError(
@@ -70,7 +70,7 @@ class _Mover:
             else:
                 self._by_strips(some_rows, some_groups, taken, columns, round_down(room, ALIGNMENT))
 
-    def _by_strips(self, rows: Run, group: Run, count: int, columns: int, step: int) -> None:
+    def _by_strips(self, rows: Slice, group: Slice, count: int, columns: int, step: int) -> None:
         """One group whose rows no binding can span. Copies bring their strips together."""
         scratch = self.script.empty(count * step, rows.dtype)
         for start in range(0, columns, step):
@@ -91,8 +91,8 @@ class _Mover:
                 for apart, together in pairs:
                     self.script.copy(together, apart)
 
-    def _dispatch(self, rows: Run, groups: Run, count: int, columns: int) -> None:
-        runs = (rows, groups) if self.interleaves else (groups, rows)
+    def _dispatch(self, rows: Slice, groups: Slice, count: int, columns: int) -> None:
+        slices = (rows, groups) if self.interleaves else (groups, rows)
         mover = kernel(
             "lanes",
             self.script.threads,
@@ -101,6 +101,6 @@ class _Mover:
             SIZE=rows.dtype.itemsize,
             STEPS=_STEPS,
         )
-        words = ceil_div(runs[1].nbytes, 4)
+        words = ceil_div(slices[1].nbytes, 4)
         grid = ceil_div(words, self.words_per_group)
-        self.script.dispatch(mover, runs, (count, columns, words), grid)
+        self.script.dispatch(mover, slices, (count, columns, words), grid)

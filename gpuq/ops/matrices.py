@@ -11,16 +11,16 @@ from typing import TYPE_CHECKING
 import numpy as np
 
 from gpuq._errors import ArgumentError
-from gpuq.ops.blocks import Block
+from gpuq.ops.blocks import MatmulBlock
 from gpuq.ops.convert import convert
 from gpuq.ops.products import dense, multiply
-from gpuq.ops.script import DType, Form, Run, Script, Shape, check_number
+from gpuq.ops.script import DType, Form, Script, Shape, Slice, check_number
 from gpuq.ops.tilings import BY_NAME, Tiling, from_table
 from gpuq.tuning import store
 
 if TYPE_CHECKING:
     from gpuq.device import DeviceInfo
-    from gpuq.ops.call import Call
+    from gpuq.ops.call import OpCall
 
 
 class Product:
@@ -69,13 +69,13 @@ class Product:
         self.key = f"gpuq.ops.matmul {self.working} {store.size_class(*self.lengths)}{ragged}"
 
     def tiling(self, info: DeviceInfo, choice: str | None) -> Tiling:
-        """The one so named, if there is one that can run, and else the table's."""
+        """The one so named, if there is one that can part, and else the table's."""
         chosen = None if choice is None else BY_NAME.get(choice)
         if chosen is not None and chosen.fits(info, self.working):
             return chosen
         return from_table(info, self.working, *self.lengths)
 
-    def blocks(self) -> Iterator[Block]:
+    def blocks(self) -> Iterator[MatmulBlock]:
         """In the order of their results."""
         whole = dense(self.working, *self.lengths)
         stack, *shapes = self._loops
@@ -87,7 +87,7 @@ class Product:
                     position = position * length + at % length
                 start, layer = position * layers * layout.layer, layout.layer * (layers > 1)
                 layouts.append(layout._replace(start=start, layer=layer))
-            yield Block(whole.lengths, (*layouts, whole.layouts[2]))
+            yield MatmulBlock(whole.lengths, (*layouts, whole.layouts[2]))
 
 
 @functools.lru_cache(1024)
@@ -95,7 +95,7 @@ def product_of(op: str, a: tuple[Shape, DType], b: tuple[Shape, DType]) -> Produ
     return Product(op, Form(*a), Form(*b))
 
 
-def tuned_choice(call: Call) -> str | None:
+def tuned_choice(call: OpCall) -> str | None:
     result = store.lookup(call.device, product_of(call.op, *call.forms).key)
     return None if result is None else result.choice
 
@@ -116,7 +116,7 @@ def matmul(script: Script, a: Form, b: Form, choice: str | None) -> None:
         multiply(script, tiling, block, left, right, target)
 
 
-def _operand(script: Script, given: Run, working: DType) -> Run:
+def _operand(script: Script, given: Slice, working: DType) -> Slice:
     if _unsigned(given).dtype == working:
         return _unsigned(given)
     converted = script.empty(given.size, working)
@@ -124,8 +124,10 @@ def _operand(script: Script, given: Run, working: DType) -> Run:
     return converted
 
 
-def _unsigned(run: Run) -> Run:
-    return run._replace(dtype=np.dtype(f"u{run.dtype.itemsize}")) if run.dtype.kind == "i" else run
+def _unsigned(part: Slice) -> Slice:
+    return (
+        part._replace(dtype=np.dtype(f"u{part.dtype.itemsize}")) if part.dtype.kind == "i" else part
+    )
 
 
 def _looped_axes(own: Shape, stack: Shape) -> int:

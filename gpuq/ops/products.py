@@ -6,9 +6,9 @@ from typing import TYPE_CHECKING
 
 import numpy as np
 
-from gpuq.ops.blocks import AXES, BATCH, Block, K, Layout, cut
+from gpuq.ops.blocks import AXES, BATCH, K, MatmulBlock, MatrixLayout, cut
 from gpuq.ops.convert import convert
-from gpuq.ops.script import ALIGNMENT, DType, Run, Script, ceil_div, kernel
+from gpuq.ops.script import ALIGNMENT, DType, Script, Slice, ceil_div, kernel
 from gpuq.ops.tilings import Tiling, from_table, matrix_form, subgroup_size
 
 if TYPE_CHECKING:
@@ -26,7 +26,9 @@ def sum_type(dtype: DType) -> DType:
     return np.dtype(np.float32) if dtype == np.float16 else dtype
 
 
-def multiply(script: Script, tiling: Tiling, whole: Block, a: Run, b: Run, c: Run) -> None:
+def multiply(
+    script: Script, tiling: Tiling, whole: MatmulBlock, a: Slice, b: Slice, c: Slice
+) -> None:
     """`c` holds the results and nothing else, in any type that the sums convert to."""
     batch, m, n, k = whole.lengths
     steps = k // tiling.depth
@@ -49,7 +51,7 @@ def multiply(script: Script, tiling: Tiling, whole: Block, a: Run, b: Run, c: Ru
 
 
 def _by_shares(
-    script: Script, tiling: Tiling, whole: Block, shares: int, a: Run, b: Run, c: Run
+    script: Script, tiling: Tiling, whole: MatmulBlock, shares: int, a: Slice, b: Slice, c: Slice
 ) -> None:
     """Treat runs of the inner axis as a stack of products, and add those up with another."""
     _, m, n, k = whole.lengths
@@ -61,9 +63,9 @@ def _by_shares(
     layouts = (
         left._replace(layer=depth),
         right._replace(layer=depth * right.row),
-        Layout(sums.itemsize, 0, m * n, n),
+        MatrixLayout(sums.itemsize, 0, m * n, n),
     )
-    stack = Block((count, m, n, depth), layouts)
+    stack = MatmulBlock((count, m, n, depth), layouts)
     blocks = [stack.slice(BATCH, 0, full)]
     if rest:
         blocks.append(stack.slice(BATCH, full, count).slice(K, 0, rest))
@@ -76,31 +78,35 @@ def _by_shares(
     multiply(script, from_table(script.info, sums, *total.lengths), total, ones, partials, c)
 
 
-def dense(dtype: DType, batch: int, m: int, n: int, k: int) -> Block:
+def dense(dtype: DType, batch: int, m: int, n: int, k: int) -> MatmulBlock:
     """The products of two whole stacks."""
     size = dtype.itemsize
     layouts = (
-        Layout(size, 0, m * k, k),
-        Layout(size, 0, k * n, n),
-        Layout(sum_type(dtype).itemsize, 0, m * n, n),
+        MatrixLayout(size, 0, m * k, k),
+        MatrixLayout(size, 0, k * n, n),
+        MatrixLayout(sum_type(dtype).itemsize, 0, m * n, n),
     )
-    return Block((batch, m, n, k), layouts)
+    return MatmulBlock((batch, m, n, k), layouts)
 
 
-def _dispatch(script: Script, tiling: Tiling, block: Block, runs: tuple[Run, ...]) -> None:
+def _dispatch(
+    script: Script, tiling: Tiling, block: MatmulBlock, slices: tuple[Slice, ...]
+) -> None:
     bound, places = [], []
-    for operand, (layout, run) in enumerate(zip(block.layouts, runs, strict=True)):
-        skipped = layout.start % (ALIGNMENT // run.dtype.itemsize)
+    for operand, (layout, part) in enumerate(zip(block.layouts, slices, strict=True)):
+        skipped = layout.start % (ALIGNMENT // part.dtype.itemsize)
         stop = layout.start + block.extent(operand)
-        if run.dtype.itemsize == 2:
-            stop = min(stop + stop % 2, run.size)
-        bound.append(run.part(layout.start - skipped, stop))
+        if part.dtype.itemsize == 2:
+            stop = min(stop + stop % 2, part.size)
+        bound.append(part.part(layout.start - skipped, stop))
         places += [skipped, *_strides(block, operand)]
-    program = _kernel(script.info, tiling, block, runs[0].dtype, runs[2].dtype)
+    program = _kernel(script.info, tiling, block, slices[0].dtype, slices[2].dtype)
     script.dispatch(program, tuple(bound), (*block.lengths[1:], *places), *block.grid(tiling))
 
 
-def _kernel(info: DeviceInfo, tiling: Tiling, block: Block, given: DType, made: DType) -> Kernel:
+def _kernel(
+    info: DeviceInfo, tiling: Tiling, block: MatmulBlock, given: DType, made: DType
+) -> Kernel:
     width = 8 if tiling.kernel == "cooperative" else 4
     constants = {
         "ROWS": tiling.rows,
@@ -128,13 +134,13 @@ def _kernel(info: DeviceInfo, tiling: Tiling, block: Block, given: DType, made: 
     return kernel(name, tiling.threads(info), None, **constants)
 
 
-def _strides(block: Block, operand: int) -> list[int]:
+def _strides(block: MatmulBlock, operand: int) -> list[int]:
     """Of layers and rows. One that is never taken may be past 32 bits, so it is given as 0."""
     layout, (batch, rows, _) = block.layouts[operand], AXES[operand]
     return [layout.layer * (block.lengths[batch] > 1), layout.row * (block.lengths[rows] > 1)]
 
 
-def _in_vectors(block: Block, operand: int, width: int) -> bool:
+def _in_vectors(block: MatmulBlock, operand: int, width: int) -> bool:
     columns = block.lengths[AXES[operand][2]]
     terms = block.layouts[operand].start, columns, *_strides(block, operand)
     return not any(term % width for term in terms)

@@ -37,7 +37,7 @@ class Form(NamedTuple):
     dtype: DType
 
 
-class Run(NamedTuple):
+class Slice(NamedTuple):
     """`size` adjacent elements of one of a script's buffers, from byte `offset`."""
 
     slot: int
@@ -49,14 +49,14 @@ class Run(NamedTuple):
     def nbytes(self) -> int:
         return self.size * self.dtype.itemsize
 
-    def part(self, start: int, stop: int) -> Run:
+    def part(self, start: int, stop: int) -> Slice:
         assert 0 <= start <= stop <= self.size
-        return Run(self.slot, self.offset + start * self.dtype.itemsize, stop - start, self.dtype)
+        return Slice(self.slot, self.offset + start * self.dtype.itemsize, stop - start, self.dtype)
 
 
-class Step(NamedTuple):
+class OpStep(NamedTuple):
     action: Kernel | Literal["copy", "fill"]
-    runs: tuple[Run, ...]
+    slices: tuple[Slice, ...]
     values: tuple[int, ...] = ()
     threads: int | Shape = 0
 
@@ -74,20 +74,20 @@ class Script:
         self.threads = 256 if most_threads >= 256 else 128
         self.buffers: list[Form] = []
         self.result = -1  # its slot
-        self.steps: list[Step] = []
+        self.steps: list[OpStep] = []
 
-    def takes(self, form: Form) -> Run:
+    def takes(self, form: Form) -> Slice:
         """The next input."""
         self.buffers.append(form)
-        return Run(len(self.buffers) - 1, 0, prod(form.shape), form.dtype)
+        return Slice(len(self.buffers) - 1, 0, prod(form.shape), form.dtype)
 
-    def empty(self, size: int, dtype: DType) -> Run:
+    def empty(self, size: int, dtype: DType) -> Slice:
         """It is made as bytes, so that a dispatch on all of it needs no view."""
         self._check_fits(f"its {size} temporary elements", size, dtype)
         whole = self.takes(Form((size * dtype.itemsize,), _BYTE))
         return whole._replace(size=size, dtype=dtype)
 
-    def returns(self, shape: Shape, dtype: DType) -> Run:
+    def returns(self, shape: Shape, dtype: DType) -> Slice:
         """The result, which overlaps no input."""
         self._check_fits(f"its result, of shape {shape},", prod(shape), dtype)
         self.result = len(self.buffers)
@@ -103,18 +103,20 @@ class Script:
             )
 
     def dispatch(
-        self, kernel: Kernel, runs: tuple[Run, ...], values: tuple[int, ...], *groups: int
+        self, kernel: Kernel, slices: tuple[Slice, ...], values: tuple[int, ...], *groups: int
     ) -> None:
-        """The runs are bound as raw bytes, which `gpuq.dispatch` pads to a whole word."""
+        """The slices are bound as raw bytes, which `gpuq.dispatch` pads to a whole word."""
         width = groups[0] * kernel.local_size[0]
-        raw = tuple(run._replace(size=run.nbytes, dtype=_BYTE) for run in runs)
-        self.steps.append(Step(kernel, raw, values, (width, *groups[1:]) if groups[1:] else width))
+        raw = tuple(part._replace(size=part.nbytes, dtype=_BYTE) for part in slices)
+        self.steps.append(
+            OpStep(kernel, raw, values, (width, *groups[1:]) if groups[1:] else width)
+        )
 
-    def copy(self, source: Run, target: Run) -> None:
-        self.steps.append(Step("copy", (source, target)))
+    def copy(self, source: Slice, target: Slice) -> None:
+        self.steps.append(OpStep("copy", (source, target)))
 
-    def fill(self, target: Run, value: int) -> None:
-        self.steps.append(Step("fill", (target,), (value,)))
+    def fill(self, target: Slice, value: int) -> None:
+        self.steps.append(OpStep("fill", (target,), (value,)))
 
     def pieces(self, count: int, itemsize: int, per_group: int) -> Iterator[tuple[int, int]]:
         """Cut `count` elements into ranges for one dispatch each. They start at whole workgroups.

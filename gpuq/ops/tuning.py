@@ -15,7 +15,7 @@ from anyio.to_thread import run_sync
 
 from gpuq._errors import ArgumentError
 from gpuq.data.transfers import download, empty, fill, upload
-from gpuq.ops.call import Call
+from gpuq.ops.call import OpCall
 from gpuq.ops.matrices import matmul, product_of
 from gpuq.ops.tilings import contenders
 from gpuq.runtime.context import current
@@ -39,7 +39,7 @@ async def tune(a: Buffer, b: Buffer) -> str:
             f"{_OP} runs kernels and waits for them, so it cannot be recorded. Tune first, and "
             "record ops.matmul."
         )
-    call = Call(_OP, None, a=a, b=b)
+    call = OpCall(_OP, None, a=a, b=b)
     device, product = call.device, product_of(_OP, *call.forms)
     usual = product.tiling(device.info, None)
     if product.idle:
@@ -53,7 +53,7 @@ async def tune(a: Buffer, b: Buffer) -> str:
     # A product of bools is nearly all true, which would hide a wrong count.
     dtype = product.working if product.dtype.kind == "b" else product.dtype
     a, b, out = (empty(shape, dtype, device=device) for shape in (a.shape, b.shape, product.shape))
-    call = Call(_OP, out, a=a, b=b)
+    call = OpCall(_OP, out, a=a, b=b)
     scripts = {name: await run_sync(call.script, matmul, name) for name in names}
     for seed, operand in enumerate((a, b)):
         await upload(await run_sync(_signs, seed, operand.shape, dtype), out=operand)
@@ -87,12 +87,12 @@ def _signs(seed: int, shape: Shape, dtype: DType) -> Array:
     return np.random.default_rng(seed).integers(-1, 2, shape, np.int8).astype(dtype)
 
 
-async def _seconds(call: Call, scripts: dict[str, Script], names: Sequence[str]) -> list[float]:
+async def _seconds(call: OpCall, scripts: dict[str, Script], names: Sequence[str]) -> list[float]:
     """They are queued together, so that the GPU does not idle between them."""
-    runs: list[list[Job[None]]] = [[] for _ in names]
-    for name, jobs in zip(names, runs, strict=True):
+    slices: list[list[Job[None]]] = [[] for _ in names]
+    for name, jobs in zip(names, slices, strict=True):
         call.queue(scripts[name], jobs)
-    for jobs in runs:
+    for jobs in slices:
         for job in jobs:
             await job
-    return [sum(job.gpu_time or 0.0 for job in jobs) for jobs in runs]
+    return [sum(job.gpu_time or 0.0 for job in jobs) for jobs in slices]

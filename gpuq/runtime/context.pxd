@@ -1,6 +1,6 @@
 cimport cython
 from gpuq.scheduler.engine cimport Engine
-from gpuq.scheduler.core.job cimport Work
+from gpuq.scheduler.core.job cimport BaseJob
 from gpuq.scheduler.core.device cimport DeviceState
 
 @cython.final
@@ -10,9 +10,9 @@ cdef class Context:
     cdef readonly object scope, capture
 
     @cython.locals(engine=Engine)
-    cpdef Work submit(self, Work job)
+    cpdef BaseJob submit(self, BaseJob job)
     cpdef Engine engine(self)
-    cpdef DeviceState place(self, device, DeviceState home)
+    cpdef DeviceState choose_device(self, device, DeviceState home)
 
 @cython.final
 cdef class Default:

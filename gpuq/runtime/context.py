@@ -16,7 +16,7 @@ from gpuq.runtime import settings as _settings
 from gpuq.runtime.handles import Device
 from gpuq.scheduler import lifetime
 from gpuq.scheduler.core.device import DeviceState
-from gpuq.scheduler.core.job import Work
+from gpuq.scheduler.core.job import BaseJob
 from gpuq.scheduler.engine import Engine
 
 if TYPE_CHECKING:
@@ -40,7 +40,7 @@ class Context:
         self.scope = scope
         self.capture = capture  # child tasks inherit it, but it takes only its owner's jobs
 
-    def submit(self, job: Work) -> Work:
+    def submit(self, job: BaseJob) -> BaseJob:
         """Queue `job`, or capture it. Returns what its caller gets."""
         if self.capture is not None and self.capture.is_mine():
             return self.capture.take(job, self.scope)
@@ -54,7 +54,7 @@ class Context:
     def engine(self) -> Engine:
         return self.entered if self.entered is not None else _default.get()
 
-    def place(self, device: object, home: DeviceState | None) -> DeviceState:
+    def choose_device(self, device: object, home: DeviceState | None) -> DeviceState:
         """Where a job runs: on `device`, else the active one, else `home`, its buffers' device."""
         if device is not None:
             return self._named(device, home)

@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING, Any, TypeVar, cast
 
 from gpuq._wording import not_made_by_hand
 from gpuq.scheduler.core.device import DeviceState
-from gpuq.scheduler.core.job import Work
+from gpuq.scheduler.core.job import BaseJob
 from gpuq.scheduler.core.streams import StreamState
 from gpuq.scheduler.jobs.sync import Marker
 
@@ -66,7 +66,7 @@ class Job(Coroutine[Any, Any, T_co]):
 
 
 # A compiled class cannot derive from a generic one.
-Job.register(Work)
+Job.register(BaseJob)
 
 
 class Device:

@@ -279,7 +279,7 @@ def synchronize(device: Device | int | None = None) -> Job[None]:
 
 
 def resolve(device: Device | int | None) -> DeviceState:
-    state = current().place(device, None)
+    state = current().choose_device(device, None)
     state.engine.check_open()
     return state
 

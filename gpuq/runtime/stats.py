@@ -10,7 +10,7 @@ from gpuq._errors import GpuqError
 from gpuq.runtime.scheduler import covered
 
 if TYPE_CHECKING:
-    from gpuq.device import Memory
+    from gpuq.device import Allocation
     from gpuq.runtime.handles import Device
     from gpuq.scheduler.core.device import DeviceState
 
@@ -53,37 +53,37 @@ def stats(device: Device | int | None = None) -> Stats:
     states = covered(device)
     states[0].engine.catch_up()
     figures = [sum(column) for column in zip(*map(_figures, states), strict=True)]
-    journal = states[0].engine.journal
-    return Stats(*[*figures, 0 if journal is None else journal.lost])
+    log_writer = states[0].engine.log_writer
+    return Stats(*[*figures, 0 if log_writer is None else log_writer.lost])
 
 
 def trim(device: Device | int | None = None) -> int:
     """Give the driver back the pooled memory that nothing uses. Returns the device bytes freed."""
     states = covered(device)
     engine = states[0].engine
-    chunks: list[Memory] = []
-    slabs: list[Memory] = []
+    chunks: list[Allocation] = []
+    slabs: list[Allocation] = []
 
     def collect() -> None:
         for state in states:
-            if state.port is not None:
-                chunks.extend(state.port.place.pool.trim(0))
-                slabs.extend(state.port.place.staging.trim())
+            if state.opened is not None:
+                chunks.extend(state.opened.memory.pool.trim(0))
+                slabs.extend(state.opened.memory.staging.trim())
 
     engine.catch_up()  # dropped buffers go back to the pool first
     engine.locked(collect)
-    for memory in chunks + slabs:
-        memory.free()
+    for allocation in chunks + slabs:
+        allocation.free()
     return sum(chunk.nbytes for chunk in chunks)
 
 
 def _figures(state: DeviceState) -> tuple[int, ...]:
-    port, budget = state.port, state.limit
+    opened, budget = state.opened, state.limit
     used = reserved = 0
-    if port is not None:
-        used, reserved = port.place.pool.used, port.place.pool.reserved
+    if opened is not None:
+        used, reserved = opened.memory.pool.used, opened.memory.pool.reserved
         with contextlib.suppress(GpuqError):  # just lost
-            budget = min(budget, port.logical.budget())
+            budget = min(budget, opened.logical.budget())
     counts = (state.jobs, state.pending, state.batches, state.barriers)
     moved = (state.bytes_uploaded, state.bytes_downloaded, state.bytes_moved)
     return *counts, *moved, used, reserved, budget

@@ -1,19 +1,19 @@
 cimport cython
 from gpuq.scheduler.batch cimport Batch
 from gpuq.scheduler.jobs.commands cimport Command
-from gpuq.scheduler.core.fairness cimport Lane, Rota
-from gpuq.scheduler.core.device cimport Port
-from gpuq.scheduler.timing cimport Stopwatch
+from gpuq.scheduler.core.fairness cimport Flow, FairQueue
+from gpuq.scheduler.core.device cimport OpenDevice
+from gpuq.scheduler.timing cimport BatchTimer
 
 cdef double _BATCH_SECONDS, _LEAST_WINDOW, _WIDEST_WINDOW
 cdef Py_ssize_t _MOST_IN_FLIGHT
 
 @cython.final
 cdef class Batcher:
-    cdef public Port port
+    cdef public OpenDevice opened
     cdef public object queue
-    cdef public Rota rota
-    cdef readonly Stopwatch stopwatch
+    cdef public FairQueue fair_queue
+    cdef readonly BatchTimer timer
     cdef public list flight
     cdef public double budget, window
     cdef public unsigned long long tick
@@ -29,7 +29,7 @@ cdef class Batcher:
     @cython.locals(oldest=Batch)
     cpdef bint finished(self) except -1
     cdef unsigned long long _completed(self) except? 0
-    @cython.locals(batch=Batch, top=cython.longlong, lane=Lane, job=Command)
+    @cython.locals(batch=Batch, top=cython.longlong, flow=Flow, job=Command)
     cdef Batch _gather(self)
     cdef _submit(self, Batch batch)
     @cython.locals(level=cython.longlong, job=Command, parts=list)

@@ -9,10 +9,10 @@ from typing import TYPE_CHECKING
 from gpuq._errors import DeviceLostError, GpuqError
 from gpuq.device import commands
 from gpuq.scheduler.batch import Batch
-from gpuq.scheduler.core.device import Port
+from gpuq.scheduler.core.device import OpenDevice
 from gpuq.scheduler.core.estimates import BATCH_SECONDS
-from gpuq.scheduler.core.fairness import Rota
-from gpuq.scheduler.timing import Stopwatch
+from gpuq.scheduler.core.fairness import FairQueue
+from gpuq.scheduler.timing import BatchTimer
 
 if TYPE_CHECKING:
     from gpuq.device import Queue
@@ -35,12 +35,17 @@ class Batcher:
     """
 
     def __init__(
-        self, port: Port, queue: Queue, rota: Rota, stopwatch: Stopwatch, most_jobs: int
+        self,
+        opened: OpenDevice,
+        queue: Queue,
+        fair_queue: FairQueue,
+        timer: BatchTimer,
+        most_jobs: int,
     ) -> None:
-        self.port = port
+        self.opened = opened
         self.queue = queue
-        self.rota = rota
-        self.stopwatch = stopwatch
+        self.fair_queue = fair_queue
+        self.timer = timer
         self.most_jobs = most_jobs
         # A cap of one job is for finding a guilty kernel, which must then be alone on its queue.
         self.most_batches = _MOST_IN_FLIGHT if most_jobs > 1 else 1
@@ -50,15 +55,19 @@ class Batcher:
         self.tick = 0
         self.level = 0  # levels only rise, so those below this belong to earlier batches
         self.serial = 0
-        self.unified = port.device.info.unified_memory
+        self.unified = opened.device.info.unified_memory
 
     def backlog(self) -> bool:
-        return len(self.rota.heap) > 0
+        return len(self.fair_queue.heap) > 0
 
     def send(self) -> bool:
         """Send what the window allows. Returns whether any job was looked at."""
         progress = False
-        while self.rota.heap and self.budget < self.window and len(self.flight) < self.most_batches:
+        while (
+            self.fair_queue.heap
+            and self.budget < self.window
+            and len(self.flight) < self.most_batches
+        ):
             progress = True
             batch = self._gather()
             if batch.jobs:
@@ -96,11 +105,11 @@ class Batcher:
         return oldest.tick <= self._completed()
 
     def _completed(self) -> int:
-        if self.port.place.lost is None:
+        if self.opened.memory.lost is None:
             try:
                 return self.queue.completed()
             except GpuqError as error:  # a device that cannot say is as good as lost
-                self.port.lose(error)
+                self.opened.lose(error)
         return self.tick
 
     def _gather(self) -> Batch:
@@ -108,12 +117,12 @@ class Batcher:
         batch = Batch(self.serial)
         top = self.level
         while len(batch.jobs) < self.most_jobs:
-            lane = self.rota.turn()
-            if lane is None:
+            flow = self.fair_queue.turn()
+            if flow is None:
                 break
-            job = lane.first()
-            if job.lane is not lane:  # promoted since
-                lane.pop()
+            job = flow.first()
+            if job.flow is not flow:  # promoted since
+                flow.pop()
                 continue
             assert job.estimate is not None
             if (
@@ -122,15 +131,15 @@ class Batcher:
                 and batch.budget + job.estimate.budget > _BATCH_SECONDS
             ):
                 break
-            lane.pop()
+            flow.pop()
             if not job.take_turn():
                 continue
             batch.add(job)
-            self.rota.charge(lane, job.charged)
+            self.fair_queue.charge(flow, job.charged)
             job.level = max(job.level, self.level)
             top = max(top, job.level)
             job.release_followers()
-        self.rota.end_turn()
+        self.fair_queue.end_turn()
         self.level = top + 1
         return batch
 
@@ -139,18 +148,18 @@ class Batcher:
         batch.tick = self.tick
         self.flight.append(batch)
         self.budget += batch.budget
-        if not batch.charged or self.port.place.lost is not None:
+        if not batch.charged or self.opened.memory.lost is not None:
             return
         packed = self._pack(batch)
         try:
             batch.submission = submission = self.queue.submit(packed, batch.marks)
         except DeviceLostError as error:
-            self.port.lose(error)
+            self.opened.lose(error)
         except GpuqError as error:
             self._fail(batch, error)
         else:
             batch.tick = self.tick = submission.tick
-            self.port.device.batches += 1
+            self.opened.device.batches += 1
 
     def _pack(self, batch: Batch) -> bytes:
         """Its commands, level by level, with one barrier between levels."""
@@ -158,16 +167,16 @@ class Batcher:
         barrier = commands.BARRIER_ALL if batch.transfers else commands.BARRIER_COMPUTE
         # Work that the host has seen finish needs no barrier: submitting makes its writes visible.
         parts = [commands.BARRIER_ALL] if len(self.flight) > 1 else []
-        self.stopwatch.start(batch, parts)
+        self.timer.start(batch, parts)
         level = -1
         for job in batch.jobs:
             if job.error is None:
                 if job.level != level and level >= 0:
                     parts.append(barrier)
-                    self.port.device.barriers += 1
+                    self.opened.device.barriers += 1
                 level = job.level
-                self.stopwatch.pack(job, self.port.place, parts)
-        self.stopwatch.stop(batch, parts)
+                self.timer.pack(job, self.opened.memory, parts)
+        self.timer.stop(batch, parts)
         # An application that shares the queue may have mapped the buffers that it lent.
         if batch.staged or self.unified or self.queue.relay is not None:
             parts.append(commands.BARRIER_END)
@@ -176,19 +185,19 @@ class Batcher:
     def _close(self, batch: Batch) -> None:
         """Give the queue back what a finished batch held, and learn from its time."""
         marks: Sequence[int] = ()
-        if batch.submission is not None and self.port.place.lost is None:
+        if batch.submission is not None and self.opened.memory.lost is None:
             try:
                 marks = self.queue.release(batch.submission)
             except DeviceLostError as error:
-                self.port.lose(error)
+                self.opened.lose(error)
             except GpuqError:
                 pass  # the host's clock will do
-        if self.port.place.lost is not None:
+        if self.opened.memory.lost is not None:
             if batch.submission is not None:
-                self.stopwatch.abandon(batch)
-            self._fail(batch, self.port.place.lost)
+                self.timer.abandon(batch)
+            self._fail(batch, self.opened.memory.lost)
         elif batch.submission is not None:
-            self.stopwatch.read(batch, marks)
+            self.timer.read(batch, marks)
 
     def _fail(self, batch: Batch, error: BaseException) -> None:
         for job in batch.jobs:

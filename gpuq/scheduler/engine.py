@@ -14,28 +14,28 @@ from typing import Any, Protocol, TypeVar
 
 from gpuq._errors import ClosedError, GpuqError
 from gpuq._warn import warn
-from gpuq.log.writer import BACKLOG, Journal
+from gpuq.log.writer import BACKLOG, LogWriter
 from gpuq.scheduler.batcher import Batcher
-from gpuq.scheduler.core.device import Port
+from gpuq.scheduler.core.device import OpenDevice
 from gpuq.scheduler.core.failures import Failures
-from gpuq.scheduler.core.fairness import LOW, NORMAL, Rota
-from gpuq.scheduler.core.job import Work
+from gpuq.scheduler.core.fairness import LOW, NORMAL, FairQueue
+from gpuq.scheduler.core.job import BaseJob
 from gpuq.scheduler.core.loops import running_loop
 from gpuq.scheduler.core.options import Options
 from gpuq.scheduler.core.scopes import ScopeState
-from gpuq.scheduler.core.streams import Bound, Streams, StreamState
+from gpuq.scheduler.core.streams import StreamLimit, Streams, StreamState
 from gpuq.scheduler.core.waits import Waits
-from gpuq.scheduler.devices import Fleet
-from gpuq.scheduler.jobs.host import Chores
+from gpuq.scheduler.devices import DeviceManager
+from gpuq.scheduler.jobs.host import Workers
 from gpuq.scheduler.jobs.sync import Marker
-from gpuq.scheduler.progress import Attention
+from gpuq.scheduler.progress import Progress
 from gpuq.scheduler.tracer import Tracer
 
 T = TypeVar("T")
 
 _NORMAL = NORMAL
 
-# One for all engines, since claims on host arrays and scopes span them. Little is lost: what it
+# One for all engines, since borrows on host arrays and scopes span them. Little is lost: what it
 # guards is Python, which the GIL serializes anyway.
 LOCK = threading.RLock()
 _acquire = LOCK.acquire
@@ -47,7 +47,7 @@ class Freeable(Protocol):
 
 
 class Engine:
-    def __init__(self, options: Options, journal: Journal | None) -> None:
+    def __init__(self, options: Options, log_writer: LogWriter | None) -> None:
         self.options = options
         self.migrate = options.migrate
         self.most_jobs = options.max_batch_jobs
@@ -58,34 +58,34 @@ class Engine:
         self.last_id = 0
         self.live = 0
         self.fresh = 0  # jobs enqueued since the last advance
-        self.host = Rota(False)
+        self.host = FairQueue(False)
         self.batchers: list[Batcher] = []
-        self.ports: list[Port] = []
+        self.open_devices: list[OpenDevice] = []
         # Finalizers append to these two, and take no lock.
         self.dropped: deque[Freeable] = deque()
         self.garbage: deque[Callable[[], None]] = deque()
 
-        self.streams = Streams(Bound(options.max_pending_jobs, options.max_staged_bytes))
+        self.streams = Streams(StreamLimit(options.max_pending_jobs, options.max_staged_bytes))
         self.waits = Waits(self)
         self.failures = Failures(self.waits.warn)
-        self.chores = Chores(self)
-        self.fleet = Fleet(self)
-        self.devices = self.fleet.devices
-        self.journal = journal
-        self.tracer = Tracer(journal) if options.timing or journal is not None else None
-        self.attention = Attention(self)
-        self.attention.pacer.thread.start()
+        self.workers = Workers(self)
+        self.manager = DeviceManager(self)
+        self.devices = self.manager.devices
+        self.log_writer = log_writer
+        self.tracer = Tracer(log_writer) if options.timing or log_writer is not None else None
+        self.progress = Progress(self)
+        self.progress.flusher.thread.start()
 
     # Enqueueing
 
-    def enqueue(self, job: Work, scope: ScopeState | None) -> None:
+    def enqueue(self, job: BaseJob, scope: ScopeState | None) -> None:
         """Give `job` its place in the order. If this raises, nothing was queued."""
         loop = running_loop()
         stream = self.streams.current(loop, job.state)
         if stream.full():
-            self._wait_at_bound(stream)
-        if self.journal is not None and len(self.journal.records) >= BACKLOG:
-            self.journal.give_way()
+            self._wait_at_limit(stream)
+        if self.log_writer is not None and len(self.log_writer.records) >= BACKLOG:
+            self.log_writer.give_way()
         if scope is not None:
             scope = scope.active()
         try:
@@ -101,7 +101,7 @@ class Engine:
             self.waits.watch(loop)
 
     def _enqueue(
-        self, job: Work, stream: StreamState, scope: ScopeState | None, in_loop: bool
+        self, job: BaseJob, stream: StreamState, scope: ScopeState | None, in_loop: bool
     ) -> None:
         if self.inside or self.refusal is not None:
             self.refuse()
@@ -113,17 +113,17 @@ class Engine:
                 self.fresh += 1
                 if self.fresh >= self.most_jobs:
                     self._advance()
-                    self.attention.attend()
-                elif not self.attention.pacer.awake:
-                    self.attention.attend()
-                    self.attention.attended = in_loop  # a loop sends at the end of its turn
+                    self.progress.attend()
+                elif not self.progress.flusher.awake:
+                    self.progress.attend()
+                    self.progress.attended = in_loop  # a loop sends at the end of its turn
             except BaseException as error:
                 self.break_down(error)
                 raise
         finally:
             self.inside = False
 
-    def enter(self, job: Work, stream: StreamState, scope: ScopeState | None) -> None:
+    def enter(self, job: BaseJob, stream: StreamState, scope: ScopeState | None) -> None:
         self.register(job)
         job.stream, job.scope = stream, scope
         if self.tracer is not None:
@@ -133,10 +133,12 @@ class Engine:
             priority = scope.priority
             if job.group is None:
                 scope.add(job)
-        rota = job.rota(priority)
-        if job.port is not None and job.port.place.lost is not None:
-            rota = None  # lost since the call began, and nobody may be left to serve its queues
-        job.lane = stream.lane(self.host if rota is None else rota, priority)
+        fair_queue = job.fair_queue(priority)
+        if job.opened is not None and job.opened.memory.lost is not None:
+            fair_queue = (
+                None  # lost since the call began, and nobody may be left to serve its queues
+            )
+        job.flow = stream.flow(self.host if fair_queue is None else fair_queue, priority)
         if job.counted:
             device = job.state
             if job.group is None:
@@ -153,13 +155,13 @@ class Engine:
             job.record.turn += job.record.lapse(perf_counter())  # the call's own time
         job.unblock()
 
-    def register(self, job: Work) -> None:
+    def register(self, job: BaseJob) -> None:
         if not job.id:
             self.last_id += 1
             job.id = self.last_id
         self.live += 1
-        if job.port is not None:
-            job.port.live += 1
+        if job.opened is not None:
+            job.opened.live += 1
 
     def mark(self, marker: Marker) -> Marker:
         """Enqueue a marker. It is exempt from the stream's bound, and works while closing."""
@@ -189,7 +191,7 @@ class Engine:
             "Make the call from ordinary code."
         )
 
-    def _reserve(self, job: Work) -> None:
+    def _reserve(self, job: BaseJob) -> None:
         try:
             job.reserve()
         except BaseException:
@@ -197,10 +199,10 @@ class Engine:
                 part.release()
             raise
 
-    def _wait_at_bound(self, stream: StreamState) -> None:
+    def _wait_at_limit(self, stream: StreamState) -> None:
         self.check_open()
-        if not stream.bound.met:
-            stream.bound.met = True
+        if not stream.limit.met:
+            stream.limit.met = True
             warn(
                 f"A stream has {stream.pending} jobs and {stream.staged} staged bytes pending, "
                 "which is its bound, so calls now block their thread until the GPU catches up. To "
@@ -210,13 +212,13 @@ class Engine:
 
     # Advancing
 
-    def look(self, until: float) -> bool:
+    def poll(self, until: float) -> bool:
         """Retire what has run, send what can go, and spin briefly for what is about to finish.
 
         Returns True if the caller should look again. Once `until` has passed, or with nothing short
         in flight, the pollers take over. A negative `until` comes from a caller who will be back.
         """
-        return bool(self._change(self._look, until))
+        return bool(self._change(self._poll, until))
 
     def locked(self, action: Callable[[], T]) -> T | None:
         """Run `action` under the lock, then advance, and leave the rest to the pollers.
@@ -256,26 +258,26 @@ class Engine:
     def _perform(self, action: Callable[[], object] | None) -> object:
         result = None if action is None else action()
         self._advance()
-        self.attention.hand_over()
+        self.progress.hand_over()
         return result
 
-    def _look(self, until: float) -> bool:
-        attention, live = self.attention, self.live
+    def _poll(self, until: float) -> bool:
+        progress, live = self.progress, self.live
         self._advance()
         again = until < 0
-        if not again and attention.expects_soon():
+        if not again and progress.expects_soon():
             now = perf_counter()
             again = now < until
-            if again and self.live == live and attention.spin(now):
+            if again and self.live == live and progress.spin(now):
                 self._advance()
-                again = attention.expects_soon()
+                again = progress.expects_soon()
         if again:
-            attention.attend()
+            progress.attend()
         elif self.live:
-            attention.attended = False
-            attention.hand_over()
+            progress.attended = False
+            progress.hand_over()
         else:  # it saw everything through, and a poller would only compete with its next job
-            attention.attended = True
+            progress.attended = True
         return again
 
     def _advance(self) -> None:
@@ -298,28 +300,28 @@ class Engine:
                 if batcher.send():
                     progress = True
             if not progress:  # last, since the jobs that have just started may free memory
-                for port in self.ports:
-                    if port.starved and port.placer.relieve():
+                for opened in self.open_devices:
+                    if opened.waiting and opened.residency.grant_waiting():
                         progress = True
-        if self.garbage or self.fleet.wrecks:
-            self.fleet.clear_away()
+        if self.garbage or self.manager.lost:
+            self.manager.clear_away()
 
     def _run_host_jobs(self) -> None:
-        while (lane := self.host.turn()) is not None:
-            job = lane.first()
-            lane.pop()
-            if job.lane is lane and job.take_turn() and job.start():
+        while (flow := self.host.turn()) is not None:
+            job = flow.first()
+            flow.pop()
+            if job.flow is flow and job.take_turn() and job.start():
                 self.retire(job)
 
     # Retiring
 
-    def retire(self, job: Work) -> None:
+    def retire(self, job: BaseJob) -> None:
         job.release()
         job.retired = True
         job.leave()
         self.live -= 1
-        if job.port is not None:
-            job.port.live -= 1
+        if job.opened is not None:
+            job.opened.live -= 1
         if job.record is not None:
             assert self.tracer is not None
             self.tracer.end(job)
@@ -336,9 +338,9 @@ class Engine:
             job.scope.remove(job)
         # A retired job may be kept for long, and must keep nothing but its outcome.
         job.after = None
-        job.port = job.lane = job.device_epoch = job.stream_epoch = None
+        job.opened = job.flow = job.device_epoch = job.stream_epoch = None
 
-    def _uncount(self, job: Work) -> None:
+    def _uncount(self, job: BaseJob) -> None:
         stream = job.stream
         assert stream is not None
         assert job.device_epoch is not None
@@ -352,15 +354,15 @@ class Engine:
     # Finalizers
 
     def drop(self, thing: Freeable) -> None:
-        if self.ports:  # once closed, nobody would empty the queue
+        if self.open_devices:  # once closed, nobody would empty the queue
             self.dropped.append(thing)
-            if not self.attention.pacer.awake:
-                self.attention.pacer.ring()
+            if not self.progress.flusher.awake:
+                self.progress.flusher.ring()
 
     def defer(self, release: Callable[[], Any]) -> None:
         if self.refusal is None:
             self.garbage.append(release)
-            self.attention.pacer.ring()
+            self.progress.flusher.ring()
 
     def break_down(self, cause: BaseException) -> None:
         """An exception has cut a change short. Nothing can be trusted now, but nobody may hang."""

@@ -11,7 +11,7 @@ from time import perf_counter
 
 from gpuq._errors import ClosedError, GpuqError, JobCancelledError, UnsupportedError
 from gpuq.log.sinks import open_sink
-from gpuq.log.writer import Journal
+from gpuq.log.writer import LogWriter
 from gpuq.scheduler.core.device import DeviceState
 from gpuq.scheduler.core.options import Options
 from gpuq.scheduler.engine import LOCK, Engine
@@ -31,12 +31,12 @@ _forked = False
 def start(options: Options) -> Engine:
     if _forked:
         raise UnsupportedError(_FORKED)
-    journal = None if options.log is None else Journal(open_sink(options.log))
+    log_writer = None if options.log is None else LogWriter(open_sink(options.log))
     try:
-        engine = Engine(options, journal)
+        engine = Engine(options, log_writer)
     except BaseException:
-        if journal is not None:
-            journal.close()
+        if log_writer is not None:
+            log_writer.close()
         raise
     _engines.add(engine)
     return engine
@@ -73,7 +73,7 @@ def close(engine: Engine) -> None:
     except BaseException:
         abort(engine)
         raise
-    engine.fleet.close(None)
+    engine.manager.close(None)
     _close_log(engine)
     _engines.discard(engine)
     if faults := engine.failures.take_faults():
@@ -92,11 +92,11 @@ def abort(engine: Engine, exiting: bool = False) -> None:
     error = JobCancelledError("The job was dropped, because its scheduler was shut down.")
 
     def halt() -> None:
-        for port in engine.ports:
-            port.halt = port.halt or error
-        engine.chores.up.halt(error)
-        engine.chores.down.halt(error)
-        engine.chores.callbacks.halt(error)
+        for opened in engine.open_devices:
+            opened.halt = opened.halt or error
+        engine.workers.up.halt(error)
+        engine.workers.down.halt(error)
+        engine.workers.callbacks.halt(error)
 
     end = drain(engine)
     engine.locked(halt)
@@ -107,13 +107,13 @@ def abort(engine: Engine, exiting: bool = False) -> None:
         return
     finally:
         _close_log(engine)
-    if engine.fleet.close(None if patient else deadline + _GRACE_SECONDS):
+    if engine.manager.close(None if patient else deadline + _GRACE_SECONDS):
         _engines.discard(engine)
 
 
 def _close_log(engine: Engine) -> None:
-    if engine.journal is not None:
-        engine.journal.close()
+    if engine.log_writer is not None:
+        engine.log_writer.close()
 
 
 def _at_exit() -> None:
@@ -129,7 +129,7 @@ def _in_child() -> None:
     for engine in _engines:
         _forked = True
         engine.inside = False
-        engine.journal = None
+        engine.log_writer = None
         engine.refusal = engine.waits.broken = UnsupportedError(_FORKED)
     if _engines:
         _skip_driver_teardown()

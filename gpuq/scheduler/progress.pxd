@@ -1,20 +1,20 @@
 cimport cython
 from gpuq.scheduler.batcher cimport Batcher
-from gpuq.scheduler.runner cimport Runner
+from gpuq.scheduler.runner cimport ServiceThread
 
 cdef double _SHORT_SECONDS, _SPIN_SECONDS
 
 @cython.final
-cdef class Attention:
+cdef class Progress:
     cdef object engine
     cdef list batchers
     cdef readonly dict pollers
-    cdef readonly Runner pacer
+    cdef readonly ServiceThread flusher
     cdef public bint attended
-    cdef long long _paced_id
+    cdef long long _flushed_id
 
     cpdef attend(self)
-    @cython.locals(looking=bint, looked_after=bint, batcher=Batcher, poller=Runner)
+    @cython.locals(polling=bint, looked_after=bint, batcher=Batcher, poller=ServiceThread)
     cpdef hand_over(self)
     @cython.locals(batcher=Batcher)
     cpdef bint expects_soon(self) except -1

@@ -1,4 +1,4 @@
-"""Who keeps work moving: a caller while one is at hand, and else the pacer and the pollers."""
+"""Who keeps work moving: a caller while one is at hand, and else the flusher and the pollers."""
 
 from __future__ import annotations
 
@@ -10,14 +10,14 @@ from gpuq._errors import GpuqError
 from gpuq._warn import warn
 from gpuq.scheduler.batch import Batch, names
 from gpuq.scheduler.batcher import Batcher
-from gpuq.scheduler.runner import Runner
+from gpuq.scheduler.runner import ServiceThread
 
 if TYPE_CHECKING:
     from gpuq.scheduler.engine import Engine
 
-# How long the pacer trusts callers to send their own jobs. A shorter period takes the GIL from a
+# How long the flusher trusts callers to send their own jobs. A shorter period takes the GIL from a
 # busy loop more often. A longer one delays a job whose caller blocks right after the call.
-_PACE_SECONDS = 0.002
+_FLUSH_SECONDS = 0.002
 # Work in flight that is expected to take less than this is worth a caller's look.
 _SHORT_SECONDS = 500e-6
 # One look holds its thread for no longer than a typical callback does.
@@ -25,8 +25,8 @@ _SPIN_SECONDS = 20e-6
 _WAIT_SECONDS = 0.25
 
 
-class Attention:
-    """The pacer sends the jobs of callers that have no loop, or whose loop is blocked.
+class Progress:
+    """The flusher sends the jobs of callers that have no loop, or whose loop is blocked.
 
     A poller blocks on one queue's timeline, without the GIL, and feeds the queue its next batch.
     Call the public methods under the engine's lock.
@@ -34,33 +34,33 @@ class Attention:
 
     def __init__(self, engine: Engine) -> None:
         self.engine = engine
-        self.attended = False  # a caller has advanced since the pacer's last step
+        self.attended = False  # a caller has advanced since the flusher's last step
         self.batchers: list[Batcher] = engine.batchers
-        self.pollers: dict[Batcher, Runner] = {}
-        self.pacer = Runner("pacer", self._pace, _PACE_SECONDS)
-        self._paced_id = 0
+        self.pollers: dict[Batcher, ServiceThread] = {}
+        self.flusher = ServiceThread("pacer", self._flush, _FLUSH_SECONDS)
+        self._flushed_id = 0
 
     def add(self, batcher: Batcher) -> None:
-        self.pollers[batcher] = poller = Runner("poller", partial(self._poll, batcher), 0.0)
+        self.pollers[batcher] = poller = ServiceThread("poller", partial(self._poll, batcher), 0.0)
         poller.thread.start()
 
     def remove(self, batcher: Batcher) -> None:
         self.pollers.pop(batcher).stop()
 
     def attend(self) -> None:
-        """Note that a caller is keeping work moving. The pacer checks that it goes on doing so."""
+        """Note that a caller is keeping work moving. The flusher checks that it goes on."""
         self.attended = True
-        if not self.pacer.awake:
-            self.pacer.wake()
+        if not self.flusher.awake:
+            self.flusher.wake()
 
     def hand_over(self) -> None:
         """See that every queue with work in flight is watched.
 
         A caller that is looking for itself keeps its short work, which is quicker for it.
         """
-        looking = self.attended and self.pacer.awake
+        polling = self.attended and self.flusher.awake
         for batcher, poller in self.pollers.items():
-            looked_after = looking and batcher.budget < _SHORT_SECONDS and not batcher.backlog()
+            looked_after = polling and batcher.budget < _SHORT_SECONDS and not batcher.backlog()
             if not batcher.flight or looked_after:
                 poller.awake = False
             elif not poller.awake:
@@ -91,29 +91,30 @@ class Attention:
                 if not batcher.queue.wait(batch.tick, _WAIT_SECONDS):
                     self._report_if_slow(batcher, batch)
             except GpuqError as error:
-                engine.locked(partial(batcher.port.lose, error))
+                engine.locked(partial(batcher.opened.lose, error))
         engine.catch_up()
 
     def _report_if_slow(self, batcher: Batcher, batch: Batch) -> None:
-        seconds = perf_counter() - max(batch.sent_at, batcher.stopwatch.freed_at)
+        seconds = perf_counter() - max(batch.sent_at, batcher.timer.freed_at)
         if seconds > self.engine.options.slow_job_seconds and not batch.reported:
             batch.reported = True
             warn(
-                f"{names([batch])} has been running on {batcher.port.device} for {seconds:.1f} s. "
-                "Drivers may reset a GPU after about 2 s: split the work into shorter dispatches."
+                f"{names([batch])} has been running on {batcher.opened.device} for "
+                f"{seconds:.1f} s. Drivers may reset a GPU after about 2 s: split the work into "
+                "shorter dispatches."
             )
 
-    def _pace(self) -> None:
-        """The pacer's step."""
+    def _flush(self) -> None:
+        """The flusher's step."""
         if self.engine.waits.broken is not None:
-            self.pacer.awake = False
+            self.flusher.awake = False
         elif self.attended:
             self.attended = False
         else:
             self.engine.locked(self._rest_if_idle)
 
     def _rest_if_idle(self) -> None:
-        if self.engine.last_id == self._paced_id and not self.attended:
-            self.pacer.awake = False
-            self.engine.fleet.trim_staging()
-        self._paced_id = self.engine.last_id
+        if self.engine.last_id == self._flushed_id and not self.attended:
+            self.flusher.awake = False
+            self.engine.manager.trim_staging()
+        self._flushed_id = self.engine.last_id

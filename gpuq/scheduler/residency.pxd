@@ -1,25 +1,25 @@
 cimport cython
 from gpuq.memory.pool cimport Block, Pool
-from gpuq.memory.storage cimport Place
-from gpuq.scheduler.jobs.buffer_job cimport DataJob
+from gpuq.memory.storage cimport DeviceMemory
+from gpuq.scheduler.jobs.buffer_job cimport BufferJob
 from gpuq.scheduler.core.hazards cimport Resource
 from gpuq.scheduler.jobs.operands cimport Access, Span
-from gpuq.scheduler.core.device cimport Port
+from gpuq.scheduler.core.device cimport OpenDevice
 
 @cython.final
-cdef class Placer:
-    cdef public Port port
-    cdef public Place place
+cdef class Residency:
+    cdef public OpenDevice opened
+    cdef public DeviceMemory memory
     cdef public Pool pool
-    cdef public object chores, eviction, errands, ceiling
+    cdef public object workers, eviction, underway, ceiling
 
     @cython.locals(position=Py_ssize_t, span=Span, access=Access)
-    cpdef bint bring(self, DataJob job) except -1
+    cpdef bint bring(self, BufferJob job) except -1
     @cython.locals(found=dict, position=Py_ssize_t, span=Span, access=Access)
-    cpdef list _resources(self, DataJob job)
+    cpdef list _resources(self, BufferJob job)
     @cython.locals(lacking=list, resource=Resource, block=Block)
     cpdef list _take(self, list resources, dict blocks)
     @cython.locals(resources=list, blocks=dict, enough=bint, resource=Resource)
-    cpdef bint _grant(self, DataJob job) except -1
+    cpdef bint _grant(self, BufferJob job) except -1
     @cython.locals(position=Py_ssize_t, span=Span, access=Access, resource=Resource, stale=dict)
-    cpdef _fetch(self, DataJob job)
+    cpdef _fetch(self, BufferJob job)

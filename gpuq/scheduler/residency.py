@@ -19,33 +19,33 @@ from gpuq.memory.eviction import Eviction
 from gpuq.memory.pool import Block
 from gpuq.memory.ranges import Ranges
 from gpuq.memory.storage import Replica
-from gpuq.memory.transfer import Extent, Piece, Scratch, Step
-from gpuq.scheduler.core.device import Port
+from gpuq.memory.transfer import BounceBuffer, Extent, Piece, TransferStep
+from gpuq.scheduler.core.device import OpenDevice
 from gpuq.scheduler.core.hazards import Resource
-from gpuq.scheduler.jobs.buffer_job import DataJob
-from gpuq.scheduler.jobs.host import Chores, Errand
+from gpuq.scheduler.jobs.buffer_job import BufferJob
+from gpuq.scheduler.jobs.host import InternalJob, Workers
 
 if TYPE_CHECKING:
-    from gpuq.device import Memory
+    from gpuq.device import Allocation
 
 
-class Placer:
-    def __init__(self, port: Port, chores: Chores) -> None:
-        self.port = port
-        self.place = port.place
-        self.pool = port.place.pool
-        self.chores = chores
-        self.eviction = Eviction(port.place)
-        self.errands = 0  # allocations and spills under way, which `relieve` waits for
+class Residency:
+    def __init__(self, opened: OpenDevice, workers: Workers) -> None:
+        self.opened = opened
+        self.memory = opened.memory
+        self.pool = opened.memory.pool
+        self.workers = workers
+        self.eviction = Eviction(opened.memory)
+        self.underway = 0  # allocations and spills under way, which `grant_waiting` waits for
         self.ceiling = -1  # what the pool may reserve during this shortage; -1 outside one
 
-    def check_fit(self, job: DataJob, room: int) -> None:
-        pooled = [each for each in self._resources(job) if each.lender is not self.place]
+    def check_fit(self, job: BufferJob, room: int) -> None:
+        pooled = [each for each in self._resources(job) if each.external is not self.memory]
         needed = sum([self._room(resource) for resource in pooled])
         if needed > room:
             raise self._too_large(job, needed, room)
 
-    def bring(self, job: DataJob) -> bool:
+    def bring(self, job: BufferJob) -> bool:
         """Return whether the job can run now. If not, it waits for something, and comes back."""
         for span in job.spans:
             for move in span.resource.moves:
@@ -55,7 +55,7 @@ class Placer:
             return False
         if job.pinned is None and (job.gated() or not self._grant(job)):
             job.waiting += 1
-            heappush(self.port.starved, (job.seniority(), job.id, job))
+            heappush(self.opened.waiting, (job.seniority(), job.id, job))
             return False
         self._fetch(job)
         if job.waiting:
@@ -63,30 +63,30 @@ class Placer:
         for position, span in enumerate(job.spans):
             access = job.accesses[position]
             if access.writes and span.resource.sole is None:
-                span.resource.written(self.place, span.lo, span.hi)
+                span.resource.written(self.memory, span.lo, span.hi)
         return True
 
-    def relieve(self) -> bool:
-        """Find memory for the starved jobs, in order. Returns whether any of them can go on."""
-        starved, progress = self.port.starved, False
-        while starved and not self.errands:
-            job = starved[0][2]
-            if self.port.halt is not None:
-                job.fail(self.port.halt)
+    def grant_waiting(self) -> bool:
+        """Find memory for the waiting jobs, in order. Returns whether any of them can go on."""
+        waiting, progress = self.opened.waiting, False
+        while waiting and not self.underway:
+            job = waiting[0][2]
+            if self.opened.halt is not None:
+                job.fail(self.opened.halt)
             if job.error is None and not self._grant(job):
                 if self._make_room(job):
                     continue
                 break
-            heappop(starved)
+            heappop(waiting)
             if job.record is not None:
                 job.record.memory += job.record.lapse(perf_counter())
             job.unblock()
-            self.ceiling, self.port.gate, progress = -1, 0, True
+            self.ceiling, self.opened.gate, progress = -1, 0, True
         return progress
 
     # Memory
 
-    def _resources(self, job: DataJob) -> list[Resource]:
+    def _resources(self, job: BufferJob) -> list[Resource]:
         """What must be on this device, largest first."""
         found: dict[Resource, None] = {}
         for position, span in enumerate(job.spans):
@@ -96,21 +96,21 @@ class Placer:
         return sorted(found, key=_size, reverse=True) if len(found) > 1 else list(found)
 
     def _room(self, resource: Resource) -> int:
-        return self.pool.round(resource.room(self.place))
+        return self.pool.round(resource.room(self.memory))
 
     def _take(self, resources: list[Resource], blocks: dict[Resource, Block]) -> list[int]:
         """Fill `blocks` from the pool. Returns the sizes that it could not supply."""
         lacking = []
         for resource in resources:
-            if self.place not in resource.replicas:
-                block = self.pool.take(resource.room(self.place))
+            if self.memory not in resource.replicas:
+                block = self.pool.take(resource.room(self.memory))
                 if block is None:
                     lacking.append(self._room(resource))
                 else:
                     blocks[resource] = block
         return lacking
 
-    def _grant(self, job: DataJob) -> bool:
+    def _grant(self, job: BufferJob) -> bool:
         resources = self._resources(job)
         blocks: dict[Resource, Block] = {}
         try:
@@ -123,22 +123,24 @@ class Placer:
             return False
         job.grant()
         for resource in resources:
-            job.pin(resource.replicas.get(self.place) or resource.add(self.place, blocks[resource]))
+            job.pin(
+                resource.replicas.get(self.memory) or resource.add(self.memory, blocks[resource])
+            )
         return True
 
-    def _make_room(self, job: DataJob) -> bool:
+    def _make_room(self, job: BufferJob) -> bool:
         """Take the cheapest step towards room for `job`. Returns False if there is only waiting."""
         try:
             resources = self._resources(job)
             if self.ceiling < 0:
-                self.ceiling = min(self.port.limit, self.port.logical.budget())
+                self.ceiling = min(self.opened.limit, self.opened.logical.budget())
                 self.check_fit(job, self.ceiling)
             return self._grow(job, resources) or self._evict(job, resources)
         except GpuqError as error:
             job.fail(error.with_traceback(None))
             return True
 
-    def _grow(self, job: DataJob, resources: list[Resource]) -> bool:
+    def _grow(self, job: BufferJob, resources: list[Resource]) -> bool:
         pool = self.pool
         blocks: dict[Resource, Block] = {}
         try:
@@ -156,51 +158,53 @@ class Placer:
         self._trade(job, surplus, lacking)
         return True
 
-    def _trade(self, job: DataJob, surplus: list[Memory], lacking: list[int]) -> None:
-        """Start an errand that frees some chunks, and then gets others for the `lacking` sizes."""
+    def _trade(self, job: BufferJob, surplus: list[Allocation], lacking: list[int]) -> None:
+        """Have a worker free some chunks, and then get others for the `lacking` sizes."""
         pool = self.pool
         sizes = pool.chunks_for(lacking, self.ceiling - pool.reserved)
-        chunks: list[Memory] = []
+        chunks: list[Allocation] = []
 
-        def allocate(_: Scratch) -> None:
+        def allocate(_: BounceBuffer) -> None:
             while surplus:
                 surplus.pop().free()
             for size in sizes:
-                chunks.append(self.port.logical.allocate(size, host=False))
+                chunks.append(self.opened.logical.allocate(size, host=False))
 
-        def adopt(errand: Errand) -> None:
-            self.errands -= 1
+        def adopt(internal: InternalJob) -> None:
+            self.underway -= 1
             before = pool.reserved
             for chunk in chunks:
                 pool.add(chunk)
-            if self.port.starved:  # or a junior could take the new memory before `relieve` runs
-                self.port.gate = self.port.starved[0][0]
-            if isinstance(errand.error, OutOfMemoryError):
+            if (
+                self.opened.waiting
+            ):  # or a junior could take the new memory before `grant_waiting` runs
+                self.opened.gate = self.opened.waiting[0][0]
+            if isinstance(internal.error, OutOfMemoryError):
                 # The budget promised too much. Ask for the bare need next, and then for less.
                 self.ceiling = before + min(sum(lacking), sum(sizes) - 1)
-            elif errand.error is not None:
-                job.fail(errand.error)
+            elif internal.error is not None:
+                job.fail(internal.error)
 
-        self.errands += 1
-        self.chores.launch(
-            Errand(self.port, "allocate", job, adopt), self.chores.keepers, iter([allocate])
+        self.underway += 1
+        self.workers.launch(
+            InternalJob(self.opened, "allocate", job, adopt), self.workers.keepers, iter([allocate])
         )
 
-    def _evict(self, job: DataJob, resources: list[Resource]) -> bool:
-        self.port.gate = self.port.starved[0][0]
-        needed = sum([self._room(r) for r in resources if self.place not in r.replicas])
+    def _evict(self, job: BufferJob, resources: list[Resource]) -> bool:
+        self.opened.gate = self.opened.waiting[0][0]
+        needed = sum([self._room(r) for r in resources if self.memory not in r.replicas])
         # The job's own buffers go last: that helps only where they have fragmented the pool.
         for keep in (resources, []):
             if self.eviction.drop_spare(keep):
                 return True
-            if self.port.running:
+            if self.opened.running:
                 return False
             victims = self.eviction.least_recent(keep, needed)
             for replica in victims:
                 self._spill(job, replica)
             if victims:
                 return True
-            if any(replica.pins for replica in self.place.replicas):
+            if any(replica.pins for replica in self.memory.replicas):
                 return False  # another device is reading them
             if self.eviction.orphans():
                 return False  # their finalizers are about to hand them back
@@ -209,13 +213,13 @@ class Placer:
             return True
         raise self._too_large(job, needed, self.ceiling)
 
-    def _too_large(self, job: DataJob, needed: int, room: int) -> OutOfMemoryError:
+    def _too_large(self, job: BufferJob, needed: int, room: int) -> OutOfMemoryError:
         remedy = (
             "Raise memory_limit, or work"
-            if room == self.port.limit < job.state.info.memory
+            if room == self.opened.limit < job.state.info.memory
             else "Work"
         )
-        fixed = sum([each.block.size for each in self.place.replicas if each.fixed and each.block])
+        fixed = sum([each.block.size for each in self.memory.replicas if each.fixed and each.block])
         held = f", of which buffers with an .address hold {size_text(fixed)}" if fixed else ""
         return OutOfMemoryError(
             f"{job.name} needs {size_text(needed)} at once, but {job.state} can give only "
@@ -226,20 +230,20 @@ class Placer:
 
     # Data
 
-    def _fetch(self, job: DataJob) -> None:
+    def _fetch(self, job: BufferJob) -> None:
         """Start moving whatever the job needs and this device lacks."""
         stale: dict[Resource, Ranges] = {}
         for position, span in enumerate(job.spans):
             resource, access = span.resource, job.accesses[position]
             if resource.sole is None and not access.remote and not access.replaces:
-                for lo, hi in resource.replicas[self.place].valid.gaps(span.lo, span.hi):
+                for lo, hi in resource.replicas[self.memory].valid.gaps(span.lo, span.hi):
                     stale.setdefault(resource, Ranges()).add(lo, hi)
         for resource, ranges in stale.items():
             found = [part for lo, hi in ranges.all() for part in resource.sources(lo, hi, None)]
             if found:
-                job.depend(self._move("move", job, resource, found, resource.replicas[self.place]))
+                job.depend(self._move("move", job, resource, found, resource.replicas[self.memory]))
 
-    def _spill(self, job: DataJob, replica: Replica) -> None:
+    def _spill(self, job: BufferJob, replica: Replica) -> None:
         """Copy to the host what only `replica` holds, which makes it a spare."""
         resource = replica.storage()
         assert isinstance(resource, Resource)
@@ -251,40 +255,42 @@ class Placer:
     def _move(
         self,
         kind: str,
-        job: DataJob,
+        job: BufferJob,
         resource: Resource,
         found: list[tuple[Replica, int, int]],
         target: Replica,
-    ) -> Errand:
+    ) -> InternalJob:
         spills = kind == "spill"
         uses = [target, *(replica for replica, _, _ in found)]
 
-        def arrive(errand: Errand) -> None:
-            if errand.error is None:
+        def arrive(internal: InternalJob) -> None:
+            if internal.error is None:
                 for _, lo, hi in found:
                     target.valid.add(lo, hi)
-                    self.port.device.bytes_moved += hi - lo
+                    self.opened.device.bytes_moved += hi - lo
             elif spills:
-                job.fail(errand.error)
+                job.fail(internal.error)
             for replica in uses:
                 replica.pins -= 1
-            self.errands -= spills
-            resource.moves.remove(errand)
+            self.underway -= spills
+            resource.moves.remove(internal)
             resource.review()
             resource.leave()
 
-        errand = Errand(self.port, kind, job, arrive, sum([hi - lo for _, lo, hi in found]))
-        errand.lo = min([lo for _, lo, _ in found])
-        errand.hi = max([hi for _, _, hi in found])
+        internal = InternalJob(
+            self.opened, kind, job, arrive, sum([hi - lo for _, lo, hi in found])
+        )
+        internal.lo = min([lo for _, lo, _ in found])
+        internal.hi = max([hi for _, _, hi in found])
         for replica in uses:
             replica.pins += 1
-        self.errands += spills
+        self.underway += spills
         resource.users += 1
-        resource.moves.append(errand)
+        resource.moves.append(internal)
         pieces = [Piece(lo, hi - lo, Extent.of(replica, lo)) for replica, lo, hi in found]
-        steps: Iterator[Step] = transfer.between_extents(pieces, Extent.of(target, 0))
-        crew = self.chores.up if found[0][0].place is None else self.chores.down
-        return self.chores.launch(errand, crew, steps, uses)
+        steps: Iterator[TransferStep] = transfer.between_extents(pieces, Extent.of(target, 0))
+        workers = self.workers.up if found[0][0].memory is None else self.workers.down
+        return self.workers.launch(internal, workers, steps, uses)
 
 
 def _size(resource: Resource) -> int:

@@ -1,10 +1,10 @@
 cimport cython
 
 @cython.final
-cdef class Runner:
+cdef class ServiceThread:
     cdef public bint awake
     cdef readonly object thread
-    cdef object _step, _bell
+    cdef object _step, _wakeups
     cdef double _period
     cdef bint _stopping
 

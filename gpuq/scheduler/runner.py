@@ -9,7 +9,7 @@ from queue import Empty, SimpleQueue
 from typing import Any
 
 
-class Runner:
+class ServiceThread:
     """Calls `step` for as long as `awake` is set, with a `period` in between, and else sleeps.
 
     `awake` is set and cleared under the engine's lock, so no wake-up is lost.
@@ -20,7 +20,7 @@ class Runner:
         self._step: Any = step
         self._period = period
         self._stopping = False
-        self._bell: SimpleQueue[None] = SimpleQueue()
+        self._wakeups: SimpleQueue[None] = SimpleQueue()
         self.thread = threading.Thread(target=self._run, name=f"gpuq-{name}", daemon=True)
 
     def wake(self) -> None:
@@ -29,7 +29,7 @@ class Runner:
 
     def ring(self) -> None:
         """Ask for one step. Takes no lock, so a finalizer may call it."""
-        self._bell.put(None)
+        self._wakeups.put(None)
 
     def stop(self) -> None:
         self._stopping = True
@@ -38,12 +38,12 @@ class Runner:
     def _run(self) -> None:
         while True:
             if not self.awake:
-                self._bell.get()
+                self._wakeups.get()
             elif self._period:
                 with contextlib.suppress(Empty):
-                    self._bell.get(timeout=self._period)
-            while not self._bell.empty():
-                self._bell.get()
+                    self._wakeups.get(timeout=self._period)
+            while not self._wakeups.empty():
+                self._wakeups.get()
             if self._stopping:
                 self._step = None  # which holds the engine
                 return

@@ -1,4 +1,4 @@
-"""Times one queue's batches, to correct the estimates and the lanes' accounts."""
+"""Times one queue's batches, to correct the estimates and the flows' accounts."""
 
 from __future__ import annotations
 
@@ -6,9 +6,9 @@ from collections.abc import Sequence
 from time import perf_counter
 
 from gpuq.device import commands
-from gpuq.memory.storage import Place
+from gpuq.memory.storage import DeviceMemory
 from gpuq.scheduler.batch import Batch
-from gpuq.scheduler.core.fairness import Lane
+from gpuq.scheduler.core.fairness import Flow
 from gpuq.scheduler.jobs.commands import Command
 
 # Timestamps add 5 µs to a round trip, so a batch expected to take less than this goes without.
@@ -23,7 +23,7 @@ _DOUBT_SECONDS = 200e-6
 _BELIEF_SECONDS = 0.01
 
 
-class Stopwatch:
+class BatchTimer:
     """Puts a timestamp at each end of a batch. `timed` says whether the queue has any."""
 
     def __init__(self, timed: bool) -> None:
@@ -38,8 +38,8 @@ class Stopwatch:
             batch.marks, self.doubt, self.skipped = 2, False, 0
             parts.append(commands.MARK)
 
-    def pack(self, job: Command, place: Place, parts: list[bytes]) -> None:
-        job.pack(place, parts)
+    def pack(self, job: Command, memory: DeviceMemory, parts: list[bytes]) -> None:
+        job.pack(memory, parts)
 
     def stop(self, batch: Batch, parts: list[bytes]) -> None:
         if batch.marks:
@@ -58,9 +58,9 @@ class Stopwatch:
         for job in batch.jobs:
             if job.charged:
                 assert job.estimate is not None
-                lane: Lane | None = job.lane
-                assert lane is not None
-                lane.charge(job.charged * (ratio - 1))
+                flow: Flow | None = job.flow
+                assert flow is not None
+                flow.charge(job.charged * (ratio - 1))
                 job.estimate.learn(job.charged * ratio, batch.id)
 
     def abandon(self, batch: Batch) -> None:

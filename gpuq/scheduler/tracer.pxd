@@ -1,22 +1,22 @@
 cimport cython
 from gpuq.log.record cimport Record
-from gpuq.memory.storage cimport Place
+from gpuq.memory.storage cimport DeviceMemory
 from gpuq.scheduler.batch cimport Batch
 from gpuq.scheduler.jobs.commands cimport Command
-from gpuq.scheduler.core.job cimport Work
-from gpuq.scheduler.timing cimport Stopwatch
+from gpuq.scheduler.core.job cimport BaseJob
+from gpuq.scheduler.timing cimport BatchTimer
 
 @cython.final
 cdef class Tracer:
-    cdef readonly object journal
+    cdef readonly object log_writer
     cdef public long long batches
 
-    @cython.locals(record=Record, owner=Work)
-    cpdef begin(self, Work job, Work cause)
+    @cython.locals(record=Record, owner=BaseJob)
+    cpdef begin(self, BaseJob job, BaseJob cause)
     @cython.locals(record=Record, now=double)
-    cpdef end(self, Work job)
+    cpdef end(self, BaseJob job)
 
-cdef class JobStopwatch(Stopwatch):
+cdef class JobTimer(BatchTimer):
     cdef Tracer tracer
     cdef str queue
     cdef object label
@@ -28,4 +28,4 @@ cdef class JobStopwatch(Stopwatch):
     @cython.locals(job=Command)
     cdef _span(self, Batch batch, double began, double ended)
     @cython.locals(job=Command, position=Py_ssize_t, origin=double, start=double, end=double)
-    cdef _place(self, Batch batch, marks)
+    cdef _locate(self, Batch batch, marks)

@@ -11,29 +11,29 @@ from gpuq._errors import DependencyError, JobCancelledError
 from gpuq.device import commands
 from gpuq.log.record import Record
 from gpuq.log.schema import CANCELLED, FAILED
-from gpuq.memory.storage import Place
+from gpuq.memory.storage import DeviceMemory
 from gpuq.scheduler.batch import Batch
 from gpuq.scheduler.core.fairness import PRIORITIES
-from gpuq.scheduler.core.job import Work
+from gpuq.scheduler.core.job import BaseJob
 from gpuq.scheduler.jobs.commands import Command
-from gpuq.scheduler.timing import Stopwatch
+from gpuq.scheduler.timing import BatchTimer
 
 if TYPE_CHECKING:
-    from gpuq.log.writer import Journal
+    from gpuq.log.writer import LogWriter
 
 
 class Tracer:
-    def __init__(self, journal: Journal | None) -> None:
-        self.journal = journal
+    def __init__(self, log_writer: LogWriter | None) -> None:
+        self.log_writer = log_writer
         self.batches = 0
 
-    def begin(self, job: Work, cause: Work | None) -> None:
-        """Start the record of a user's job, during its call, or of an errand that `cause` needs."""
+    def begin(self, job: BaseJob, cause: BaseJob | None) -> None:
+        """Start the record of a user's job, or of an internal one that `cause` needs."""
         kind, nbytes = job.describe()
         if kind is None:
             return
         if cause is None:
-            context = None if self.journal is None else copy_context()
+            context = None if self.log_writer is None else copy_context()
         else:
             context = None if cause.record is None else cause.record.context
         record = job.record = Record(kind, nbytes, perf_counter(), context)
@@ -44,7 +44,7 @@ class Tracer:
         record.job, record.device, record.stream = job.id, job.state.index, owner.stream.id
         record.priority = PRIORITIES[1 if owner.scope is None else owner.scope.priority]
 
-    def end(self, job: Work) -> None:
+    def end(self, job: BaseJob) -> None:
         record = job.record
         assert record is not None
         now = perf_counter()
@@ -55,7 +55,7 @@ class Tracer:
             else:
                 record.turn += record.lapse(now)
         record.done_at, record.ahead = max(now, record.ended_at), None
-        if self.journal is None:
+        if self.log_writer is None:
             return
         record.name = job.name
         if job.error is not None:
@@ -63,17 +63,17 @@ class Tracer:
             record.error, record.nbytes = _text(job.error), 0
             if isinstance(job.error, DependencyError):
                 record.cause = _text(job.first_cause(job.error))
-        self.journal.add(record)
+        self.log_writer.add(record)
 
 
-class JobStopwatch(Stopwatch):
+class JobTimer(BatchTimer):
     """Puts a timestamp after every job of a batch, and fills in their records.
 
     `labels` says whether the device can show the jobs' names to a debugger.
     """
 
     def __init__(self, timed: bool, tracer: Tracer, queue: str, labels: bool) -> None:
-        Stopwatch.__init__(self, timed)
+        BatchTimer.__init__(self, timed)
         self.tracer = tracer
         self.queue = queue
         self.labels = labels
@@ -92,11 +92,11 @@ class JobStopwatch(Stopwatch):
             batch.marks = len(running) + 1
             parts.append(commands.MARK)
 
-    def pack(self, job: Command, place: Place, parts: list[bytes]) -> None:
+    def pack(self, job: Command, memory: DeviceMemory, parts: list[bytes]) -> None:
         if self.labels and job.name != self.label:
             self.label = job.name
             parts.append(commands.label(job.name))
-        job.pack(place, parts)
+        job.pack(memory, parts)
         if self.timed:
             parts.append(commands.MARK)
 
@@ -105,9 +105,9 @@ class JobStopwatch(Stopwatch):
 
     def read(self, batch: Batch, marks: Sequence[int]) -> None:
         began = max(batch.sent_at, self.freed_at)
-        Stopwatch.read(self, batch, marks)
+        BatchTimer.read(self, batch, marks)
         if marks:
-            self._place(batch, marks)
+            self._locate(batch, marks)
         else:
             self._span(batch, began, self.freed_at)  # all that the host knows
 
@@ -119,7 +119,7 @@ class JobStopwatch(Stopwatch):
             if job.record is not None:
                 job.record.ran(began, ended)
 
-    def _place(self, batch: Batch, marks: Sequence[int]) -> None:
+    def _locate(self, batch: Batch, marks: Sequence[int]) -> None:
         """Put the queue's timestamps on the host's clock.
 
         A batch cannot start before it was sent, nor end after it was seen to. The offset is held

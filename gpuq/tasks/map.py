@@ -15,7 +15,7 @@ from gpuq.data.checks import misplaced
 from gpuq.runtime.scheduler import covered, resolve, use
 from gpuq.runtime.scope import current_priority, scope
 from gpuq.runtime.settings import count
-from gpuq.scheduler.core.job import Work
+from gpuq.scheduler.core.job import BaseJob
 
 if TYPE_CHECKING:
     from gpuq.runtime.handles import Device
@@ -59,7 +59,7 @@ async def map(
     return await collect(_LocalRun(fn, items, False, devices, concurrency), progress)
 
 
-class Block(Generic[Result]):
+class MapBlock(Generic[Result]):
     """What `imap` gives. Only a block can cancel the items that are left, so it insists on one."""
 
     def __init__(self, block: contextlib.AbstractAsyncContextManager[Result]) -> None:
@@ -82,12 +82,12 @@ class Block(Generic[Result]):
         __aiter__ = __iter__ = __await__ = _refuse
 
 
-def as_block(function: Callable[P, AsyncIterator[Result]]) -> Callable[P, Block[Result]]:
+def as_block(function: Callable[P, AsyncIterator[Result]]) -> Callable[P, MapBlock[Result]]:
     manager = contextlib.asynccontextmanager(function)
 
     @functools.wraps(function)
-    def open_block(*args: P.args, **keywords: P.kwargs) -> Block[Result]:
-        return Block(manager(*args, **keywords))
+    def open_block(*args: P.args, **keywords: P.kwargs) -> MapBlock[Result]:
+        return MapBlock(manager(*args, **keywords))
 
     return open_block
 
@@ -113,7 +113,7 @@ async def imap(
         yield Results(run)
 
 
-class Run(ABC, Generic[Item, Result]):
+class MapRun(ABC, Generic[Item, Result]):
     """The items of one call, from their source to the consumer. Iterating gives (index, result).
 
     A subclass says where an item runs, and calls `widen` to say how many may at once.
@@ -218,7 +218,7 @@ class Run(ABC, Generic[Item, Result]):
             )
             self.changed.set()
 
-    def __aiter__(self) -> Run[Item, Result]:
+    def __aiter__(self) -> MapRun[Item, Result]:
         return self
 
     async def __anext__(self) -> tuple[int, Result]:
@@ -235,7 +235,7 @@ class Run(ABC, Generic[Item, Result]):
             await self.changed.wait()
 
 
-class _LocalRun(Run[Item, Result]):
+class _LocalRun(MapRun[Item, Result]):
     def __init__(
         self,
         fn: Callable[[Item], Awaitable[Result]],
@@ -279,14 +279,14 @@ async def call_on(fn: Callable[[Item], Awaitable[Result]], item: Item, device: D
             return await pending
 
 
-async def collect(run: Run[Any, Result], progress: bool) -> list[Result]:
+async def collect(run: MapRun[Any, Result], progress: bool) -> list[Result]:
     async with running(run, progress):
         results = {index: result async for index, result in run}
     return [results[index] for index in range(len(results))]
 
 
 class Results(Generic[Result]):
-    def __init__(self, run: Run[Any, Result]) -> None:
+    def __init__(self, run: MapRun[Any, Result]) -> None:
         self._run = run
 
     def __aiter__(self) -> Results[Result]:
@@ -297,7 +297,7 @@ class Results(Generic[Result]):
 
 
 @contextlib.asynccontextmanager
-async def running(run: Run[Item, Result], progress: bool) -> AsyncIterator[Run[Item, Result]]:
+async def running(run: MapRun[Item, Result], progress: bool) -> AsyncIterator[MapRun[Item, Result]]:
     import anyio
 
     failure: BaseException | None = None
@@ -330,7 +330,7 @@ _END = object()
 
 
 def _iterator(items: Any) -> Any:
-    if not isinstance(items, Work):
+    if not isinstance(items, BaseJob):
         with contextlib.suppress(TypeError):
             return aiter(items) if isinstance(items, AsyncIterable) else iter(items)
     raise misplaced("map: items", items, "an iterable or an async iterable")

@@ -81,7 +81,7 @@ def _device(given: Variant) -> Device:
     """The active one, else that of the first buffer that is written, else of the first read."""
     uses = sorted(given.uses(), key=lambda use: not use.writes)
     homes = [use.data.device._state for use in uses if not isinstance(use.data, np.ndarray)]
-    state = current().place(None, homes[0] if homes else None)
+    state = current().choose_device(None, homes[0] if homes else None)
     state.engine.check_open()
     device: Device = state.handle
     return device

@@ -182,9 +182,9 @@ def test_dropped_kernels_give_back_their_pipelines(gpu):
         void main() { x += STEP; }""")
     x, steps = gpuq.zeros(1, "u4"), itertools.count(1)
     read(x)
-    port = gpu._engine.devices[0].port
+    opened = gpu._engine.devices[0].opened
     # A device keeps its latest few hundred pipelines, which would take seconds to build.
-    kept, port.kept = port.kept, collections.deque(maxlen=2)
+    kept, opened.kept = opened.kept, collections.deque(maxlen=2)
 
     def work(count):
         for step in itertools.islice(steps, count):
@@ -193,5 +193,5 @@ def test_dropped_kernels_give_back_their_pipelines(gpu):
     try:
         assert growth(work) == {}
     finally:
-        port.kept = kept
+        opened.kept = kept
     assert read(x) == sum(range(45))

@@ -167,7 +167,7 @@ def test_images_spill_and_come_back_within_the_limit(narrow):
             image.free()
         gpuq.synchronize().result()
         assert gpuq.stats().memory_used == 0
-        alive = gpuq.current_device()._state.port.logical._context.named
+        alive = gpuq.current_device()._state.opened.logical._context.named
         assert not [kind for kind, _ in alive if kind.startswith("Image")]
 
 

@@ -165,8 +165,8 @@ def test_an_address_does_not_outlive_its_device():
     with open_scheduler() as scheduler:
         x, y = gpuq.asarray(ramp(4)), np.zeros(4, "u4")
         stale = x.address
-        port = x.device._state.port
-        scheduler._engine.locked(lambda: port.lose(gpuq.DeviceLostError("injected")))
+        opened = x.device._state.opened
+        scheduler._engine.locked(lambda: opened.lose(gpuq.DeviceLostError("injected")))
         gpuq.upload(ramp(4) + 1, out=x).result()
         with refused("lost its address", error=gpuq.DeviceLostError):
             gpuq.dispatch(shader(PEEK), y, stale, threads=0, reads=[x])

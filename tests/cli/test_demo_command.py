@@ -35,8 +35,8 @@ def test_the_glsl_has_the_same_interface_as_the_shipped_spirv(source):
 
 def test_a_wrong_result_fails(cli, monkeypatch):
     source = (SOURCES / "demo_blur.comp").read_text().replace("0.5 *", "0.501 *")
-    faulty = demo.Pipeline.shipped()._replace(blur=gpuq.Kernel(source))
-    monkeypatch.setattr(demo.Pipeline, "shipped", lambda: faulty)
+    faulty = demo.Kernels.shipped()._replace(blur=gpuq.Kernel(source))
+    monkeypatch.setattr(demo.Kernels, "shipped", lambda: faulty)
     status, out, err = cli("demo --tasks 1 --requests 1")
     assert status == 1
     assert "OK" not in out and "differs from numpy" in err

@@ -153,9 +153,9 @@ async def test_data_that_is_gone_and_handles_are_refused(address):
 def test_only_the_bytes_in_view_travel_and_overlaps_stay_shared():
     whole = gpuq.asarray(np.arange(1000, dtype="u4"))
     views = [whole[10:20], whole[15:30].view("u2"), whole[12], whole[900:902], whole[:0]]
-    parcel = pack([*views, views[0]], Classes())
-    assert sum(block.nbytes for block in parcel.blocks) == (20 + 2) * 4
-    *copies, again = unpack(parcel, Classes()).value
+    payload = pack([*views, views[0]], Classes())
+    assert sum(block.nbytes for block in payload.blocks) == (20 + 2) * 4
+    *copies, again = unpack(payload, Classes()).value
     for view, copy in zip(views, copies, strict=True):
         np.testing.assert_array_equal(read(copy), read(view), strict=True)
     gpuq.fill(again, 0)

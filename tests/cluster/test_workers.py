@@ -20,7 +20,7 @@ from gpuq.cluster import launcher, processes, protocol, session
 def lose_the_device():
     state = gpuq.current_device()._state
     place, engine = state.open().place, state.engine
-    engine.locked(lambda: engine.fleet.lose(place, gpuq.DeviceLostError("injected")))
+    engine.locked(lambda: engine.manager.lose(place, gpuq.DeviceLostError("injected")))
 
 
 async def plus(table, item):
@@ -86,7 +86,7 @@ async def test_a_worker_whose_device_stays_lost_hands_its_items_back(address, tm
     async def doomed(item):
         if not marks(tmp_path, "lost"):
             mark(tmp_path, "lost", str(os.getpid()))
-            gpuq.current_device()._state.engine.fleet.instance.open = refuse
+            gpuq.current_device()._state.engine.manager.instance.open = refuse
             lose_the_device()
         return await successor(item), str(os.getpid())
 

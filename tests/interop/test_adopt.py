@@ -144,7 +144,7 @@ def test_a_held_back_batch_that_fails_loses_the_device(app, monkeypatch):
     with app.adopt():
         x = gpuq.zeros(4, "u4")
         increment(x).result()
-        relay = x.device._state.port.logical.compute[0].relay
+        relay = x.device._state.opened.logical.compute[0].relay
         with app.lock:
             job = increment(x)
             with pytest.raises(TimeoutError):
@@ -159,7 +159,7 @@ def test_ctrl_c_in_a_submission_leaves_nothing_running_nor_locked(app, monkeypat
         with app.adopt():
             x = gpuq.zeros(1 << 20, "u4")
             increment(x).result()
-            relay = x.device._state.port.logical.compute[0].relay
+            relay = x.device._state.opened.logical.compute[0].relay
             encoder = relay._encoder
 
             def submit(*batch):
@@ -181,7 +181,7 @@ def test_a_lost_adopted_device_does_not_reopen(app, monkeypatch):
     with app.adopt():
         x = gpuq.zeros(4, "u4")
         increment(x).result()
-        fail(monkeypatch, x.device._state.port.logical.compute[0])
+        fail(monkeypatch, x.device._state.opened.logical.compute[0])
         with pytest.raises(gpuq.DeviceLostError, match="cannot reopen"):
             increment(x).result(PATIENCE)
         with pytest.raises(gpuq.DeviceLostError, match="adopt that"):
@@ -193,7 +193,7 @@ def test_handles_outlive_a_loss_and_wrapped_buffers_do_not(monkeypatch):
         old = gpuq.vulkan.handles()
         client = Client.of(old)
         x = gpuq.vulkan.wrap(client.buffer(256).handle, 64, "u4")
-        fail(monkeypatch, x.device._state.port.logical.compute[0])
+        fail(monkeypatch, x.device._state.opened.logical.compute[0])
         with pytest.raises(gpuq.DeviceLostError):
             increment(x).result(PATIENCE)
         with pytest.raises(gpuq.DeviceLostError, match="wrapped"):

@@ -15,7 +15,7 @@ TEXT = lines(THREE)
 def test_it_knows_every_key_of_the_format():
     assert set(reader.Event.__struct_encode_fields__) == schema.RESERVED
     assert set(THREE[0]) == schema.KEYS
-    assert reader.Waits.__struct_fields__ == schema.WAITS
+    assert reader.WaitTimes.__struct_fields__ == schema.WAITS
 
 
 @pytest.mark.parametrize(

@@ -13,7 +13,7 @@ from structlog.contextvars import bound_contextvars
 from support import increment, open_scheduler
 
 import gpuq
-from gpuq.log import writer as journal
+from gpuq.log import writer
 
 PROGRAM = """
 import gpuq
@@ -135,7 +135,7 @@ def test_a_handler_that_blocks_holds_up_no_job():
 
 
 def test_closing_waits_for_a_slow_handler(monkeypatch):
-    monkeypatch.setattr(journal, "_DEAD_SECONDS", 0.4)
+    monkeypatch.setattr(writer, "_DEAD_SECONDS", 0.4)
     events = []
     with open_scheduler(log=logger_calling(lambda event: events.append(time.sleep(0.01)))):
         work(100)
@@ -143,7 +143,7 @@ def test_closing_waits_for_a_slow_handler(monkeypatch):
 
 
 def test_closing_counts_what_a_hung_handler_holds(monkeypatch, caplog):
-    monkeypatch.setattr(journal, "_DEAD_SECONDS", 0.05)
+    monkeypatch.setattr(writer, "_DEAD_SECONDS", 0.05)
     release, events = threading.Event(), []
     with open_scheduler(log=logger_calling(events.append)):
         work()
@@ -154,7 +154,7 @@ def test_closing_counts_what_a_hung_handler_holds(monkeypatch, caplog):
 
 
 def test_a_hung_handler_that_gets_the_warnings_too_holds_up_no_job(monkeypatch):
-    monkeypatch.setattr(journal, "_STUCK_SECONDS", 0.05)
+    monkeypatch.setattr(writer, "_STUCK_SECONDS", 0.05)
     release, outwaited = threading.Event(), []
 
     class Hung(logging.Handler):
@@ -166,7 +166,7 @@ def test_a_hung_handler_that_gets_the_warnings_too_holds_up_no_job(monkeypatch):
     monkeypatch.setattr(logger, "handlers", [Hung()])
     with open_scheduler(log=logger_calling(lambda event: release.is_set() or logger.error("job"))):
         x = gpuq.empty(4, "u4")
-        for _ in range(journal.BACKLOG // 100 + 10):
+        for _ in range(writer.BACKLOG // 100 + 10):
             [gpuq.fill(x, 1) for _ in range(100)][-1].result()
         release.set()
     assert not outwaited

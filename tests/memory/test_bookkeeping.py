@@ -9,7 +9,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from gpuq import ArgumentError
-from gpuq.memory.borrows import Claim, Claims
+from gpuq.memory.borrows import ArrayBorrow, Borrows
 from gpuq.memory.pool import Pool
 from gpuq.memory.ranges import Ranges
 
@@ -83,35 +83,38 @@ slices = st.builds(slice, edges, edges, st.sampled_from([1, 1, 2, 3, -1, -2]))
 
 @seeded
 @given(st.lists(st.tuples(st.sampled_from(["read", "write", "release"]), slices), min_size=15))
-def test_a_claim_is_refused_exactly_when_it_would_race(steps):
-    claims, array, held, views = Claims(), np.zeros(16, "u4"), [], []
+def test_a_borrow_is_refused_exactly_when_it_would_race(steps):
+    borrows, array, held, views = Borrows(), np.zeros(16, "u4"), [], []
     for action, part in steps:
         if action == "release":
             if held:
-                claims.release(held.pop(part.start % len(held))[0])
+                borrows.release(held.pop(part.start % len(held))[0])
             continue
         views.append(array[part])
-        claim, elements = Claim(views[-1], action == "write", "it", None), set(range(16)[part])
-        if any(elements & theirs and (claim.writes or other.writes) for other, theirs in held):
+        borrow, elements = (
+            ArrayBorrow(views[-1], action == "write", "it", None),
+            set(range(16)[part]),
+        )
+        if any(elements & theirs and (borrow.writes or other.writes) for other, theirs in held):
             with pytest.raises(ArgumentError, match="pending job"):
-                claims.hold(claim)
+                borrows.hold(borrow)
         else:
-            claims.hold(claim)
-            held.append((claim, elements))
+            borrows.hold(borrow)
+            held.append((borrow, elements))
         assert all(each.array.flags.writeable == each.writes for each, theirs in held if theirs)
-    for claim, _ in held:
-        claims.release(claim)
-    assert not claims.zones and all(view.flags.writeable for view in views)
+    for borrow, _ in held:
+        borrows.release(borrow)
+    assert not borrows.zones and all(view.flags.writeable for view in views)
 
 
 @pytest.mark.parametrize("order", list(itertools.permutations(range(3))))
 def test_an_array_and_its_view_thaw_in_any_order_of_release(order):
-    claims, array = Claims(), np.zeros(16)
+    borrows, array = Borrows(), np.zeros(16)
     view = array[4:8]
-    held = [Claim(each, False, "it", None) for each in (array, view, array)]
-    for claim in held:
-        claims.hold(claim)
+    held = [ArrayBorrow(each, False, "it", None) for each in (array, view, array)]
+    for borrow in held:
+        borrows.hold(borrow)
     for position in order:
         assert not held[position].array.flags.writeable
-        claims.release(held[position])
+        borrows.release(held[position])
     assert array.flags.writeable and view.flags.writeable

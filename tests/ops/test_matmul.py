@@ -4,7 +4,7 @@ import pytest
 import gpuq
 from gpuq import ops
 from gpuq.ops import tilings
-from gpuq.ops.call import Call
+from gpuq.ops.call import OpCall
 from gpuq.ops.matrices import matmul
 
 
@@ -37,7 +37,7 @@ def test_every_tiling_with_ragged_edges(rig, rng, name):
     m, n, k = tiling.rows + 3, tiling.columns + 8, 2 * tiling.depth + 8
     a, b = operands(rng, (m, k), (k, n), dtype)
     out = rig.out(exact(a, b))
-    Call("matmul", out, a=rig.put(a), b=rig.put(b)).run(matmul, name)
+    OpCall("matmul", out, a=rig.put(a), b=rig.put(b)).run(matmul, name)
     rig.check(out, exact(a, b))
 
 

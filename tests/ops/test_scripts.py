@@ -7,7 +7,7 @@ import numpy as np
 import pytest
 from support import minimum
 
-from gpuq.ops import convert, lanes, matrices, reduce
+from gpuq.ops import convert, lanes, matrices, reductions
 from gpuq.ops.script import Form, Script
 
 HUGE = (1 << 33) + 5
@@ -39,25 +39,25 @@ def covered(runs):
 
 def test_conversion(rig):
     _, steps = written(rig, "astype", convert.astype, [(HUGE,)], "u1", np.dtype("f2"))
-    assert [covered(step.runs[i] for step in steps) for i in (0, 1)] == [HUGE, 2 * HUGE]
-    assert steps[-1].runs[0].nbytes < 1 << 20  # the one part that is bound through a copy
+    assert [covered(step.slices[i] for step in steps) for i in (0, 1)] == [HUGE, 2 * HUGE]
+    assert steps[-1].slices[0].nbytes < 1 << 20  # the one part that is bound through a copy
 
 
 def test_reduction(rig):
-    script, steps = written(rig, "sum", reduce.reduce, [(HUGE,)], "u1")
-    assert covered(step.runs[0] for step in steps if step.runs[0].slot == 0) == HUGE
-    assert steps[-1].runs[1].slot == script.result
+    script, steps = written(rig, "sum", reductions.reduce, [(HUGE,)], "u1")
+    assert covered(step.slices[0] for step in steps if step.slices[0].slot == 0) == HUGE
+    assert steps[-1].slices[1].slot == script.result
 
 
 @pytest.mark.parametrize("shape", [(HUGE // 3, 3), (7, HUGE // 7)])
 def test_interleaving(rig, shape):
     script, steps = written(rig, "interleave", lanes.interleave, [shape], "u1", 4)
-    assert covered(step.runs[1] for step in steps) == prod(script.buffers[script.result].shape)
+    assert covered(step.slices[1] for step in steps) == prod(script.buffers[script.result].shape)
 
 
 @pytest.mark.parametrize(("m", "n", "k"), [(HUGE, 1, 1), (1, 2, HUGE), (20_000, 9000, 9000)])
 def test_products_are_cut_into_short_dispatches(rig, m, n, k):
     _, steps = written(rig, "matmul", matrices.matmul, [(m, k), (k, n)], "f4", None)
-    own = [step for step in steps if step.runs[0].slot == 0]
+    own = [step for step in steps if step.slices[0].slot == 0]
     work = [prod(step.values[:3]) * step.threads[2] for step in own]
     assert sum(work) == m * n * k and max(work) <= 1 << 35

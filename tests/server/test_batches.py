@@ -7,7 +7,7 @@ from support import kernel
 import gpuq
 from gpuq.runtime.settings import MAX_BATCH_JOBS
 from gpuq.scheduler.batch import Batch
-from gpuq.scheduler.timing import Stopwatch
+from gpuq.scheduler.timing import BatchTimer
 
 
 def run(rig, x, count, label="work", **keywords):
@@ -122,7 +122,7 @@ def test_a_slow_job_is_logged_once_by_name(rigged, caplog):
 
 
 def test_short_batches_with_settled_estimates_are_timed_only_now_and_then():
-    stopwatch, timed = Stopwatch(True), {}
+    stopwatch, timed = BatchTimer(True), {}
     for kind, seconds, budget in (
         ("settled", 2e-4, 2e-4),
         ("new", 3e-5, 2e-4),

@@ -115,7 +115,7 @@ def test_reading_a_growing_prefix_keeps_its_history_short(rig):
     for row in range(200):
         increment(rows[row])
         gpuq.dispatch(add, rows[: row + 1], total, 1, threads=1)
-    assert len(rows._span.resource.segments) < 40
+    assert len(rows._span.resource.intervals) < 40
     rig.open()
     assert value(total) == 200
 

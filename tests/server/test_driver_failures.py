@@ -10,7 +10,7 @@ from support import increment, open_scheduler
 
 import gpuq
 from gpuq.device.api import VK, Api, ffi
-from gpuq.device.context import Context
+from gpuq.device.context import DeviceContext
 
 LARGE = 80_000  # elements: too many to be copied during the call
 # These take effect even when they fail.
@@ -47,7 +47,7 @@ CAN_REPORT_LOSS = (
 def run(software, monkeypatch):
     """Runs the program under a fault, and checks that every Vulkan object is destroyed."""
     monkeypatch.setattr("gpuq.device.queue.COMPILED", False)
-    invoke, construct, faults, contexts = Api.invoke, Context.__init__, [Fault()], []
+    invoke, construct, faults, contexts = Api.invoke, DeviceContext.__init__, [Fault()], []
 
     def faulty(api, name, *args):
         fallible = ffi.typeof(api.function(name)).result.kind == "enum"
@@ -62,7 +62,7 @@ def run(software, monkeypatch):
         contexts.append(context)
 
     monkeypatch.setattr(Api, "invoke", faulty)
-    monkeypatch.setattr(Context, "__init__", remember)
+    monkeypatch.setattr(DeviceContext, "__init__", remember)
 
     def run(fault):
         faults[0], threads = fault, set(threading.enumerate())

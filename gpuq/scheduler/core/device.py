@@ -7,19 +7,19 @@ from collections import deque
 from typing import TYPE_CHECKING, Any
 
 from gpuq.memory.pages import Defer
-from gpuq.memory.storage import Place
+from gpuq.memory.storage import DeviceMemory
 from gpuq.scheduler.core.estimates import Estimates
-from gpuq.scheduler.core.fairness import Rota
+from gpuq.scheduler.core.fairness import FairQueue
 from gpuq.scheduler.core.streams import Epoch
 
 if TYPE_CHECKING:
     from gpuq.device import DeviceInfo, LogicalDevice, Pipeline
     from gpuq.device.descriptors import SetPool
     from gpuq.kernel import Signature
-    from gpuq.scheduler.core.job import Work
+    from gpuq.scheduler.core.job import BaseJob
     from gpuq.scheduler.engine import Engine
-    from gpuq.scheduler.jobs.buffer_job import DataJob
-    from gpuq.scheduler.residency import Placer
+    from gpuq.scheduler.jobs.buffer_job import BufferJob
+    from gpuq.scheduler.residency import Residency
 
 # Pipelines that outlive their kernel, for programs that make the same Kernel again and again.
 _KEPT_PROGRAMS = 256
@@ -34,7 +34,7 @@ class DeviceState:
         self.info = info
         self.limit = min(engine.options.memory_limit or info.memory, info.memory)  # bytes
         self.largest = min(self.limit, info.limits.max_buffer)  # buffer
-        self.port: Port | None = None
+        self.opened: OpenDevice | None = None
         self.handle: Any = None  # the public Device
         self.epoch = Epoch()
         self.jobs = 0
@@ -45,17 +45,17 @@ class DeviceState:
         self.bytes_downloaded = 0
         self.bytes_moved = 0
 
-    def open(self) -> Port:
+    def open(self) -> OpenDevice:
         """Call without the engine's lock."""
-        port = self.port
-        return port if port is not None else self.engine.fleet.open(self)
+        opened = self.opened
+        return opened if opened is not None else self.engine.manager.open(self)
 
     def __str__(self) -> str:
         return f"device {self.index} ({self.info.name})"
 
 
-class Port:
-    """One opening of a device: its memory, its pipelines, and a rota for each hardware queue."""
+class OpenDevice:
+    """One opening of a device: its memory, its pipelines, and the ready jobs of its queues."""
 
     def __init__(
         self,
@@ -66,22 +66,24 @@ class Port:
         self.device = device
         self.logical = logical
         self.limit = device.limit
-        self.place = Place(logical, device.limit, defer)
-        self.placer: Placer = None  # type: ignore[assignment]  # the fleet sets it at once
-        self.rotas = [Rota(True) for _ in logical.compute]
+        self.memory = DeviceMemory(logical, device.limit, defer)
+        self.residency: Residency = None  # type: ignore[assignment]  # the device manager sets it at once
+        self.fair_queues = [FairQueue(True) for _ in logical.compute]
         self.copy_estimates = Estimates()
         self.programs: weakref.WeakValueDictionary[bytes, Program] = weakref.WeakValueDictionary()
         self.kept: deque[Program] = deque(maxlen=_KEPT_PROGRAMS)
         self.halt: BaseException | None = None  # what every job not yet sent must fail with
         self.live = 0  # unfinished jobs, the scheduler's own included
         self.running = 0  # those of them that hold memory here
-        self.starved: list[tuple[int, int, DataJob]] = []  # waiting for memory: a heap by seniority
+        self.waiting: list[
+            tuple[int, int, BufferJob]
+        ] = []  # waiting for memory: a heap by seniority
         # While one of them needs room made, this is its seniority, and no junior may take or pin
         # any. Seniors may, since they are few, and often free what it needs.
         self.gate = 0
 
     def lose(self, error: BaseException) -> None:
-        self.device.engine.fleet.lose(self.place, error)
+        self.device.engine.manager.lose(self.memory, error)
 
     def program(self, signature: Signature) -> Program:
         """Needs no lock: a race builds one pipeline twice, at worst."""
@@ -93,17 +95,17 @@ class Port:
 
 
 class Program:
-    """A kernel on one port. Its jobs keep it alive, so its pipeline can go when it does."""
+    """A kernel on one open device. Its jobs keep it alive, so its pipeline can go when it does."""
 
-    def __init__(self, port: Port, signature: Signature) -> None:
-        self.port = port
+    def __init__(self, opened: OpenDevice, signature: Signature) -> None:
+        self.opened = opened
         self.signature = signature
         self.pipeline: Pipeline | None = None
         self.header: bytes | None = None  # set once the pipeline is built
         self.sets: SetPool | None = None  # and so is this, unless it pushes its descriptors
-        self.build: Work | None = None  # the job that is building it
+        self.build: BaseJob | None = None  # the job that is building it
         self.estimates = Estimates()
 
     def __del__(self) -> None:
         if self.pipeline is not None:
-            self.port.place.defer(self.pipeline.destroy)
+            self.opened.memory.defer(self.pipeline.destroy)

@@ -8,7 +8,7 @@ from collections.abc import Callable
 
 from gpuq._errors import DependencyError, GpuqError, JobCancelledError
 from gpuq._warn import validation_message
-from gpuq.scheduler.core.job import Work
+from gpuq.scheduler.core.job import BaseJob
 
 # A program that never synchronizes must not grow. What falls off has been logged.
 _MOST_UNSEEN = 1024
@@ -18,12 +18,12 @@ _MOST_FAULTS = 20
 class Failures:
     def __init__(self, warn: Callable[[str], None]) -> None:
         self._warn = warn
-        self._unseen: dict[int, Work] = {}
+        self._unseen: dict[int, BaseJob] = {}
         self._logged: weakref.WeakSet[BaseException] = weakref.WeakSet()
         self._blamed: weakref.WeakSet[BaseException] = weakref.WeakSet()
         self._faults: deque[str] = deque(maxlen=_MOST_FAULTS)
 
-    def record(self, job: Work, error: BaseException) -> None:
+    def record(self, job: BaseJob, error: BaseException) -> None:
         """Note that `job` failed with nobody waiting. A cause that spreads is logged once."""
         if isinstance(error, JobCancelledError) or job.told_by_scope():
             return
@@ -38,16 +38,16 @@ class Failures:
                 f"{type(error).__name__}: {error}"
             )
 
-    def seen(self, job: Work) -> None:
+    def seen(self, job: BaseJob) -> None:
         """Needs no lock."""
         self._unseen.pop(job.id, None)
 
-    def take(self, covers: Callable[[Work], bool]) -> BaseException | None:
+    def take(self, covers: Callable[[BaseJob], bool]) -> BaseException | None:
         """The first unseen error of the jobs that `covers` picks. All then count as seen."""
         jobs = self.forget(covers)
         return jobs[0].error if jobs else self.take_faults()
 
-    def forget(self, covers: Callable[[Work], bool]) -> list[Work]:
+    def forget(self, covers: Callable[[BaseJob], bool]) -> list[BaseJob]:
         covered = sorted(id for id, job in self._unseen.copy().items() if covers(job))
         return [job for id in covered if (job := self._unseen.pop(id, None)) is not None]
 

@@ -1,11 +1,11 @@
 cimport cython
 
-cdef class Rota
+cdef class FairQueue
 
 @cython.final
-cdef class Lane:
-    cdef public Rota rota
-    cdef public Lane sibling
+cdef class Flow:
+    cdef public FairQueue fair_queue
+    cdef public Flow sibling
     cdef public int priority
     cdef public double weight, served, rank
     cdef long long serial
@@ -13,7 +13,7 @@ cdef class Lane:
     cdef public Py_ssize_t head
     cdef public bint listed
 
-    cdef bint precedes(self, Lane other) noexcept
+    cdef bint precedes(self, Flow other) noexcept
     cdef double due(self) noexcept
     cpdef push(self, job)
     cpdef first(self)
@@ -21,23 +21,23 @@ cdef class Lane:
     cpdef charge(self, double seconds)
 
 @cython.final
-cdef class Rota:
+cdef class FairQueue:
     cdef public bint ordered
     cdef public list heap
-    cdef public Lane current
+    cdef public Flow current
     cdef public double clock, weight
     cdef long long serial
 
-    cpdef admit(self, Lane lane)
-    @cython.locals(lane=Lane)
-    cpdef Lane turn(self)
-    @cython.locals(lane=Lane)
+    cpdef admit(self, Flow flow)
+    @cython.locals(flow=Flow)
+    cpdef Flow turn(self)
+    @cython.locals(flow=Flow)
     cpdef end_turn(self)
-    cpdef charge(self, Lane lane, double seconds)
-    cdef _queue(self, Lane lane)
+    cpdef charge(self, Flow flow, double seconds)
+    cdef _queue(self, Flow flow)
     @cython.locals(
-        heap=list, first=Lane, last=Lane, lane=Lane, other=Lane, hole=Py_ssize_t, child=Py_ssize_t
+        heap=list, first=Flow, last=Flow, flow=Flow, other=Flow, hole=Py_ssize_t, child=Py_ssize_t
     )
-    cdef Lane _pop(self)
-    @cython.locals(parent=Lane)
-    cdef _rise(self, Lane lane, Py_ssize_t hole)
+    cdef Flow _pop(self)
+    @cython.locals(parent=Flow)
+    cdef _rise(self, Flow flow, Py_ssize_t hole)

@@ -52,7 +52,7 @@ class Outcome:
         self.engine.failures.seen(self)
         raise self.failure.with_traceback(None)
 
-    def overlook(self) -> None:
+    def report_unseen(self) -> None:
         """A waiter was cancelled. If the job had just failed, nobody has seen why."""
         if self.heard and self.failure is not None and not self.engine.inside_here():
             self.heard = False
@@ -81,7 +81,7 @@ class Outcome:
         return next(self)
 
     def throw(self, error: Any, value: Any = None, traceback: Any = None) -> None:
-        self.overlook()
+        self.report_unseen()
         raise error if value is None else value
 
     def close(self) -> None:

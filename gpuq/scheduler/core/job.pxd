@@ -1,26 +1,26 @@
 cimport cython
 from gpuq.log.record cimport Record
-from gpuq.scheduler.core.fairness cimport Lane, Rota
+from gpuq.scheduler.core.fairness cimport Flow, FairQueue
 from gpuq.scheduler.core.future cimport Outcome
-from gpuq.scheduler.core.device cimport DeviceState, Port
+from gpuq.scheduler.core.device cimport DeviceState, OpenDevice
 from gpuq.scheduler.core.streams cimport Epoch, StreamState
 
-cdef class Work(Outcome):
+cdef class BaseJob(Outcome):
     cdef public object label, scope, error
     cdef public DeviceState state
-    cdef public Port port
+    cdef public OpenDevice opened
     cdef public Record record
     cdef public StreamState stream
-    cdef public Lane lane
-    cdef public Work group, follower, producer
+    cdef public Flow flow
+    cdef public BaseJob group, follower, producer
     cdef public Epoch device_epoch, stream_epoch
     cdef public list followers, producers, after
     cdef public long long id, level
     cdef public Py_ssize_t waiting, staged
     cdef public bint counted, internal, sent, retired
 
-    cdef init_work(self, DeviceState state, label)
-    cpdef Rota rota(self, int priority)
+    cdef init_job(self, DeviceState state, label)
+    cpdef FairQueue fair_queue(self, int priority)
     cpdef reserve(self)
     cpdef enter(self)
     cpdef bint admit(self) except -1
@@ -28,17 +28,17 @@ cdef class Work(Outcome):
     cpdef release(self)
     cpdef leave(self)
     cpdef fail(self, error)
-    cpdef follow(self, Work producer)
-    cdef precede(self, Work follower)
-    @cython.locals(latest=Work, earlier=list, follower=Work)
+    cpdef follow(self, BaseJob producer)
+    cdef precede(self, BaseJob follower)
+    @cython.locals(latest=BaseJob, earlier=list, follower=BaseJob)
     cpdef release_followers(self)
-    cdef _release(self, Work follower)
-    cpdef depend(self, Work producer)
-    @cython.locals(producer=Work)
+    cdef _release(self, BaseJob follower)
+    cpdef depend(self, BaseJob producer)
+    @cython.locals(producer=BaseJob)
     cpdef inherit(self)
-    @cython.locals(mine=Lane, theirs=Lane)
-    cdef bint shares_queue(self, Work other) noexcept
+    @cython.locals(mine=Flow, theirs=Flow)
+    cdef bint shares_queue(self, BaseJob other) noexcept
     cpdef unblock(self)
     cpdef bint take_turn(self) except -1
-    @cython.locals(job=Work, stack=list)
+    @cython.locals(job=BaseJob, stack=list)
     cpdef promote(self, int priority)

@@ -7,8 +7,8 @@ from typing import TYPE_CHECKING, Any
 
 from gpuq._errors import DependencyError, JobCancelledError
 from gpuq.log.record import Record
-from gpuq.scheduler.core.device import DeviceState, Port
-from gpuq.scheduler.core.fairness import Lane, Rota
+from gpuq.scheduler.core.device import DeviceState, OpenDevice
+from gpuq.scheduler.core.fairness import FairQueue, Flow
 from gpuq.scheduler.core.future import Outcome
 from gpuq.scheduler.core.streams import Epoch, StreamState
 
@@ -17,7 +17,7 @@ if TYPE_CHECKING:
     from gpuq.scheduler.engine import Engine
 
 
-class Work(Outcome):
+class BaseJob(Outcome):
     """What `gpuq.Job` describes to users.
 
     A job waits until `waiting` is 0, is `sent`, and is `retired` once it has run. Apart from that,
@@ -30,19 +30,19 @@ class Work(Outcome):
         engine: Engine
 
     def __init__(self, state: DeviceState, label: str) -> None:
-        self.init_work(state, label)
+        self.init_job(state, label)
 
-    def init_work(self, state: DeviceState, label: str) -> None:
+    def init_job(self, state: DeviceState, label: str) -> None:
         """Apart from `__init__`, since compiled code can call only this one directly."""
         self.init_outcome(state.engine)
         self.state = state
         self.label = label
         self.id = 0
-        self.port: Port | None = None
+        self.opened: OpenDevice | None = None
         self.stream: StreamState | None = None
-        self.lane: Lane | None = None
+        self.flow: Flow | None = None
         self.scope: ScopeState | None = None
-        self.group: Work | None = None  # the job that this is a part of
+        self.group: BaseJob | None = None  # the job that this is a part of
         self.counted = True  # by its stream, its device and `synchronize`
         self.internal = False  # nobody can await it: its error is for its followers to report
         self.device_epoch: Epoch | None = None
@@ -52,11 +52,11 @@ class Work(Outcome):
 
         self.waiting = 0
         # Most jobs have one edge each way, so a list is made only for the others.
-        self.follower: Work | None = None  # the latest
-        self.followers: list[Work] | None = None
-        self.producer: Work | None = None  # kept, while both are unsent, to pass priority back
-        self.producers: list[Work] | None = None
-        self.after: list[Work] | None = None  # those whose failure is this job's too
+        self.follower: BaseJob | None = None  # the latest
+        self.followers: list[BaseJob] | None = None
+        self.producer: BaseJob | None = None  # kept, while both are unsent, to pass priority back
+        self.producers: list[BaseJob] | None = None
+        self.after: list[BaseJob] | None = None  # those whose failure is this job's too
         self.level = 0
         self.sent = False
         self.retired = False
@@ -64,8 +64,8 @@ class Work(Outcome):
 
     # What each kind of job fills in. The engine calls these in order, under its lock.
 
-    def rota(self, priority: int) -> Rota | None:
-        """The hardware queue's rota, or None for a job that the host carries out."""
+    def fair_queue(self, priority: int) -> FairQueue | None:
+        """The hardware queue's fair queue, or None for a job that the host carries out."""
         return None
 
     def reserve(self) -> None:
@@ -90,7 +90,7 @@ class Work(Outcome):
     def leave(self) -> None:
         """Let go of everything else."""
 
-    def parts(self) -> list[Work]:
+    def parts(self) -> list[BaseJob]:
         """The jobs that do this one's work, the essential one first."""
         return [self]
 
@@ -111,7 +111,7 @@ class Work(Outcome):
 
     # Edges
 
-    def follow(self, producer: Work) -> None:
+    def follow(self, producer: BaseJob) -> None:
         if producer is self:
             return
         if self.record is not None:
@@ -131,12 +131,12 @@ class Work(Outcome):
                 self.producers = [producer]
             else:
                 self.producers.append(producer)
-            assert self.lane is not None
-            assert producer.lane is not None
-            if producer.lane.priority < self.lane.priority:
-                producer.promote(self.lane.priority)
+            assert self.flow is not None
+            assert producer.flow is not None
+            if producer.flow.priority < self.flow.priority:
+                producer.promote(self.flow.priority)
 
-    def precede(self, follower: Work) -> None:
+    def precede(self, follower: BaseJob) -> None:
         if self.follower is not None:
             if self.followers is None:
                 self.followers = []
@@ -153,7 +153,7 @@ class Work(Outcome):
         if latest is not None:
             self._release(latest)
 
-    def _release(self, follower: Work) -> None:
+    def _release(self, follower: BaseJob) -> None:
         if self.retired:
             if follower.record is not None and self.record is not None:
                 follower.record.waited_for(self.record.kind, perf_counter())
@@ -164,7 +164,7 @@ class Work(Outcome):
         else:
             self.precede(follower)
 
-    def depend(self, producer: Work) -> None:
+    def depend(self, producer: BaseJob) -> None:
         """Follow `producer`, and fail if it does."""
         self.follow(producer)
         if self.after is None:
@@ -195,24 +195,24 @@ class Work(Outcome):
             return False
         return self.scope.has_raised(self.first_cause(self.error))
 
-    def shares_queue(self, other: Work) -> bool:
-        mine, theirs = self.lane, other.lane
+    def shares_queue(self, other: BaseJob) -> bool:
+        mine, theirs = self.flow, other.flow
         return (
             mine is not None
             and theirs is not None
-            and mine.rota is theirs.rota
-            and mine.rota.ordered
+            and mine.fair_queue is theirs.fair_queue
+            and mine.fair_queue.ordered
         )
 
     def unblock(self) -> None:
         if self.record is not None and (self.record.after or not self.counted):
             self.record.dependency += self.record.lapse(perf_counter())
         self.waiting -= 1
-        if not self.waiting and self.lane is not None:
-            self.lane.push(self)
+        if not self.waiting and self.flow is not None:
+            self.flow.push(self)
 
     def take_turn(self) -> bool:
-        """Its lane has put it forward. Returns whether it goes now."""
+        """Its flow has put it forward. Returns whether it goes now."""
         if self.record is not None:
             self.record.turn += self.record.lapse(perf_counter())
         if not self.admit():
@@ -226,11 +226,11 @@ class Work(Outcome):
         stack = [self]
         while stack:
             job = stack.pop()
-            if job.sent or job.lane is None or job.stream is None or job.lane.priority >= priority:
+            if job.sent or job.flow is None or job.stream is None or job.flow.priority >= priority:
                 continue
-            job.lane = job.stream.lane(job.lane.rota, priority)
+            job.flow = job.stream.flow(job.flow.fair_queue, priority)
             if not job.waiting:
-                job.lane.push(job)  # its entry in the old lane is skipped when it comes up
+                job.flow.push(job)  # its entry in the old flow is skipped when it comes up
             if job.producer is not None:
                 stack += [job.producer, *(job.producers or ())]
 

@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING
 from gpuq._errors import JobCancelledError
 
 if TYPE_CHECKING:
-    from gpuq.scheduler.core.job import Work
+    from gpuq.scheduler.core.job import BaseJob
     from gpuq.scheduler.engine import Engine
 
 
@@ -19,7 +19,7 @@ class ScopeState:
         self.prefix: str = (parent.prefix if parent else "") + ("" if name is None else f"{name}/")
         self.priority = priority
         self.parent = parent
-        self.jobs: dict[Work, None] = {}  # unfinished, in call order, inner scopes' included
+        self.jobs: dict[BaseJob, None] = {}  # unfinished, in call order, inner scopes' included
         self.engines: dict[Engine, None] = {}
         self.ended = False
         self.lent = 0  # batches under way that may yet use its buffers for other callers too
@@ -34,14 +34,14 @@ class ScopeState:
             scope = scope.parent
         return scope
 
-    def add(self, job: Work) -> None:
+    def add(self, job: BaseJob) -> None:
         scope: ScopeState | None = self
         while scope is not None:
             scope.jobs[job] = None
             scope.engines[job.engine] = None
             scope = scope.parent
 
-    def remove(self, job: Work) -> None:
+    def remove(self, job: BaseJob) -> None:
         scope: ScopeState | None = self
         while scope is not None:
             scope.jobs.pop(job, None)
@@ -64,7 +64,7 @@ class ScopeState:
             scope = scope.parent
         return scope is not None
 
-    def jobs_on(self, engine: Engine) -> list[Work]:
+    def jobs_on(self, engine: Engine) -> list[BaseJob]:
         return [job for job in self.jobs if job.engine is engine]
 
     def shed(self, engine: Engine) -> None:
@@ -83,7 +83,7 @@ class ScopeState:
                 job.drop(error)
 
 
-def _needed(job: Work) -> bool:
+def _needed(job: BaseJob) -> bool:
     for part in {job, *job.parts()}:
         for follower in [part.follower, *(part.followers or ())] if part.follower else ():
             whole = follower.group or follower

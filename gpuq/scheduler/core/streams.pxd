@@ -1,5 +1,5 @@
 cimport cython
-from gpuq.scheduler.core.fairness cimport Lane, Rota
+from gpuq.scheduler.core.fairness cimport Flow, FairQueue
 from gpuq.scheduler.core.loops cimport Loop
 
 @cython.final
@@ -12,31 +12,31 @@ cdef class Epoch:
     cpdef leave(self)
 
 @cython.final
-cdef class Bound:
+cdef class StreamLimit:
     cdef readonly Py_ssize_t jobs, staged
     cdef public bint met
 
 @cython.final
 cdef class StreamState:
-    cdef readonly Bound bound
+    cdef readonly StreamLimit limit
     cdef public long long id
     cdef public object owner, device, handle
     cdef public Py_ssize_t pending, staged
     cdef public Epoch epoch
     cdef public list blocked
-    cdef Lane lanes
+    cdef Flow flows
     cdef StreamState sibling
 
     cpdef bint full(self) noexcept
     cpdef Epoch count(self, Py_ssize_t staged)
     cpdef uncount(self, Py_ssize_t staged)
-    @cython.locals(lane=Lane)
-    cpdef Lane lane(self, Rota rota, int priority)
+    @cython.locals(flow=Flow)
+    cpdef Flow flow(self, FairQueue fair_queue, int priority)
 
 @cython.final
 cdef class Streams:
     cdef public object ids
-    cdef Bound bound
+    cdef StreamLimit limit
     cdef public dict owners
     cdef StreamState recent
 

@@ -8,7 +8,7 @@ from functools import partial
 from threading import current_thread
 from typing import Any
 
-from gpuq.scheduler.core.fairness import Lane, Rota
+from gpuq.scheduler.core.fairness import FairQueue, Flow
 from gpuq.scheduler.core.loops import Loop
 
 
@@ -43,7 +43,7 @@ class Epoch:
             epoch.pending -= 1
 
 
-class Bound:
+class StreamLimit:
     """The unfinished jobs, and the bytes staged for them, at which a stream's calls block."""
 
     def __init__(self, jobs: int, staged: int) -> None:
@@ -55,22 +55,22 @@ class Bound:
 class StreamState:
     """The jobs of one task, or of one thread outside any task, on one device."""
 
-    def __init__(self, id: int, owner: weakref.ref[Any], device: Any, bound: Bound) -> None:
+    def __init__(self, id: int, owner: weakref.ref[Any], device: Any, limit: StreamLimit) -> None:
         self.id = id
         self.owner = owner
         self.device = device
-        self.bound = bound
+        self.limit = limit
         self.handle: Any = None  # a weak reference to the public Stream
         self.pending = 0
         self.staged = 0  # bytes
         self.epoch = Epoch()
         # Chains, not lists: with 10,000 tasks, each further object on the way is a cache miss.
-        self.lanes: Lane | None = None
+        self.flows: Flow | None = None
         self.sibling: StreamState | None = None  # the same task's stream on another device
         self.blocked: list[Any] | None = None  # markers that wait for room under the bound
 
     def full(self) -> bool:
-        return self.pending >= self.bound.jobs or self.staged >= self.bound.staged
+        return self.pending >= self.limit.jobs or self.staged >= self.limit.staged
 
     def hold(self, marker: Any) -> None:
         """Keep `marker` waiting until there is room under the bound."""
@@ -92,21 +92,21 @@ class StreamState:
         # Waiting for a quarter of the bound spares the producer a wake-up for each batch.
         if (
             self.blocked is not None
-            and 4 * self.pending <= 3 * self.bound.jobs
-            and 4 * self.staged <= 3 * self.bound.staged
+            and 4 * self.pending <= 3 * self.limit.jobs
+            and 4 * self.staged <= 3 * self.limit.staged
         ):
             for marker in self.blocked:
                 marker.unblock()
             self.blocked = None
 
-    def lane(self, rota: Rota, priority: int) -> Lane:
-        lane = self.lanes
-        while lane is not None and (lane.rota is not rota or lane.priority != priority):
-            lane = lane.sibling
-        if lane is None:
-            lane = Lane(rota, priority)
-            lane.sibling, self.lanes = self.lanes, lane
-        return lane
+    def flow(self, fair_queue: FairQueue, priority: int) -> Flow:
+        flow = self.flows
+        while flow is not None and (flow.fair_queue is not fair_queue or flow.priority != priority):
+            flow = flow.sibling
+        if flow is None:
+            flow = Flow(fair_queue, priority)
+            flow.sibling, self.flows = self.flows, flow
+        return flow
 
 
 def caller(loop: Loop | None) -> object:
@@ -121,8 +121,8 @@ class Streams:
     An entry is touched only by its own task, and then by the callback at that task's end.
     """
 
-    def __init__(self, bound: Bound) -> None:
-        self.bound = bound
+    def __init__(self, limit: StreamLimit) -> None:
+        self.limit = limit
         self.ids = itertools.count(1)
         self.recent: StreamState | None = None
         self.owners: dict[int, StreamState] = {}
@@ -143,6 +143,6 @@ class Streams:
         if stream is None:
             # The callback's argument, the dead reference, serves as pop's default.
             watch = first.owner if first else weakref.ref(owner, partial(self.owners.pop, key))
-            stream = self.owners[key] = StreamState(next(self.ids), watch, device, self.bound)
+            stream = self.owners[key] = StreamState(next(self.ids), watch, device, self.limit)
             stream.sibling = first
         return stream

@@ -8,4 +8,4 @@ cdef class TrioWaiter(Waiter):
     cdef object _event
 
 cdef class ThreadWaiter(Waiter):
-    cdef readonly object bell
+    cdef readonly object wakeups

@@ -82,7 +82,7 @@ class TrioWaiter(Waiter):
             yield from self._event.wait().__await__()
         except BaseException:
             self.over = True
-            job.overlook()
+            job.report_unseen()
             raise
         return job.outcome()
 
@@ -90,7 +90,7 @@ class TrioWaiter(Waiter):
 class ThreadWaiter(Waiter):
     def __init__(self) -> None:
         Waiter.__init__(self, None)
-        self.bell: SimpleQueue[None] = SimpleQueue()
+        self.wakeups: SimpleQueue[None] = SimpleQueue()
 
     def resume(self) -> None:
-        self.bell.put(None)
+        self.wakeups.put(None)

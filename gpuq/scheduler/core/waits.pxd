@@ -1,12 +1,12 @@
 cimport cython
-from gpuq.scheduler.core.job cimport Work
+from gpuq.scheduler.core.job cimport BaseJob
 from gpuq.scheduler.core.loops cimport Loop, Waiter
 from gpuq.scheduler.core.waiters cimport ThreadWaiter
 
-cdef double _LOOK_SECONDS
+cdef double _POLL_SECONDS
 
 @cython.final
-cdef class Watch:
+cdef class LoopPoller:
     cdef object engine
     cdef Loop loop
     cdef bint scheduled, wanted
@@ -24,13 +24,13 @@ cdef class Waits:
     cdef bint news
     cdef set awaited
     cdef Loop last_woken
-    cdef Watch recent
+    cdef LoopPoller recent
 
-    @cython.locals(watch=Watch)
+    @cython.locals(watch=LoopPoller)
     cpdef watch(self, Loop loop)
-    cpdef attend(self, Work job, Waiter waiter)
+    cpdef attend(self, BaseJob job, Waiter waiter)
     @cython.locals(waiter=Waiter, later=Waiter, heard=bint)
-    cpdef bint settle(self, Work job, failure) except -1
+    cpdef bint settle(self, BaseJob job, failure) except -1
     @cython.locals(loop=Loop)
     cpdef notify(self)
-    cdef bint _add(self, Work job, Waiter waiter) except -1
+    cdef bint _add(self, BaseJob job, Waiter waiter) except -1

@@ -11,18 +11,18 @@ from typing import Any
 
 from gpuq._errors import ArgumentError
 from gpuq._warn import warn
-from gpuq.scheduler.core.job import Work
+from gpuq.scheduler.core.job import BaseJob
 from gpuq.scheduler.core.loops import Loop, Waiter
 from gpuq.scheduler.core.waiters import ThreadWaiter
 
 # A wake-up through the poller costs about 60 µs, three times a short job. So the waiting side
 # looks for itself first, for this long: half as much again as the longest that counts as short.
-_LOOK_SECONDS = 750e-6
+_POLL_SECONDS = 750e-6
 # A blocked thread comes up this often, for a Ctrl-C that another thread received.
 _NAP_SECONDS = 0.1
 
 
-class Watch:
+class LoopPoller:
     """One loop's attention: it sends the jobs of a turn at its end, and looks for short ones."""
 
     def __init__(self, engine: Any, loop: Loop | None) -> None:
@@ -45,10 +45,10 @@ class Watch:
             return
         self._schedule()  # now, while the GPU works, rather than between its end and the next job
         if not self.until:
-            self.until = perf_counter() + _LOOK_SECONDS
+            self.until = perf_counter() + _POLL_SECONDS
         loop.expected = True
         try:
-            self.wanted = self.engine.look(self.until)
+            self.wanted = self.engine.poll(self.until)
         finally:
             loop.drain()
 
@@ -58,20 +58,20 @@ class Watch:
             self.loop.soon(self.turn)
             self.scheduled = True
         except RuntimeError:
-            pass  # the loop is shutting down, and the pacer will notice
+            pass  # the loop is shutting down, and the flusher will notice
 
 
 class Waits:
     def __init__(self, engine: Any) -> None:
         self.engine = engine
-        self.awaited: set[Work] = set()
+        self.awaited: set[BaseJob] = set()
         self.broken: BaseException | None = None
         # Filled under the lock, and emptied by `notify` outside it: both can run foreign code.
         self.woken: deque[Loop] = deque()
         self.warnings: deque[str] = deque()
         self.news = False
         self.last_woken: Loop | None = None
-        self.recent = Watch(engine, None)
+        self.recent = LoopPoller(engine, None)
         self.watches = threading.local()
 
     def watch(self, loop: Loop) -> None:
@@ -79,32 +79,32 @@ class Waits:
         if watch.loop is not loop:
             watch = getattr(self.watches, "watch", watch)
             if watch.loop is not loop:
-                watch = self.watches.watch = Watch(self.engine, loop)
+                watch = self.watches.watch = LoopPoller(self.engine, loop)
             self.recent = watch
         watch.request()
 
-    def attend(self, job: Work, waiter: Waiter) -> None:
+    def attend(self, job: BaseJob, waiter: Waiter) -> None:
         """Have a task's `waiter` resumed once `job` is settled."""
         if not self._add(job, waiter):
             waiter.resume()
             return
         # With no other task's jobs to merge with, waiting for the end of the turn only costs time.
         if not job.sent and job.stream is not None and job.stream.pending == self.engine.live:
-            self.engine.look(-1.0)
+            self.engine.poll(-1.0)
         assert waiter.loop is not None
         self.watch(waiter.loop)
 
-    def block(self, job: Work, timeout: float | None) -> None:
+    def block(self, job: BaseJob, timeout: float | None) -> None:
         now = perf_counter()
         try:
             deadline = now + (1e18 if timeout is None else timeout)
         except TypeError:
             raise ArgumentError(f"timeout must be seconds or None, not {timeout!r}.") from None
-        until = max(now, min(deadline, now + _LOOK_SECONDS))
+        until = max(now, min(deadline, now + _POLL_SECONDS))
         waiter = ThreadWaiter()
         try:
             self._add(job, waiter)
-            while self.engine.look(until) and not job.settled:
+            while self.engine.poll(until) and not job.settled:
                 pass
             while not job.settled:
                 left = deadline - perf_counter()
@@ -113,11 +113,11 @@ class Waits:
                         f"{job.name} is not done after {timeout} s. It goes on: wait for it again."
                     )
                 with contextlib.suppress(Empty):
-                    waiter.bell.get(timeout=min(left, _NAP_SECONDS))
+                    waiter.wakeups.get(timeout=min(left, _NAP_SECONDS))
         finally:
             waiter.over = True
 
-    def settle(self, job: Work, failure: BaseException | None) -> bool:
+    def settle(self, job: BaseJob, failure: BaseException | None) -> bool:
         """Make the outcome visible, under the lock. Returns whether anybody is waiting for it."""
         if job.settled:
             return False
@@ -169,7 +169,7 @@ class Waits:
             with contextlib.suppress(IndexError):
                 warn(self.warnings.popleft())
 
-    def _add(self, job: Work, waiter: Waiter) -> bool:
+    def _add(self, job: BaseJob, waiter: Waiter) -> bool:
         """Takes no lock: it links the waiter and then reads `settled`, and `settle` the reverse.
 
         So at least one side sees the other. If both do, resuming twice is harmless.

@@ -2,24 +2,24 @@ cimport cython
 from gpuq.memory.pool cimport Pool
 from gpuq.memory.storage cimport Replica
 from gpuq.scheduler.core.hazards cimport Resource
-from gpuq.scheduler.core.job cimport Work
+from gpuq.scheduler.core.job cimport BaseJob
 from gpuq.scheduler.jobs.operands cimport Access, Span
-from gpuq.scheduler.core.device cimport Port
+from gpuq.scheduler.core.device cimport OpenDevice
 
 cdef list _NO_SPANS
 cdef long long _HEAD_START
 
-cdef class DataJob(Work):
+cdef class BufferJob(BaseJob):
     cdef public list spans, pinned
     cdef public tuple accesses
     cdef public bint running, admitted
 
-    cdef init_data(self, Port port, label, list spans, tuple accesses)
+    cdef init_buffer_job(self, OpenDevice opened, label, list spans, tuple accesses)
     @cython.locals(span=Span, pool=Pool, most=cython.longlong, lent=bint, access=Access)
     cpdef reserve(self)
     @cython.locals(position=Py_ssize_t, span=Span, access=Access, resource=Resource)
     cpdef enter(self)
-    @cython.locals(port=Port, position=Py_ssize_t, span=Span, access=Access)
+    @cython.locals(opened=OpenDevice, position=Py_ssize_t, span=Span, access=Access)
     cpdef bint admit(self) except -1
     cpdef fail(self, error)
     cpdef pin(self, Replica replica)
@@ -29,8 +29,8 @@ cdef class DataJob(Work):
     @cython.locals(replica=Replica, span=Span)
     cpdef leave(self)
     @cython.locals(position=Py_ssize_t, span=Span, access=Access)
-    cdef _inspect(self, Port port)
+    cdef _inspect(self, OpenDevice opened)
     @cython.locals(span=Span, resource=Resource, nbytes=cython.longlong)
-    cdef bint _pin_resident(self, Port port) except -1
+    cdef bint _pin_resident(self, OpenDevice opened) except -1
     @cython.locals(position=Py_ssize_t, span=Span, access=Access)
     cdef _spoil(self, error)

@@ -6,9 +6,9 @@ from typing import Any
 
 from gpuq._errors import ClosedError
 from gpuq.memory.storage import Replica
-from gpuq.scheduler.core.device import Port
+from gpuq.scheduler.core.device import OpenDevice
 from gpuq.scheduler.core.hazards import Resource
-from gpuq.scheduler.core.job import Work
+from gpuq.scheduler.core.job import BaseJob
 from gpuq.scheduler.jobs.operands import Access, Span
 
 _NO_SPANS: list[Span] = []
@@ -16,28 +16,28 @@ _NO_SPANS: list[Span] = []
 _HEAD_START = 1 << 15
 
 
-class DataJob(Work):
+class BufferJob(BaseJob):
     """`accesses[i]` says how it uses `spans[i]`."""
 
     def __init__(
-        self, port: Port, label: str, spans: list[Span], accesses: tuple[Access, ...]
+        self, opened: OpenDevice, label: str, spans: list[Span], accesses: tuple[Access, ...]
     ) -> None:
-        self.init_data(port, label, spans, accesses)
+        self.init_buffer_job(opened, label, spans, accesses)
 
-    def init_data(
-        self, port: Port, label: str, spans: list[Span], accesses: tuple[Access, ...]
+    def init_buffer_job(
+        self, opened: OpenDevice, label: str, spans: list[Span], accesses: tuple[Access, ...]
     ) -> None:
-        self.init_work(port.device, label)
-        self.port = port
+        self.init_job(opened.device, label)
+        self.opened = opened
         self.spans = spans
         self.accesses = accesses
         self.pinned: list[Replica] | None = None  # not None once it has been granted memory
-        self.running = False  # counted in its port's `running`
+        self.running = False  # counted in its open device's `running`
         self.admitted = False
 
     def reserve(self) -> None:
-        assert self.port is not None
-        pool, most, lent = self.port.place.pool, 0, False
+        assert self.opened is not None
+        pool, most, lent = self.opened.memory.pool, 0, False
         for span in self.spans:
             most += span.resource.nbytes + pool.alignment
             if span.resource.freed:
@@ -45,12 +45,12 @@ class DataJob(Work):
                     f"{self.label}: a buffer was used after its .free(). Free it after the last "
                     "call that takes it, or just drop it."
                 )
-            lent = lent or span.resource.lender is not None
+            lent = lent or span.resource.external is not None
         if lent:
             for span, access in zip(self.spans, self.accesses, strict=True):
                 span.resource.vet(self, access.writes)
-        if most > self.port.limit:
-            self.port.placer.check_fit(self, self.port.limit)
+        if most > self.opened.limit:
+            self.opened.residency.check_fit(self, self.opened.limit)
 
     def enter(self) -> None:
         for position in range(len(self.spans)):
@@ -62,11 +62,15 @@ class DataJob(Work):
                 resource.latest, resource.version = self.state, self.id
 
     def admit(self) -> bool:
-        port = self.port
-        assert port is not None
+        opened = self.opened
+        assert opened is not None
         if self.error is None:
-            self._inspect(port)
-        if self.error is None and not self._pin_resident(port) and not port.placer.bring(self):
+            self._inspect(opened)
+        if (
+            self.error is None
+            and not self._pin_resident(opened)
+            and not opened.residency.bring(self)
+        ):
             return False
         self.admitted = True
         if self.error is not None:
@@ -74,8 +78,8 @@ class DataJob(Work):
             return True
         for position in range(len(self.spans)):
             span, access = self.spans[position], self.accesses[position]
-            if access.mends and span.resource.spoiled:
-                span.resource.mend(span.lo, span.hi)
+            if access.unspoils and span.resource.spoiled:
+                span.resource.unspoil(span.lo, span.hi)
         return True
 
     def fail(self, error: BaseException) -> None:
@@ -91,23 +95,23 @@ class DataJob(Work):
         self.pinned.append(replica)
 
     def grant(self) -> None:
-        assert self.port is not None
+        assert self.opened is not None
         self.pinned, self.running = [], True
-        self.port.running += 1
+        self.opened.running += 1
 
     def seniority(self) -> int:
         """Its rank when memory is short, lowest first: by age, with a head start for urgency."""
-        assert self.lane is not None
-        return self.id + (2 - self.lane.priority) * _HEAD_START
+        assert self.flow is not None
+        return self.id + (2 - self.flow.priority) * _HEAD_START
 
     def gated(self) -> bool:
-        assert self.port is not None
-        return 0 < self.port.gate < self.seniority()
+        assert self.opened is not None
+        return 0 < self.opened.gate < self.seniority()
 
     def leave(self) -> None:
         if self.pinned is not None:
-            assert self.port is not None
-            self.port.running -= self.running
+            assert self.opened is not None
+            self.opened.running -= self.running
             for replica in self.pinned:
                 replica.pins -= 1
             self.pinned = None
@@ -122,10 +126,10 @@ class DataJob(Work):
             if how.writes
         ]
 
-    def _inspect(self, port: Port) -> None:
+    def _inspect(self, opened: OpenDevice) -> None:
         """Fail if the device, a job that this one names, or the bytes that it reads have."""
-        if port.halt is not None:
-            self.fail(port.halt)
+        if opened.halt is not None:
+            self.fail(opened.halt)
             return
         if self.after is not None:
             self.inherit()
@@ -135,10 +139,10 @@ class DataJob(Work):
                 error = span.resource.spoiler(span.lo, span.hi)
                 if error is not None:
                     self.fail(self.blame(error, "reads the output of work"))
-            if span.resource.lender is not None and span.resource.lender.lost is not None:
-                self.fail(span.resource.lender.lost)
+            if span.resource.external is not None and span.resource.external.lost is not None:
+                self.fail(span.resource.external.lost)
 
-    def _pin_resident(self, port: Port) -> bool:
+    def _pin_resident(self, opened: OpenDevice) -> bool:
         """The short way, for buffers that are whole on this device and nowhere else."""
         if not self.spans:
             return True
@@ -147,13 +151,13 @@ class DataJob(Work):
         nbytes = 0
         for span in self.spans:
             resource: Resource = span.resource
-            if resource.sole is None or resource.sole.place is not port.place or resource.moves:
+            if resource.sole is None or resource.sole.memory is not opened.memory or resource.moves:
                 return False
             nbytes += resource.nbytes
         if not self.gated():
             self.grant()
-        elif port.running and nbytes <= port.limit >> 4:
-            # A small job slips by while the starved one must wait anyway, and is not waited for.
+        elif opened.running and nbytes <= opened.limit >> 4:
+            # A small job slips by while the waiting one must wait anyway, and is not waited for.
             self.pinned = []
         else:
             return False

@@ -1,31 +1,31 @@
 cimport cython
-from gpuq.device.descriptors cimport SetPool, Sheet
-from gpuq.memory.storage cimport Place
-from gpuq.scheduler.jobs.buffer_job cimport DataJob
-from gpuq.scheduler.jobs.commands cimport Dispatch, Launch
-from gpuq.scheduler.core.job cimport Work
+from gpuq.device.descriptors cimport SetPool, DescriptorSets
+from gpuq.memory.storage cimport DeviceMemory
+from gpuq.scheduler.jobs.buffer_job cimport BufferJob
+from gpuq.scheduler.jobs.commands cimport DispatchJob, Launch
+from gpuq.scheduler.core.job cimport BaseJob
 from gpuq.scheduler.jobs.operands cimport Operand, Span
 
 @cython.final
 cdef class Extras:
     cdef public Span grid
-    cdef public list pointers, pictures, views
+    cdef public list pointers, image_uses, views
 
-cdef class GeneralDispatch(Dispatch):
+cdef class GeneralDispatchJob(DispatchJob):
     cdef readonly Extras extras
-    cdef Sheet sheet
+    cdef DescriptorSets descriptor_sets
     cdef bytes push
 
     cpdef extend(self, Extras extras)
-    @cython.locals(place=Place)
+    @cython.locals(memory=DeviceMemory)
     cpdef bint admit(self) except -1
     @cython.locals(launch=Launch, extras=Extras, operand=Operand)
-    cpdef pack(self, Place place, list parts)
-    @cython.locals(loader=Work)
-    cdef bint _follow_loaders(self, Extras extras, Place place) except -1
+    cpdef pack(self, DeviceMemory memory, list parts)
+    @cython.locals(loader=BaseJob)
+    cdef bint _follow_loaders(self, Extras extras, DeviceMemory memory) except -1
     @cython.locals(sets=SetPool, operand=Operand, descriptors=list)
-    cpdef resolve(self, Place place)
-    cpdef dissolve(self, Place place)
+    cpdef resolve(self, DeviceMemory memory)
+    cpdef dissolve(self, DeviceMemory memory)
 
-cdef class Fix(DataJob):
+cdef class PinAddress(BufferJob):
     pass

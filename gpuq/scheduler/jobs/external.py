@@ -13,15 +13,15 @@ from gpuq.device.api import Arena, ffi
 from gpuq.memory.pool import Block
 from gpuq.memory.ranges import Ranges
 from gpuq.memory.storage import Replica
-from gpuq.memory.transfer import Scratch
-from gpuq.scheduler.core.device import Port
+from gpuq.memory.transfer import BounceBuffer
+from gpuq.scheduler.core.device import OpenDevice
 from gpuq.scheduler.core.hazards import Resource
-from gpuq.scheduler.core.job import Work
-from gpuq.scheduler.jobs.buffer_job import DataJob
+from gpuq.scheduler.core.job import BaseJob
+from gpuq.scheduler.jobs.buffer_job import BufferJob
 from gpuq.scheduler.jobs.operands import Access, Span
 
 if TYPE_CHECKING:
-    from gpuq.device import LogicalDevice, Memory
+    from gpuq.device import Allocation, LogicalDevice
 
 # Is given a VkCommandBuffer, and the VkBuffer and offset of each of the job's spans.
 Recorder = Callable[[int, list[tuple[int, int]]], object]
@@ -30,7 +30,7 @@ Recorder = Callable[[int, list[tuple[int, int]]], object]
 _taken: weakref.WeakKeyDictionary[LogicalDevice, dict[int, Ranges]] = weakref.WeakKeyDictionary()
 
 
-class _LentMemory:
+class _ExternalAllocation:
     """All that jobs ask of a block's memory."""
 
     address = 0  # gpuq has no mapping of it
@@ -46,7 +46,7 @@ class _LentMemory:
             return self._context.call("vkGetBufferDeviceAddress", request)
 
 
-class Wrapped(Resource):
+class ExternalResource(Resource):
     """Bytes of the application's VkBuffer, where the latest of them always are.
 
     Its `original` replica is in no pool and on no place's list, and is pinned for good, so it is
@@ -54,31 +54,33 @@ class Wrapped(Resource):
     after that, the application may change the original unseen.
     """
 
-    def __init__(self, port: Port, buffer: int, offset: int, nbytes: int) -> None:
-        Resource.__init__(self, nbytes, port.device, None)
-        self.lender = port.place
+    def __init__(self, opened: OpenDevice, buffer: int, offset: int, nbytes: int) -> None:
+        Resource.__init__(self, nbytes, opened.device, None)
+        self.external = opened.memory
         self.buffer = buffer
         self.offset = offset
         self.original: Replica | None = None
 
     def attach(self) -> bool:
         """Under the lock. False if another has some of its bytes: hazards would go unseen."""
-        place, lo, hi = self.lender, self.offset, self.offset + self.nbytes
-        assert place is not None
-        taken = _taken.setdefault(place.device, {}).setdefault(self.buffer, Ranges())
+        memory, lo, hi = self.external, self.offset, self.offset + self.nbytes
+        assert memory is not None
+        taken = _taken.setdefault(memory.device, {}).setdefault(self.buffer, Ranges())
         if taken.within(lo, hi):
             return False
         taken.add(lo, hi)
-        block = Block(cast("Memory", _LentMemory(place.device, self.buffer)), lo, self.nbytes)
+        block = Block(
+            cast("Allocation", _ExternalAllocation(memory.device, self.buffer)), lo, self.nbytes
+        )
         block.buffer, block.offset = self.buffer, lo
-        self.original = self.add(place, block)
+        self.original = self.add(memory, block)
         self.original.pins += 1
-        place.replicas.discard(self.original)
+        memory.replicas.discard(self.original)
         return True
 
-    def vet(self, job: Work, writes: bool) -> None:
-        assert self.lender is not None
-        if self.lender.lost is not None:
+    def vet(self, job: BaseJob, writes: bool) -> None:
+        assert self.external is not None
+        if self.external.lost is not None:
             raise DeviceLostError(f"{job.label}: a wrapped buffer was lost with {self.home}.")
         if writes and job.state is not self.home:
             raise ArgumentError(
@@ -96,31 +98,31 @@ class Wrapped(Resource):
 
     def drop(self, replica: Replica) -> None:
         if replica is self.original:
-            assert self.lender is not None
-            taken = _taken[self.lender.device]
+            assert self.external is not None
+            taken = _taken[self.external.device]
             taken[self.buffer].remove(self.offset, self.offset + self.nbytes)
             if not taken[self.buffer]:
                 del taken[self.buffer]
-            self.lender.shared.discard(replica)
+            self.external.shared.discard(replica)
             self.original = replica.block = None  # so that no pool is given it
         Resource.drop(self, replica)
 
 
-class Callback(DataJob):
-    """A chore, so that the application's code runs on a crew's thread, with no lock held.
+class CallbackJob(BufferJob):
+    """A host job, so that the application's code runs on a pool's thread, with no lock held.
 
     By then its buffers are pinned and its producers have retired.
     """
 
     def __init__(
         self,
-        port: Port,
+        opened: OpenDevice,
         label: str,
         spans: list[Span],
         accesses: tuple[Access, ...],
         recorder: Recorder,
     ) -> None:
-        DataJob.__init__(self, port, label, spans, accesses)
+        BufferJob.__init__(self, opened, label, spans, accesses)
         self.recorder: Recorder | None = recorder
 
     def describe(self) -> tuple[str, int]:
@@ -129,23 +131,23 @@ class Callback(DataJob):
     def start(self) -> bool:
         if self.error is not None:
             return True
-        port, chores = self.port, self.engine.chores
-        assert port is not None
-        places = [span.locate(port.place) for span in self.spans]
+        opened, workers = self.opened, self.engine.workers
+        assert opened is not None
+        locations = [span.locate(opened.memory) for span in self.spans]
 
-        def run(_: Scratch) -> None:
-            logical = port.logical
-            recording.run(logical.context, logical.compute[0], partial(self._call, places))
+        def run(_: BounceBuffer) -> None:
+            logical = opened.logical
+            recording.run(logical.context, logical.compute[0], partial(self._call, locations))
 
-        return not chores.run(self, chores.callbacks, iter([run]), [])
+        return not workers.run(self, workers.callbacks, iter([run]), [])
 
     def release(self) -> None:
         self.recorder = None
 
-    def _call(self, places: list[tuple[int, int]], command_buffer: int) -> None:
+    def _call(self, locations: list[tuple[int, int]], command_buffer: int) -> None:
         assert self.recorder is not None
         try:
-            self.recorder(command_buffer, places)
+            self.recorder(command_buffer, locations)
         except BaseException as error:
             # Unwrapped, a SystemExit would end the thread, and a DeviceLostError the device.
             raise GpuqError(f"{self.name} failed, because its callback raised {error!r}") from error

@@ -10,8 +10,8 @@ from __future__ import annotations
 from typing import TYPE_CHECKING
 
 from gpuq.device import commands
-from gpuq.memory.storage import Place
-from gpuq.scheduler.core.job import Work
+from gpuq.memory.storage import DeviceMemory
+from gpuq.scheduler.core.job import BaseJob
 from gpuq.scheduler.jobs.operands import Operand, Span
 
 if TYPE_CHECKING:
@@ -19,7 +19,7 @@ if TYPE_CHECKING:
     from gpuq.device.context import Handle
 
 
-class Picture:
+class ImageUse:
     """One job's use of one image, through however many bindings."""
 
     def __init__(self, span: Span) -> None:
@@ -29,20 +29,20 @@ class Picture:
         self.loads = False
         self.texture: Texture | None = None  # from the job's turn until it retires
 
-    def loader(self, place: Place) -> Work | None:
+    def loader(self, memory: DeviceMemory) -> BaseJob | None:
         """The unfinished job that fills the texture. It may be a reader, which no hazard orders."""
-        replica = self.span.resource.replicas.get(place)
+        replica = self.span.resource.replicas.get(memory)
         if replica is None or replica.block is None or replica.block.texture is None:
             return None
         return replica.block.texture.loader  # type: ignore[no-any-return]
 
-    def open(self, place: Place, job: Work) -> None:
-        block, form = self.span.replica(place).block, self.span.resource.form
+    def open(self, memory: DeviceMemory, job: BaseJob) -> None:
+        block, form = self.span.replica(memory).block, self.span.resource.form
         assert block is not None
         assert form is not None
         if block.texture is None:
             start = block.start + form.nbytes
-            block.texture = place.device.images.create(form, block.memory, start)
+            block.texture = memory.device.images.create(form, block.allocation, start)
         texture = self.texture = block.texture
         self.loads = texture.version != self.version
         if self.loads:
@@ -54,31 +54,31 @@ class Picture:
         if self.texture is not None and (self.loads or self.writes):
             self.texture.version = -1
 
-    def close(self, job: Work) -> None:
+    def close(self, job: BaseJob) -> None:
         if self.texture is not None and self.texture.loader is job:
             self.texture.loader = None
         self.texture = None
 
-    def copy(self, place: Place, load: bool) -> bytes:
+    def copy(self, memory: DeviceMemory, load: bool) -> bytes:
         form = self.span.resource.form
         assert form is not None
         assert self.texture is not None
         pack = commands.load_image if load else commands.store_image
-        return pack(self.texture.image, *self.span.locate(place), *form.extent)
+        return pack(self.texture.image, *self.span.locate(memory), *form.extent)
 
 
 class Sampled(Operand):
     """An image, a sampler, or both."""
 
-    def __init__(self, picture: Picture | None, sampler: int) -> None:
-        self.picture = picture
+    def __init__(self, image_use: ImageUse | None, sampler: int) -> None:
+        self.image_use = image_use
         self.sampler = sampler
 
-    def descriptor(self, place: Place) -> bytes:
-        if self.picture is None:
+    def descriptor(self, memory: DeviceMemory) -> bytes:
+        if self.image_use is None:
             return commands.descriptor(self.sampler, 0, 0)
-        assert self.picture.texture is not None
-        return self.picture.texture.descriptor(self.sampler)
+        assert self.image_use.texture is not None
+        return self.image_use.texture.descriptor(self.sampler)
 
 
 class TexelView(Operand):
@@ -90,13 +90,13 @@ class TexelView(Operand):
         self.format = format
         self.view: Handle | None = None
 
-    def descriptor(self, place: Place) -> bytes:
+    def descriptor(self, memory: DeviceMemory) -> bytes:
         if self.view is None:
-            buffer, offset = self.source.locate(place)
-            self.view = place.device.images.open_view(buffer, offset, self.nbytes, self.format)
+            buffer, offset = self.source.locate(memory)
+            self.view = memory.device.images.open_view(buffer, offset, self.nbytes, self.format)
         return commands.descriptor(self.view.value, 0, 0)
 
-    def close(self, place: Place) -> None:
+    def close(self, memory: DeviceMemory) -> None:
         if self.view is not None:
-            place.device.images.close_view(self.view)
+            memory.device.images.close_view(self.view)
             self.view = None

@@ -1,20 +1,20 @@
 cimport cython
-from gpuq.memory.borrows cimport Claim, Claims
+from gpuq.memory.borrows cimport ArrayBorrow, Borrows
 from gpuq.memory.pool cimport Block
 from gpuq.memory.staging cimport Slot
-from gpuq.memory.storage cimport Place, Replica
+from gpuq.memory.storage cimport DeviceMemory, Replica
 from gpuq.scheduler.core.hazards cimport Resource
 
-cdef Claims _claims
+cdef Borrows _borrows
 cdef object _copy
 
 @cython.final
 cdef class Access:
-    cdef readonly bint reads, writes, replaces, mends, remote
+    cdef readonly bint reads, writes, replaces, unspoils, remote
 
 cdef class Operand:
-    cpdef bytes descriptor(self, Place place)
-    cpdef tuple locate(self, Place place)
+    cpdef bytes descriptor(self, DeviceMemory memory)
+    cpdef tuple locate(self, DeviceMemory memory)
 
 cdef class Span(Operand):
     cdef readonly Resource resource
@@ -24,19 +24,19 @@ cdef class Span(Operand):
 
     cpdef bint overlaps(self, Span other)
     @cython.locals(replica=Replica)
-    cpdef Replica replica(self, Place place)
+    cpdef Replica replica(self, DeviceMemory memory)
     @cython.locals(block=Block)
-    cpdef bytes descriptor(self, Place place)
+    cpdef bytes descriptor(self, DeviceMemory memory)
     @cython.locals(block=Block)
-    cpdef tuple locate(self, Place place)
+    cpdef tuple locate(self, DeviceMemory memory)
 
 cdef class Staged(Operand):
-    cdef public Claim claim
+    cdef public ArrayBorrow borrow
     cdef public Slot slot
     cdef readonly Py_ssize_t nbytes
     cdef readonly bint loads
 
-    @cython.locals(claim=Claim, slot=Slot)
-    cpdef reserve(self, Place place)
-    @cython.locals(claim=Claim, slot=Slot)
-    cpdef release(self, Place place, bint ran)
+    @cython.locals(borrow=ArrayBorrow, slot=Slot)
+    cpdef reserve(self, DeviceMemory memory)
+    @cython.locals(borrow=ArrayBorrow, slot=Slot)
+    cpdef release(self, DeviceMemory memory, bint ran)

@@ -6,13 +6,13 @@ import numpy as np
 
 from gpuq.device import commands
 from gpuq.memory import raw
-from gpuq.memory.borrows import Claim, Claims, claims
+from gpuq.memory.borrows import ArrayBorrow, Borrows, borrows
 from gpuq.memory.pool import Block
 from gpuq.memory.staging import Slot
-from gpuq.memory.storage import Place, Replica
+from gpuq.memory.storage import DeviceMemory, Replica
 from gpuq.scheduler.core.hazards import Resource
 
-_claims: Claims = claims
+_borrows: Borrows = borrows
 _copy = raw.copy
 
 
@@ -20,7 +20,7 @@ class Access:
     """How a job uses a span.
 
     `replaces`: it writes every byte, so the old ones need not be there. No kernel promises that.
-    `mends`: once it has run, an earlier failure to write these bytes no longer matters.
+    `unspoils`: once it has run, an earlier failure to write these bytes no longer matters.
     `remote`: it reads the bytes wherever they are, so they need not come to its device.
     """
 
@@ -30,29 +30,29 @@ class Access:
         reads: bool = False,
         writes: bool = False,
         replaces: bool = False,
-        mends: bool = False,
+        unspoils: bool = False,
         remote: bool = False,
     ) -> None:
         self.reads = reads
         self.writes = writes
         self.replaces = replaces
-        self.mends = mends
+        self.unspoils = unspoils
         self.remote = remote
 
 
 READ = Access(reads=True)
 WRITE = Access(writes=True)
 UPDATE = Access(reads=True, writes=True)
-REPLACE = Access(writes=True, replaces=True, mends=True)
+REPLACE = Access(writes=True, replaces=True, unspoils=True)
 FETCH = Access(reads=True, remote=True)
 
 
 class Operand:
-    def descriptor(self, place: Place) -> bytes:
+    def descriptor(self, memory: DeviceMemory) -> bytes:
         """The packed descriptor that binds it to a kernel."""
         raise NotImplementedError
 
-    def locate(self, place: Place) -> tuple[int, int]:
+    def locate(self, memory: DeviceMemory) -> tuple[int, int]:
         """Its VkBuffer and offset."""
         raise NotImplementedError
 
@@ -71,14 +71,14 @@ class Span(Operand):
     def overlaps(self, other: Span) -> bool:
         return self.resource is other.resource and max(self.lo, other.lo) < min(self.hi, other.hi)
 
-    def replica(self, place: Place) -> Replica:
+    def replica(self, memory: DeviceMemory) -> Replica:
         replica = self.resource.sole
-        if replica is not None and replica.place is place:
+        if replica is not None and replica.memory is memory:
             return replica
-        return self.resource.replicas[place]
+        return self.resource.replicas[memory]
 
-    def descriptor(self, place: Place) -> bytes:
-        block = self.replica(place).block
+    def descriptor(self, memory: DeviceMemory) -> bytes:
+        block = self.replica(memory).block
         assert block is not None
         if block.buffer != self.buffer or block.offset != self.offset:
             self.buffer, self.offset = block.buffer, block.offset
@@ -87,13 +87,13 @@ class Span(Operand):
             )
         return self.packed
 
-    def device_address(self, place: Place) -> int:
-        block = self.replica(place).block
+    def device_address(self, memory: DeviceMemory) -> int:
+        block = self.replica(memory).block
         assert block is not None
-        return block.memory.device_address() + block.start + self.lo
+        return block.allocation.device_address() + block.start + self.lo
 
-    def locate(self, place: Place) -> tuple[int, int]:
-        block: Block | None = self.replica(place).block
+    def locate(self, memory: DeviceMemory) -> tuple[int, int]:
+        block: Block | None = self.replica(memory).block
         assert block is not None
         return block.buffer, block.offset + self.lo
 
@@ -101,53 +101,53 @@ class Span(Operand):
 class Staged(Operand):
     """A small array's stand-in: `nbytes` of mapped memory, zero-padded past the array.
 
-    It is filled during the call if it `loads`, and copied back when the job has run if the claim
+    It is filled during the call if it `loads`, and copied back when the job has run if the borrow
     `writes`.
     """
 
-    def __init__(self, claim: Claim, nbytes: int, loads: bool) -> None:
-        self.claim: Claim | None = claim
+    def __init__(self, borrow: ArrayBorrow, nbytes: int, loads: bool) -> None:
+        self.borrow: ArrayBorrow | None = borrow
         self.nbytes = nbytes
         self.loads = loads
         self.slot: Slot | None = None
 
-    def reserve(self, place: Place) -> None:
-        claim = self.claim
-        assert claim is not None
-        if claim.writes:
-            _claims.hold(claim)
+    def reserve(self, memory: DeviceMemory) -> None:
+        borrow = self.borrow
+        assert borrow is not None
+        if borrow.writes:
+            _borrows.hold(borrow)
         else:
-            _claims.check(claim)
-            self.claim = None
-        self.slot = slot = place.staging.take(self.nbytes)
+            _borrows.check(borrow)
+            self.borrow = None
+        self.slot = slot = memory.staging.take(self.nbytes)
         if not self.loads:
             return
-        if claim.plain:
-            _copy(slot.address, claim.address, claim.nbytes)
+        if borrow.plain:
+            _copy(slot.address, borrow.address, borrow.nbytes)
         else:
-            np.copyto(raw.view(slot.address, claim.view), claim.view)
-        if self.nbytes > claim.nbytes:
-            raw.view(slot.address + claim.nbytes, np.empty(self.nbytes - claim.nbytes, "u1")).fill(
-                0
-            )
+            np.copyto(raw.view(slot.address, borrow.view), borrow.view)
+        if self.nbytes > borrow.nbytes:
+            raw.view(
+                slot.address + borrow.nbytes, np.empty(self.nbytes - borrow.nbytes, "u1")
+            ).fill(0)
 
-    def release(self, place: Place, ran: bool) -> None:
-        claim, slot = self.claim, self.slot
-        self.claim = self.slot = None
-        if claim is not None:
+    def release(self, memory: DeviceMemory, ran: bool) -> None:
+        borrow, slot = self.borrow, self.slot
+        self.borrow = self.slot = None
+        if borrow is not None:
             if ran and slot is not None:
-                if claim.plain:
-                    _copy(claim.address, slot.address, claim.nbytes)
+                if borrow.plain:
+                    _copy(borrow.address, slot.address, borrow.nbytes)
                 else:
-                    np.copyto(claim.view, raw.view(slot.address, claim.view))
-            _claims.release(claim)
+                    np.copyto(borrow.view, raw.view(slot.address, borrow.view))
+            _borrows.release(borrow)
         if slot is not None:
-            place.staging.give(slot)
+            memory.staging.give(slot)
 
-    def descriptor(self, place: Place) -> bytes:
+    def descriptor(self, memory: DeviceMemory) -> bytes:
         assert self.slot is not None
         return self.slot.descriptor(max(self.nbytes, 1))  # Vulkan binds no empty range
 
-    def locate(self, place: Place) -> tuple[int, int]:
+    def locate(self, memory: DeviceMemory) -> tuple[int, int]:
         assert self.slot is not None
         return self.slot.buffer, self.slot.offset

@@ -7,11 +7,11 @@ from typing import Any
 
 from gpuq.scheduler.core.device import DeviceState, Program
 from gpuq.scheduler.core.estimates import unknown
-from gpuq.scheduler.core.job import Work
-from gpuq.scheduler.jobs.commands import Dispatch
+from gpuq.scheduler.core.job import BaseJob
+from gpuq.scheduler.jobs.commands import DispatchJob
 
 
-class Marker(Work):
+class Marker(BaseJob):
     """The end of the jobs that `hold` names. Fails with the first unseen error that it `covers`."""
 
     def __init__(
@@ -19,9 +19,9 @@ class Marker(Work):
         state: DeviceState,
         label: str,
         hold: Callable[[Marker], None],
-        covers: Callable[[Work], bool] | None = None,
+        covers: Callable[[BaseJob], bool] | None = None,
     ) -> None:
-        Work.__init__(self, state, label)
+        BaseJob.__init__(self, state, label)
         self.counted = False
         self.hold: Callable[[Marker], None] | None = hold
         self.covers = covers
@@ -41,11 +41,11 @@ class Marker(Work):
         return True
 
 
-class Prepare(Work):
+class PrepareJob(BaseJob):
     """The end of a pipeline's creation."""
 
     def __init__(self, program: Program) -> None:
-        Work.__init__(self, program.port.device, f"prepare {program.signature.name}")
+        BaseJob.__init__(self, program.opened.device, f"prepare {program.signature.name}")
         self.program: Program | None = program
 
     def describe(self) -> tuple[str, int]:
@@ -55,14 +55,14 @@ class Prepare(Work):
         program, self.program = self.program, None
         assert program is not None
         if program.header is None:
-            self.depend(self.engine.chores.build(program, self))
+            self.depend(self.engine.workers.build(program, self))
 
 
-class Bundle(Work):
+class Bundle(BaseJob):
     """One call that takes several jobs. They enter the order together, and any one fails it."""
 
-    def __init__(self, state: DeviceState, label: str, steps: list[Work]) -> None:
-        Work.__init__(self, state, label)
+    def __init__(self, state: DeviceState, label: str, steps: list[BaseJob]) -> None:
+        BaseJob.__init__(self, state, label)
         self.steps = steps
 
     def reserve(self) -> None:
@@ -81,7 +81,7 @@ class Bundle(Work):
             step.group = None
         self.steps = []
 
-    def parts(self) -> list[Work]:
+    def parts(self) -> list[BaseJob]:
         return self.steps
 
     def written(self) -> list[Any]:
@@ -92,7 +92,7 @@ class Group(Bundle):
     """`lead`, and the jobs that carry its data there and back through `temporaries`."""
 
     def __init__(
-        self, before: list[Work], lead: Work, behind: list[Work], temporaries: object
+        self, before: list[BaseJob], lead: BaseJob, behind: list[BaseJob], temporaries: object
     ) -> None:
         Bundle.__init__(self, lead.state, lead.label, [*before, lead, *behind])
         self.lead = lead
@@ -103,7 +103,7 @@ class Group(Bundle):
         Bundle.enter(self)
         self.temporaries = None
 
-    def parts(self) -> list[Work]:
+    def parts(self) -> list[BaseJob]:
         return [self.lead, *(step for step in self.steps if step is not self.lead)]
 
 
@@ -114,9 +114,9 @@ class Trial(Group):
     learns the time of that batch.
     """
 
-    def __init__(self, call: Work) -> None:
+    def __init__(self, call: BaseJob) -> None:
         lead = call.parts()[0]
-        assert isinstance(lead, Dispatch)
+        assert isinstance(lead, DispatchJob)
         Group.__init__(self, [], lead, [], call)
         if isinstance(call, Group):
             self.steps = call.steps

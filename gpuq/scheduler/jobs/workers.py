@@ -7,15 +7,15 @@ from collections import deque
 from collections.abc import Callable, Iterator
 from time import perf_counter
 
-from gpuq.memory.transfer import Dma, Scratch, Step
+from gpuq.memory.transfer import BounceBuffer, Dma, TransferStep
 
 # Takes the time when the first step began, and the first error.
 Done = Callable[[float, Exception | None], None]
 
 
 class _Task:
-    def __init__(self, first: Step, rest: Iterator[Step], done: Done) -> None:
-        self.next: Step | None = first
+    def __init__(self, first: TransferStep, rest: Iterator[TransferStep], done: Done) -> None:
+        self.next: TransferStep | None = first
         self.rest = rest
         self.done = done
         self.running = 0
@@ -23,7 +23,7 @@ class _Task:
         self.error: Exception | None = None
 
 
-class Crew:
+class WorkerPool:
     """Runs the steps of tasks side by side, on threads that start as they are needed.
 
     Tasks with one key start in order, so that a pipeline's early chunks finish early. Keys take
@@ -41,7 +41,7 @@ class Crew:
         self._stopping = False
         self._halt: Exception | None = None
 
-    def run(self, key: object, steps: Iterator[Step], done: Done) -> bool:
+    def run(self, key: object, steps: Iterator[TransferStep], done: Done) -> bool:
         """Call `done` once `steps` have run. False if there are none."""
         first = next(steps, None)
         if first is None:
@@ -75,12 +75,12 @@ class Crew:
             self.threads.append(thread)
 
     def _work(self) -> None:
-        scratch = Scratch()
-        while (ok := self._do_step(scratch)) is not None:
+        bounce = BounceBuffer()
+        while (ok := self._do_step(bounce)) is not None:
             if not ok:
-                scratch = Scratch()  # a failed DMA may yet write to the old one
+                bounce = BounceBuffer()  # a failed DMA may yet write to the old one
 
-    def _do_step(self, scratch: Scratch) -> bool | None:
+    def _do_step(self, bounce: BounceBuffer) -> bool | None:
         """Its own frame, so that a sleeping thread holds on to nothing of the last task."""
         with self._changed:
             while not self._queues:
@@ -94,7 +94,7 @@ class Crew:
         ok = True
         if task.error is None or isinstance(step, Dma):  # it may have begun
             try:
-                step(scratch)
+                step(bounce)
             except Exception as error:
                 task.error, ok = task.error or error, False
         with self._changed:
@@ -105,7 +105,7 @@ class Crew:
             task.done(task.began, task.error)
         return ok
 
-    def _take(self) -> tuple[_Task, Step]:
+    def _take(self) -> tuple[_Task, TransferStep]:
         key = next(iter(self._queues))
         queue = self._queues.pop(key)
         task = queue[0]

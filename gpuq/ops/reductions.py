@@ -6,7 +6,7 @@ import numpy as np
 
 from gpuq._errors import ArgumentError
 from gpuq.ops.convert import convert
-from gpuq.ops.script import KINDS, DType, Form, Run, Script, ceil_div, check_number, kernel
+from gpuq.ops.script import KINDS, DType, Form, Script, Slice, ceil_div, check_number, kernel
 
 # As reduce.comp has them.
 _OPERATIONS = {"sum": 0, "min": 1, "max": 2}
@@ -48,7 +48,7 @@ def _partial_type(op: str, dtype: DType) -> DType:
     return np.dtype(f"{dtype.kind.replace('b', 'u')}{max(dtype.itemsize, 4)}")
 
 
-def _pass(script: Script, source: Run, partials: Run, per_group: int) -> None:
+def _pass(script: Script, source: Slice, partials: Slice, per_group: int) -> None:
     dtype = source.dtype
     reducer = kernel(
         "reduce_float64" if script.op == "sum" and dtype == np.float64 else "reduce",
@@ -60,5 +60,5 @@ def _pass(script: Script, source: Run, partials: Run, per_group: int) -> None:
     )
     for start, stop in script.pieces(source.size, dtype.itemsize, per_group):
         first, end = start // per_group, ceil_div(stop, per_group)
-        runs = source.part(start, stop), partials.part(first, end)
-        script.dispatch(reducer, runs, (stop - start,), end - first)
+        slices = source.part(start, stop), partials.part(first, end)
+        script.dispatch(reducer, slices, (stop - start,), end - first)
