@@ -1,9 +1,25 @@
 """Fixtures for the whole suite. Tests run on the best device present, which may be a real GPU."""
 
+import asyncio
+import contextlib
 import gc
+import os
+import subprocess
+import sys
+import textwrap
+import threading
+from pathlib import Path
+from typing import NamedTuple
 
 import pytest
 from support import LAYER, MINIMUM, open_scheduler
+from support.common import PATIENCE
+from support.gate import Gate
+from support.rig import Rig
+
+import gpuq
+from gpuq import cli as _cli
+from gpuq.device import LogicalDevice
 
 
 @pytest.fixture(scope="session", autouse=True)
@@ -25,13 +41,124 @@ def _shared():
 @pytest.fixture
 def gpu(_shared):
     """Makes the default scheduler two logical devices. Any validation error fails the test."""
-    import gpuq
-
     if not _shared or _shared[0]._engine.refusal is not None:
         _shared[:] = [open_scheduler(2, make=gpuq.configure)]
     yield _shared[0]
     gpuq.synchronize().result(60)
     gc.collect(0)
+
+
+@pytest.fixture
+def rig(gpu):
+    """A rig on device 0 of the shared scheduler."""
+    made = Rig()
+    yield made
+    made.remove()
+
+
+@pytest.fixture
+def rigged():
+    """Opens a scheduler with the given options, and gives a rig on its device 0."""
+
+    @contextlib.contextmanager
+    def make(count=1, **options):
+        with open_scheduler(count, **options):
+            made = Rig()
+            try:
+                yield made
+            finally:
+                made.open()
+
+    return make
+
+
+@pytest.fixture
+def software(gpu):
+    """For what must never be done to a real GPU."""
+    if gpu._engine.devices[0].info.kind != "software":
+        pytest.skip("runs only on a software driver")
+
+
+@pytest.fixture
+def gate(gpu, monkeypatch):
+    gate, create = Gate(), LogicalDevice.create_pipeline
+
+    def held(device, signature):
+        if signature.name == "gate":
+            gate.thread = threading.current_thread()
+            gate.reached.set()
+            assert gate.opened.wait(PATIENCE)
+            if gate.error is not None:
+                raise gate.error
+        return create(device, signature)
+
+    monkeypatch.setattr(LogicalDevice, "create_pipeline", held)
+    yield gate
+    gate.open()
+    expected = (gpuq.ShaderError, gpuq.DependencyError) if gate.error else ()
+    with contextlib.suppress(*expected):
+        gpuq.synchronize().result(PATIENCE)
+
+
+@pytest.fixture(params=["asyncio", "uvloop", "trio"])
+def run(request, gpu):
+    """Runs an async function on a new loop."""
+    if request.param == "trio":
+        return pytest.importorskip("trio").run
+    factory = pytest.importorskip("uvloop").new_event_loop if request.param == "uvloop" else None
+
+    def run(main):
+        with asyncio.Runner(loop_factory=factory) as runner:
+            return runner.run(main())
+
+    return run
+
+
+@pytest.fixture
+def script(tmp_path):
+    """Runs a program in a new process, checks its exit status, and gives its two outputs."""
+
+    def script(source, *, status=0, **variables):
+        path = os.pathsep.join([str(Path(gpuq.__file__).parents[1]), *sys.path])
+        done = subprocess.run(
+            [sys.executable, "-W", "error", "-c", textwrap.dedent(source)],
+            env={**os.environ, "PYTHONPATH": path, **variables},
+            cwd=tmp_path,
+            capture_output=True,
+            text=True,
+            timeout=PATIENCE,
+            check=False,
+        )
+        assert done.returncode == status, done.stderr
+        return done.stdout, done.stderr
+
+    return script
+
+
+class Outcome(NamedTuple):
+    status: int
+    out: str
+    err: str
+
+    def refused(self, *words, status=1):
+        """Assert that the command failed with one line that holds `words`."""
+        assert (self.status, self.out) == (status, ""), self
+        assert self.err.startswith("gpuq: error: ") and self.err.count("\n") == 1, self.err
+        assert all(word in self.err for word in words), self.err
+
+
+@pytest.fixture
+def cli(capsys):
+    """Runs a command line in this process. It is split at spaces; `more` is not."""
+
+    def run(line, *more):
+        try:
+            status = _cli.execute([*line.split(), *more])
+        except SystemExit as exit_:
+            status = exit_.code
+        return Outcome(status, *capsys.readouterr())
+
+    return run
 
 
 def pytest_report_header():

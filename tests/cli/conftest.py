@@ -2,12 +2,9 @@ import os
 import subprocess
 import sys
 from pathlib import Path
-from typing import NamedTuple
 
 import numpy as np
 import pytest
-
-from gpuq import cli as _cli
 
 SAXPY = """#version 450
 layout(local_size_x = 64) in;
@@ -16,18 +13,6 @@ layout(binding = 1) buffer Y { float y[]; };
 layout(push_constant) uniform P { float a; uint n; };
 void main() { uint i = gl_GlobalInvocationID.x; if (i < n) y[i] += a * x[i]; }
 """
-
-
-class Outcome(NamedTuple):
-    status: int
-    out: str
-    err: str
-
-    def refused(self, *words, status=1):
-        """Assert that the command failed with one line that holds `words`."""
-        assert (self.status, self.out) == (status, ""), self
-        assert self.err.startswith("gpuq: error: ") and self.err.count("\n") == 1, self.err
-        assert all(word in self.err for word in words), self.err
 
 
 @pytest.fixture(autouse=True)
@@ -39,20 +24,6 @@ def folder(tmp_path, tmp_path_factory, monkeypatch):
     np.save("x.npy", np.arange(100, dtype="f4"))
     np.save("y.npy", np.ones(100, "f4"))
     return tmp_path
-
-
-@pytest.fixture
-def cli(capsys):
-    """Runs a command line in this process. It is split at spaces; `more` is not."""
-
-    def run(line, *more):
-        try:
-            status = _cli.execute([*line.split(), *more])
-        except SystemExit as exit_:
-            status = exit_.code
-        return Outcome(status, *capsys.readouterr())
-
-    return run
 
 
 @pytest.fixture

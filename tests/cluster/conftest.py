@@ -5,7 +5,6 @@ import subprocess
 import sys
 
 import pytest
-from cli.conftest import cli  # noqa: F401
 from distributed import Client
 
 import gpuq

@@ -18,7 +18,7 @@ GIVEN = {
     "interop.md": f"""
 import sys
 sys.path.append({str(ROOT / "tests")!r})
-from interop.application import Application
+from support.application import Application
 app = Application()
 app.vertices = app.buffer(4096).handle
 """,

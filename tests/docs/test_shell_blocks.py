@@ -181,7 +181,7 @@ def newcomer(tmp_path_factory):
         # The other steps of CI compile, and run the whole suite.
         "GPUQ_PURE_PYTHON": "1",
         "GPUQ_TEST_DOCS": "",
-        "PYTEST_ADDOPTS": "tests/api/test_dispatch.py",
+        "PYTEST_ADDOPTS": "tests/launch/test_dispatch.py",
     }
     # pip cannot install Vulkan, so the user is taken to have it.
     if (loader := Path(sys.prefix, "lib/libvulkan.so.1")).exists():

@@ -1,8 +1,6 @@
 import json
 
 import pytest
-from api.conftest import gate, script  # noqa: F401
-from cli.conftest import cli  # noqa: F401
 from log.events import lines
 
 
@@ -14,7 +12,7 @@ def path(tmp_path, monkeypatch):
 
 
 @pytest.fixture
-def report(cli, path):  # noqa: F811
+def report(cli, path):
     """Gives the JSON report on some events, or else on the log as it is."""
 
     def run(events=None):

@@ -10,9 +10,9 @@ import time
 
 import numpy as np
 import pytest
-from api.common import LARGE, PATIENCE, assign
 from structlog.contextvars import bind_contextvars, bound_contextvars, unbind_contextvars
 from support import increment, kernel, open_scheduler
+from support.common import LARGE, PATIENCE, assign
 
 import gpuq
 from gpuq.log.record import Record

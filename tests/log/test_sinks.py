@@ -8,9 +8,9 @@ import time
 
 import pytest
 import structlog
-from api.common import PATIENCE, read
 from structlog.contextvars import bound_contextvars
 from support import increment, open_scheduler
+from support.common import PATIENCE, read
 
 import gpuq
 from gpuq.log import writer

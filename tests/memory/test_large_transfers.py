@@ -8,8 +8,8 @@ import weakref
 import numpy as np
 import pytest
 from numpy.testing import assert_array_equal
-from order.narrowings import NARROWINGS
 from support import increment, open_scheduler
+from support.narrowings import NARROWINGS
 
 import gpuq
 from gpuq.memory import raw

@@ -1,1 +1,0 @@
-from server.conftest import rig, rigged  # noqa: F401
