@@ -17,7 +17,9 @@ def files(folder: Path) -> set[Path]:
 
 
 def check_files(checkout: Path) -> None:
-    missing = files(checkout / "gpuq") - files(Path(gpuq.__file__).parent)
+    install = Path(gpuq.__file__).parent
+    assert install.is_relative_to(sys.prefix), f"{install} is not this environment's install"
+    missing = files(checkout / "gpuq") - files(install)
     missing = {path for path in missing if path.suffix not in BUILD_ONLY}
     assert not missing, f"the install lacks {sorted(map(str, missing))}"
 

@@ -8,7 +8,7 @@ from collections.abc import Callable, Sequence
 from dataclasses import asdict
 from pathlib import Path
 
-from . import report, targets
+from . import report, subject, targets
 from .catalog import CONTESTANTS, SUITES, WORKLOADS, Run
 from .runner import Runner
 
@@ -53,6 +53,8 @@ def main() -> int:
         parser.error(f"--json: there is no folder {options.json.parent}")
     chosen = {*options.only, *(name for suite in options.suite for name in SUITES[suite])}
     run = Run(options.quick, [name for name in WORKLOADS if name in chosen or not chosen])
+    if "gpuq" in options.contestants:
+        run.subject = subject(quick=options.quick)
 
     with tempfile.TemporaryDirectory(prefix="gpuq-benchmarks-") as scratch:
         for contestant in options.contestants:

@@ -123,6 +123,7 @@ class Problem:
 class Run:
     quick: bool
     workloads: list[str]
+    subject: str = ""  # which gpuq was timed, if one was
     devices: dict[str, str] = field(default_factory=dict)
     seconds: dict[str, float] = field(default_factory=dict)
     results: list[Result] = field(default_factory=list)

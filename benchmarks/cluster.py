@@ -17,6 +17,8 @@ import numpy as np
 
 import gpuq
 
+from . import subject
+
 ITEM_SECONDS = 0.02
 SHORTER = (0.01, 0.005, 0.002, 0.001, 0.0005)
 MIN_SHARE = 0.85
@@ -146,6 +148,7 @@ def main() -> int:
     parser = argparse.ArgumentParser(description=__doc__.splitlines()[0])
     parser.add_argument("--quick", action="store_true", help="check the results, not the targets")
     quick = parser.parse_args().quick
+    print(subject(quick=quick))
     with tempfile.TemporaryDirectory(prefix="gpuq-") as scratch:
         # The shared modules read these as they are imported, which is why that comes later.
         os.environ.update(BENCHMARK_SCRATCH=scratch, BENCHMARK_QUICK="1" * quick)

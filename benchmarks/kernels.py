@@ -14,6 +14,8 @@ from time import perf_counter, thread_time
 
 import gpuq
 
+from . import subject
+
 MAX_LOAD = 0.005  # seconds, for a cached kernel
 # Of the time per byte, with ten times the parts. Quadratic work would give 10; the garbage
 # collector and the processor's caches alone give up to about 1.5.
@@ -76,6 +78,7 @@ def main() -> int:
     parser.add_argument("files", nargs="*", help="GLSL or SPIR-V to load besides the built-in")
     parser.add_argument("-D", dest="defines", action="append", default=[], metavar="NAME=VALUE")
     args = parser.parse_args()
+    print(f"{subject()}\n")
     defines = {name: value for name, _, value in (each.partition("=") for each in args.defines)}
     loads = {f"{count:,} statements": glsl(statements(count)) for count in (1, 200, 2000)}
     loads |= {file: partial(gpuq.Kernel.load, file, defines=defines) for file in args.files}

@@ -17,6 +17,8 @@ import numpy as np
 import gpuq
 from gpuq import ops
 
+from . import subject
+
 Array = np.ndarray[Any, Any]
 
 WARM_UP = 0.1  # seconds, for the clocks to rise and the scheduler to learn a kernel's cost
@@ -146,6 +148,7 @@ def main() -> int:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--quick", action="store_true", help="small sizes, held to no target")
     quick = parser.parse_args().quick
+    print(subject(quick=quick))
     words, side = (1 << 18, 128) if quick else (1 << 28, 4096)
     peer = importlib.util.find_spec("cupy") is not None
     print(f"{gpuq.current_device().name}. Each call allocates its result.\n")

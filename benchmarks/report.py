@@ -8,7 +8,7 @@ from .targets import Verdict, number
 
 
 def markdown(run: Run, verdicts: list[Verdict]) -> str:
-    parts = [_summary(run)]
+    parts = [run.subject, _summary(run)] if run.subject else [_summary(run)]
     if run.quick:
         parts.append("**Quick run: the sizes are far below those named, and prove nothing.**")
     for suite, workloads in SUITES.items():

@@ -19,6 +19,8 @@ from pathlib import Path
 
 import numpy as np
 
+from . import subject
+
 ROOT = Path(__file__).parents[1]
 EXAMPLE = ROOT / "examples" / "service.py"
 HOST = "127.0.0.1"
@@ -183,6 +185,8 @@ def main() -> int:
     seconds = options.seconds
     if not 0 < seconds < float("inf"):
         parser.error("--seconds must be above 0")
+    print(subject())
+    sys.path.insert(0, str(ROOT))  # for the generators, which import this module and no gpuq
     print(f"{GENERATORS * CONNECTIONS} connections, {4 * WORDS} bytes each way\n")
     print("| server | requests/s | median ms | p99 ms | background kernels/s |")
     print("|---|---|---|---|---|")

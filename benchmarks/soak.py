@@ -18,6 +18,8 @@ import numpy as np
 
 import gpuq
 
+from . import subject
+
 CLIENTS = 64
 SIZES = (1, 1000, 1024, 5000, 100_000)  # words: the last is too large to be staged
 SAMPLES = 12
@@ -179,6 +181,7 @@ def main() -> int:
     if options.child is not None:
         leave_work(options.child)
         return 0
+    print(subject())
     logging.getLogger("gpuq").addFilter(is_news)
     soaked = not options.seconds or asyncio.run(soak(options.seconds))
     exited = not options.exits or exits(options.exits)

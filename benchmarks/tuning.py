@@ -19,6 +19,8 @@ import numpy as np
 
 import gpuq
 
+from . import subject
+
 MAX_LOSS = 0.05  # of the pick's time, over that of the best
 MAX_REPEAT = 0.1  # seconds, for a call whose result is stored
 SHADERS = Path(__file__).with_name("shaders")
@@ -133,6 +135,7 @@ def main() -> int:
         asyncio.run(repeat(args.repeat, args.quick))
         return 0
 
+    print(subject(quick=args.quick))
     with tempfile.TemporaryDirectory() as folder:
         rows = asyncio.run(compare(folder, args.quick))
         command = [sys.executable, "-m", "benchmarks.tuning", "--repeat", folder]

@@ -29,6 +29,18 @@ def _private_cache(tmp_path_factory):
         yield
 
 
+@pytest.fixture(scope="session", autouse=True)
+def _one_gpuq():
+    """A new process gets this one's path, with no working directory ahead of it.
+
+    Otherwise `python -c` in the root would import the source, while the tests ran the install.
+    """
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setenv("PYTHONPATH", os.pathsep.join(map(os.path.abspath, sys.path)))
+        patch.setenv("PYTHONSAFEPATH", "1")
+        yield
+
+
 @pytest.fixture(scope="session")
 def _shared():
     """Opening a real GPU takes a third of a second, so most tests share one scheduler."""
@@ -119,10 +131,9 @@ def script(tmp_path):
     """Runs a program in a new process, checks its exit status, and gives its two outputs."""
 
     def script(source, *, status=0, **variables):
-        path = os.pathsep.join([str(Path(gpuq.__file__).parents[1]), *sys.path])
         done = subprocess.run(
             [sys.executable, "-W", "error", "-c", textwrap.dedent(source)],
-            env={**os.environ, "PYTHONPATH": path, **variables},
+            env={**os.environ, **variables},
             cwd=tmp_path,
             capture_output=True,
             text=True,
@@ -165,4 +176,7 @@ def pytest_report_header():
     from gpuq.runtime.scheduler import COMPILED
 
     layer = ".".join(map(str, LAYER)) if LAYER else "missing"
-    return f"gpuq: compiled={COMPILED}, minimum={MINIMUM}, validation layer {layer}"
+    return [
+        f"gpuq: {Path(gpuq.__file__).parent}, compiled={COMPILED}",
+        f"devices: minimum={MINIMUM}, validation layer {layer}",
+    ]

@@ -2,14 +2,11 @@
 
 import functools
 import os
-import sys
 from pathlib import Path
 from typing import NamedTuple
 
 from markdown_it import MarkdownIt
 from support import VALIDATE
-
-import gpuq
 
 ROOT = Path(__file__).parents[2]
 PAGES = [ROOT / "README.md", *sorted(ROOT.glob("docs/*.md")), ROOT / "benchmarks/README.md"]
@@ -63,9 +60,5 @@ def code_in(cell):
 
 
 def environment():
-    """For a process that is to use the gpuq under test."""
-    return {
-        **os.environ,
-        "GPUQ_VALIDATION": str(int(VALIDATE)),
-        "PYTHONPATH": os.pathsep.join([str(Path(gpuq.__file__).parents[1]), *sys.path]),
-    }
+    """For a process that is to be validated, as the tests' own schedulers are."""
+    return {**os.environ, "GPUQ_VALIDATION": str(int(VALIDATE))}

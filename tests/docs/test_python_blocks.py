@@ -4,7 +4,7 @@ import subprocess
 import sys
 
 import pytest
-from docs.pages import PAGES, ROOT, blocks, environment
+from docs.pages import PAGES, blocks, environment
 
 SHADER = """#version 450
 layout(local_size_x_id = 0, local_size_y_id = 1) in;
@@ -15,9 +15,7 @@ void main() { x[0] = TILE; }"""
 # What a page's fragments take for granted. Every other page must stand alone.
 GIVEN = {
     "devices.md": "import dataclasses, gpuq",
-    "interop.md": f"""
-import sys
-sys.path.append({str(ROOT / "tests")!r})
+    "interop.md": """
 from support.application import Application
 app = Application()
 app.vertices = app.buffer(4096).handle

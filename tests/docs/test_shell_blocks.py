@@ -164,7 +164,7 @@ async def test_clusters(block, tmp_path):
 def test_benchmarks(block, tmp_path):
     for name in ("benchmarks", "examples"):
         (tmp_path / name).symlink_to(ROOT / name)
-    variables = {**environment(), "GPUQ_VALIDATION": "0"}
+    variables = {**environment(), "GPUQ_VALIDATION": "0", "PYTHONSAFEPATH": ""}
     run(COMMANDS + SMALL_BENCHMARKS + block.code, tmp_path, variables, SLOW_SECONDS)
 
 
@@ -176,7 +176,9 @@ def newcomer(tmp_path_factory):
     subprocess.run([sys.executable, "-m", "venv", home / "venv"], check=True)
     inherited = [path for path in os.get_exec_path() if Path(path) != Path(sys.prefix, "bin")]
     variables = {
-        **{key: value for key, value in os.environ.items() if key != "PYTHONPATH"},
+        **os.environ,
+        "PYTHONPATH": "",
+        "PYTHONSAFEPATH": "",
         "PATH": os.pathsep.join([str(home / "venv/bin"), *inherited]),
         # The other steps of CI compile, and run the whole suite.
         "GPUQ_PURE_PYTHON": "1",

@@ -9,7 +9,6 @@ import subprocess
 import sys
 import textwrap
 import threading
-from pathlib import Path
 
 import numpy as np
 import pytest
@@ -23,10 +22,9 @@ from gpuq.runtime.scheduler import COMPILED
 
 pytestmark = pytest.mark.skipif(sys.platform != "linux", reason="needs signals, fork and /proc")
 
-PRELUDE = f"""
+PRELUDE = """
 import asyncio, os, signal, sys, threading, time
 signal.signal(signal.SIGINT, signal.default_int_handler)
-sys.path.insert(0, {str(Path(__file__).parents[1])!r})
 import numpy as np, gpuq
 from support.rig import Rig, counter, value
 from support import increment, kernel

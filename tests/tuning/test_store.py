@@ -5,7 +5,6 @@ import json
 import os
 import subprocess
 import sys
-from pathlib import Path
 
 import pytest
 
@@ -152,9 +151,8 @@ for n in range(100):
 
 
 def test_two_processes_write_at_once_and_lose_nothing(tmp_path):
-    path = os.pathsep.join([str(Path(gpuq.__file__).parents[1]), *sys.path])
     pipes = dict.fromkeys(["stdin", "stdout", "stderr"], subprocess.PIPE)
-    env = {**os.environ, "PYTHONPATH": path, "GPUQ_CACHE_DIR": str(tmp_path)}
+    env = {**os.environ, "GPUQ_CACHE_DIR": str(tmp_path)}
     writers = [
         subprocess.Popen([sys.executable, "-c", WRITER, me], env=env, **pipes) for me in "ab"
     ]

@@ -77,7 +77,7 @@ def _report_on(sample: list[dict], copies: int) -> tuple[float, float]:
             for field in "queued_at", "submitted_at", "started_at", "done_at":
                 event[field] += length
             file.write(msgspec.json.encode(event) + b"\n")
-    command = [sys.executable, "-m", "gpuq", "report", path, "--json"]
+    command = [sys.executable, "-P", "-m", "gpuq", "report", path, "--json"]
     began = time.perf_counter()
     done = subprocess.run(
         [sys.executable, "-c", _LAUNCHER, *command], capture_output=True, check=True
