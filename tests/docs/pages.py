@@ -1,12 +1,10 @@
 """The project's Markdown pages, parsed as a renderer would."""
 
 import functools
-import os
 from pathlib import Path
 from typing import NamedTuple
 
 from markdown_it import MarkdownIt
-from support import VALIDATE
 
 ROOT = Path(__file__).parents[2]
 PAGES = [ROOT / "README.md", *sorted(ROOT.glob("docs/*.md")), ROOT / "benchmarks/README.md"]
@@ -57,8 +55,3 @@ def rows(page):
 
 def code_in(cell):
     return [token.content for token in cell if token.type == "code_inline"]
-
-
-def environment():
-    """For a process that is to be validated, as the tests' own schedulers are."""
-    return {**os.environ, "GPUQ_VALIDATION": str(int(VALIDATE))}

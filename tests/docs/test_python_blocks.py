@@ -1,10 +1,8 @@
 """The Python blocks of each page run, as one program."""
 
-import subprocess
-import sys
-
 import pytest
-from docs.pages import PAGES, blocks, environment
+from docs.pages import PAGES, blocks
+from support.blocks import run_program
 
 SHADER = """#version 450
 layout(local_size_x_id = 0, local_size_y_id = 1) in;
@@ -28,18 +26,6 @@ pathlib.Path("lib").mkdir()
 """,
 }
 
-# As `python -m asyncio` would run it. The last line raises any error that nobody awaited.
-RUNNER = """
-import ast, asyncio, sys
-names = {"__name__": "__main__"}
-exec(sys.argv[2], names)
-code = compile(sys.stdin.read(), sys.argv[1], "exec", ast.PyCF_ALLOW_TOP_LEVEL_AWAIT)
-if pending := eval(code, names):
-    asyncio.run(pending)
-import gpuq
-gpuq.synchronize().result()
-"""
-
 
 def program(page):
     """Each block is at its own line, so that a traceback shows the page."""
@@ -51,15 +37,7 @@ def program(page):
 
 
 def run(page, folder):
-    return subprocess.run(
-        [sys.executable, "-X", "utf8", "-W", "error", "-c", RUNNER, page, GIVEN.get(page.name, "")],
-        input=program(page),
-        cwd=folder,
-        env=environment(),
-        capture_output=True,
-        encoding="utf-8",
-        timeout=60,
-    )
+    return run_program(program(page), page, GIVEN.get(page.name, ""), folder)
 
 
 @pytest.mark.parametrize("page", list(filter(program, PAGES)), ids=lambda page: page.name)

@@ -17,7 +17,8 @@ from pathlib import Path
 import numpy as np
 import pytest
 from distributed import Client, Security
-from docs.pages import PAGES, ROOT, blocks, environment
+from docs.pages import PAGES, ROOT, blocks
+from support.blocks import environment
 
 import gpuq
 

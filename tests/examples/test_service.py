@@ -1,59 +1,25 @@
 """The example service, run as its users run it and driven over loopback HTTP."""
 
 import asyncio
-import re
-import signal
 import socket
-import subprocess
-import sys
-import time
 from pathlib import Path
 
 import httpx
 import numpy as np
 import pytest
+from support.common import PATIENCE
+from support.service import eventually, scrambled, serving
 
 import gpuq
 
 SERVICE = Path(__file__).parents[2] / "examples" / "service.py"
 MAX_BYTES = 1 << 20
-PATIENCE = 30
-
-
-def eventually(probe):
-    deadline = time.monotonic() + PATIENCE
-    while not (found := probe()):
-        assert time.monotonic() < deadline, "it never happened"
-        time.sleep(0.01)
-    return found
 
 
 @pytest.fixture(scope="module")
 def client(tmp_path_factory):
-    log = tmp_path_factory.mktemp("service") / "log"
-    with log.open("w") as stream:
-        server = subprocess.Popen([sys.executable, SERVICE, "--port", "0"], stderr=stream)
-
-    def address():
-        assert server.poll() is None, log.read_text()
-        return re.search(r"running on (http://127\.0\.0\.1:\d+) ", log.read_text())
-
-    try:
-        url = eventually(address)[1]
-        with httpx.Client(base_url=url, timeout=PATIENCE, trust_env=False) as client:
-            yield client
-        server.send_signal(signal.SIGINT)
-        assert server.wait(PATIENCE) == 0
-        assert "Traceback" not in log.read_text()
-    finally:
-        server.kill()
-        server.wait()
-
-
-def scrambled(words, rounds):
-    for _ in range(rounds):
-        words = (words ^ (words >> 15)) * np.uint32(1664525) + np.uint32(1013904223)
-    return words.tobytes()
+    with serving(SERVICE, tmp_path_factory.mktemp("service") / "log") as client:
+        yield client
 
 
 def stats(client):

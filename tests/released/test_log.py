@@ -1,19 +1,22 @@
-"""A log that the first release wrote opens whole. Never write that file anew."""
+"""A log that the first release wrote opens whole."""
 
 import json
 import shutil
-from pathlib import Path
 
 import pytest
+from released.release import FROZEN
 
 
 @pytest.fixture(autouse=True)
-def _released(path):
-    shutil.copy(Path(__file__).with_name("schema1.jsonl"), path)
+def _released(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    shutil.copy(FROZEN / "schema1.jsonl", "log.jsonl")
 
 
-def test_the_report_says_what_that_release_said(report):
-    got = report()
+def test_the_report_says_what_that_release_said(cli):
+    status, out, err = cli("report log.jsonl --json")
+    assert status == 0, err
+    got = json.loads(out)
     assert [got[key] for key in ("jobs", "done", "failed", "cancelled")] == [12, 10, 1, 1]
     assert got["skipped"] == {}
     assert got["span_us"] == 68913.937
@@ -24,8 +27,8 @@ def test_the_report_says_what_that_release_said(report):
     assert got["slowest"][0]["bound"] == {"worker": "3", "request_id": "a41f", "bound_name": "x"}
 
 
-def test_the_trace_has_every_job(cli, path):
+def test_the_trace_has_every_job(cli, tmp_path):
     status, _, err = cli("trace log.jsonl -o trace.json")
     assert (status, err) == (0, "")
-    events = json.loads(path.with_name("trace.json").read_text())["traceEvents"]
+    events = json.loads((tmp_path / "trace.json").read_text())["traceEvents"]
     assert {each.get("args", {}).get("job") for each in events} - {None} == set(range(1, 13))

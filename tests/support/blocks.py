@@ -1,0 +1,37 @@
+"""Runs the code of a page in a process of its own."""
+
+import os
+import subprocess
+import sys
+
+from support import VALIDATE
+
+# As `python -m asyncio` would run it. The last line raises any error that nobody awaited.
+RUNNER = """
+import ast, asyncio, sys
+names = {"__name__": "__main__"}
+exec(sys.argv[2], names)
+code = compile(sys.stdin.read(), sys.argv[1], "exec", ast.PyCF_ALLOW_TOP_LEVEL_AWAIT)
+if pending := eval(code, names):
+    asyncio.run(pending)
+import gpuq
+gpuq.synchronize().result()
+"""
+
+
+def environment():
+    """For a process that is to be validated, as the tests' own schedulers are."""
+    return {**os.environ, "GPUQ_VALIDATION": str(int(VALIDATE))}
+
+
+def run_program(code, path, given, folder):
+    """`given` runs first, and a traceback shows `code` as being in the file at `path`."""
+    return subprocess.run(
+        [sys.executable, "-X", "utf8", "-W", "error", "-c", RUNNER, path, given],
+        input=code,
+        cwd=folder,
+        env=environment(),
+        capture_output=True,
+        encoding="utf-8",
+        timeout=60,
+    )
