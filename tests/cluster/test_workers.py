@@ -19,8 +19,8 @@ from gpuq.cluster import launcher, processes, protocol, session
 
 def lose_the_device():
     state = gpuq.current_device()._state
-    place, engine = state.open().place, state.engine
-    engine.locked(lambda: engine.manager.lose(place, gpuq.DeviceLostError("injected")))
+    memory, engine = state.open().memory, state.engine
+    engine.locked(lambda: engine.manager.lose(memory, gpuq.DeviceLostError("injected")))
 
 
 async def plus(table, item):
