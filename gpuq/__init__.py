@@ -43,7 +43,6 @@ from gpuq.device import DeviceInfo
 from gpuq.graph.graph import Graph, record
 from gpuq.graph.recorded import recorded
 from gpuq.launch.call import dispatch
-from gpuq.launch.call import prepare as _prepare
 from gpuq.launch.kernel import Kernel
 from gpuq.runtime.handles import Device, Job, Stream
 from gpuq.runtime.scheduler import (
@@ -60,8 +59,6 @@ from gpuq.runtime.stats import Stats, stats, trim
 from gpuq.tasks.batched import batched
 from gpuq.tasks.map import imap, map
 from gpuq.tuning import tune
-
-Kernel._prepare = _prepare
 
 if _typing.TYPE_CHECKING:
     from gpuq import cluster as cluster

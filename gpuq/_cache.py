@@ -10,7 +10,6 @@ import contextlib
 import hashlib
 import os
 import sys
-import threading
 from contextvars import ContextVar
 from pathlib import Path
 
@@ -50,15 +49,22 @@ def read(path: Path) -> bytes | None:
 
 
 def write(path: Path, payload: bytes) -> None:
-    """Store `payload` at `path`. A reader sees the old entry or the new one, never a part."""
-    draft = path.with_name(f"{path.name}.{os.getpid()}-{threading.get_ident()}.tmp")
+    with contextlib.suppress(OSError):
+        replace_file(path, _header(payload) + payload)
+
+
+def replace_file(path: Path, content: bytes) -> None:
+    """A reader sees the old file or the new one, never a part. Raises OSError."""
+    # Hosts that share the folder may have the same process id.
+    draft = path.with_name(f"{path.name}.{os.urandom(8).hex()}.tmp")
     try:
         path.parent.mkdir(parents=True, exist_ok=True)
-        draft.write_bytes(_header(payload) + payload)
+        draft.write_bytes(content)
         draft.replace(path)
     except OSError:
         with contextlib.suppress(OSError):
             draft.unlink()
+        raise
 
 
 def _header(payload: bytes) -> bytes:

@@ -12,7 +12,7 @@ import numbers
 from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass, field
 from math import prod
-from typing import TYPE_CHECKING, Any, cast
+from typing import TYPE_CHECKING, Any
 
 from gpuq._errors import ArgumentError
 from gpuq.data.buffer import Buffer
@@ -21,7 +21,7 @@ from gpuq.device.adoption import to_handle
 from gpuq.device.api import as_int
 from gpuq.device.features import enabled_extensions, enabled_features
 from gpuq.device.instance import API_VERSION
-from gpuq.launch.affinity import check_home
+from gpuq.launch.affinity import choose_device
 from gpuq.launch.dependencies import follow, listed_uses
 from gpuq.runtime.context import current
 from gpuq.runtime.scheduler import resolve
@@ -35,6 +35,10 @@ if TYPE_CHECKING:
     from gpuq.runtime.handles import Device, Job
 
 __all__ = ["Handles", "Recording", "handles", "record", "wrap"]
+
+
+def __dir__() -> list[str]:
+    return __all__
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -121,9 +125,9 @@ def wrap(
         )
     opened.logical.share()
     resource = ExternalResource(opened, as_int(handle), start, nbytes)
-    state.engine.catch_up()  # dropped buffers let go of their bytes first
-    if not state.engine.locked(resource.attach):
-        state.engine.check_open()
+    state.monitor.catch_up()  # dropped buffers let go of their bytes first
+    if not state.monitor.locked(resource.attach):
+        state.monitor.check_open()
         raise ArgumentError(
             f"wrap: some of bytes {start} to {start + nbytes} of this VkBuffer are wrapped "
             "already, and jobs on the two would not be ordered. Use views of the first Buffer, or "
@@ -192,9 +196,8 @@ def record(
         raise misplaced("record: name=", name, "a str")
     uses, context = listed_uses(name, reads, writes), current()
     spans = [span for span, _ in uses]
-    state = context.choose_device(device, spans[0].resource.home if spans else None)
-    for span in spans:
-        check_home(f"{name}: a buffer in reads= or writes=", span.resource.home, state)
+    label = f"{name}: a buffer in reads= or writes="
+    state = choose_device(context, device, [(label, span.resource.home, how) for span, how in uses])
     variables = contextvars.copy_context()
 
     def call(command_buffer: int, locations: list[tuple[int, int]]) -> None:
@@ -212,4 +215,4 @@ def record(
 
     job = CallbackJob(state.open(), name, spans, tuple(access for _, access in uses), call)
     follow(job, after, context)
-    return cast("Job[None]", context.submit(job))
+    return context.submit(job)

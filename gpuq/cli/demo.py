@@ -28,7 +28,7 @@ import gpuq
 from gpuq.cli import options, output
 from gpuq.launch import shipped
 from gpuq.runtime.scheduler import COMPILED
-from gpuq.runtime.settings import log_variable
+from gpuq.scheduler.core.options import log_variable
 
 Floats = NDArray[np.float32]
 

@@ -20,8 +20,8 @@ import os
 from gpuq.cli import output
 from gpuq.device import DeviceInfo, Instance, select, software_notice
 from gpuq.kernel import compiler_name
-from gpuq.runtime import settings as _settings
 from gpuq.runtime.scheduler import COMPILED
+from gpuq.scheduler.core.options import Options
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
@@ -30,7 +30,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 def execute(args: argparse.Namespace) -> None:
     # `gpuq.devices()` lists only the selected ones.
-    settings = _settings.options()
+    settings = Options()
     with contextlib.closing(Instance(loader=settings.loader, driver=settings.driver)) as instance:
         infos = instance.infos
     selected = select(infos, settings.devices)

@@ -24,6 +24,10 @@ if TYPE_CHECKING:
 __all__ = ["imap", "local", "map"]
 
 
+def __dir__() -> list[str]:
+    return __all__
+
+
 async def map(
     client: Client | str,
     fn: Callable[[Item], Awaitable[Result]],

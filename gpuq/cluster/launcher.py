@@ -15,7 +15,7 @@ from gpuq.cluster import protocol
 from gpuq.cluster.processes import Server, Workers, require_posix
 from gpuq.device import DeviceInfo, Instance, Selection, select, software_notice
 from gpuq.log.sinks import FileSink
-from gpuq.runtime import settings as _settings
+from gpuq.scheduler.core.options import Options, StrPath, count, log_variable
 from gpuq.tasks.map import ITEMS_PER_DEVICE
 
 T = TypeVar("T")
@@ -46,11 +46,11 @@ class local:
         workers: int | None = None,
         *,
         devices: Selection = None,
-        log: _settings.StrPath | None = None,
+        log: StrPath | None = None,
     ) -> None:
         require_posix()
         protocol.require_dask()
-        if workers is not None and _settings.count("workers", workers) > _MOST_WORKERS:
+        if workers is not None and count("workers", workers) > _MOST_WORKERS:
             raise ArgumentError(
                 f"workers is {workers}, over the limit of {_MOST_WORKERS}. Use fewer."
             )
@@ -144,7 +144,7 @@ async def _until_done(future: Future[Any]) -> None:
 
 def chosen(devices: Selection) -> list[DeviceInfo]:
     """The devices that a scheduler would use, none of them opened."""
-    settings = _settings.options(devices)
+    settings = Options(devices)
     with contextlib.closing(Instance(loader=settings.loader, driver=settings.driver)) as instance:
         infos = select(instance.infos, settings.devices)
     if settings.devices is None and infos[0].kind == "software":
@@ -152,9 +152,9 @@ def chosen(devices: Selection) -> list[DeviceInfo]:
     return infos
 
 
-def log_path(log: _settings.StrPath | None) -> str | None:
+def log_path(log: StrPath | None) -> str | None:
     """The path for workers' logs, checked here so that a slip costs one line and no process."""
-    log = _settings.log_variable() if log is None else log
+    log = log_variable() if log is None else log
     if log is None:
         return None
     if not isinstance(log, str | os.PathLike):

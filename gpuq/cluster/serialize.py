@@ -19,6 +19,7 @@ import numpy as np
 from gpuq.cluster import reducers
 from gpuq.data.buffer import Buffer
 from gpuq.data.image import Image
+from gpuq.data.overlaps import overlapping
 from gpuq.data.transfers import asarray, download, upload
 from gpuq.graph.graph import Graph
 from gpuq.memory.raw import Array
@@ -185,6 +186,7 @@ class _Pickler(cloudpickle.Pickler):  # type: ignore[misc]
 def _fetch(found: list[Buffer | Image]) -> tuple[list[_View], list[Array]]:
     """Download the bytes in view, each once. Views that overlap share a block, as they did."""
     buffers = [each._texels if isinstance(each, Image) else each for each in found]
+    bounds = [(each._span.lo, each._span.hi) for each in buffers]
     by_resource: dict[Resource, list[int]] = {}
     for number, buffer in enumerate(buffers):
         by_resource.setdefault(buffer._span.resource, []).append(number)
@@ -192,19 +194,13 @@ def _fetch(found: list[Buffer | Image]) -> tuple[list[_View], list[Array]]:
     views: dict[int, _View] = {}
     extents: list[tuple[Buffer, int, int]] = []
     for numbers in by_resource.values():
-        start = end = -1
-        for number in sorted(numbers, key=lambda number: buffers[number]._span.lo):
-            buffer, origin = buffers[number], found[number]
-            lo, hi = buffer._span.lo, buffer._span.hi
-            if lo < end:
-                extents.pop()
-            else:
-                start = lo
-            end = max(end, hi)
-            normalized = origin._form.format.normalized if isinstance(origin, Image) else None
-            views[number] = _View(
-                len(extents), lo - start, hi - start, buffer.shape, buffer.dtype, normalized
-            )
+        for start, end, group in overlapping(numbers, bounds.__getitem__):
+            for number in group:
+                buffer, origin, (lo, hi) = buffers[number], found[number], bounds[number]
+                normalized = origin._form.format.normalized if isinstance(origin, Image) else None
+                views[number] = _View(
+                    len(extents), lo - start, hi - start, buffer.shape, buffer.dtype, normalized
+                )
             extents.append((buffer, start, end))
 
     jobs = [

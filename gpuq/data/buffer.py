@@ -16,8 +16,10 @@ from gpuq.data.checks import to_dtype
 from gpuq.runtime.context import current
 from gpuq.scheduler.core.device import DeviceState
 from gpuq.scheduler.core.hazards import Resource
+from gpuq.scheduler.engine import engine_of
 from gpuq.scheduler.jobs.dispatch import PinAddress
 from gpuq.scheduler.jobs.operands import READ, Span
+from gpuq.scheduler.jobs.routing import copy_job
 
 if TYPE_CHECKING:
     from gpuq.runtime.handles import Device
@@ -56,7 +58,7 @@ class Buffer:
         if getattr(self, "_owns", False):
             resource = self._span.resource
             resource.orphaned = True
-            resource.home.engine.drop(resource)
+            resource.home.monitor.drop(resource)
 
     @property
     def shape(self) -> tuple[int, ...]:
@@ -97,14 +99,13 @@ class Buffer:
         """
         resource = self._span.resource
         check_addressable(resource.home)
-        resource.home.engine.check_open()
+        resource.home.monitor.check_open()
         opened = resource.home.open()
         replica = resource.replicas.get(opened.memory)
         if replica is not None and replica.fixed and not resource.freed:
             return self._span.device_address(opened.memory)
         job = PinAddress(opened, "address", [Span(resource, 0, 0)], (READ,))
-        opened.device.engine.enqueue(job, None)
-        return job.result() + self._span.lo  # type: ignore[no-any-return]
+        return engine_of(resource.home).enqueue(job, None).result() + self._span.lo  # type: ignore[no-any-return]
 
     def __len__(self) -> int:
         if not self._shape:
@@ -165,9 +166,11 @@ class Buffer:
 
     def to(self, device: Device | int) -> Buffer:
         """A new buffer on `device`, with what this one holds at this point in the order."""
-        from gpuq.data.transfers import duplicate
-
-        return duplicate(self, device)
+        context = current()
+        home = context.choose_device(device, self._span.resource.home)
+        result = allocate(self._shape, self._dtype, home, context.scope)
+        context.submit(copy_job(home.open(), "copy", self._span, result._span))
+        return result
 
     def free(self) -> None:
         """Give the memory back once pending jobs are done. Later uses raise ClosedError."""
@@ -180,7 +183,7 @@ class Buffer:
             resource.orphaned = True  # the recording needs it, and frees it in the end
             return
         resource.freed = True
-        resource.home.engine.drop(resource)
+        resource.home.monitor.drop(resource)
 
     def _alias(self, span: Span, shape: tuple[int, ...], dtype: np.dtype[Any]) -> Buffer:
         return Buffer(span, shape, dtype, self if self._base is None else self._base)
@@ -253,6 +256,7 @@ class Buffer:
 
 
 _ALL = slice(None)
+_BYTE = np.dtype(np.uint8)
 _NOTHING = np.dtype([])  # arrays of it have a shape, and take no memory
 
 
@@ -263,10 +267,17 @@ def allocate(
     return Buffer(new_span(prod(shape) * dtype.itemsize, home, scope), shape, dtype, None)
 
 
+def temporary(home: DeviceState, nbytes: int) -> Buffer:
+    """A buffer for one call's own use. Keep it until its jobs are queued."""
+    span = new_span(nbytes, home, None)
+    span.resource.private = True
+    return Buffer(span, (nbytes,), _BYTE, None)
+
+
 def new_span(nbytes: int, home: DeviceState, scope: ScopeState | None) -> Span:
-    home.engine.check_open()
+    home.monitor.check_open()
     if nbytes > home.largest:
-        limited = home.largest == home.engine.options.memory_limit
+        limited = home.largest == home.monitor.options.memory_limit
         raise OutOfMemoryError(
             f"A buffer of {size_text(nbytes)} cannot fit on {home}, which takes at most "
             f"{size_text(home.largest)} in one{' under memory_limit' if limited else ''}. "

@@ -12,7 +12,7 @@ import numpy as np
 from gpuq._errors import ArgumentError
 from gpuq._wording import shown
 from gpuq.memory.raw import Array, native
-from gpuq.scheduler.core.job import BaseJob
+from gpuq.scheduler.core.future import Future
 
 _MOST_DIMENSIONS = 32
 
@@ -20,10 +20,10 @@ _MOST_DIMENSIONS = 32
 def misplaced(label: str, value: object, wanted: str, way_out: str = "") -> ArgumentError:
     """The error for a value of the wrong kind. A missing await has a way out of its own."""
     seen = shown(value)
-    if isinstance(value, BaseJob):
+    if isinstance(value, Future):
         seen = f"a Job ({value.name})"
         way_out = "Await the job, or call its .result(), and pass what that returns."
-        if value.value is None:
+        if value._job.value is None:
             way_out = (
                 "That job gives no result: its output is in the buffers or arrays it was given."
             )
@@ -111,7 +111,7 @@ def to_layout(shape: Any, dtype: Any) -> tuple[tuple[int, ...], np.dtype[Any]]:
 
 def to_pattern(value: Any, dtype: np.dtype[Any]) -> bytes:
     """One element's bytes. Floats may be rounded, but no other change of value is allowed."""
-    if isinstance(value, BaseJob):
+    if isinstance(value, Future):
         raise misplaced("fill: the value", value, "a number")
     element = np.zeros((), dtype)
     try:

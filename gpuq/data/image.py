@@ -16,7 +16,7 @@ from gpuq.data.checks import to_layout
 from gpuq.device import FORMATS, Format, ImageForm
 from gpuq.device.images import ADDRESS_MODES, FILTERS
 from gpuq.runtime.context import current
-from gpuq.scheduler.jobs.routing import fill_job
+from gpuq.scheduler.jobs.commands import FillJob
 
 if TYPE_CHECKING:
     from collections.abc import Sequence
@@ -59,7 +59,7 @@ class Image:
         context = current()
         home = context.choose_device(device, None)
         self._create("Image", *to_layout(shape, dtype), bool(normalized), home, context.scope)
-        context.submit(fill_job(home.open(), "fill", b"\0", self._texels._span))
+        context.submit(FillJob(home.open(), "fill", b"\0", self._texels._span))
 
     def _create(
         self,

@@ -6,7 +6,6 @@ from gpuq.scheduler.jobs.routing cimport upload_job, download_job
 from gpuq.scheduler.core.job cimport BaseJob
 from gpuq.scheduler.core.device cimport DeviceState
 
-cdef _start(BaseJob job, Context context)
 cdef _new_array(Buffer like)
 cdef Buffer _data(label, value)
 cdef DeviceState _home(label, buffer)

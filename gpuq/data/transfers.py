@@ -10,7 +10,7 @@ from typing import TYPE_CHECKING, Any, overload
 import numpy as np
 
 from gpuq._errors import ArgumentError
-from gpuq.data.buffer import Buffer, allocate
+from gpuq.data.buffer import Buffer, allocate, temporary
 from gpuq.data.checks import check_array, misplaced, to_array, to_dtype, to_layout, to_pattern
 from gpuq.data.image import Image
 from gpuq.memory.borrows import ArrayBorrow
@@ -19,9 +19,9 @@ from gpuq.memory.raw import Array, native
 from gpuq.memory.staging import SMALL_BYTES
 from gpuq.runtime.context import Context, current, mixed
 from gpuq.scheduler.core.device import DeviceState
-from gpuq.scheduler.core.job import BaseJob
-from gpuq.scheduler.jobs.routing import copy_job, download_job, fill_job, temporary, upload_job
-from gpuq.scheduler.jobs.sync import Group
+from gpuq.scheduler.jobs.commands import FillJob
+from gpuq.scheduler.jobs.group import Group
+from gpuq.scheduler.jobs.routing import copy_job, download_job, upload_job
 
 if TYPE_CHECKING:
     from collections.abc import Sequence
@@ -135,7 +135,7 @@ def upload(
     job = upload_job(state.open(), "upload", borrow, target._span)
     job.value = out
     job.settled = borrow.nbytes <= SMALL_BYTES
-    return _start(job, context)
+    return context.submit(job)
 
 
 def download(buffer: Buffer | Image, *, out: Array | None = None) -> Job[Array]:
@@ -165,7 +165,7 @@ def download(buffer: Buffer | Image, *, out: Array | None = None) -> Job[Array]:
         opened, "download", source._span, ArrayBorrow(out, True, "download: out", None)
     )
     job.value = out
-    return _start(job, current())
+    return current().submit(job)
 
 
 def copy(buffer: Buffer | Image, *, out: Buffer | Image) -> Job[None]:
@@ -176,21 +176,21 @@ def copy(buffer: Buffer | Image, *, out: Buffer | Image) -> Job[None]:
     images = isinstance(buffer, Image) or isinstance(out, Image)
     buffer, out = _data("copy: the source", buffer), _data("copy: out", out)
     origin, home = buffer._span.resource.home, out._span.resource.home
-    if origin.engine is not home.engine:
-        raise mixed("copy: out", origin.engine, home.engine)
+    if origin.monitor is not home.monitor:
+        raise mixed("copy: out", origin.monitor, home.monitor)
     _match("copy", "the source", buffer, out)
     if images:
         _match_rows("copy", "the source", buffer, out)
     context = current()
     opened, source, target = _writer(context, None, home).open(), buffer._span, out._span
     if not source.overlaps(target):
-        return _start(copy_job(opened, "copy", source, target), context)
-    between = temporary(opened, buffer.nbytes)
+        return context.submit(copy_job(opened, "copy", source, target))
+    between = temporary(opened.device, buffer.nbytes)
     there, back = (
         copy_job(opened, "copy", source, between._span),
         copy_job(opened, "copy", between._span, target),
     )
-    return _start(Group([there], back, [], between), context)
+    return context.submit(Group(opened.device, "copy", [there, back], back, between))
 
 
 def fill(buffer: Buffer | Image, value: object) -> Job[None]:
@@ -207,24 +207,12 @@ def fill(buffer: Buffer | Image, value: object) -> Job[None]:
             f"fill: one element has {len(pattern)} bytes, over the limit of {SMALL_BYTES}. "
             "Use upload(array, out=buffer)."
         )
-    return _start(fill_job(state.open(), "fill", pattern, buffer._span), context)
-
-
-def duplicate(buffer: Buffer, device: Device | int) -> Buffer:
-    """`Buffer.to`."""
-    result = empty_like(buffer, device=device)
-    opened = result._span.resource.home.open()
-    _start(copy_job(opened, "copy", buffer._span, result._span), current())
-    return result
-
-
-def _start(job: BaseJob, context: Context) -> Job[Any]:
-    return context.submit(job)  # type: ignore[return-value]  # a registered subclass
+    return context.submit(FillJob(state.open(), "fill", pattern, buffer._span))
 
 
 def _cleared(buffer: Buffer) -> Buffer:
     span = buffer._span
-    _start(fill_job(span.resource.home.open(), "fill", b"\0", span), current())
+    current().submit(FillJob(span.resource.home.open(), "fill", b"\0", span))
     return buffer
 
 
@@ -255,7 +243,7 @@ def _home(label: str, buffer: object) -> DeviceState:
 def _writer(context: Context, device: object, home: DeviceState) -> DeviceState:
     """The device for a job that overwrites a buffer of `home`."""
     state = context.choose_device(device, home)
-    if state is home or home.engine.migrate:
+    if state is home or home.monitor.options.migrate:
         return state
     if device is None:
         return home

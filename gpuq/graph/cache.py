@@ -11,7 +11,7 @@ import weakref
 from collections.abc import Callable, Iterable, Mapping, Sequence, Set
 from pathlib import PurePath
 from types import SimpleNamespace
-from typing import TYPE_CHECKING, Any, cast
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
@@ -19,10 +19,11 @@ from gpuq._errors import ArgumentError
 from gpuq._warn import warn
 from gpuq.data.buffer import Buffer
 from gpuq.data.image import Image, SampledImage
-from gpuq.graph.capture import Captured, KeepAlive
+from gpuq.graph.capture import Captured, KeepAlive, capturing
 from gpuq.graph.graph import Graph, record
 from gpuq.runtime.context import current
 from gpuq.runtime.handles import Device
+from gpuq.scheduler.core.future import Future
 from gpuq.scheduler.core.hazards import Resource
 
 if TYPE_CHECKING:
@@ -150,7 +151,7 @@ class _Entry:
             if resource.orphaned or resource.freed:
                 return False
         home = self.graph._home
-        return home is None or (home.engine.refusal is None and not self.graph._lost())
+        return home is None or (home.monitor.refusal is None and not self.graph._lost())
 
 
 def _last_use(item: tuple[object, _Entry]) -> int:
@@ -173,11 +174,11 @@ class Recordings:
 
     def call(self, args: tuple[Any, ...], keywords: dict[str, Any]) -> Job[None]:
         context = current()
-        if capture := context.capturing():
+        if context.capture is not None and (capture := capturing(context)):
             first = len(capture.steps)
             self._run(args, keywords)
             home = context.choose_device(None, None)
-            return cast("Job[None]", Captured(capture, home, self._name, first))
+            return capture.job_for(home, self._name, first)
         key = _Key(self._name, args, keywords)
         self._calls += 1
         entry = self._entries.get(key.value)
@@ -194,7 +195,7 @@ class Recordings:
 
     def _run(self, args: tuple[Any, ...], keywords: dict[str, Any]) -> None:
         result = self._function(*args, **keywords)
-        if result is None or isinstance(result, Captured):
+        if result is None or (isinstance(result, Future) and isinstance(result._job, Captured)):
             return
         for given in (*args, *keywords.values()):
             if result is given:  # as an op returns its `out`

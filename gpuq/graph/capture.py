@@ -2,23 +2,26 @@
 
 from __future__ import annotations
 
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, cast
 
 from gpuq._errors import ArgumentError
 from gpuq.memory.borrows import ArrayBorrow, ConstantArray
+from gpuq.runtime.context import Context
+from gpuq.scheduler.core.future import future_of
 from gpuq.scheduler.core.hazards import Resource
 from gpuq.scheduler.core.job import BaseJob
 from gpuq.scheduler.core.loops import running_loop
+from gpuq.scheduler.core.monitor import LOCK, Monitor
 from gpuq.scheduler.core.streams import caller
+from gpuq.scheduler.engine import engine_of
 from gpuq.scheduler.jobs.buffer_job import BufferJob
 from gpuq.scheduler.jobs.commands import Command
-from gpuq.scheduler.jobs.host import TransferJob
-from gpuq.scheduler.jobs.sync import Group, Trial
+from gpuq.scheduler.jobs.transfer import TransferJob
 
 if TYPE_CHECKING:
+    from gpuq.runtime.handles import Job
     from gpuq.scheduler.core.device import DeviceState
     from gpuq.scheduler.core.scopes import ScopeState
-    from gpuq.scheduler.engine import Engine
 
 
 class Step(BaseJob):
@@ -28,7 +31,7 @@ class Step(BaseJob):
     """
 
     def __init__(self, job: BufferJob) -> None:
-        BaseJob.__init__(self, job.state, job.label)
+        BaseJob.__init__(self, job.device, job.label)
         self.job = job
         self.earlier: list[Step] = []  # those that must run first
         self.named: list[Step] = []  # those of them that it was told to follow
@@ -42,18 +45,15 @@ class Step(BaseJob):
 
 
 class Captured(BaseJob):
-    """What a captured call returns. Its only use is in `after=`, in the same recording."""
+    """The job that a captured call returns. Its only use is in `after=`, in the same recording."""
 
     def __init__(self, capture: Capture, home: DeviceState, label: str, first: int) -> None:
-        """It stands for the steps from position `first` on."""
         BaseJob.__init__(self, home, label)
         self.capture = capture
         self.positions = range(first, len(capture.steps))
         self.settled = self.sent = self.retired = True
-
-    def outcome(self) -> Any:
-        raise ArgumentError(
-            f"{self.label} was captured by gpuq.record() or @gpuq.recorded, so it has not run and "
+        self.failure = ArgumentError(
+            f"{label} was captured by gpuq.record() or @gpuq.recorded, so it has not run and "
             "cannot be waited for. Wait for the replay instead."
         )
 
@@ -71,14 +71,14 @@ class KeepAlive:
         self.resources: list[Resource] = []
 
     def add(self, resource: Resource) -> None:
-        with resource.home.engine.lock:
+        with LOCK:
             resource.keepers += 1
             self.resources.append(resource)
 
     def let_go(self) -> None:
         """Takes no lock, so a finalizer may call it."""
         for resource in self.resources[:1]:
-            resource.home.engine.drop(self)
+            resource.home.monitor.drop(self)
 
     def free(self) -> None:
         """The engine calls this under its lock."""
@@ -95,7 +95,7 @@ class Capture:
     def __init__(self, scope: ScopeState | None) -> None:
         self.owner: object | None = caller(running_loop())
         self.prefix = "" if scope is None else scope.prefix
-        self.engine: Engine | None = None
+        self.monitor: Monitor | None = None
         self.steps: list[Step] = []
         self.keep = KeepAlive()
         self._shadows: dict[Resource, Resource] = {}
@@ -105,12 +105,12 @@ class Capture:
 
     def end(self) -> list[Step]:
         """Take no more. Tasks that inherited it may live long, so it keeps nothing."""
-        steps, self.steps, self.owner, self.engine, self._shadows = self.steps, [], None, None, {}
+        steps, self.steps, self.owner, self.monitor, self._shadows = self.steps, [], None, None, {}
         return steps
 
-    def take(self, call: BaseJob, scope: ScopeState | None) -> Captured:
+    def take(self, call: BaseJob, scope: ScopeState | None) -> Job[None]:
         """If this raises, nothing was captured."""
-        parts = call.steps if isinstance(call, Group) and not isinstance(call, Trial) else [call]
+        parts = call.parts()
         jobs = [self._vet(job) for job in parts]
         prefix = "" if scope is None else scope.prefix.removeprefix(self.prefix)
         first = len(self.steps)
@@ -120,21 +120,26 @@ class Capture:
             inner = [each for each in after if isinstance(each, Captured)]
             named = [self.steps[position] for each in inner for position in each.positions]
             self._add(job, named, [each for each in after if not isinstance(each, Captured)])
-        return Captured(self, call.state, call.label, first)
+        return self.job_for(call.device, call.label, first)
 
-    def include(self, steps: list[Step], home: DeviceState, label: str) -> Captured:
+    def include(self, steps: list[Step], home: DeviceState, label: str) -> Job[None]:
         """Take the steps of another graph."""
         for step in steps:
             self._vet(step.job)
         first = len(self.steps)
-        twins: dict[Step, Step] = {}
+        copies: dict[Step, Step] = {}
         for step in steps:
-            twins[step] = self._add(step.job, [twins[each] for each in step.named], step.outside)
-        return Captured(self, home, label, first)
+            copies[step] = self._add(step.job, [copies[each] for each in step.named], step.outside)
+        return self.job_for(home, label, first)
+
+    def job_for(self, home: DeviceState, label: str, first: int) -> Job[None]:
+        """What a call gets whose steps are those from position `first` on."""
+        job = future_of(Captured(self, home, label, first), engine_of(home).waits)
+        return cast("Job[None]", job)
 
     def _vet(self, job: BaseJob) -> BufferJob:
-        job.engine.check_open()
-        if self.engine is not None and self.engine is not job.engine:
+        job.device.monitor.check_open()
+        if self.monitor is not None and self.monitor is not job.device.monitor:
             raise ArgumentError(
                 f"{job.label} belongs to another scheduler than the jobs recorded before it. "
                 "Record one graph for each scheduler."
@@ -155,7 +160,7 @@ class Capture:
         return job
 
     def _add(self, job: BufferJob, named: list[Step], outside: list[BaseJob]) -> Step:
-        self.engine = job.engine
+        self.monitor = job.device.monitor
         step = Step(job)
         step.named, step.outside = named, outside
         for producer in named:
@@ -168,6 +173,10 @@ class Capture:
             self._shadows[resource].order(step, span.lo, span.hi, access.writes)
         self.steps.append(step)
         return step
+
+
+def capturing(context: Context) -> Capture | None:
+    return cast("Capture | None", context.capturing())
 
 
 def _borrows(job: Command | TransferJob) -> list[ArrayBorrow]:

@@ -7,12 +7,12 @@ import threading
 from collections.abc import Callable
 from contextvars import Token
 from types import TracebackType
-from typing import TYPE_CHECKING, cast
+from typing import TYPE_CHECKING
 
 from gpuq._errors import ArgumentError, ClosedError, DeviceLostError
 from gpuq._wording import not_made_by_hand
 from gpuq.data.checks import misplaced
-from gpuq.graph.capture import Capture, KeepAlive, Step
+from gpuq.graph.capture import Capture, KeepAlive, Step, capturing
 from gpuq.graph.replay import new_replay
 from gpuq.graph.stages import Stage, plan, renew_scratch
 from gpuq.runtime.context import Context, current, restore
@@ -67,22 +67,22 @@ class Graph:
             )
         if home is None:
             home = context.choose_device(None, None)
-        if capture := context.capturing():
+        if context.capture is not None and (capture := capturing(context)):
             if self._before is not None:
                 raise ArgumentError(
                     "A graph with before= cannot be replayed inside a recording, which holds only "
                     "work on the GPU. Give that before= to the outer recording instead."
                 )
-            return cast("Job[None]", capture.include(self._steps, home, self._name))
+            return capture.include(self._steps, home, self._name)
         if self._before is None and self._played:
-            return context.submit(new_replay(home, self._name, stages))  # type: ignore[return-value]
+            return context.submit(new_replay(home, self._name, stages))
         with self._lock:  # so that no other thread's inputs come between `before` and its replay
             if self._before is not None:
                 _refuse_coroutine(self._before())
             if not self._played:
                 renew_scratch(stages)
                 self._played = True
-            return context.submit(new_replay(home, self._name, stages))  # type: ignore[return-value]
+            return context.submit(new_replay(home, self._name, stages))
 
     def free(self) -> None:
         """Let go of its buffers and commands. Replays that are already queued still run."""
@@ -92,7 +92,7 @@ class Graph:
         if self._absence is _UNFINISHED:  # else it was freed inside its own block
             self._stages, self._steps = plan(steps), steps
             self._open_devices = list({stage.opened for stage in self._stages})
-            self._home = steps[0].state if steps else None
+            self._home = steps[0].device if steps else None
         else:
             self._keep.let_go()
 

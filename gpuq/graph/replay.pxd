@@ -14,17 +14,17 @@ cdef class SegmentJob(Command):
     cdef Encoding encoding
     cdef bytes packed
 
-    cdef load(self, SegmentPlan segment_plan, Segment segment)
+    cdef load(self, SegmentPlan plan, Segment segment)
 
 cdef class ReplayJob(SegmentJob):
-    cdef SegmentPlan segment_plan
+    cdef SegmentPlan plan
     cdef Py_ssize_t position
-    cdef SegmentJob segment_job
+    cdef SegmentJob ahead
     cdef readonly list records
 
-    @cython.locals(segment_plan=SegmentPlan)
+    @cython.locals(plan=SegmentPlan)
     cpdef enter(self)
-    @cython.locals(segment_plan=SegmentPlan, segment=Segment)
+    @cython.locals(plan=SegmentPlan, segment=Segment)
     cpdef bint admit(self) except -1
-    @cython.locals(segment_job=SegmentJob)
-    cdef _send_ahead(self, SegmentPlan segment_plan, Segment segment)
+    @cython.locals(job=SegmentJob)
+    cdef _send_ahead(self, SegmentPlan plan, Segment segment)

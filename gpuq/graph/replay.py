@@ -7,13 +7,12 @@ from typing import TYPE_CHECKING
 from gpuq._errors import GpuqError
 from gpuq.graph.segments import Encoding, Segment, SegmentPlan
 from gpuq.graph.stages import Stage
-from gpuq.graph.twins import twin
 from gpuq.memory.storage import DeviceMemory
 from gpuq.scheduler.core.device import DeviceState
 from gpuq.scheduler.core.job import BaseJob
 from gpuq.scheduler.jobs.buffer_job import BufferJob
 from gpuq.scheduler.jobs.commands import Command
-from gpuq.scheduler.jobs.sync import Bundle
+from gpuq.scheduler.jobs.group import Group
 
 if TYPE_CHECKING:
     from gpuq.log.record import Record
@@ -25,28 +24,28 @@ def new_replay(home: DeviceState, label: str, stages: list[Stage]) -> BaseJob:
     for stage in stages:
         job: BufferJob
         if stage.standalone:
-            job = twin(stage.steps[0].job)
+            job = stage.steps[0].job.clone()
             job.spans, job.accesses = stage.spans, stage.accesses
         else:
             job = ReplayJob(label, stage)
         if stage.outside or stage.named:
             job.after = stage.outside + [jobs[position] for position in stage.named]
         jobs.append(job)
-    return (
-        jobs[0] if len(stages) == 1 and not stages[0].standalone else ReplayGroup(home, label, jobs)
-    )
+    return jobs[0] if len(stages) == 1 and not stages[0].standalone else Group(home, label, jobs)
 
 
 class SegmentJob(Command):
     """Runs one segment. The replay that sends it ahead holds the buffers."""
 
-    def load(self, segment_plan: SegmentPlan, segment: Segment) -> None:
-        assert self.opened is not None
+    def __init__(self, replay: Command) -> None:
+        self.init_command(replay.opened, replay.name, [], (), None)
+        self.internal, self.counted = True, False
+        self.stream, self.flow, self.level = replay.stream, replay.flow, replay.level
+
+    def load(self, plan: SegmentPlan, segment: Segment) -> None:
         assert self.flow is not None
         if segment.encoding is None:
-            segment.encoding = Encoding(
-                self.opened, segment_plan.steps[segment.start : segment.stop]
-            )
+            segment.encoding = Encoding(self.opened, plan.steps[segment.start : segment.stop])
         queue = self.opened.logical.compute[self.opened.fair_queues.index(self.flow.fair_queue)]
         self.segment: Segment | None = segment
         self.encoding: Encoding | None = segment.encoding
@@ -59,7 +58,7 @@ class SegmentJob(Command):
     def pack(self, memory: DeviceMemory, parts: list[bytes]) -> None:
         assert self.encoding is not None
         parts.append(self.packed)
-        self.state.barriers += self.encoding.barriers
+        self.device.barriers += self.encoding.barriers
 
     def leave(self) -> None:
         if self.error is None and self.segment is not None and self.segment.guesses is not None:
@@ -77,46 +76,43 @@ class ReplayJob(SegmentJob):
     """
 
     def __init__(self, label: str, stage: Stage) -> None:
-        Command.__init__(self, stage.opened, label, stage.spans, stage.accesses, None)
-        self.segment_plan = stage.segment_plan
+        self.init_command(stage.opened, label, stage.spans, stage.accesses, None)
+        self.plan = stage.segment_plan
         self.position = 0  # of the first step that is yet to be sent
         self.segment = self.encoding = None
-        self.segment_job: SegmentJob | None = None  # the latest
+        self.ahead: SegmentJob | None = None  # the segment that it sent last
         self.records: list[Record] | None = None  # its segment jobs', with timing on
 
     def enter(self) -> None:
-        segment_plan = self.segment_plan
-        assert segment_plan is not None
+        plan = self.plan
+        assert plan is not None
         BufferJob.enter(self)
-        self.estimate = segment_plan.expected(0)
-        if segment_plan.unbuilt:
-            segment_plan.unbuilt = [
-                program for program in segment_plan.unbuilt if program.header is None
-            ]
-            for program in segment_plan.unbuilt:
-                self.depend(self.engine.workers.build(program, self))
+        self.estimate = plan.expected(0)
+        if plan.unbuilt:
+            plan.unbuilt = [program for program in plan.unbuilt if program.header is None]
+            for program in plan.unbuilt:
+                self.depend(self.owner.build(program, self))
 
     def admit(self) -> bool:
-        segment_plan = self.segment_plan
-        assert segment_plan is not None
-        assert self.opened is not None
+        plan = self.plan
+        assert plan is not None
         if not self.admitted:
             if not BufferJob.admit(self):
                 return False
             if self.error is None:
-                segment_plan.locate()
+                plan.locate()
         elif self.opened.halt is not None:
             self.fail(self.opened.halt)
-        elif self.segment_job is not None and self.segment_job.error is not None:
-            self.fail(self.segment_job.error)
+        elif self.ahead is not None and self.ahead.error is not None:
+            self.fail(self.ahead.error)
         if self.error is not None:
             return True
         try:
-            segment = segment_plan.segment(self.position)
-            if segment.stop == len(segment_plan.steps):
-                self.load(segment_plan, segment)
+            segment = plan.segment(self.position)
+            if segment.stop == len(plan.steps):
+                self.load(plan, segment)
                 return True
-            self._send_ahead(segment_plan, segment)
+            self._send_ahead(plan, segment)
         except GpuqError as error:
             self.fail(error.with_traceback(None))
             return True
@@ -127,52 +123,23 @@ class ReplayJob(SegmentJob):
 
     def leave(self) -> None:
         SegmentJob.leave(self)
-        self.segment_plan = self.segment_job = None
+        self.plan = self.ahead = None
 
-    @property
     def gpu_time(self) -> float | None:
         if self.record is None or self.record.gpu < 0:
             return None
         return self.record.gpu + sum([record.gpu for record in self.records or ()])
 
-    def _send_ahead(self, segment_plan: SegmentPlan, segment: Segment) -> None:
-        assert self.opened is not None
+    def _send_ahead(self, plan: SegmentPlan, segment: Segment) -> None:
         assert self.flow is not None
-        segment_job = SegmentJob(self.opened, self.name, [], (), None)
-        segment_job.internal, segment_job.counted = True, False
-        segment_job.stream, segment_job.flow, segment_job.level = self.stream, self.flow, self.level
-        segment_job.load(segment_plan, segment)
-        segment_job.after = None if self.segment_job is None else [self.segment_job]
-        self.engine.register(segment_job)
-        if self.engine.tracer is not None:
-            self.engine.tracer.begin(segment_job, self)
-            assert segment_job.record is not None
+        job = SegmentJob(self)
+        job.load(plan, segment)
+        job.after = None if self.ahead is None else [self.ahead]
+        self.owner.spawn(job, self)
+        if job.record is not None:
             self.records = self.records or []
-            self.records.append(segment_job.record)
-        self.segment_job, self.position = segment_job, segment.stop
-        self.estimate = segment_plan.expected(segment.stop)
-        self.follow(segment_job)
-        self.flow.push(segment_job)
-
-
-class ReplayGroup(Bundle):
-    """A replay that takes several jobs, or none."""
-
-    def __init__(self, home: DeviceState, label: str, jobs: list[BaseJob]) -> None:
-        Bundle.__init__(self, home, label, jobs)
-        self.spent: float | None = None
-
-    def describe(self) -> tuple[str, int]:
-        return "replay", 0
-
-    def begun(self) -> bool:
-        return self.sent or any(step.begun() for step in self.steps)
-
-    def leave(self) -> None:
-        if self.record is not None and self.error is None:
-            self.spent = sum([step.gpu_time or 0.0 for step in self.steps])
-        Bundle.leave(self)
-
-    @property
-    def gpu_time(self) -> float | None:
-        return self.spent
+            self.records.append(job.record)
+        self.ahead, self.position = job, segment.stop
+        self.estimate = plan.expected(segment.stop)
+        self.follow(job)
+        self.flow.push(job)

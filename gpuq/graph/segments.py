@@ -1,6 +1,6 @@
 """Cuts a stage into segments of about a batch's time each, and keeps their commands.
 
-All of it runs under the engine's lock, at a replay's turn, when the stage's buffers are pinned.
+All of it runs under the lock, at a replay's turn, when the stage's buffers are pinned.
 """
 
 from __future__ import annotations
@@ -13,12 +13,11 @@ from typing import TYPE_CHECKING, cast
 
 from gpuq._errors import GpuqError
 from gpuq.device import commands
-from gpuq.graph.twins import twin
 from gpuq.scheduler.core.device import OpenDevice
 from gpuq.scheduler.core.estimates import BATCH_SECONDS, Estimate
 from gpuq.scheduler.core.hazards import Resource
-from gpuq.scheduler.jobs.commands import Command, DispatchJob
-from gpuq.scheduler.jobs.dispatch import GeneralDispatchJob
+from gpuq.scheduler.jobs.commands import Command
+from gpuq.scheduler.jobs.dispatch import DispatchJob, GeneralDispatchJob
 
 if TYPE_CHECKING:
     from gpuq.device import Queue
@@ -40,7 +39,7 @@ class SegmentPlan:
     def __init__(self, opened: OpenDevice, steps: list[Step], resources: list[Resource]) -> None:
         self.opened = opened
         self.steps = sorted(steps, key=attrgetter("level"))
-        self.estimates = [_estimate(opened, step) for step in self.steps]
+        self.estimates = [cast("Command", step.job).estimate for step in self.steps]
         launches = [step.job.launch for step in steps if isinstance(step.job, DispatchJob)]
         self.unbuilt = list({launch.program: None for launch in launches if launch})
         self.segments: dict[int, Segment] = {}  # by their start
@@ -161,7 +160,7 @@ class Encoding:
 
     def __del__(self) -> None:
         if self._held.jobs or self._held.kept:
-            self._held.opened.device.engine.drop(self._held)
+            self._held.opened.device.monitor.drop(self._held)
 
 
 class _Held:
@@ -176,7 +175,7 @@ class _Held:
         """A job that can be packed."""
         if model.arrays is None and not isinstance(model, GeneralDispatchJob):
             return model
-        job = cast("Command", twin(model))
+        job = cast("Command", model.clone())
         self.jobs.append(job)
         for staged in job.arrays or ():
             staged.reserve(self.opened.memory)
@@ -193,11 +192,6 @@ class _Held:
                 job.dissolve(memory)
         for kept in self.kept.values():
             memory.defer(kept.destroy)
-
-
-def _estimate(opened: OpenDevice, step: Step) -> Estimate:
-    job = cast("Command", step.job)
-    return job.estimate or opened.copy_estimates.of_copy(job.nbytes)  # type: ignore[attr-defined]
 
 
 def _whereabouts(replica: Replica) -> object:

@@ -70,7 +70,6 @@ def plan(steps: list[Step]) -> list[Stage]:
     where: dict[Step, int] = {}
     for step in steps:
         opened, standalone = step.job.opened, _is_standalone(step.job)
-        assert opened is not None
         stage = None if standalone else latest.get(opened)
         # It may go ahead of later stages, as long as it needs nothing from them.
         behind = max([where[each] for each in step.earlier], default=0)
@@ -112,7 +111,8 @@ def _is_standalone(job: BufferJob) -> bool:
     Threads carry out a transfer. Whether an image must be loaded depends on what ran before. And
     both the log and the search for a faulty kernel must tell one job from the next.
     """
-    if job.engine.log_writer is not None or job.engine.most_jobs == 1:
+    options = job.device.monitor.options
+    if options.log is not None or options.max_batch_jobs == 1:
         return True
     if isinstance(job, GeneralDispatchJob) and job.extras is not None:
         return bool(job.extras.image_uses)

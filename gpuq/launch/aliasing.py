@@ -1,11 +1,15 @@
-"""A view that is bound through a copy misses what the kernel does to its bytes by another way."""
+"""Arguments that share bytes. One that is bound through a copy misses the others' writes."""
 
 from __future__ import annotations
 
 from typing import TYPE_CHECKING, Any, NamedTuple
 
+import numpy as np
+
 from gpuq._errors import ArgumentError
 from gpuq.data.buffer import Buffer
+from gpuq.data.overlaps import overlapping
+from gpuq.memory.borrows import ArrayBorrow
 
 if TYPE_CHECKING:
     from gpuq.launch.plan import Parameter, Plan
@@ -53,3 +57,11 @@ def check_copies(
         kind = use.writes, use.copied
         if kind not in earlier or earlier[kind].span.hi < use.span.hi:
             earlier[kind] = use
+
+
+def neighbours(parameters: list[Parameter], args: tuple[Any, ...]) -> dict[int, list[Parameter]]:
+    """For each array's position, the parameters whose arrays lie near enough to overlap it."""
+    arrays = [each for each in parameters if isinstance(args[each.position], np.ndarray)]
+    borrows = {each: ArrayBorrow(args[each.position], False, each.label, None) for each in arrays}
+    groups = overlapping(arrays, lambda each: (borrows[each].lo, borrows[each].hi))
+    return {each.position: group for _, _, group in groups for each in group}

@@ -3,17 +3,16 @@ from gpuq.data.buffer cimport Buffer
 from gpuq.memory.borrows cimport ArrayBorrow
 from gpuq.launch.plan cimport Parameter, Plan, DevicePlan
 from gpuq.scheduler.jobs.routing cimport upload_job, download_job
-from gpuq.scheduler.jobs.commands cimport DispatchJob
-from gpuq.scheduler.jobs.dispatch cimport Extras
+from gpuq.scheduler.jobs.dispatch cimport Extras, Launch
 from gpuq.scheduler.core.job cimport BaseJob
 from gpuq.scheduler.jobs.operands cimport Access, Operand, Span, Staged
-from gpuq.launch.fastpath cimport direct, few
+from gpuq.launch.fastpath cimport direct, few, owners
 
 cdef object _ndarray
 
 @cython.final
 cdef class Binder:
-    cdef DevicePlan target
+    cdef DevicePlan device_plan
     cdef object label
     cdef long long threads
     cdef readonly list bound, spans, accesses, arrays
@@ -25,7 +24,7 @@ cdef class Binder:
     cpdef Extras more(self)
     @cython.locals(first=Parameter)
     cdef Operand _shared_array(self, Plan plan, tuple args, Parameter parameter, long long nbytes)
-    cpdef BaseJob wrap(self, DispatchJob job)
+    cpdef BaseJob job(self, Launch launch)
     cdef Operand _array(self, Parameter parameter, array, long long nbytes, bint writes)
     cdef Operand _buffer(self, Parameter parameter, Span span, long long nbytes)
     @cython.locals(other=Parameter, first=Parameter, others=list)

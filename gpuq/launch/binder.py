@@ -9,24 +9,23 @@ from typing import Any
 import numpy as np
 
 from gpuq._errors import ArgumentError
-from gpuq.data.buffer import Buffer
+from gpuq.data.buffer import Buffer, temporary
 from gpuq.data.checks import check_array, misplaced, not_an_array
 from gpuq.data.image import Image, SampledImage, temporary_image
 from gpuq.device import Format
 from gpuq.launch import images
-from gpuq.launch.aliasing import check_copies
-from gpuq.launch.descriptor_arrays import neighbours
+from gpuq.launch.aliasing import check_copies, neighbours
 from gpuq.launch.fastpath import direct, few, owners
 from gpuq.launch.plan import DevicePlan, Parameter, Plan
 from gpuq.memory.borrows import ArrayBorrow, ConstantArray, overlap
 from gpuq.memory.raw import Array, native
 from gpuq.scheduler.core.job import BaseJob
-from gpuq.scheduler.jobs.commands import DispatchJob
-from gpuq.scheduler.jobs.dispatch import Extras
+from gpuq.scheduler.jobs.commands import FillJob
+from gpuq.scheduler.jobs.dispatch import Extras, Launch
+from gpuq.scheduler.jobs.group import Group
 from gpuq.scheduler.jobs.images import ImageUse, Sampled, TexelView
 from gpuq.scheduler.jobs.operands import Access, Operand, Span, Staged
-from gpuq.scheduler.jobs.routing import copy_job, download_job, fill_job, temporary, upload_job
-from gpuq.scheduler.jobs.sync import Group
+from gpuq.scheduler.jobs.routing import copy_job, download_job, upload_job
 
 _DUMMY_BYTES = 16
 _NO_BYTES = np.empty(0, np.uint8).view(ConstantArray)
@@ -47,8 +46,10 @@ class Temporaries:
 class Binder:
     """Collects one dispatch's operands."""
 
-    def __init__(self, target: DevicePlan, label: str, threads: int, extras: Extras | None) -> None:
-        self.target = target
+    def __init__(
+        self, device_plan: DevicePlan, label: str, threads: int, extras: Extras | None
+    ) -> None:
+        self.device_plan = device_plan
         self.label = label
         self.threads = threads
         self.bound: list[Operand] = []
@@ -80,7 +81,7 @@ class Binder:
                 value = _stand_in_array(parameter, value).view(ConstantArray)
             if parameter.block:
                 nbytes = parameter.size(value.dtype, value.shape)
-                self.target.check_range(parameter, nbytes)
+                self.device_plan.check_range(parameter, nbytes)
             else:
                 nbytes, view = value.nbytes, self._texel_view(parameter, value)
             if isinstance(value, Buffer):
@@ -98,7 +99,7 @@ class Binder:
         if self.temporaries is not None and self.temporaries.copied:
             check_copies(plan, args, unbound, self.temporaries.copied)
         if self.filtering is not None and self.textures is not None:
-            images.check_filterable(self.filtering.label, self.target.opened, self.textures)
+            images.check_filterable(self.filtering.label, self.device_plan.opened, self.textures)
         if unbound is not None:
             for span, access in unbound:
                 self.spans.append(span)
@@ -109,13 +110,15 @@ class Binder:
             self.extras = Extras()
         return self.extras
 
-    def wrap(self, job: DispatchJob) -> BaseJob:
-        temporaries = self.temporaries
-        return (
-            job
-            if temporaries is None
-            else Group(temporaries.before, job, temporaries.behind, temporaries.buffers)
+    def job(self, launch: Launch) -> BaseJob:
+        arrays, accesses, temporaries = self.arrays or None, tuple(self.accesses), self.temporaries
+        job = self.device_plan.job(
+            self.label, self.spans, accesses, arrays, launch, self.bound, self.extras
         )
+        if temporaries is None:
+            return job
+        members = [*temporaries.before, job, *temporaries.behind]
+        return Group(job.device, self.label, members, job, temporaries.buffers)
 
     def _array(self, parameter: Parameter, array: Array, nbytes: int, writes: bool) -> Operand:
         if type(array) is not _ndarray:
@@ -135,7 +138,7 @@ class Binder:
 
     def _transfer(self, parameter: Parameter, array: Array, span: Span, writes: bool) -> None:
         assert self.temporaries is not None
-        opened, owner = self.target.opened, self.temporaries.owner
+        opened, owner = self.device_plan.opened, self.temporaries.owner
         self.temporaries.before.append(
             upload_job(opened, self.label, ArrayBorrow(array, False, parameter.label, owner), span)
         )
@@ -158,7 +161,7 @@ class Binder:
 
     def _texel_view(self, parameter: Parameter, value: Any) -> TexelView:
         """The view, as yet of nothing."""
-        label, binding, opened = parameter.label, parameter.binding, self.target.opened
+        label, binding, opened = parameter.label, parameter.binding, self.device_plan.opened
         assert binding.image is not None
         format = images.texel_format(label, binding.image, native(value.dtype), value.shape)
         images.check_use(label, opened, format, binding.kind)
@@ -173,7 +176,7 @@ class Binder:
         return view
 
     def _image(self, parameter: Parameter, value: Any) -> Operand:
-        label, binding, opened = parameter.label, parameter.binding, self.target.opened
+        label, binding, opened = parameter.label, parameter.binding, self.device_plan.opened
         filter, address, image_use, sampler = None, "clamp", None, 0
         if isinstance(value, SampledImage):
             value, filter, address = value.image, value.filter, value.address
@@ -207,7 +210,7 @@ class Binder:
         writes = array is not None and parameter.access.writes
         array = images.blank(declared).view(ConstantArray) if array is None else array
         check_array(label, array)
-        normalized, home = declared.sampled_type == "float", self.target.opened.device
+        normalized, home = declared.sampled_type == "float", self.device_plan.opened.device
         image = temporary_image(label, array.shape, native(array.dtype), normalized, home)
         self.temporaries = self.temporaries or Temporaries()
         self.temporaries.buffers.append(image._texels)
@@ -233,26 +236,28 @@ class Binder:
             self.spans.append(span)  # so that a freed one is still refused
             self.accesses.append(parameter.access)
             return self._array(parameter, _NO_BYTES, 0, False)
-        if nbytes == span.hi - span.lo and self.target.aligned(parameter, span.lo):
+        if nbytes == span.hi - span.lo and self.device_plan.aligned(parameter, span.lo):
             return span
         whole, part = self._stand_in(nbytes, span.hi - span.lo)
         temporaries = self.temporaries
         assert temporaries is not None
         temporaries.copied.add(parameter)
-        temporaries.before.append(copy_job(self.target.opened, self.label, span, part))
+        temporaries.before.append(copy_job(self.device_plan.opened, self.label, span, part))
         if parameter.access.writes:
-            temporaries.behind.append(copy_job(self.target.opened, self.label, part, span))
+            temporaries.behind.append(copy_job(self.device_plan.opened, self.label, part, span))
         return whole
 
     def _stand_in(self, nbytes: int, used: int) -> tuple[Span, Span]:
         """A temporary of `nbytes`, zero past `used`: the whole of it, and the part that is used."""
-        buffer = temporary(self.target.opened, nbytes)
+        buffer = temporary(self.device_plan.opened.device, nbytes)
         temporaries = self.temporaries = self.temporaries or Temporaries()
         temporaries.buffers.append(buffer)
         resource = buffer._span.resource
         if used < nbytes:
             last_word = Span(resource, nbytes - 4, nbytes)
-            temporaries.before.append(fill_job(self.target.opened, self.label, b"\0", last_word))
+            temporaries.before.append(
+                FillJob(self.device_plan.opened, self.label, b"\0", last_word)
+            )
         return buffer._span, Span(resource, 0, used)
 
     def _aliases(

@@ -2,24 +2,24 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Mapping
 from typing import TYPE_CHECKING, Any
+
+import numpy as np
 
 from gpuq.data.buffer import Buffer
 from gpuq.data.checks import misplaced
-from gpuq.launch.affinity import choose_device
+from gpuq.data.image import Image, SampledImage
+from gpuq.launch.affinity import Use, choose_device
 from gpuq.launch.binder import Binder
 from gpuq.launch.dependencies import follow, listed_uses
-from gpuq.launch.fastpath import bind_in_place, stage_all, volume
+from gpuq.launch.fastpath import everyday_job
 from gpuq.launch.kernel import Kernel
-from gpuq.launch.plan import CachedLaunch, DevicePlan, Plan
+from gpuq.launch.plan import Plan
 from gpuq.launch.pointers import Unbound
 from gpuq.runtime.context import Context, current
 from gpuq.scheduler.core.job import BaseJob
-from gpuq.scheduler.jobs.commands import DispatchJob
-from gpuq.scheduler.jobs.dispatch import Extras, GeneralDispatchJob
-from gpuq.scheduler.jobs.operands import Access, Span, Staged
-from gpuq.scheduler.jobs.sync import PrepareJob, Trial
+from gpuq.scheduler.jobs.operands import Access, Span
 
 if TYPE_CHECKING:
     from collections.abc import Sequence
@@ -28,7 +28,6 @@ if TYPE_CHECKING:
 
 _Kernel = Kernel
 _NONE = ()
-_NO_SPANS: list[Span] = []
 
 
 def dispatch(
@@ -108,25 +107,14 @@ def dispatch(
     job = _job(context, plan, args, named, threads, groups, device, name, listed)
     if after is not _NONE:
         follow(job, after, context)
-    return context.submit(job)  # type: ignore[return-value]
+    return context.submit(job)
 
 
-def prepare(kernel: Kernel, device: Device | int | None) -> BaseJob:
-    """`Kernel.prepare`."""
-    context = current()
-    state = context.choose_device(device, None)
-    job = PrepareJob(_plan_of(kernel).target(state.open()).program)
-    state.engine.enqueue(job, context.scope)
-    return job
-
-
-def trial(
-    kernel: Kernel, args: tuple[Any, ...], named: dict[str, Any], threads: Any, device: Any
-) -> Job[None]:
-    """A dispatch that runs in a batch by itself, and has a `gpu_time` even with timing off."""
-    context = current()
-    job = Trial(_job(context, _plan_of(kernel), args, named, threads, None, device, None, None))
-    return context.submit(job)  # type: ignore[return-value]
+def dispatch_job(
+    kernel: Kernel, args: tuple[Any, ...], threads: Any, device: Any, name: str | None
+) -> BaseJob:
+    """The job of a dispatch, for a caller of gpuq's own who submits it."""
+    return _job(current(), _plan_of(kernel), args, {}, threads, None, device, name, None)
 
 
 def _job(
@@ -146,56 +134,54 @@ def _job(
     if plan.lists:
         plan, args = plan.spread(args)
     label = plan.name if name is None else name
-    unbound, uses = None, None
+    unbound, extras, others = None, None, None
     if listed or plan.pointers or type(groups) is Buffer:
         unbound = Unbound(plan, args, groups, listed or [])
-        args, groups, uses = unbound.args, unbound.groups, unbound.uses or None
-    state = choose_device(context, plan, args, device, uses)
+        args, groups, extras, others = (
+            unbound.args,
+            unbound.groups,
+            unbound.extras,
+            unbound.uses or None,
+        )
+    if others is None:
+        job = everyday_job(context, plan, args, threads, groups, device, label)
+        if job is not None:
+            return job
+
+    uses: list[Use] = []
+    volume = _survey(plan, args, uses)
+    for span, access in others or ():
+        uses.append((f"{plan.name}: a buffer that is not bound", span.resource.home, access))
+    chosen = choose_device(context, device, uses)
     if unbound is not None:
-        unbound.check(state)
-    target = plan.target(state.open())
-    call = plan.call(target, args, threads, groups, volume(plan, args))
-
-    if uses is None:
-        spans = bind_in_place(plan, target, args)
-        if spans is not None:
-            return _command(target, label, call, spans, spans, plan.accesses, None, None)
-        arrays = stage_all(plan, target, args, call.total)
-        if arrays is not None:
-            return _command(target, label, call, arrays, _NO_SPANS, (), arrays, None)
-    binder = Binder(target, label, call.total, None if unbound is None else unbound.extras)
-    binder.bind(plan, args, uses)
-    accesses, arrays = tuple(binder.accesses), binder.arrays or None
-    job = _command(target, label, call, binder.bound, binder.spans, accesses, arrays, binder.extras)
-    return binder.wrap(job)
+        unbound.check(chosen)
+    device_plan = plan.on(chosen.open())
+    call = plan.call(device_plan, args, threads, groups, volume)
+    binder = Binder(device_plan, label, call.total, extras)
+    binder.bind(plan, args, others)
+    return binder.job(call.launch)
 
 
-def _command(
-    target: DevicePlan,
-    label: str,
-    call: CachedLaunch,
-    bound: list[Any],
-    spans: list[Span],
-    accesses: tuple[Access, ...],
-    arrays: list[Staged] | None,
-    extras: Extras | None,
-) -> DispatchJob:
-    if target.pushes and extras is None:
-        plain = DispatchJob(target.opened, label, spans, accesses, arrays)
-        plain.bind(call.launch, bound)
-        return plain
-    general = GeneralDispatchJob(target.opened, label, spans, accesses, arrays)
-    general.bind(call.launch, bound)
-    if extras is not None:
-        general.extend(extras)
-    return general
+def _survey(plan: Plan, args: tuple[Any, ...], uses: list[Use]) -> int:
+    """Add the buffers to `uses`. Returns the bytes of all, which help to foresee the job's time."""
+    volume = 0
+    for parameter in plan.parameters:
+        value = args[parameter.position]
+        data = value.image if isinstance(value, SampledImage) else value
+        data = data._texels if isinstance(data, Image) else data
+        if type(data) is Buffer:
+            uses.append((parameter.label, data._span.resource.home, parameter.access))
+        if isinstance(data, (Buffer, np.ndarray)):
+            volume += data.nbytes
+        elif parameter.access is None and value is not None and not isinstance(value, Mapping):
+            # A number here means that the arguments have slipped by one.
+            wanted = "a Buffer or a numpy array, or None since it is unused"
+            raise misplaced(parameter.label, value, wanted)
+    return volume
 
 
 def _plan_of(kernel: Any) -> Plan:
     if not isinstance(kernel, _Kernel):
         way_out = "Make one with gpuq.Kernel(source) or gpuq.Kernel.load(path), and pass it first."
         raise misplaced("dispatch: the first argument", kernel, "a gpuq.Kernel", way_out)
-    plan = kernel._plan
-    if plan is None:
-        plan = kernel._plan = Plan(kernel._signature, None)
-    return plan  # type: ignore[no-any-return]
+    return kernel._plan or kernel._planned()

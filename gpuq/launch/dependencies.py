@@ -10,7 +10,9 @@ from gpuq.data.buffer import Buffer
 from gpuq.data.checks import misplaced
 from gpuq.graph.capture import Captured
 from gpuq.runtime.context import Context, mixed
+from gpuq.scheduler.core.future import Future
 from gpuq.scheduler.core.job import BaseJob
+from gpuq.scheduler.jobs.group import lead_of
 from gpuq.scheduler.jobs.operands import READ, UPDATE, Access, Span
 
 _SINGLE = (str, Awaitable)  # though they can be iterated
@@ -24,16 +26,17 @@ def listed_uses(name: str, reads: Any, writes: Any) -> list[tuple[Span, Access]]
 
 def follow(job: BaseJob, after: Any, context: Context) -> None:
     """Apply `after=`."""
-    producers = _items(job.label, "after", after, BaseJob)
+    producers = [each._job for each in _items(job.label, "after", after, Future)]
     for producer in producers:
-        if producer.engine is not job.engine:
-            raise mixed(f"{job.label}: {producer!r}, in after=,", job.engine, producer.engine)
+        mine, theirs = job.device.monitor, producer.device.monitor
+        if theirs is not mine:
+            raise mixed(f"{job.label}: {producer!r}, in after=,", mine, theirs)
         if isinstance(producer, Captured) and producer.capture is not context.capturing():
             raise ArgumentError(
                 f"{job.label}: {producer!r}, in after=, is part of a recording that this call is "
                 "not part of. Follow the job that graph.replay() returns."
             )
-    job.parts()[0].after = producers or None
+    lead_of(job).after = producers or None
 
 
 def _items(name: str, keyword: str, given: Any, kind: type) -> list[Any]:

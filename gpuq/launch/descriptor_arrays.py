@@ -6,16 +6,12 @@ import dataclasses
 from collections.abc import Sequence
 from typing import TYPE_CHECKING, Any
 
-import numpy as np
-
 from gpuq._errors import ArgumentError, UnsupportedError
 from gpuq.data.checks import misplaced
 from gpuq.device.support import MOST_BOUND
-from gpuq.memory.borrows import ArrayBorrow
 
 if TYPE_CHECKING:
     from gpuq.kernel import Binding, Signature
-    from gpuq.launch.plan import Parameter
 
 
 def elements(label: str, binding: Binding, value: Any) -> Sequence[Any]:
@@ -38,19 +34,6 @@ def elements(label: str, binding: Binding, value: Any) -> Sequence[Any]:
             f"{label} has {length} descriptors, but gpuq binds {MOST_BOUND} at most. Use fewer."
         )
     return value if listed else [None] * length
-
-
-def neighbours(parameters: list[Parameter], args: tuple[Any, ...]) -> dict[int, list[Parameter]]:
-    """For each array's position, the parameters whose arrays lie near enough to overlap it."""
-    arrays = [each for each in parameters if isinstance(args[each.position], np.ndarray)]
-    bounds = {each: ArrayBorrow(args[each.position], False, each.label, None) for each in arrays}
-    found, end = {}, -1
-    for parameter in sorted(arrays, key=lambda each: bounds[each].lo):
-        if bounds[parameter].lo >= end:
-            cluster: list[Parameter] = []
-        cluster.append(parameter)
-        found[parameter.position], end = cluster, max(end, bounds[parameter].hi)
-    return found
 
 
 def sized(signature: Signature, lengths: tuple[int, ...]) -> Signature:

@@ -1,19 +1,27 @@
 cimport cython
 from gpuq.data.buffer cimport Buffer
-from gpuq.launch.affinity cimport buffer_in
+from gpuq.launch.plan cimport CachedLaunch, DevicePlan, Parameter, Plan
 from gpuq.memory.borrows cimport ArrayBorrow
-from gpuq.launch.plan cimport Parameter, Plan, DevicePlan
-from gpuq.scheduler.jobs.operands cimport Span, Staged
+from gpuq.runtime.context cimport Context
+from gpuq.scheduler.core.device cimport DeviceState
+from gpuq.scheduler.jobs.dispatch cimport DispatchJob
+from gpuq.scheduler.jobs.operands cimport Access, Span, Staged
 
 cdef long long _DIRECT_BYTES, _DIRECT_THREADS
 cdef Py_ssize_t _FEW_BINDINGS
+cdef list _NO_SPANS
 cdef object _ndarray
 
+@cython.locals(
+    bound=list, home=DeviceState, chosen=DeviceState, parameter=Parameter, access=Access,
+    buffer=Buffer, span=Span, device_plan=DevicePlan, call=CachedLaunch, staged=Py_ssize_t,
+    position=Py_ssize_t, volume=cython.longlong, nbytes=cython.longlong, offset=cython.longlong,
+    storage_bytes=cython.longlong, uniform_bytes=cython.longlong, storage_offsets=cython.longlong,
+    uniform_offsets=cython.longlong,
+)
+cpdef DispatchJob everyday_job(Context context, Plan plan, tuple args, threads, groups, device, label)
 cpdef bint direct(long long nbytes, long long threads) noexcept
 cpdef bint few(Plan plan) noexcept
-@cython.locals(nbytes=Py_ssize_t, position=Py_ssize_t, buffer=Buffer)
-cpdef Py_ssize_t volume(Plan plan, tuple args) except -1
-@cython.locals(spans=list, parameter=Parameter, buffer=Buffer, span=Span, nbytes=cython.longlong)
-cpdef list bind_in_place(Plan plan, DevicePlan target, tuple args)
-@cython.locals(arrays=list, parameter=Parameter, position=Py_ssize_t, nbytes=cython.longlong)
-cpdef list stage_all(Plan plan, DevicePlan target, tuple args, long long threads)
+cpdef bint owners(first, second) except -1
+@cython.locals(earlier=Py_ssize_t)
+cdef bint _apart(Plan plan, tuple args, Py_ssize_t position) except -1

@@ -1,6 +1,7 @@
-"""The two quick ways to bind a dispatch: all plain buffers, or all small arrays.
+"""Makes the job of an everyday dispatch in one walk over its arguments.
 
-Each gives None for any other call, which the binder then takes from the start.
+That is one whose arguments are buffers of one home that bind in place, and small arrays that
+overlap no other. For any other call it gives None, and the binder takes that from the start.
 """
 
 from __future__ import annotations
@@ -10,10 +11,11 @@ from typing import Any
 import numpy as np
 
 from gpuq.data.buffer import Buffer
-from gpuq.launch.affinity import buffer_in
-from gpuq.launch.plan import DevicePlan, Plan
+from gpuq.launch.plan import Plan
 from gpuq.memory.borrows import ArrayBorrow
 from gpuq.memory.raw import Array
+from gpuq.runtime.context import Context
+from gpuq.scheduler.jobs.dispatch import DispatchJob
 from gpuq.scheduler.jobs.operands import Span, Staged
 
 # A kernel works straight on an array's staged copy if both are small. Every access then crosses
@@ -22,7 +24,76 @@ _DIRECT_BYTES = 64 << 10
 _DIRECT_THREADS = 1 << 16
 # Up to here, comparing every pair of arrays is quicker than sorting them.
 _FEW_BINDINGS = 16
+_NO_SPANS: list[Span] = []
 _ndarray = np.ndarray
+
+
+def everyday_job(
+    context: Context,
+    plan: Plan,
+    args: tuple[Any, ...],
+    threads: Any,
+    groups: Any,
+    device: Any,
+    label: str,
+) -> DispatchJob | None:
+    bound: list[Any] = []
+    home = None
+    volume = staged = 0
+    # The device is not known yet, so its limits are held against these afterwards.
+    storage_bytes = uniform_bytes = storage_offsets = uniform_offsets = 0
+    for parameter in plan.parameters:
+        value, access, offset = args[parameter.position], parameter.access, 0
+        if access is None and value is None:
+            continue
+        if access is None or not parameter.block:
+            return None
+        if type(value) is Buffer:
+            buffer = value
+            span = buffer._span
+            nbytes, offset = parameter.size(buffer._dtype, buffer._shape), span.lo
+            if nbytes != span.hi - span.lo or (home is not None and home is not span.resource.home):
+                return None
+            home = span.resource.home
+            bound.append(span)
+        elif type(value) is _ndarray and _apart(plan, args, parameter.position):
+            nbytes = parameter.size(value.dtype, value.shape)
+            if nbytes > _DIRECT_BYTES:
+                return None
+            borrow = ArrayBorrow(value, access.writes, parameter.label, None)
+            bound.append(Staged(borrow, nbytes, True))
+            staged += 1
+        else:
+            return None
+        if not nbytes:
+            return None
+        volume += nbytes
+        if parameter.uniform:
+            uniform_bytes, uniform_offsets = max(uniform_bytes, nbytes), uniform_offsets | offset
+        else:
+            storage_bytes, storage_offsets = max(storage_bytes, nbytes), storage_offsets | offset
+
+    chosen = context.choose_device(device, home)
+    if home is not None and chosen is not home and not chosen.monitor.options.migrate:
+        return None
+    device_plan = plan.on(chosen.open())
+    call = plan.call(device_plan, args, threads, groups, volume)
+    if not device_plan.binds(storage_bytes, storage_offsets, uniform_bytes, uniform_offsets):
+        return None
+    if not staged:
+        return device_plan.job(label, bound, plan.accesses, None, call.launch, bound, None)
+    if call.total > _DIRECT_THREADS:
+        return None
+    if staged == len(bound):
+        return device_plan.job(label, _NO_SPANS, (), bound, call.launch, bound, None)
+    spans, accesses, arrays = [], [], []
+    for position in range(len(bound)):
+        if type(bound[position]) is Staged:
+            arrays.append(bound[position])
+        else:
+            spans.append(bound[position])
+            accesses.append(plan.accesses[position])
+    return device_plan.job(label, spans, tuple(accesses), arrays, call.launch, bound, None)
 
 
 def direct(nbytes: int, threads: int) -> bool:
@@ -34,60 +105,18 @@ def few(plan: Plan) -> bool:
     return plan.bindings <= _FEW_BINDINGS
 
 
-def volume(plan: Plan, args: tuple[Any, ...]) -> int:
-    """The bytes of all that is bound, which helps to foresee how long the job will take."""
-    nbytes = 0
-    for position in range(plan.bindings):
-        value = args[position]
-        buffer = buffer_in(value)
-        if buffer is not None:
-            nbytes += buffer._span.hi - buffer._span.lo
-        elif isinstance(value, _ndarray):
-            nbytes += value.nbytes
-    return nbytes
-
-
-def bind_in_place(plan: Plan, target: DevicePlan, args: tuple[Any, ...]) -> list[Span] | None:
-    """The spans to bind, if every argument is a buffer that the device takes as it is."""
-    spans = []
-    for parameter in plan.parameters:
-        if parameter.access is not None:
-            value = args[parameter.position]
-            if type(value) is not Buffer or not parameter.block:
-                return None
-            buffer = value
-            span = buffer._span
-            nbytes = parameter.size(buffer._dtype, buffer._shape)
-            target.check_range(parameter, nbytes)
-            if not nbytes or nbytes != span.hi - span.lo or not target.aligned(parameter, span.lo):
-                return None
-            spans.append(span)
-    return spans
-
-
-def stage_all(
-    plan: Plan, target: DevicePlan, args: tuple[Any, ...], threads: int
-) -> list[Staged] | None:
-    """What to bind, if every argument is a small plain array that can overlap no other."""
-    if not few(plan):
-        return None
-    arrays = []
-    for parameter in plan.parameters:
-        array = args[parameter.position]
-        if type(array) is not _ndarray or parameter.access is None or not parameter.block:
-            return None
-        for position in range(parameter.position):
-            if args[position] is array or not owners(args[position], array):
-                return None
-        nbytes = parameter.size(array.dtype, array.shape)
-        if not nbytes or not direct(nbytes, threads):
-            return None
-        target.check_range(parameter, nbytes)
-        borrow = ArrayBorrow(array, parameter.access.writes, parameter.label, None)
-        arrays.append(Staged(borrow, nbytes, True))
-    return arrays
-
-
 def owners(first: Array, second: Array) -> bool:
     """Whether both allocated their own memory: the quick way to know that they are apart."""
     return first.flags.owndata and second.flags.owndata
+
+
+def _apart(plan: Plan, args: tuple[Any, ...], position: int) -> bool:
+    """Whether the array there is quickly seen to overlap none before it."""
+    array = args[position]
+    for earlier in range(position):
+        other = args[earlier]
+        if type(other) is _ndarray and (
+            other is array or not few(plan) or not owners(other, array)
+        ):
+            return False
+    return True

@@ -2,25 +2,24 @@
 
 from __future__ import annotations
 
-import contextlib
 import os
-from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from collections.abc import Iterable, Mapping
 from pathlib import Path
-from typing import Any, ClassVar, Self
+from typing import Any, Self, cast
 
 from gpuq._errors import ArgumentError, ShaderError
 from gpuq._wording import shown
-from gpuq.kernel import glsl, outline, spirv, workgroup
-from gpuq.kernel.constants import choose, declared, evaluate, shared_defaults
-from gpuq.kernel.layout import BadLength
-from gpuq.kernel.reflect import reflect
+from gpuq.kernel import glsl, spirv
+from gpuq.kernel.build import Constants, LocalSize, build_signature
 from gpuq.kernel.signature import Binding, Constant, PushConstant, Signature
-from gpuq.kernel.spirv import Damaged, Module
-from gpuq.kernel.workgroup import Resizer, Size, Workgroup
+from gpuq.kernel.workgroup import Size
+from gpuq.launch.plan import Plan
+from gpuq.runtime.context import current
+from gpuq.runtime.handles import Device, Job
+from gpuq.scheduler.engine import engine_of
+from gpuq.scheduler.jobs.dispatch import PrepareJob
 
 StrPath = str | os.PathLike[str]
-Constants = Mapping[str, object] | Mapping[int, object] | Mapping[str | int, object]
-LocalSize = int | Sequence[int]
 
 _OTHER_LANGUAGES = {".hlsl": "dxc -spirv -T cs_6_0", ".slang": "slangc -target spirv"}
 
@@ -53,12 +52,11 @@ class Kernel:
         ArgumentError: A define, a constant or the workgroup size does not fit the shader.
     """
 
-    _prepare: ClassVar[Callable[[Kernel, Any], Any]]
-    """Installed by the layer above, which knows of devices."""
+    __module__ = "gpuq"
+
     _signature: Signature
     _source: glsl.Source | None
-    _plan: Any = None
-    """The dispatch path's cache."""
+    _plan: Plan | None = None
 
     def __init__(
         self,
@@ -124,14 +122,24 @@ class Kernel:
         kernel = type(self).__new__(type(self))
         kernel._source = self._source
         subgroup_size = old.subgroup_size if subgroup_size is None else subgroup_size
-        kernel._build(
-            old.name, old.spirv, old.entry, old.specialization, constants, local_size, subgroup_size
+        kernel._signature = build_signature(
+            old.name,
+            kernel._source,
+            old.spirv,
+            old.entry,
+            old.specialization,
+            constants,
+            local_size,
+            subgroup_size,
         )
         return kernel
 
-    def prepare(self, device: Any = None) -> Any:
-        """Build the pipeline for a device ahead of first use. Returns a `Job`."""
-        return Kernel._prepare(self, device)
+    def prepare(self, device: Device | int | None = None) -> Job[None]:
+        """A job that builds its pipeline for a device, by default the active one, ahead of use."""
+        context = current()
+        chosen = context.choose_device(device, None)
+        job = PrepareJob(self._planned().on(chosen.open()).program)
+        return cast("Job[None]", engine_of(chosen).enqueue(job, context.scope))
 
     @property
     def name(self) -> str:
@@ -188,7 +196,14 @@ class Kernel:
 
     def __setstate__(self, state: tuple[Any, ...]) -> None:
         self._source, name, code, entry, specialization, subgroup_size = state
-        self._build(name, code, entry, specialization, None, None, subgroup_size)
+        self._signature = build_signature(
+            name, self._source, code, entry, specialization, None, None, subgroup_size
+        )
+
+    def _planned(self) -> Plan:
+        if self._plan is None:
+            self._plan = Plan(self._signature, None)
+        return self._plan
 
     def _redefined(self, defines: Mapping[str, object]) -> Kernel:
         """Compiled again from its GLSL with other macros. Earlier choices carry over."""
@@ -199,7 +214,9 @@ class Kernel:
         def compiled(source: glsl.Source, size: Size | None) -> Kernel:
             kernel = type(self).__new__(type(self))
             kernel._source, code = source, glsl.to_spirv(source)
-            kernel._build(old.name, code, old.entry, (), constants, size, old.subgroup_size)
+            kernel._signature = build_signature(
+                old.name, kernel._source, code, old.entry, (), constants, size, old.subgroup_size
+            )
             return kernel
 
         # A size from the source may follow the macros, and one from local_size= must not.
@@ -240,98 +257,9 @@ class Kernel:
                 f"Kernel: the source is {shown(source)}, but must be GLSL in a str or SPIR-V in "
                 "bytes. For a file, use Kernel.load(path)."
             )
-        self._build(name, code, entry, (), constants, local_size, subgroup_size)
-
-    def _build(
-        self,
-        name: str,
-        code: bytes,
-        entry_name: str | None,
-        earlier: Iterable[tuple[int, bytes]],
-        constants: Constants | None,
-        local_size: LocalSize | None,
-        subgroup_size: int | None,
-    ) -> None:
-        if len(code) > spirv.MAX_BYTES:
-            raise ShaderError(
-                f"{name}: the SPIR-V is over the limit of {spirv.MAX_BYTES >> 20} MiB. "
-                "Strip its debug information, or split the kernel."
-            )
-        size = None if local_size is None else workgroup.parse(name, local_size)
-        if subgroup_size is not None:
-            subgroup_size = workgroup.parse_subgroup(name, subgroup_size)
-        with _blaming(name, specialized=bool(constants or size)):
-            found = outline.read(code, entry_name, name)
-            module, entry = found.module, found.entry
-            known = declared(module, {})
-            chosen = {} if constants is None else choose(name, known, constants)
-            if size is not None:
-                spec_ids = Workgroup(module, entry.function).spec_ids()
-                for spec_id, n in zip(spec_ids, size, strict=True):
-                    if spec_id is not None:
-                        packed = choose(name, known, {spec_id: n})[spec_id]
-                        if chosen.setdefault(spec_id, packed) != packed:
-                            raise ArgumentError(
-                                f"{name}: local_size={size} sets constant id {spec_id} to {n}, "
-                                "but constants= or another axis gives it another value."
-                            )
-            specialization = shared_defaults(module) | dict(earlier) | chosen
-            if size is not None and (resized := self._resize(name, found, specialization, size)):
-                found = outline.read(resized, entry.name, name)
-            self._signature = reflect(found, name, specialization, subgroup_size)
-        if size is not None and self.local_size != size:
-            raise ArgumentError(
-                f"{name}: the workgroup size stays {self.local_size}, not {size}. "
-                "Declare it as `layout(local_size_x_id = 0) in;`."
-            )
-
-    def _resize(
-        self,
-        name: str,
-        found: outline.Outline,
-        specialization: Mapping[int, bytes],
-        size: Size,
-    ) -> bytes | None:
-        """New code, if specialization constants have not brought every axis to `size`."""
-        group = Workgroup(found.module, found.entry.function)
-        old = group.size(evaluate(found.module, specialization))
-        fixed = {axis: size[axis] for axis in range(3) if size[axis] != old[axis]}
-        if not fixed:
-            return None
-        if any(map(group.is_derived, fixed)):
-            raise ArgumentError(
-                f"{name}: the workgroup size {old} is computed from specialization constants, so "
-                f"local_size={size} cannot set it. Use constants= instead."
-            )
-        if self._source is not None and self._source.mentions("gl_WorkGroupSize"):
-            # The compiler folds it into other numbers, so only compiling again is right.
-            axes = {axis: size[axis] for axis, id_ in enumerate(group.spec_ids()) if id_ is None}
-            return glsl.to_spirv(self._source.resized(axes))
-        module = Module(found.code)
-        resizer, values = Resizer(module, found.entry.function), evaluate(module, specialization)
-        if sign := resizer.reliance(values, list(fixed), maybe_folded=self._source is None):
-            raise ArgumentError(
-                f"{name}: local_size={size} could give wrong results: the workgroup size is fixed "
-                f"at {old}, and the code {sign}. Declare `layout(local_size_x_id = 0) in;` and "
-                "use gl_WorkGroupSize."
-            )
-        return resizer.patched(fixed)
-
-
-@contextlib.contextmanager
-def _blaming(name: str, specialized: bool) -> Iterator[None]:
-    """Turn the readers' errors, which do not know the kernel's name, into public ones."""
-    try:
-        yield
-    except Damaged as damage:
-        raise ShaderError(
-            f"{name}: the SPIR-V is truncated or damaged: {damage}. Compile it again."
-        ) from None
-    except BadLength as length:
-        raise (ArgumentError if specialized else ShaderError)(
-            f"{name}: an array's length comes to {length}, but must be at least 1. "
-            "Choose other values with constants=."
-        ) from None
+        self._signature = build_signature(
+            name, self._source, code, entry, (), constants, local_size, subgroup_size
+        )
 
 
 def _folders(name: str, include: StrPath | Iterable[StrPath]) -> list[Path]:

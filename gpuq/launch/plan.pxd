@@ -1,5 +1,5 @@
 cimport cython
-from gpuq.scheduler.jobs.commands cimport Launch
+from gpuq.scheduler.jobs.dispatch cimport DispatchJob, Extras, GeneralDispatchJob, Launch
 from gpuq.scheduler.core.estimates cimport magnitude
 from gpuq.scheduler.jobs.operands cimport Access
 from gpuq.scheduler.core.device cimport OpenDevice, Program
@@ -46,24 +46,26 @@ cdef class DevicePlan:
     @cython.locals(limit=cython.longlong)
     cpdef check_range(self, Parameter parameter, long long nbytes)
     cpdef bint aligned(self, Parameter parameter, long long offset) noexcept
+    cpdef bint binds(self, long long storage_bytes, long long storage_offsets, long long uniform_bytes, long long uniform_offsets) noexcept
+    cpdef DispatchJob job(self, label, list spans, tuple accesses, list arrays, Launch launch, list bound, Extras extras)
 
 @cython.final
 cdef class Plan:
-    cdef readonly object signature, name, pack_scalars
+    cdef readonly object signature, name, pack_scalars, spread_plan
     cdef readonly Py_ssize_t bindings, count
     cdef readonly list parameters, pointers
     cdef readonly Access pointer_access
     cdef readonly bint lists
     cdef readonly tuple accesses
-    cdef dict names, targets, spreads
+    cdef dict names, device_plans
     cdef DevicePlan recent
 
-    @cython.locals(target=DevicePlan)
-    cpdef DevicePlan target(self, OpenDevice opened)
+    @cython.locals(device_plan=DevicePlan)
+    cpdef DevicePlan on(self, OpenDevice opened)
     @cython.locals(values=list, position=Py_ssize_t)
     cpdef tuple arrange(self, tuple args, dict named)
     @cython.locals(call=CachedLaunch, bulk=int, count=cython.longlong, values=tuple, plain=bint)
-    cpdef CachedLaunch call(self, DevicePlan target, tuple args, threads, groups, long long nbytes)
+    cpdef CachedLaunch call(self, DevicePlan device_plan, tuple args, threads, groups, long long nbytes)
     cdef bytes _push(self, tuple values, bint plain)
     @cython.locals(key=cython.longlong, bits=int)
     cdef Py_ssize_t _size_class(self, long long groups, int bulk, values) except -1

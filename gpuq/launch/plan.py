@@ -5,6 +5,7 @@ from __future__ import annotations
 import operator
 import struct
 from collections.abc import Iterable
+from functools import lru_cache
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
@@ -17,8 +18,8 @@ from gpuq.launch.descriptor_arrays import elements, sized
 from gpuq.memory.raw import native
 from gpuq.scheduler.core.device import OpenDevice, Program
 from gpuq.scheduler.core.estimates import magnitude
-from gpuq.scheduler.jobs.commands import Launch
-from gpuq.scheduler.jobs.operands import READ, UPDATE, WRITE, Access
+from gpuq.scheduler.jobs.dispatch import DispatchJob, Extras, GeneralDispatchJob, Launch
+from gpuq.scheduler.jobs.operands import READ, UPDATE, WRITE, Access, Operand, Span, Staged
 
 if TYPE_CHECKING:
     from gpuq.kernel import Signature
@@ -26,7 +27,7 @@ if TYPE_CHECKING:
 _ACCESSES = {"none": None, "read": READ, "write": WRITE, "read_write": UPDATE}
 _KEYWORDS = ("threads", "groups", "device", "name", "after", "reads", "writes")
 _MISSING = object()
-_MOST_SIZES = 64
+_MOST_SIZES = _MOST_SPREADS = 64
 _pack_groups = commands.groups
 # What a grid counts as when only the device knows its size, and at most.
 _MOST_GROUPS = 1 << 48
@@ -69,7 +70,7 @@ class Parameter:
             except ArgumentError as error:  # which names the binding, and not the element
                 whole = f"'{self.signature.labels[self.index]}'"
                 raise ArgumentError(str(error).replace(whole, self.name, 1)) from None
-            if len(self.sizes) >= _MOST_SIZES:
+            if len(self.sizes) >= _MOST_SIZES:  # an LRU would slow each call with a new shape
                 self.sizes.clear()
             self.sizes[dtype, shape] = nbytes
         self.recent = (dtype, shape, nbytes)
@@ -172,6 +173,33 @@ class DevicePlan:
             return not offset & self.texel_mask
         return not offset & (self.uniform_mask if parameter.uniform else self.storage_mask)
 
+    def binds(
+        self, storage_bytes: int, storage_offsets: int, uniform_bytes: int, uniform_offsets: int
+    ) -> bool:
+        """Whether blocks bind in place, given each kind's largest size and its offsets or-ed."""
+        return (
+            storage_bytes <= self.storage_range
+            and uniform_bytes <= self.uniform_range
+            and not storage_offsets & self.storage_mask
+            and not uniform_offsets & self.uniform_mask
+        )
+
+    def job(
+        self,
+        label: str,
+        spans: list[Span],
+        accesses: tuple[Access, ...],
+        arrays: list[Staged] | None,
+        launch: Launch,
+        bound: list[Operand],
+        extras: Extras | None,
+    ) -> DispatchJob:
+        if self.pushes and extras is None:
+            return DispatchJob(self.opened, label, spans, accesses, arrays, launch, bound)
+        return GeneralDispatchJob(
+            self.opened, label, spans, accesses, arrays, launch, bound, extras
+        )
+
     def _axes(self, keyword: str, value: Any) -> list[int]:
         try:
             many = isinstance(value, tuple | list) or (isinstance(value, np.ndarray) and value.ndim)
@@ -211,7 +239,7 @@ class Plan:
         self.bindings = len(self.parameters)
         self.count = self.bindings + len(signature.push_constants)
         self.lists = lengths is None and any([each._listed for each in signature.bindings])  # noqa: C419
-        self.spreads: dict[tuple[int, ...], Plan] = {}
+        self.spread_plan = lru_cache(_MOST_SPREADS)(self._sized) if self.lists else None
         # The push constants that may be given a buffer: their place among the values, and offset.
         self.pointers = [
             (at, each.offset) for at, each in enumerate(signature.push_constants) if each.address
@@ -220,16 +248,18 @@ class Plan:
         self.accesses = tuple([p.access for p in self.parameters if p.access is not None])
         self.pack_scalars = None if signature.scalars is None else signature.scalars.pack
         self.recent: DevicePlan | None = None
-        self.targets: dict[int, DevicePlan] = {}  # by device index
+        self.device_plans: dict[int, DevicePlan] = {}  # by device index
 
-    def target(self, opened: OpenDevice) -> DevicePlan:
-        target = self.recent
-        if target is None or target.opened is not opened:
-            target = self.targets.get(opened.device.index)
-            if target is None or target.opened is not opened:
-                target = self.targets[opened.device.index] = DevicePlan(opened, self.signature)
-            self.recent = target
-        return target
+    def on(self, opened: OpenDevice) -> DevicePlan:
+        device_plan = self.recent
+        if device_plan is None or device_plan.opened is not opened:
+            device_plan = self.device_plans.get(opened.device.index)
+            if device_plan is None or device_plan.opened is not opened:
+                device_plan = self.device_plans[opened.device.index] = DevicePlan(
+                    opened, self.signature
+                )
+            self.recent = device_plan
+        return device_plan
 
     def arrange(self, args: tuple[Any, ...], named: dict[str, Any]) -> tuple[Any, ...]:
         """One value for each position, or for each binding and then a raw push block."""
@@ -263,19 +293,15 @@ class Plan:
         lists = [
             elements(each.label, each.binding, args[each.position]) for each in self.parameters
         ]
-        lengths = tuple([len(items) for items in lists])
-        plan = self.spreads.get(lengths)
-        if plan is None:
-            if len(self.spreads) >= _MOST_SIZES:
-                self.spreads.clear()
-            plan = self.spreads[lengths] = Plan(sized(self.signature, lengths), lengths)
+        assert self.spread_plan is not None
+        plan = self.spread_plan(tuple([len(items) for items in lists]))
         return plan, tuple([item for items in lists for item in items]) + args[self.bindings :]
 
     def call(
-        self, target: DevicePlan, args: tuple[Any, ...], threads: Any, groups: Any, nbytes: int
+        self, device_plan: DevicePlan, args: tuple[Any, ...], threads: Any, groups: Any, nbytes: int
     ) -> CachedLaunch:
         """Check and pack the grid and the push constants, unless the last call had the same."""
-        call = target.recent
+        call = device_plan.recent
         bulk = magnitude(nbytes) // 2
         if (
             call is not None
@@ -284,22 +310,25 @@ class Plan:
             and call.matches(threads, args, self.bindings)
         ):
             return call
-        packed, count = target.grid(threads, groups)
+        packed, count = device_plan.grid(threads, groups)
         values = args[self.bindings :]
         plain = True
         for value in values:
             plain = plain and (type(value) is int or type(value) is float)
         push = self._push(values, plain)
         launch = Launch(
-            target.program,
+            device_plan.program,
             packed,
             push,
             self._size_class(count, bulk, values if plain else memoryview(push).cast("I")),
         )
-        call = CachedLaunch(launch, threads, values, count * target.local_threads, bulk)
+        call = CachedLaunch(launch, threads, values, count * device_plan.local_threads, bulk)
         if plain and type(threads) is int:  # anything else may change while it is the same object
-            target.recent = call
+            device_plan.recent = call
         return call
+
+    def _sized(self, lengths: tuple[int, ...]) -> Plan:
+        return Plan(sized(self.signature, lengths), lengths)
 
     def _push(self, values: tuple[Any, ...], plain: bool) -> bytes:
         if plain and self.pack_scalars is not None:

@@ -27,6 +27,10 @@ if TYPE_CHECKING:
 __all__ = ["astype", "deinterleave", "interleave", "matmul", "max", "min", "sum", "tune_matmul"]
 
 
+def __dir__() -> list[str]:
+    return __all__
+
+
 def astype(b: Buffer, dtype: DTypeLike, *, out: Buffer | None = None) -> Buffer:
     """A copy of `b` in another type: bool, any integer, float16, float32 or float64.
 

@@ -9,14 +9,15 @@ from gpuq._errors import ArgumentError, ClosedError
 from gpuq.data.buffer import Buffer, allocate
 from gpuq.data.checks import misplaced
 from gpuq.data.transfers import copy, fill
-from gpuq.launch.affinity import check_home
-from gpuq.launch.call import dispatch, trial
+from gpuq.launch.affinity import Use, choose_device
+from gpuq.launch.call import dispatch
 from gpuq.ops.script import Form, Script, Shape, Slice
 from gpuq.runtime.context import current
-from gpuq.scheduler.jobs.operands import Span
+from gpuq.scheduler.jobs.operands import READ, WRITE, Span
+from gpuq.tuning.trial import Trial, trial
 
 if TYPE_CHECKING:
-    from gpuq.runtime.handles import Device, Job
+    from gpuq.runtime.handles import Device
 
 # Writing a script takes far longer than a small op's jobs do.
 _scripts: dict[Hashable, Script] = {}
@@ -36,16 +37,17 @@ class OpCall:
         for name, buffer in given.items():
             if not isinstance(buffer, Buffer):
                 raise misplaced(f"{op}: '{name}'", buffer, "a Buffer, as gpuq.asarray makes")
-        context, first = current(), self.inputs[0] if out is None else out
+        uses: list[Use] = [
+            (f"{op}: '{name}'", buffer._span.resource.home, WRITE if name == "out" else READ)
+            for name, buffer in given.items()
+        ]
+        context = current()
         self.scope = context.scope
-        self.state = state = context.choose_device(None, first._span.resource.home)
-        self.device: Device = state.handle
-        state.engine.check_open()
+        self.state = choose_device(context, None, uses)
+        self.device: Device = self.state.handle
+        self.state.monitor.check_open()
         for name, buffer in given.items():
-            resource = buffer._span.resource
-            if resource.home is not state:
-                check_home(f"{op}: '{name}'", resource.home, state)
-            if resource.freed:
+            if buffer._span.resource.freed:
                 raise ClosedError(f"{op}: '{name}' has been freed. Free it after its last use.")
         self.forms = [(each._shape, each._dtype) for each in self.inputs]
 
@@ -67,7 +69,7 @@ class OpCall:
                 _scripts[key] = script
         return script
 
-    def queue(self, script: Script, trials: list[Job[None]] | None = None) -> Buffer:
+    def queue(self, script: Script, trials: list[Trial] | None = None) -> Buffer:
         """Gives the result. With `trials`, each dispatch is timed, and added to that list."""
         out, buffers, forms = self.out, self.inputs.copy(), script.buffers
         if out is not None and self._can_write(out, forms[script.result]):
@@ -83,7 +85,7 @@ class OpCall:
             elif trials is None:
                 dispatch(action, *views, *values, threads=threads, device=self.device, name=self.op)
             else:
-                trials.append(trial(action, (*views, *values), {}, threads, self.device))
+                trials.append(trial(action, (*views, *values), threads, self.device))
         result = buffers[script.result]
         if out is None or out is result:
             return result

@@ -69,7 +69,7 @@ class Product:
         self.key = f"gpuq.ops.matmul {self.working} {store.size_class(*self.lengths)}{ragged}"
 
     def tiling(self, info: DeviceInfo, choice: str | None) -> Tiling:
-        """The one so named, if there is one that can part, and else the table's."""
+        """The one so named, if there is one that can run, and else the table's."""
         chosen = None if choice is None else BY_NAME.get(choice)
         if chosen is not None and chosen.fits(info, self.working):
             return chosen

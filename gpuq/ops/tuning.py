@@ -28,7 +28,7 @@ if TYPE_CHECKING:
     from gpuq.data.buffer import Buffer
     from gpuq.memory.raw import Array
     from gpuq.ops.script import DType, Script, Shape
-    from gpuq.runtime.handles import Job
+    from gpuq.tuning.trial import Trial
 
 _OP = "tune_matmul"
 
@@ -89,10 +89,7 @@ def _signs(seed: int, shape: Shape, dtype: DType) -> Array:
 
 async def _seconds(call: OpCall, scripts: dict[str, Script], names: Sequence[str]) -> list[float]:
     """They are queued together, so that the GPU does not idle between them."""
-    slices: list[list[Job[None]]] = [[] for _ in names]
-    for name, jobs in zip(names, slices, strict=True):
-        call.queue(scripts[name], jobs)
-    for jobs in slices:
-        for job in jobs:
-            await job
-    return [sum(job.gpu_time or 0.0 for job in jobs) for jobs in slices]
+    trials: list[list[Trial]] = [[] for _ in names]
+    for name, own in zip(names, trials, strict=True):
+        call.queue(scripts[name], own)
+    return [sum([await each.seconds() for each in own]) for own in trials]

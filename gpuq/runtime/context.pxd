@@ -1,5 +1,5 @@
 cimport cython
-from gpuq.scheduler.engine cimport Engine
+from gpuq.scheduler.engine cimport Engine, engine_of
 from gpuq.scheduler.core.job cimport BaseJob
 from gpuq.scheduler.core.device cimport DeviceState
 
@@ -9,8 +9,7 @@ cdef class Context:
     cdef readonly DeviceState active
     cdef readonly object scope, capture
 
-    @cython.locals(engine=Engine)
-    cpdef BaseJob submit(self, BaseJob job)
+    cpdef submit(self, BaseJob job)
     cpdef Engine engine(self)
     cpdef DeviceState choose_device(self, device, DeviceState home)
 

@@ -7,22 +7,28 @@ import operator
 import os
 import threading
 from contextvars import ContextVar, Token
-from typing import TYPE_CHECKING, Any
+from typing import Any, Protocol
 
 from gpuq._cache import Location
 from gpuq._errors import ArgumentError
 from gpuq._wording import shown
-from gpuq.runtime import settings as _settings
-from gpuq.runtime.handles import Device
+from gpuq.runtime.handles import Device, Job
 from gpuq.scheduler import lifetime
 from gpuq.scheduler.core.device import DeviceState
 from gpuq.scheduler.core.job import BaseJob
-from gpuq.scheduler.engine import Engine
+from gpuq.scheduler.core.monitor import Monitor
+from gpuq.scheduler.core.options import Options
+from gpuq.scheduler.core.scopes import ScopeState
+from gpuq.scheduler.engine import Engine, engine_of
 
-if TYPE_CHECKING:
-    from gpuq.graph.capture import Capture
-    from gpuq.scheduler.core.options import Options
-    from gpuq.scheduler.core.scopes import ScopeState
+
+class Recorder(Protocol):
+    """What takes jobs in place of the engine, inside a `record` block."""
+
+    def is_mine(self) -> bool:
+        """Whether the caller is the task that is recording."""
+
+    def take(self, job: BaseJob, scope: ScopeState | None) -> Job[Any]: ...
 
 
 class Context:
@@ -33,22 +39,20 @@ class Context:
         entered: Engine | None,
         active: DeviceState | None,
         scope: ScopeState | None,
-        capture: Capture | None = None,
+        capture: Recorder | None = None,
     ) -> None:
         self.entered = entered
         self.active = active
         self.scope = scope
         self.capture = capture  # child tasks inherit it, but it takes only its owner's jobs
 
-    def submit(self, job: BaseJob) -> BaseJob:
+    def submit(self, job: BaseJob) -> Job[Any]:
         """Queue `job`, or capture it. Returns what its caller gets."""
         if self.capture is not None and self.capture.is_mine():
             return self.capture.take(job, self.scope)
-        engine: Engine = job.engine
-        engine.enqueue(job, self.scope)
-        return job
+        return engine_of(job.device).enqueue(job, self.scope)  # type: ignore[no-any-return]
 
-    def capturing(self) -> Capture | None:
+    def capturing(self) -> Recorder | None:
         return self.capture if self.capture is not None and self.capture.is_mine() else None
 
     def engine(self) -> Engine:
@@ -60,7 +64,7 @@ class Context:
             return self._named(device, home)
         if home is None:
             return self.active if self.active is not None else self.engine().devices[0]
-        if self.active is not None and self.active.engine is home.engine:
+        if self.active is not None and self.active.monitor is home.monitor:
             return self.active
         return home
 
@@ -70,10 +74,10 @@ class Context:
     def _named(self, device: Any, home: DeviceState | None) -> DeviceState:
         if isinstance(device, Device):
             state = device._state
-            if home is not None and home.engine is not state.engine:
-                raise mixed(f"{device!r}", home.engine, state.engine)
+            if home is not None and home.monitor is not state.monitor:
+                raise mixed(f"{device!r}", home.monitor, state.monitor)
             return state
-        devices = (self.engine() if home is None else home.engine).devices
+        devices = (self.engine() if home is None else engine_of(home)).devices
         index = -1
         if not isinstance(device, bool):
             try:  # noqa: SIM105  # suppress() would slow every call that names a device
@@ -106,11 +110,11 @@ class Default:
         return engine
 
     def _restart(self, old: Engine | None) -> Engine:
-        if old is not None and old.waits.broken is not None:  # nobody asked for other settings
+        if old is not None and old.broken:  # nobody asked for other settings
             lifetime.abort(old)
             return start(old.options)
         Location.configured = None
-        return start(_settings.options())
+        return start(Options())
 
     def replace(self, engine: Engine) -> None:
         with self.lock:
@@ -148,7 +152,7 @@ def start(options: Options) -> Engine:
     return engine
 
 
-def mixed(what: str, one: Engine, other: Engine) -> ArgumentError:
+def mixed(what: str, one: Monitor, other: Monitor) -> ArgumentError:
     """The error for a call that spans two schedulers. Raises ClosedError if that is the cause."""
     one.check_open()
     other.check_open()

@@ -8,8 +8,9 @@ from typing import TYPE_CHECKING, Any, TypeVar, cast
 
 from gpuq._wording import not_made_by_hand
 from gpuq.scheduler.core.device import DeviceState
-from gpuq.scheduler.core.job import BaseJob
+from gpuq.scheduler.core.future import Future
 from gpuq.scheduler.core.streams import StreamState
+from gpuq.scheduler.engine import engine_of
 from gpuq.scheduler.jobs.sync import Marker
 
 if TYPE_CHECKING:
@@ -66,7 +67,7 @@ class Job(Coroutine[Any, Any, T_co]):
 
 
 # A compiled class cannot derive from a generic one.
-Job.register(BaseJob)
+Job.register(Future)
 
 
 class Device:
@@ -140,16 +141,17 @@ class Stream:
         def hold(marker: Marker) -> None:
             stream.epoch = stream.epoch.end(marker)
 
-        marker = Marker(stream.device, "synchronize", hold, lambda job: job.stream is stream)
-        return cast("Job[None]", stream.device.engine.mark(marker))
+        engine = engine_of(stream.device)
+        job = engine.mark(stream.device, "synchronize", hold, lambda job: job.stream is stream)
+        return cast("Job[None]", job)
 
     def ready(self) -> Job[None]:
-        """A job that is done when the stream is under its bound, so that a call will not block."""
+        """A job that is done when the stream is under its limit, so that a call will not block."""
         stream = self._open()
-        return cast("Job[None]", stream.device.engine.room(stream))
+        return cast("Job[None]", engine_of(stream.device).room(stream))
 
     def _open(self) -> StreamState:
-        self._state.device.engine.check_open()
+        self._state.device.monitor.check_open()
         return self._state
 
     def __repr__(self) -> str:

@@ -3,30 +3,33 @@
 from __future__ import annotations
 
 import contextlib
+import functools
 import weakref
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Iterable
 from contextvars import Token
-from dataclasses import replace
 from types import TracebackType
-from typing import TYPE_CHECKING, Any, Self, cast
+from typing import TYPE_CHECKING, Any, ParamSpec, Self, TypeVar, cast
 
 from gpuq import device as _device
 from gpuq._cache import Location
 from gpuq._errors import ArgumentError, GpuqError
-from gpuq.runtime import settings as _settings
 from gpuq.runtime.context import Context, current, replace_default, restore, start
 from gpuq.runtime.handles import Device, Job, Stream
 from gpuq.scheduler import engine as _engine
 from gpuq.scheduler import lifetime
 from gpuq.scheduler.core.loops import running_loop
+from gpuq.scheduler.core.options import Options, StrPath, check_names
+from gpuq.scheduler.engine import engine_of
 
 if TYPE_CHECKING:
     from structlog.typing import BindableLogger, FilteringBoundLogger
 
     from gpuq.device import Selection
     from gpuq.device.relay import Lock
-    from gpuq.runtime.settings import StrPath
     from gpuq.scheduler.core.device import DeviceState
+
+P = ParamSpec("P")
+T = TypeVar("T")
 
 COMPILED = _device.COMPILED and not _engine.__file__.endswith(".py")
 
@@ -77,14 +80,14 @@ class Scheduler:
         migrate: bool = True,
         log: StrPath | FilteringBoundLogger | BindableLogger | bool | None = None,
         timing: bool = False,
-        queues: int = _settings.QUEUES,
-        max_batch_jobs: int = _settings.MAX_BATCH_JOBS,
-        max_pending_jobs: int = _settings.MAX_PENDING_JOBS,
-        max_staged_bytes: int = _settings.MAX_STAGED_BYTES,
-        slow_job_seconds: float = _settings.SLOW_JOB_SECONDS,
+        queues: int = Options.queues,
+        max_batch_jobs: int = Options.max_batch_jobs,
+        max_pending_jobs: int = Options.max_pending_jobs,
+        max_staged_bytes: int = Options.max_staged_bytes,
+        slow_job_seconds: float = Options.slow_job_seconds,
     ) -> None:
         settings = {name: value for name, value in locals().items() if name != "self"}
-        self._engine = start(_settings.options(**settings))
+        self._engine = start(Options(**settings))
         self._tokens: list[Token[Any]] = []
 
     @classmethod
@@ -125,9 +128,9 @@ class Scheduler:
             raise ArgumentError(
                 f"adopt: {fixed[0]}= is settled by the application's own device. Leave it out."
             )
-        _settings.check_names("Scheduler.adopt", settings)
-        options = _settings.options(0, **settings)
-        adoption = Adoption(
+        check_names("Scheduler.adopt", settings)
+        options = Options(0, **settings)
+        options.adoption = Adoption(
             instance=instance,
             physical_device=physical_device,
             device=device,
@@ -141,7 +144,7 @@ class Scheduler:
             loader=options.loader,
         )
         scheduler = cls.__new__(cls)
-        scheduler._engine, scheduler._tokens = start(replace(options, adoption=adoption)), []
+        scheduler._engine, scheduler._tokens = start(options), []
         try:
             scheduler._engine.devices[0].open()
         except BaseException:
@@ -222,7 +225,7 @@ def configure(devices: Selection = None, **settings: Any) -> Scheduler:
     Call it before making buffers, since those of the old scheduler then raise ClosedError. If the
     arguments are wrong, the old default stays as it was.
     """
-    _settings.check_names("configure", settings)
+    check_names("configure", settings)
     scheduler = Scheduler(devices, **settings)
     replace_default(scheduler._engine)
     return scheduler
@@ -243,7 +246,7 @@ def current_device() -> Device:
 def current_stream(device: Device | int | None = None) -> Stream:
     """This task's stream on `device`, by default the active one."""
     state = resolve(device)
-    stream = state.engine.streams.current(running_loop(), state)
+    stream = engine_of(state).streams.current(running_loop(), state)
     handle = stream.handle and stream.handle()
     if handle is None:
         handle = Stream(stream)
@@ -251,21 +254,38 @@ def current_stream(device: Device | int | None = None) -> Stream:
     return cast("Stream", handle)
 
 
-@contextlib.contextmanager
-def use(device: Device | int) -> Iterator[Device]:
+class use:
     """Make `device` this task's active device, for a `with` block. A bare call does nothing.
 
         with gpuq.use(0):
             buffer = gpuq.zeros(4)
 
     New buffers and jobs go to the active device. Tasks that are started in the block inherit it.
+    As a decorator, it does the same for each call of a plain function.
     """
-    state, context = resolve(device), current()
-    token = Context(state.engine, state, context.scope, context.capture).install()
-    try:
-        yield state.handle
-    finally:
-        restore(token)
+
+    __module__ = "gpuq"
+
+    def __init__(self, device: Device | int) -> None:
+        self._device = device
+        self._tokens: list[Token[Context]] = []
+
+    def __enter__(self) -> Device:
+        state, context = resolve(self._device), current()
+        inner = Context(engine_of(state), state, context.scope, context.capture)
+        self._tokens.append(inner.install())
+        return cast("Device", state.handle)
+
+    def __exit__(self, *outcome: object) -> None:
+        restore(self._tokens.pop())
+
+    def __call__(self, function: Callable[P, T]) -> Callable[P, T]:
+        @functools.wraps(function)
+        def call(*args: P.args, **keywords: P.kwargs) -> T:
+            with use(self._device):
+                return function(*args, **keywords)
+
+        return call
 
 
 def synchronize(device: Device | int | None = None) -> Job[None]:
@@ -280,11 +300,11 @@ def synchronize(device: Device | int | None = None) -> Job[None]:
 
 def resolve(device: Device | int | None) -> DeviceState:
     state = current().choose_device(device, None)
-    state.engine.check_open()
+    state.monitor.check_open()
     return state
 
 
 def covered(device: Device | int | None) -> list[DeviceState]:
     """The devices that an optional `device` means: that one, or all."""
     state = resolve(device)
-    return state.engine.devices if device is None else [state]
+    return engine_of(state).devices if device is None else [state]

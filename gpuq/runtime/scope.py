@@ -8,11 +8,12 @@ from collections.abc import Iterable, Iterator
 from contextvars import Token
 from functools import partial
 from types import TracebackType
-from typing import Literal
+from typing import Literal, cast
 
 from gpuq._errors import ArgumentError, GpuqError
 from gpuq._warn import warn
 from gpuq.runtime.context import Context, current, restore
+from gpuq.runtime.handles import Job
 from gpuq.scheduler.core.fairness import NORMAL, PRIORITIES
 from gpuq.scheduler.core.scopes import ScopeState
 from gpuq.scheduler.engine import Engine
@@ -82,7 +83,7 @@ class scope:
                 await end
 
     @contextlib.contextmanager
-    def _ending(self, error: BaseException | None) -> Iterator[Iterable[Marker]]:
+    def _ending(self, error: BaseException | None) -> Iterator[Iterable[Job[None]]]:
         """End the scope, and give what to wait for. An error during that wait sheds jobs too."""
         assert self._open is not None
         (state, token), self._open = self._open, None
@@ -93,7 +94,7 @@ class scope:
             yield ()
             return
         try:
-            yield (_join(state, engine) for engine in list(state.engines))
+            yield (_join(state, engine) for engine in _engines(state))
         except BaseException as late:
             _shed(state, late)
             raise
@@ -105,19 +106,22 @@ def current_priority() -> Priority:
     return PRIORITIES[NORMAL if state is None else state.priority]
 
 
-def _join(state: ScopeState, engine: Engine) -> Marker:
+def _engines(state: ScopeState) -> list[Engine]:
+    return cast("list[Engine]", list(state.monitors))
+
+
+def _join(state: ScopeState, engine: Engine) -> Job[None]:
     def hold(marker: Marker) -> None:
-        for job in state.jobs_on(engine):
+        for job in engine.scope_jobs.of(state):
             marker.follow(job)
 
-    return engine.mark(
-        Marker(engine.devices[0], "scope", hold, lambda job: state.contains(job.scope))
-    )
+    job = engine.mark(engine.devices[0], "scope", hold, lambda job: state.contains(job.scope))
+    return cast("Job[None]", job)
 
 
 def _shed(state: ScopeState, error: BaseException) -> None:
     if isinstance(cause := Marker.first_cause(error), GpuqError):
         state.raised = weakref.ref(cause)
-    for engine in list(state.engines):
+    for engine in _engines(state):
         if not engine.inside_here():  # the collector is closing an abandoned task
-            engine.locked(partial(state.shed, engine))
+            engine.locked(partial(engine.scope_jobs.shed, state))

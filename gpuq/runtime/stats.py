@@ -8,6 +8,7 @@ from typing import TYPE_CHECKING
 
 from gpuq._errors import GpuqError
 from gpuq.runtime.scheduler import covered
+from gpuq.scheduler.engine import engine_of
 
 if TYPE_CHECKING:
     from gpuq.device import Allocation
@@ -51,16 +52,16 @@ class Stats:
 def stats(device: Device | int | None = None) -> Stats:
     """The counts of jobs and bytes on `device`, as a `Stats`. None sums all devices."""
     states = covered(device)
-    states[0].engine.catch_up()
+    engine_of(states[0]).catch_up()
     figures = [sum(column) for column in zip(*map(_figures, states), strict=True)]
-    log_writer = states[0].engine.log_writer
+    log_writer = engine_of(states[0]).log_writer
     return Stats(*[*figures, 0 if log_writer is None else log_writer.lost])
 
 
 def trim(device: Device | int | None = None) -> int:
     """Give the driver back the pooled memory that nothing uses. Returns the device bytes freed."""
     states = covered(device)
-    engine = states[0].engine
+    engine = engine_of(states[0])
     chunks: list[Allocation] = []
     slabs: list[Allocation] = []
 

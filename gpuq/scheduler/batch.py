@@ -33,7 +33,6 @@ class Batch:
     def add(self, job: Command) -> None:
         self.jobs.append(job)
         if job.error is None:
-            assert job.estimate is not None
             job.charged = job.estimate.seconds
             self.budget += job.estimate.budget
             self.charged += job.charged

@@ -124,7 +124,6 @@ class Batcher:
             if job.flow is not flow:  # promoted since
                 flow.pop()
                 continue
-            assert job.estimate is not None
             if (
                 batch.jobs
                 and job.error is None

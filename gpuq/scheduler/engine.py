@@ -1,4 +1,4 @@
-"""The scheduler's core: one lock, and the three moments in a job's life that take it.
+"""The three moments in a job's life that take the lock.
 
 A job is enqueued by its caller, sent when its turn comes, and retired when it has run. There is no
 scheduling thread: whoever has reason to, advances, and so does all that can be done.
@@ -6,82 +6,76 @@ scheduling thread: whoever has reason to, advances, and so does all that can be 
 
 from __future__ import annotations
 
-import threading
-from collections import deque
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from time import perf_counter
-from typing import Any, Protocol, TypeVar
+from typing import Any
 
-from gpuq._errors import ClosedError, GpuqError
+from gpuq._errors import DeviceLostError
 from gpuq._warn import warn
 from gpuq.log.writer import BACKLOG, LogWriter
+from gpuq.memory.storage import Replica
+from gpuq.memory.transfer import TransferLostError, TransferStep
 from gpuq.scheduler.batcher import Batcher
-from gpuq.scheduler.core.device import OpenDevice
-from gpuq.scheduler.core.failures import Failures
+from gpuq.scheduler.core.device import DeviceState, OpenDevice, Program
 from gpuq.scheduler.core.fairness import LOW, NORMAL, FairQueue
-from gpuq.scheduler.core.job import BaseJob
+from gpuq.scheduler.core.future import future_of
+from gpuq.scheduler.core.job import BaseJob, PoolName
 from gpuq.scheduler.core.loops import running_loop
+from gpuq.scheduler.core.monitor import LOCK, Monitor
 from gpuq.scheduler.core.options import Options
 from gpuq.scheduler.core.scopes import ScopeState
 from gpuq.scheduler.core.streams import StreamLimit, Streams, StreamState
 from gpuq.scheduler.core.waits import Waits
 from gpuq.scheduler.devices import DeviceManager
-from gpuq.scheduler.jobs.host import Workers
+from gpuq.scheduler.jobs.buffer_job import BufferJob
+from gpuq.scheduler.jobs.host import Workers, public_error
 from gpuq.scheduler.jobs.sync import Marker
 from gpuq.scheduler.progress import Progress
+from gpuq.scheduler.residency import Residency
+from gpuq.scheduler.scope_jobs import ScopeJobs
 from gpuq.scheduler.tracer import Tracer
 
-T = TypeVar("T")
-
 _NORMAL = NORMAL
-
-# One for all engines, since borrows on host arrays and scopes span them. Little is lost: what it
-# guards is Python, which the GIL serializes anyway.
-LOCK = threading.RLock()
 _acquire = LOCK.acquire
 _release = LOCK.release
 
 
-class Freeable(Protocol):
-    def free(self) -> None: ...
+class Engine(Monitor):
+    """Puts the scheduler's parts together, and is the `JobOwner` of its jobs."""
 
-
-class Engine:
     def __init__(self, options: Options, log_writer: LogWriter | None) -> None:
-        self.options = options
-        self.migrate = options.migrate
+        Monitor.__init__(self, options)
         self.most_jobs = options.max_batch_jobs
-
-        self.lock = LOCK
-        self.inside = False  # with the RLock, turns re-entry from a finalizer into an error
-        self.refusal: GpuqError | None = None  # why no call is taken any more
-        self.last_id = 0
-        self.live = 0
         self.fresh = 0  # jobs enqueued since the last advance
         self.host = FairQueue(False)
         self.batchers: list[Batcher] = []
-        self.open_devices: list[OpenDevice] = []
-        # Finalizers append to these two, and take no lock.
-        self.dropped: deque[Freeable] = deque()
-        self.garbage: deque[Callable[[], None]] = deque()
+        self.residencies: dict[OpenDevice, Residency] = {}
 
-        self.streams = Streams(StreamLimit(options.max_pending_jobs, options.max_staged_bytes))
-        self.waits = Waits(self)
-        self.failures = Failures(self.waits.warn)
-        self.workers = Workers(self)
-        self.manager = DeviceManager(self)
-        self.devices = self.manager.devices
         self.log_writer = log_writer
         self.tracer = Tracer(log_writer) if options.timing or log_writer is not None else None
-        self.progress = Progress(self)
+        self.streams = Streams(StreamLimit(options.max_pending_jobs, options.max_staged_bytes))
+        self.waits = Waits(self)
+        self.scope_jobs = ScopeJobs(self.waits)
+        self.workers = Workers(self, self._finish)
+        self.progress = Progress(self, self.batchers, self._trim_staging)
+        self.manager = DeviceManager(
+            self,
+            self.batchers,
+            self.residencies,
+            self.progress,
+            self.workers,
+            self.tracer,
+            self.waits.failures,
+        )
+        self.devices = self.manager.devices
         self.progress.flusher.thread.start()
 
     # Enqueueing
 
-    def enqueue(self, job: BaseJob, scope: ScopeState | None) -> None:
-        """Give `job` its place in the order. If this raises, nothing was queued."""
+    def enqueue(self, job: BaseJob, scope: ScopeState | None) -> Any:
+        """Give `job` its place in the order, and return its future. A raise queues nothing."""
         loop = running_loop()
-        stream = self.streams.current(loop, job.state)
+        stream = self.streams.current(loop, job.device)
         if stream.full():
             self._wait_at_limit(stream)
         if self.log_writer is not None and len(self.log_writer.records) >= BACKLOG:
@@ -99,6 +93,7 @@ class Engine:
         self.waits.notify()
         if loop is not None:
             self.waits.watch(loop)
+        return future_of(job, self.waits)
 
     def _enqueue(
         self, job: BaseJob, stream: StreamState, scope: ScopeState | None, in_loop: bool
@@ -113,10 +108,10 @@ class Engine:
                 self.fresh += 1
                 if self.fresh >= self.most_jobs:
                     self._advance()
-                    self.progress.attend()
+                    self.progress.note_caller()
                 elif not self.progress.flusher.awake:
-                    self.progress.attend()
-                    self.progress.attended = in_loop  # a loop sends at the end of its turn
+                    self.progress.note_caller()
+                    self.progress.caller_active = in_loop  # a loop sends at the end of its turn
             except BaseException as error:
                 self.break_down(error)
                 raise
@@ -124,7 +119,7 @@ class Engine:
             self.inside = False
 
     def enter(self, job: BaseJob, stream: StreamState, scope: ScopeState | None) -> None:
-        self.register(job)
+        self._register(job)
         job.stream, job.scope = stream, scope
         if self.tracer is not None:
             self.tracer.begin(job, None)
@@ -132,15 +127,13 @@ class Engine:
         if scope is not None:
             priority = scope.priority
             if job.group is None:
-                scope.add(job)
+                self.scope_jobs.add(job)
         fair_queue = job.fair_queue(priority)
         if job.opened is not None and job.opened.memory.lost is not None:
-            fair_queue = (
-                None  # lost since the call began, and nobody may be left to serve its queues
-            )
+            fair_queue = None  # lost since the call began, and nobody may be left to serve it
         job.flow = stream.flow(self.host if fair_queue is None else fair_queue, priority)
         if job.counted:
-            device = job.state
+            device = job.device
             if job.group is None:
                 device.jobs += 1
                 device.pending += 1
@@ -155,41 +148,31 @@ class Engine:
             job.record.turn += job.record.lapse(perf_counter())  # the call's own time
         job.unblock()
 
-    def register(self, job: BaseJob) -> None:
+    def mark(
+        self,
+        device: DeviceState,
+        label: str,
+        hold: Callable[[Marker], None],
+        covers: Callable[[BaseJob], bool] | None = None,
+    ) -> Any:
+        """Enqueue a `Marker`. It is exempt from the stream's limit, and works while closing."""
+        marker = Marker(device, label, hold, covers, self.waits.failures)
+        stream = self.streams.current(running_loop(), device)
+        self.locked(lambda: self.enter(marker, stream, None))
+        return future_of(marker, self.waits)
+
+    def room(self, stream: StreamState) -> Any:
+        """A marker for when `stream` is under its limit."""
+        return self.mark(stream.device, "ready", stream.hold)
+
+    def _register(self, job: BaseJob) -> None:
+        job.owner = self
         if not job.id:
             self.last_id += 1
             job.id = self.last_id
         self.live += 1
         if job.opened is not None:
             job.opened.live += 1
-
-    def mark(self, marker: Marker) -> Marker:
-        """Enqueue a marker. It is exempt from the stream's bound, and works while closing."""
-        stream = self.streams.current(running_loop(), marker.state)
-        self.locked(lambda: self.enter(marker, stream, None))
-        return marker
-
-    def room(self, stream: StreamState) -> Marker:
-        """A marker for when `stream` is under its bound."""
-        return self.mark(Marker(stream.device, "ready", stream.hold))
-
-    def check_open(self) -> None:
-        if self.refusal is not None:
-            self.refuse()
-
-    def inside_here(self) -> bool:
-        """Whether this thread is in the middle of a change, as only a finalizer can find it."""
-        with self.lock:
-            return self.inside
-
-    def refuse(self) -> None:
-        """Raise the reason why no call can be taken now."""
-        if self.refusal is not None:
-            raise type(self.refusal)(*self.refusal.args) from self.refusal.__cause__
-        raise GpuqError(
-            "gpuq was called from a finalizer or a signal handler that interrupted gpuq itself. "
-            "Make the call from ordinary code."
-        )
 
     def _reserve(self, job: BaseJob) -> None:
         try:
@@ -205,55 +188,32 @@ class Engine:
             stream.limit.met = True
             warn(
                 f"A stream has {stream.pending} jobs and {stream.staged} staged bytes pending, "
-                "which is its bound, so calls now block their thread until the GPU catches up. To "
+                "which is its limit, so calls now block their thread until the GPU catches up. To "
                 "wait without blocking, `await gpuq.current_stream().ready()` before each call."
             )
         self.room(stream).result()
 
+    # What jobs ask
+
+    def spawn(self, job: BaseJob, cause: BaseJob) -> None:
+        self._register(job)
+        if self.tracer is not None:
+            self.tracer.begin(job, cause)
+
+    def bring(self, job: BaseJob) -> bool:
+        assert isinstance(job, BufferJob)
+        residency = self.residencies[job.opened]
+        return residency.bring(job)
+
+    def build(self, program: Program, cause: BaseJob) -> BaseJob:
+        return self.workers.build(program, cause)
+
+    def offload(
+        self, job: BaseJob, pool: PoolName, steps: Iterator[TransferStep], uses: list[Replica]
+    ) -> bool:
+        return self.workers.run(job, pool, steps, uses)
+
     # Advancing
-
-    def poll(self, until: float) -> bool:
-        """Retire what has run, send what can go, and spin briefly for what is about to finish.
-
-        Returns True if the caller should look again. Once `until` has passed, or with nothing short
-        in flight, the pollers take over. A negative `until` comes from a caller who will be back.
-        """
-        return bool(self._change(self._poll, until))
-
-    def locked(self, action: Callable[[], T]) -> T | None:
-        """Run `action` under the lock, then advance, and leave the rest to the pollers.
-
-        `action` may raise only where the engine's state is beyond repair.
-        """
-        return self._change(self._perform, action)  # type: ignore[no-any-return]
-
-    def catch_up(self) -> None:
-        """Only advance, and leave the rest to the pollers."""
-        self._change(self._perform, None)
-
-    def _change(self, step: Callable[[Any], Any], argument: object) -> Any:
-        """The way in for all but a new job. Once the engine has broken down, it does nothing."""
-        try:
-            _acquire()
-            if self.inside:
-                self.refuse()
-            if self.waits.broken is not None:
-                return None
-            self.inside = True
-            try:
-                result = step(argument)
-            except BaseException as error:
-                self.break_down(error)
-                raise
-            finally:
-                self.inside = False
-        finally:
-            try:  # noqa: SIM105  # as in `enqueue`
-                _release()
-            except RuntimeError:
-                pass
-        self.waits.notify()
-        return result
 
     def _perform(self, action: Callable[[], object] | None) -> object:
         result = None if action is None else action()
@@ -272,12 +232,12 @@ class Engine:
                 self._advance()
                 again = progress.expects_soon()
         if again:
-            progress.attend()
+            progress.note_caller()
         elif self.live:
-            progress.attended = False
+            progress.caller_active = False
             progress.hand_over()
         else:  # it saw everything through, and a poller would only compete with its next job
-            progress.attended = True
+            progress.caller_active = True
         return again
 
     def _advance(self) -> None:
@@ -300,8 +260,8 @@ class Engine:
                 if batcher.send():
                     progress = True
             if not progress:  # last, since the jobs that have just started may free memory
-                for opened in self.open_devices:
-                    if opened.waiting and opened.residency.grant_waiting():
+                for residency in self.residencies.values():
+                    if residency.waiting and residency.grant_waiting():
                         progress = True
         if self.garbage or self.manager.lost:
             self.manager.clear_away()
@@ -330,15 +290,30 @@ class Engine:
         if error is not None and not job.internal:
             job.heard = heard
             if not heard:
-                self.failures.record(job, error)
+                self.waits.failures.record(job, error)
         job.release_followers()
         if job.counted:
             self._uncount(job)
-        if job.scope is not None:
-            job.scope.remove(job)
+        if job.scope is not None and job.group is None:
+            self.scope_jobs.remove(job)
         # A retired job may be kept for long, and must keep nothing but its outcome.
         job.after = None
         job.opened = job.flow = job.device_epoch = job.stream_epoch = None
+
+    def _finish(self, job: BaseJob, uses: list[Replica], error: Exception | None) -> None:
+        """Workers have run a job's steps on the replicas in `uses`."""
+        assert job.opened is not None
+        if isinstance(error, TransferLostError):
+            self.manager.lose(error.memory, error.error)
+        elif isinstance(error, DeviceLostError):
+            job.opened.lose(error)
+        for memory in [job.opened.memory, *[use.memory for use in uses]]:
+            if memory is not None and memory.lost is not None:
+                job.fail(memory.lost)
+        if error is not None:
+            job.fail(public_error(job, error))
+        if job.resume():
+            self.retire(job)
 
     def _uncount(self, job: BaseJob) -> None:
         stream = job.stream
@@ -346,31 +321,27 @@ class Engine:
         assert job.device_epoch is not None
         assert job.stream_epoch is not None
         if job.group is None:
-            job.state.pending -= 1
+            job.device.pending -= 1
         job.device_epoch.leave()
         job.stream_epoch.leave()
         stream.uncount(job.staged)
 
-    # Finalizers
+    # What the monitor asks
 
-    def drop(self, thing: Freeable) -> None:
-        if self.open_devices:  # once closed, nobody would empty the queue
-            self.dropped.append(thing)
-            if not self.progress.flusher.awake:
-                self.progress.flusher.ring()
-
-    def defer(self, release: Callable[[], Any]) -> None:
-        if self.refusal is None:
-            self.garbage.append(release)
-            self.progress.flusher.ring()
-
-    def break_down(self, cause: BaseException) -> None:
-        """An exception has cut a change short. Nothing can be trusted now, but nobody may hang."""
-        error = ClosedError(
-            f"The scheduler was stopped by {cause!r} in the middle of an update, so its jobs and "
-            "buffers are gone. Calls on new buffers start a new default scheduler."
-        )
-        error.__cause__ = cause
-        self.refusal = error
-        self.waits.abandon(error)
+    def _notify(self) -> None:
         self.waits.notify()
+
+    def _abandon(self) -> None:
+        self.waits.abandon()
+
+    def _wake(self) -> None:
+        if not self.progress.flusher.awake:
+            self.progress.flusher.request_step()
+
+    def _trim_staging(self) -> None:
+        self.manager.trim_staging()
+
+
+def engine_of(device: DeviceState) -> Engine:
+    """For the layers above, to whom a device's monitor is the whole engine."""
+    return device.monitor  # type: ignore[return-value]

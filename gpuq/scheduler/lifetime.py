@@ -8,13 +8,15 @@ import ctypes
 import os
 from collections.abc import Sequence
 from time import perf_counter
+from typing import Any
 
 from gpuq._errors import ClosedError, GpuqError, JobCancelledError, UnsupportedError
 from gpuq.log.sinks import open_sink
 from gpuq.log.writer import LogWriter
 from gpuq.scheduler.core.device import DeviceState
+from gpuq.scheduler.core.monitor import LOCK
 from gpuq.scheduler.core.options import Options
-from gpuq.scheduler.engine import LOCK, Engine
+from gpuq.scheduler.engine import Engine, engine_of
 from gpuq.scheduler.jobs.sync import Marker
 
 # How long an interrupted program waits for work that the GPU already has.
@@ -42,20 +44,20 @@ def start(options: Options) -> Engine:
     return engine
 
 
-def everything(devices: Sequence[DeviceState], label: str, reports: bool = True) -> Marker:
+def everything(devices: Sequence[DeviceState], label: str, reports: bool = True) -> Any:
     """A marker for the end of every job so far on `devices`, which belong to one engine."""
 
     def hold(marker: Marker) -> None:
         for device in devices:
             device.epoch = device.epoch.end(marker)
 
-    covers = (lambda job: job.state in devices) if reports else None
-    return devices[0].engine.mark(Marker(devices[0], label, hold, covers))
+    covers = (lambda job: job.device in devices) if reports else None
+    return engine_of(devices[0]).mark(devices[0], label, hold, covers)
 
 
-def drain(engine: Engine) -> Marker:
+def drain(engine: Engine) -> Any:
     """Refuse new calls, and return a marker for the end of the old ones."""
-    with engine.lock:
+    with LOCK:
         engine.refusal = engine.refusal or ClosedError(
             "The scheduler is closed, and its buffers with it. Download what you need before the "
             "end of its `with` block, or before the next gpuq.configure()."
@@ -76,7 +78,7 @@ def close(engine: Engine) -> None:
     engine.manager.close(None)
     _close_log(engine)
     _engines.discard(engine)
-    if faults := engine.failures.take_faults():
+    if faults := engine.waits.failures.take_faults():
         raise faults
 
 
@@ -92,11 +94,9 @@ def abort(engine: Engine, exiting: bool = False) -> None:
     error = JobCancelledError("The job was dropped, because its scheduler was shut down.")
 
     def halt() -> None:
-        for opened in engine.open_devices:
+        for opened in engine.residencies:
             opened.halt = opened.halt or error
-        engine.workers.up.halt(error)
-        engine.workers.down.halt(error)
-        engine.workers.callbacks.halt(error)
+        engine.workers.halt(error)
 
     end = drain(engine)
     engine.locked(halt)
@@ -130,7 +130,7 @@ def _in_child() -> None:
         _forked = True
         engine.inside = False
         engine.log_writer = None
-        engine.refusal = engine.waits.broken = UnsupportedError(_FORKED)
+        engine.refusal, engine.broken = UnsupportedError(_FORKED), True
     if _engines:
         _skip_driver_teardown()
     _engines.clear()

@@ -1,20 +1,32 @@
 cimport cython
 from gpuq.scheduler.batcher cimport Batcher
-from gpuq.scheduler.runner cimport ServiceThread
+from gpuq.scheduler.core.monitor cimport Monitor
 
 cdef double _SHORT_SECONDS, _SPIN_SECONDS
 
 @cython.final
+cdef class ServiceThread:
+    cdef public bint awake
+    cdef readonly object thread
+    cdef object _step, _wakeups
+    cdef double _period
+    cdef bint _stopping
+
+    cpdef wake(self)
+    cpdef request_step(self)
+
+@cython.final
 cdef class Progress:
-    cdef object engine
+    cdef Monitor monitor
+    cdef object on_idle
     cdef list batchers
     cdef readonly dict pollers
     cdef readonly ServiceThread flusher
-    cdef public bint attended
+    cdef public bint caller_active
     cdef long long _flushed_id
 
-    cpdef attend(self)
-    @cython.locals(polling=bint, looked_after=bint, batcher=Batcher, poller=ServiceThread)
+    cpdef note_caller(self)
+    @cython.locals(polling=bint, polled=bint, batcher=Batcher, poller=ServiceThread)
     cpdef hand_over(self)
     @cython.locals(batcher=Batcher)
     cpdef bint expects_soon(self) except -1

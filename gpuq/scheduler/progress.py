@@ -2,40 +2,85 @@
 
 from __future__ import annotations
 
+import contextlib
+import threading
+from collections.abc import Callable
 from functools import partial
+from queue import Empty, SimpleQueue
 from time import perf_counter
-from typing import TYPE_CHECKING
+from typing import Any
 
 from gpuq._errors import GpuqError
 from gpuq._warn import warn
 from gpuq.scheduler.batch import Batch, names
 from gpuq.scheduler.batcher import Batcher
-from gpuq.scheduler.runner import ServiceThread
-
-if TYPE_CHECKING:
-    from gpuq.scheduler.engine import Engine
+from gpuq.scheduler.core.monitor import Monitor
 
 # How long the flusher trusts callers to send their own jobs. A shorter period takes the GIL from a
 # busy loop more often. A longer one delays a job whose caller blocks right after the call.
 _FLUSH_SECONDS = 0.002
-# Work in flight that is expected to take less than this is worth a caller's look.
+# Work in flight that is expected to take less than this is worth a caller's poll.
 _SHORT_SECONDS = 500e-6
-# One look holds its thread for no longer than a typical callback does.
+# One poll holds its thread for no longer than a typical callback does.
 _SPIN_SECONDS = 20e-6
 _WAIT_SECONDS = 0.25
+
+
+class ServiceThread:
+    """Calls `step` for as long as `awake` is set, with a `period` in between, and else sleeps.
+
+    `awake` is set and cleared under the lock, so no wake-up is lost.
+    """
+
+    def __init__(self, name: str, step: Callable[[], None], period: float) -> None:
+        self.awake = False
+        self._step: Any = step
+        self._period = period
+        self._stopping = False
+        self._wakeups: SimpleQueue[None] = SimpleQueue()
+        self.thread = threading.Thread(target=self._run, name=f"gpuq-{name}", daemon=True)
+
+    def wake(self) -> None:
+        self.awake = True
+        self.request_step()
+
+    def request_step(self) -> None:
+        """Ask for one step. Takes no lock, so a finalizer may call it."""
+        self._wakeups.put(None)
+
+    def stop(self) -> None:
+        self._stopping = True
+        self.request_step()
+
+    def _run(self) -> None:
+        while True:
+            if not self.awake:
+                self._wakeups.get()
+            elif self._period:
+                with contextlib.suppress(Empty):
+                    self._wakeups.get(timeout=self._period)
+            while not self._wakeups.empty():
+                self._wakeups.get()
+            if self._stopping:
+                self._step = None  # which holds the engine
+                return
+            self._step()
 
 
 class Progress:
     """The flusher sends the jobs of callers that have no loop, or whose loop is blocked.
 
     A poller blocks on one queue's timeline, without the GIL, and feeds the queue its next batch.
-    Call the public methods under the engine's lock.
+    Call the public methods under the lock.
     """
 
-    def __init__(self, engine: Engine) -> None:
-        self.engine = engine
-        self.attended = False  # a caller has advanced since the flusher's last step
-        self.batchers: list[Batcher] = engine.batchers
+    def __init__(
+        self, monitor: Monitor, batchers: list[Batcher], on_idle: Callable[[], None]
+    ) -> None:
+        self.monitor = monitor
+        self.on_idle = on_idle
+        self.caller_active = False  # a caller has advanced since the flusher's last step
+        self.batchers = batchers
         self.pollers: dict[Batcher, ServiceThread] = {}
         self.flusher = ServiceThread("pacer", self._flush, _FLUSH_SECONDS)
         self._flushed_id = 0
@@ -47,21 +92,28 @@ class Progress:
     def remove(self, batcher: Batcher) -> None:
         self.pollers.pop(batcher).stop()
 
-    def attend(self) -> None:
+    def stop(self) -> list[threading.Thread]:
+        """Have the threads end, and return them. Needs no lock."""
+        services = [self.flusher, *self.pollers.values()]
+        for service in services:
+            service.stop()
+        return [service.thread for service in services]
+
+    def note_caller(self) -> None:
         """Note that a caller is keeping work moving. The flusher checks that it goes on."""
-        self.attended = True
+        self.caller_active = True
         if not self.flusher.awake:
             self.flusher.wake()
 
     def hand_over(self) -> None:
         """See that every queue with work in flight is watched.
 
-        A caller that is looking for itself keeps its short work, which is quicker for it.
+        A caller that is polling for itself keeps its short work, which is quicker for it.
         """
-        polling = self.attended and self.flusher.awake
+        polling = self.caller_active and self.flusher.awake
         for batcher, poller in self.pollers.items():
-            looked_after = polling and batcher.budget < _SHORT_SECONDS and not batcher.backlog()
-            if not batcher.flight or looked_after:
+            polled = polling and batcher.budget < _SHORT_SECONDS and not batcher.backlog()
+            if not batcher.flight or polled:
                 poller.awake = False
             elif not poller.awake:
                 poller.wake()
@@ -82,8 +134,7 @@ class Progress:
 
     def _poll(self, batcher: Batcher) -> None:
         """A poller's step. Each time that it needs the GIL can cost 5 ms, so it does little."""
-        engine = self.engine
-        if engine.waits.broken is not None:
+        if self.monitor.broken:
             self.pollers[batcher].awake = False
             return
         for batch in batcher.flight[:1]:
@@ -91,12 +142,12 @@ class Progress:
                 if not batcher.queue.wait(batch.tick, _WAIT_SECONDS):
                     self._report_if_slow(batcher, batch)
             except GpuqError as error:
-                engine.locked(partial(batcher.opened.lose, error))
-        engine.catch_up()
+                self.monitor.locked(partial(batcher.opened.lose, error))
+        self.monitor.catch_up()
 
     def _report_if_slow(self, batcher: Batcher, batch: Batch) -> None:
         seconds = perf_counter() - max(batch.sent_at, batcher.timer.freed_at)
-        if seconds > self.engine.options.slow_job_seconds and not batch.reported:
+        if seconds > self.monitor.options.slow_job_seconds and not batch.reported:
             batch.reported = True
             warn(
                 f"{names([batch])} has been running on {batcher.opened.device} for "
@@ -106,15 +157,15 @@ class Progress:
 
     def _flush(self) -> None:
         """The flusher's step."""
-        if self.engine.waits.broken is not None:
+        if self.monitor.broken:
             self.flusher.awake = False
-        elif self.attended:
-            self.attended = False
+        elif self.caller_active:
+            self.caller_active = False
         else:
-            self.engine.locked(self._rest_if_idle)
+            self.monitor.locked(self._rest_if_idle)
 
     def _rest_if_idle(self) -> None:
-        if self.engine.last_id == self._flushed_id and not self.attended:
+        if self.monitor.last_id == self._flushed_id and not self.caller_active:
             self.flusher.awake = False
-            self.engine.manager.trim_staging()
-        self._flushed_id = self.engine.last_id
+            self.on_idle()
+        self._flushed_id = self.monitor.last_id

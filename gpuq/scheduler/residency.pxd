@@ -11,12 +11,11 @@ cdef class Residency:
     cdef public OpenDevice opened
     cdef public DeviceMemory memory
     cdef public Pool pool
-    cdef public object workers, eviction, underway, ceiling
+    cdef readonly list waiting
+    cdef public object eviction, underway, ceiling
 
     @cython.locals(position=Py_ssize_t, span=Span, access=Access)
     cpdef bint bring(self, BufferJob job) except -1
-    @cython.locals(found=dict, position=Py_ssize_t, span=Span, access=Access)
-    cpdef list _resources(self, BufferJob job)
     @cython.locals(lacking=list, resource=Resource, block=Block)
     cpdef list _take(self, list resources, dict blocks)
     @cython.locals(resources=list, blocks=dict, enough=bint, resource=Resource)

@@ -7,43 +7,35 @@ cannot deadlock.
 
 from __future__ import annotations
 
-from collections.abc import Iterator
 from heapq import heappop, heappush
 from time import perf_counter
 from typing import TYPE_CHECKING
 
 from gpuq._errors import GpuqError, OutOfMemoryError
-from gpuq._warn import size_text
 from gpuq.memory import transfer
 from gpuq.memory.eviction import Eviction
 from gpuq.memory.pool import Block
 from gpuq.memory.ranges import Ranges
 from gpuq.memory.storage import Replica
-from gpuq.memory.transfer import BounceBuffer, Extent, Piece, TransferStep
+from gpuq.memory.transfer import BounceBuffer, Extent, Piece
 from gpuq.scheduler.core.device import OpenDevice
 from gpuq.scheduler.core.hazards import Resource
 from gpuq.scheduler.jobs.buffer_job import BufferJob
-from gpuq.scheduler.jobs.host import InternalJob, Workers
+from gpuq.scheduler.jobs.host import InternalJob
 
 if TYPE_CHECKING:
     from gpuq.device import Allocation
 
 
 class Residency:
-    def __init__(self, opened: OpenDevice, workers: Workers) -> None:
+    def __init__(self, opened: OpenDevice) -> None:
         self.opened = opened
         self.memory = opened.memory
         self.pool = opened.memory.pool
-        self.workers = workers
+        self.waiting: list[tuple[int, int, BufferJob]] = []  # for memory: a heap by seniority
         self.eviction = Eviction(opened.memory)
         self.underway = 0  # allocations and spills under way, which `grant_waiting` waits for
         self.ceiling = -1  # what the pool may reserve during this shortage; -1 outside one
-
-    def check_fit(self, job: BufferJob, room: int) -> None:
-        pooled = [each for each in self._resources(job) if each.external is not self.memory]
-        needed = sum([self._room(resource) for resource in pooled])
-        if needed > room:
-            raise self._too_large(job, needed, room)
 
     def bring(self, job: BufferJob) -> bool:
         """Return whether the job can run now. If not, it waits for something, and comes back."""
@@ -55,7 +47,7 @@ class Residency:
             return False
         if job.pinned is None and (job.gated() or not self._grant(job)):
             job.waiting += 1
-            heappush(self.opened.waiting, (job.seniority(), job.id, job))
+            heappush(self.waiting, (job.seniority(), job.id, job))
             return False
         self._fetch(job)
         if job.waiting:
@@ -68,7 +60,7 @@ class Residency:
 
     def grant_waiting(self) -> bool:
         """Find memory for the waiting jobs, in order. Returns whether any of them can go on."""
-        waiting, progress = self.opened.waiting, False
+        waiting, progress = self.waiting, False
         while waiting and not self.underway:
             job = waiting[0][2]
             if self.opened.halt is not None:
@@ -86,15 +78,6 @@ class Residency:
 
     # Memory
 
-    def _resources(self, job: BufferJob) -> list[Resource]:
-        """What must be on this device, largest first."""
-        found: dict[Resource, None] = {}
-        for position, span in enumerate(job.spans):
-            access = job.accesses[position]
-            if not access.remote:
-                found[span.resource] = None
-        return sorted(found, key=_size, reverse=True) if len(found) > 1 else list(found)
-
     def _room(self, resource: Resource) -> int:
         return self.pool.round(resource.room(self.memory))
 
@@ -111,7 +94,7 @@ class Residency:
         return lacking
 
     def _grant(self, job: BufferJob) -> bool:
-        resources = self._resources(job)
+        resources = job.resources()
         blocks: dict[Resource, Block] = {}
         try:
             enough = not self._take(resources, blocks)
@@ -131,10 +114,10 @@ class Residency:
     def _make_room(self, job: BufferJob) -> bool:
         """Take the cheapest step towards room for `job`. Returns False if there is only waiting."""
         try:
-            resources = self._resources(job)
+            resources = job.resources()
             if self.ceiling < 0:
                 self.ceiling = min(self.opened.limit, self.opened.logical.budget())
-                self.check_fit(job, self.ceiling)
+                job.check_fit(self.ceiling)
             return self._grow(job, resources) or self._evict(job, resources)
         except GpuqError as error:
             job.fail(error.with_traceback(None))
@@ -175,10 +158,8 @@ class Residency:
             before = pool.reserved
             for chunk in chunks:
                 pool.add(chunk)
-            if (
-                self.opened.waiting
-            ):  # or a junior could take the new memory before `grant_waiting` runs
-                self.opened.gate = self.opened.waiting[0][0]
+            if self.waiting:  # or a junior could take the new memory before its turn
+                self.opened.gate = self.waiting[0][0]
             if isinstance(internal.error, OutOfMemoryError):
                 # The budget promised too much. Ask for the bare need next, and then for less.
                 self.ceiling = before + min(sum(lacking), sum(sizes) - 1)
@@ -186,12 +167,11 @@ class Residency:
                 job.fail(internal.error)
 
         self.underway += 1
-        self.workers.launch(
-            InternalJob(self.opened, "allocate", job, adopt), self.workers.keepers, iter([allocate])
-        )
+        internal = InternalJob("allocate", 0, job, self.opened, adopt)
+        job.owner.offload(internal, "memory", iter([allocate]), [])
 
     def _evict(self, job: BufferJob, resources: list[Resource]) -> bool:
-        self.opened.gate = self.opened.waiting[0][0]
+        self.opened.gate = self.waiting[0][0]
         needed = sum([self._room(r) for r in resources if self.memory not in r.replicas])
         # The job's own buffers go last: that helps only where they have fragmented the pool.
         for keep in (resources, []):
@@ -211,22 +191,7 @@ class Residency:
         if idle := self.pool.trim(0):  # one that is a little too large for its buffer wastes room
             self._trade(job, idle, [])
             return True
-        raise self._too_large(job, needed, self.ceiling)
-
-    def _too_large(self, job: BufferJob, needed: int, room: int) -> OutOfMemoryError:
-        remedy = (
-            "Raise memory_limit, or work"
-            if room == self.opened.limit < job.state.info.memory
-            else "Work"
-        )
-        fixed = sum([each.block.size for each in self.memory.replicas if each.fixed and each.block])
-        held = f", of which buffers with an .address hold {size_text(fixed)}" if fixed else ""
-        return OutOfMemoryError(
-            f"{job.name} needs {size_text(needed)} at once, but {job.state} can give only "
-            f"{size_text(room)}{held}. {remedy} on smaller buffers: "
-            "a view needs room for its whole buffer, an image for twice its texels, and a buffer "
-            "whose .address was taken cannot spill."
-        )
+        raise job.too_large(needed, self.ceiling)
 
     # Data
 
@@ -277,9 +242,8 @@ class Residency:
             resource.review()
             resource.leave()
 
-        internal = InternalJob(
-            self.opened, kind, job, arrive, sum([hi - lo for _, lo, hi in found])
-        )
+        nbytes = sum([hi - lo for _, lo, hi in found])
+        internal = InternalJob(kind, nbytes, job, self.opened, arrive)
         internal.lo = min([lo for _, lo, _ in found])
         internal.hi = max([hi for _, _, hi in found])
         for replica in uses:
@@ -288,10 +252,6 @@ class Residency:
         resource.users += 1
         resource.moves.append(internal)
         pieces = [Piece(lo, hi - lo, Extent.of(replica, lo)) for replica, lo, hi in found]
-        steps: Iterator[TransferStep] = transfer.between_extents(pieces, Extent.of(target, 0))
-        workers = self.workers.up if found[0][0].memory is None else self.workers.down
-        return self.workers.launch(internal, workers, steps, uses)
-
-
-def _size(resource: Resource) -> int:
-    return resource.nbytes
+        steps = transfer.between_extents(pieces, Extent.of(target, 0))
+        job.owner.offload(internal, "download" if found[0][0].memory else "upload", steps, uses)
+        return internal

@@ -57,7 +57,6 @@ class BatchTimer:
         ratio = seconds / batch.charged
         for job in batch.jobs:
             if job.charged:
-                assert job.estimate is not None
                 flow: Flow | None = job.flow
                 assert flow is not None
                 flow.charge(job.charged * (ratio - 1))

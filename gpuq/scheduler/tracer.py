@@ -41,7 +41,7 @@ class Tracer:
             cause.record.follows(job.id, None)
         owner = job if cause is None else cause
         assert owner.stream is not None
-        record.job, record.device, record.stream = job.id, job.state.index, owner.stream.id
+        record.job, record.device, record.stream = job.id, job.device.index, owner.stream.id
         record.priority = PRIORITIES[1 if owner.scope is None else owner.scope.priority]
 
     def end(self, job: BaseJob) -> None:

@@ -12,9 +12,9 @@ from gpuq._errors import ArgumentError, JobCancelledError
 from gpuq._wording import shown
 from gpuq.runtime.context import Context, current
 from gpuq.runtime.scope import Priority, current_priority, scope
-from gpuq.runtime.settings import count
 from gpuq.scheduler.core.fairness import PRIORITIES
 from gpuq.scheduler.core.loops import running_loop
+from gpuq.scheduler.core.options import count
 
 if TYPE_CHECKING:
     from gpuq.scheduler.engine import Engine
@@ -131,11 +131,11 @@ class _Batch:
             callers = self._callers.copy()
             if callers:
                 Context(engine, None, None).install()
-                _lend(callers, 1)
+                _shield(callers, 1)
                 try:
                     outcomes = await _call(fn, owner, callers)
                 finally:
-                    _lend(callers, -1)
+                    _shield(callers, -1)
         finally:
             self._close()
             if outcomes is None:
@@ -150,11 +150,11 @@ class _Batch:
             self._closed.set()
 
 
-def _lend(callers: list[_Caller], change: int) -> None:
+def _shield(callers: list[_Caller], change: int) -> None:
     """While the batch runs, a cancelled caller's scope must not drop the jobs behind its item."""
     for caller in callers:
         if caller.scope is not None:
-            caller.scope.lend(change)
+            caller.scope.shield(change)
 
 
 async def _call(fn: Any, owner: tuple[object, ...], callers: list[_Caller]) -> Sequence[object]:

@@ -14,8 +14,8 @@ from gpuq._errors import ArgumentError, ClosedError, DeviceLostError, JobCancell
 from gpuq.data.checks import misplaced
 from gpuq.runtime.scheduler import covered, resolve, use
 from gpuq.runtime.scope import current_priority, scope
-from gpuq.runtime.settings import count
-from gpuq.scheduler.core.job import BaseJob
+from gpuq.scheduler.core.future import Future
+from gpuq.scheduler.core.options import count
 
 if TYPE_CHECKING:
     from gpuq.runtime.handles import Device
@@ -330,7 +330,7 @@ _END = object()
 
 
 def _iterator(items: Any) -> Any:
-    if not isinstance(items, BaseJob):
+    if not isinstance(items, Future):
         with contextlib.suppress(TypeError):
             return aiter(items) if isinstance(items, AsyncIterable) else iter(items)
     raise misplaced("map: items", items, "an iterable or an async iterable")

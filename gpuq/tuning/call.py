@@ -14,10 +14,12 @@ from anyio.to_thread import run_sync
 from gpuq._errors import ArgumentError
 from gpuq._warn import warn
 from gpuq.data.checks import misplaced
+from gpuq.launch.affinity import Use, preferred_home
 from gpuq.launch.kernel import Kernel
 from gpuq.launch.plan import Plan
 from gpuq.runtime.context import current
 from gpuq.runtime.handles import Device
+from gpuq.scheduler.jobs.operands import READ, WRITE
 from gpuq.tuning.search import fastest
 from gpuq.tuning.space import Space
 from gpuq.tuning.store import size_class
@@ -78,11 +80,14 @@ def _extent(kernel: Kernel, threads: Any) -> tuple[int, ...]:
 
 
 def _device(given: Variant) -> Device:
-    """The active one, else that of the first buffer that is written, else of the first read."""
-    uses = sorted(given.uses(), key=lambda use: not use.writes)
-    homes = [use.data.device._state for use in uses if not isinstance(use.data, np.ndarray)]
-    state = current().choose_device(None, homes[0] if homes else None)
-    state.engine.check_open()
+    """As `dispatch` would choose it. The data is copied, so it need not be able to migrate."""
+    uses: list[Use] = [
+        (use.label, use.data.device._state, WRITE if use.writes else READ)
+        for use in given.uses()
+        if not isinstance(use.data, np.ndarray)
+    ]
+    state = current().choose_device(None, preferred_home(uses))
+    state.monitor.check_open()
     device: Device = state.handle
     return device
 

@@ -7,7 +7,7 @@ alignment, so a kernel sees its arguments alias each other exactly as they do.
 from __future__ import annotations
 
 from collections import defaultdict
-from collections.abc import Hashable, Iterable, Iterator
+from collections.abc import Hashable, Iterable
 from dataclasses import dataclass, replace
 from typing import Any
 
@@ -16,6 +16,7 @@ import numpy as np
 from gpuq.data.buffer import Buffer
 from gpuq.data.checks import check_array
 from gpuq.data.image import Image, SampledImage, temporary_image
+from gpuq.data.overlaps import overlapping
 from gpuq.data.transfers import copy, download, empty, fill, upload
 from gpuq.memory.raw import Array, native
 from gpuq.runtime.handles import Device, Job
@@ -73,8 +74,8 @@ class Scratch:
             else:
                 self._load_whole(piece)
         for group in views.values():
-            for cluster in _overlapping(group):
-                self._load_views(cluster)
+            for lo, hi, cluster in overlapping(group, lambda v: (v[0]._span.lo, v[0]._span.hi)):
+                self._load_views(lo, hi, cluster)
         for key, piece in pieces.items():
             if piece.writes:
                 self._results.append((piece.use.label, self._copies[key]))
@@ -134,9 +135,8 @@ class Scratch:
         source = data._texels if isinstance(data, Image) else data
         self._take(source, whole, [piece])
 
-    def _load_views(self, cluster: list[tuple[Buffer, _Piece]]) -> None:
+    def _load_views(self, lo: int, hi: int, cluster: list[tuple[Buffer, _Piece]]) -> None:
         first = cluster[0][0]
-        lo, hi = first._span.lo, max(view._span.hi for view, _ in cluster)
         origin = lo - lo % _ALIGNMENT
         whole = empty(hi - origin, _BYTE, device=self.device)
         self._owned.append(whole)
@@ -179,16 +179,3 @@ def _identity(use: Use) -> Hashable:
     if isinstance(data, Buffer):
         return data._span.resource, data._span.lo, data.shape, data.dtype
     return data.ctypes.data, data.strides, data.shape, data.dtype, _is_image(use)
-
-
-def _overlapping(views: list[tuple[Buffer, _Piece]]) -> Iterator[list[tuple[Buffer, _Piece]]]:
-    """The views of one buffer, in groups that share no byte. Each starts with its lowest."""
-    cluster: list[tuple[Buffer, _Piece]] = []
-    end = 0
-    for view, piece in sorted(views, key=lambda pair: pair[0]._span.lo):
-        if cluster and view._span.lo >= end:
-            yield cluster
-            cluster = []
-        cluster.append((view, piece))
-        end = max(end, view._span.hi)
-    yield cluster

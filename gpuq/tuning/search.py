@@ -17,15 +17,15 @@ import numpy as np
 from anyio.to_thread import run_sync
 
 from gpuq._errors import ArgumentError, ShaderError, UnsupportedError
-from gpuq.launch.call import trial
 from gpuq.memory.raw import Array
-from gpuq.runtime.handles import Device, Job
+from gpuq.runtime.handles import Device
 from gpuq.runtime.scope import current_priority, scope
 from gpuq.tuning import store
 from gpuq.tuning.compare import NO_GAP, Gap, gap
 from gpuq.tuning.race import race, stages
 from gpuq.tuning.report import Report
 from gpuq.tuning.scratch import Scratch
+from gpuq.tuning.trial import Trial, trial
 from gpuq.tuning.variant import Variant
 
 __all__ = ["MOST_CANDIDATES", "Candidates", "Variant", "fastest"]
@@ -174,7 +174,7 @@ class _Search:
     async def measure(self, names: Sequence[str]) -> list[float]:
         """They are queued together, so that the GPU does not idle between them."""
         jobs = [self._start(name) for name in names]
-        return [await _seconds(job) for job in jobs]
+        return [await job.seconds() for job in jobs]
 
     async def _build(self) -> None:
         builds = {}
@@ -209,7 +209,7 @@ class _Search:
         """How many times longer the whole grid takes than each part. A part may not fill a GPU."""
         scales = {}
         for part in probes if self._divisible(self.first) else ():
-            seconds = min([await _seconds(self._start(self.first, part)) for _ in range(2)])
+            seconds = min([await self._start(self.first, part).seconds() for _ in range(2)])
             scales[part] = min(part, whole / seconds) if seconds else part
         return scales
 
@@ -217,7 +217,7 @@ class _Search:
         """Raise if parts of its grid show that the whole would take over `limit` seconds."""
         for part, scale in scales.items() if self._divisible(name) else ():
             for _ in range(2):  # a first run may include the driver's own work
-                expected = scale * await _seconds(self._start(name, part))
+                expected = scale * await self._start(name, part).seconds()
                 if expected <= limit:
                     break
             else:
@@ -230,23 +230,17 @@ class _Search:
         return not self.variants[name].traits.sees_grid
 
     async def _outcome(self, name: str) -> tuple[float, _Results]:
-        seconds = await _seconds(self._start(name, poison=True))
+        seconds = await self._start(name, poison=True).seconds()
         return seconds, await self.scratch.results()
 
-    def _start(self, name: str, part: int = 1, *, poison: bool = False) -> Job[None]:
+    def _start(self, name: str, part: int = 1, *, poison: bool = False) -> Trial:
         variant = self.variants[name]
         threads = list(variant.extent)
         axis = threads.index(max(threads))
         threads[axis] = -(-threads[axis] // part)
         self.scratch.restore(poison=poison)
         args = self.scratch.arguments(variant)
-        return trial(variant.kernel, args, {}, tuple(threads), self.device)
-
-
-async def _seconds(job: Job[None]) -> float:
-    await job
-    assert job.gpu_time is not None
-    return job.gpu_time
+        return trial(variant.kernel, args, tuple(threads), self.device)
 
 
 def _tells(before: _Results, after: _Results) -> bool:

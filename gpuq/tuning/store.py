@@ -17,11 +17,11 @@ from __future__ import annotations
 import contextlib
 import hashlib
 import json
-import os
 from dataclasses import dataclass
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
+from gpuq._cache import replace_file
 from gpuq._warn import warn
 
 if TYPE_CHECKING:
@@ -109,15 +109,9 @@ def save(device: Device, key: str, result: Result) -> None:
         "candidates": result.candidates,
         "checked": result.checked,
     }
-    # Hosts that share the folder may have the same process id.
-    draft = path.with_suffix(f".{os.urandom(8).hex()}.tmp")
     try:
-        path.parent.mkdir(parents=True, exist_ok=True)
-        draft.write_text(json.dumps(record, indent=1) + "\n", encoding="ascii")
-        draft.replace(path)
+        replace_file(path, json.dumps(record, indent=1).encode() + b"\n")
     except OSError as error:
-        with contextlib.suppress(OSError):
-            draft.unlink()
         warn(
             f"The tuning result cannot be stored in {path.parent} ({error.strerror}), so the next "
             "process will tune again. Choose another folder with cache_dir= or GPUQ_CACHE_DIR."
@@ -129,7 +123,7 @@ def _address(device: Device, key: str) -> _Address:
     state = device._state
     info = state.info
     identity = (info.name, info.vendor_id, info.device_id, info.driver_name, info.driver_version)
-    return state.engine.options.cache_dir, identity, key
+    return state.monitor.options.cache_dir, identity, key
 
 
 def _path(address: _Address) -> Path:

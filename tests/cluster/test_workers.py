@@ -19,7 +19,7 @@ from gpuq.cluster import launcher, processes, protocol, session
 
 def lose_the_device():
     state = gpuq.current_device()._state
-    memory, engine = state.open().memory, state.engine
+    memory, engine = state.open().memory, state.monitor
     engine.locked(lambda: engine.manager.lose(memory, gpuq.DeviceLostError("injected")))
 
 
@@ -86,7 +86,7 @@ async def test_a_worker_whose_device_stays_lost_hands_its_items_back(address, tm
     async def doomed(item):
         if not marks(tmp_path, "lost"):
             mark(tmp_path, "lost", str(os.getpid()))
-            gpuq.current_device()._state.engine.manager.instance.open = refuse
+            gpuq.current_device()._state.monitor.manager.instance.open = refuse
             lose_the_device()
         return await successor(item), str(os.getpid())
 

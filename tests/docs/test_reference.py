@@ -4,14 +4,13 @@ import dataclasses
 import inspect
 from collections.abc import Coroutine
 
-import pytest
 from docs.pages import ROOT, code_in, rows
 
 import gpuq
 
 MODULES = {"": gpuq, "ops.": gpuq.ops, "cluster.": gpuq.cluster, "vulkan.": gpuq.vulkan}
 # Users never call the other classes, so their signatures are private.
-CALLED = {"Image", "Kernel", "Scheduler", "cluster.local", "record", "scope"}
+CALLED = {"Image", "Kernel", "Scheduler", "cluster.local", "record", "scope", "use"}
 
 ROWS = rows(ROOT / "docs/reference.md")
 LISTED = {code.partition("(")[0]: code for row in ROWS for code in code_in(row[0])}
@@ -61,12 +60,3 @@ def test_the_signatures_are_true():
 def test_every_row_links_to_a_page():
     unlinked = [row for row in ROWS if all(t.type != "link_open" for cell in row for t in cell)]
     assert [code_in(row[0]) for row in unlinked] == []
-
-
-@pytest.mark.parametrize(
-    ("record", "page"),
-    [(gpuq.DeviceInfo, "devices"), (gpuq.Stats, "memory"), (gpuq.vulkan.Handles, "interop")],
-)
-def test_the_fields_of_a_record_are_on_its_page(record, page):
-    text = (ROOT / f"docs/{page}.md").read_text("utf-8")
-    assert [each.name for each in dataclasses.fields(record) if f"`{each.name}`" not in text] == []

@@ -227,7 +227,7 @@ def test_timing_gives_a_replay_the_time_of_all_its_segments():
     with open_scheduler(timing=True):
         job = counting(gpuq.zeros(4, "u4")).replay()
         job.result(PATIENCE)
-        assert job.records and job.gpu_time > job.record.gpu > 0
+        assert job._job.records and job.gpu_time > job._job.record.gpu > 0
 
 
 def test_each_threads_replay_sees_its_own_inputs():

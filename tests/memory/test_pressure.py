@@ -3,6 +3,7 @@
 import asyncio
 import contextlib
 import dataclasses
+import threading
 import types
 
 import numpy as np
@@ -310,3 +311,28 @@ def test_the_small_buffers_of_one_job_share_chunks():
                 gpuq.fill(each, 5)
         graph.replay().result(60)
         assert set(gpuq.download(buffers[-1]).result(60)) == {5}
+
+
+def test_a_small_download_reads_the_bytes_where_they_are_at_its_turn():
+    """The buffer is on the device at the call. A job that is ahead of it then spills that."""
+    with open_scheduler(memory_limit=LIMIT):
+        x, release = filled(7), threading.Event()
+        gpuq.vulkan.record(lambda _: release.wait(30), reads=[x])  # the spill waits for this
+        everything = gpuq.empty(LIMIT // 4, "u4")
+        gpuq.fill(everything, 1)
+        gpuq.stats()  # by now the fill has had its turn, and waits for memory
+        job = gpuq.download(x[:64])
+        release.set()
+        assert (job.result() == 7).all()
+        assert moved() == MIB  # out, and not back
+
+
+def test_a_small_download_gathers_bytes_from_several_devices():
+    with open_scheduler(2):
+        x = filled(7)
+        increment(x[:64], device=1).result()
+        increment(x[128:192], device=0).result()
+        before = moved()
+        got = gpuq.download(x[32:160]).result()
+        assert_array_equal(got, np.repeat([8, 7, 7, 8], 32))
+        assert moved() == before

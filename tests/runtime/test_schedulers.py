@@ -117,7 +117,7 @@ def test_a_job_runs_on_its_buffers_scheduler_and_two_do_not_mix():
 def test_a_closed_scheduler_that_is_dropped_lets_go_of_its_device():
     with open_scheduler() as scheduler:
         increment(gpuq.zeros(4, "u4")).result()
-        logical = weakref.ref(scheduler._engine.open_devices[0].logical)
+        logical = weakref.ref(scheduler._engine.devices[0].opened.logical)
     increment(gpuq.zeros(4, "u4")).result()
     del scheduler
     gc.collect()

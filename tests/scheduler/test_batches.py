@@ -5,8 +5,8 @@ from support import kernel
 from support.rig import PATIENCE, counter, until, value
 
 import gpuq
-from gpuq.runtime.settings import MAX_BATCH_JOBS
 from gpuq.scheduler.batch import Batch
+from gpuq.scheduler.core.options import Options
 from gpuq.scheduler.timing import BatchTimer
 
 
@@ -31,7 +31,7 @@ def test_an_unknown_kernel_goes_alone_and_ramps_up(rig):
     sizes = run(rig, counter(), 1000, seconds=2e-6)
     assert sizes[0] == 1
     assert sizes[1] < 16
-    assert max(sizes) == MAX_BATCH_JOBS
+    assert max(sizes) == Options.max_batch_jobs
     assert len(sizes) < 40
 
 

@@ -76,7 +76,7 @@ def test_ctrl_c_ends_every_kind_of_wait_and_loses_nothing():
         async def gathered(items):
             await job
 
-        def at_the_bound():
+        def at_the_limit():
             while True:
                 rig.work(np.zeros(4, "u4"))
 
@@ -107,7 +107,7 @@ def test_ctrl_c_ends_every_kind_of_wait_and_loses_nothing():
             rig.work(big[:4])
         interrupt_soon()
         try:
-            at_the_bound()
+            at_the_limit()
         except KeyboardInterrupt:
             rig.open()
         assert value(x) == 3
@@ -185,7 +185,7 @@ def test_ctrl_c_at_the_start_of_any_function_leaves_the_lock_free():
     assert_clean(
         run("""
         import itertools
-        from gpuq.scheduler.engine import LOCK
+        from gpuq.scheduler.core.monitor import LOCK
 
         def interrupt(frame, event, argument):
             if event == "call" and LOCK._is_owned() and not engine.inside and next(calls) == spared:
@@ -193,7 +193,7 @@ def test_ctrl_c_at_the_start_of_any_function_leaves_the_lock_free():
 
         x = counter()
         increment(x).result()
-        engine = x._span.resource.home.engine
+        engine = x._span.resource.home.monitor
         for spared in range(4):
             calls = itertools.count()
             sys.setprofile(interrupt)

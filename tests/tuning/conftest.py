@@ -42,9 +42,9 @@ def trials(monkeypatch):
     """The kernel and the threads of each run."""
     seen, trial = [], search.trial
 
-    def watched(kernel, args, named, threads, device):
+    def watched(kernel, args, threads, device):
         seen.append((kernel, threads))
-        return trial(kernel, args, named, threads, device)
+        return trial(kernel, args, threads, device)
 
     monkeypatch.setattr(search, "trial", watched)
     return seen

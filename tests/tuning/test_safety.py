@@ -132,12 +132,12 @@ async def test_a_size_that_leaves_an_array_empty(judge, trials, caplog):
 
 
 async def test_a_slow_variant_runs_only_a_part_of_its_grid(judge, trials, monkeypatch, caplog):
-    async def seconds(job):
-        await job
+    async def seconds(trial):
+        await trial.job
         kernel, threads = trials[-1]
         return threads[0] / 65536 * {32: 5, 64: 0.1, 128: 0.5}[kernel.local_size[0]]
 
-    monkeypatch.setattr(search, "_seconds", seconds)
+    monkeypatch.setattr(search.Trial, "seconds", seconds)
     kernel = shader(FREE + X, "x[i] = 1;")
     await gpuq.tune(kernel, [floats(65536)], threads=65536, local_sizes=[32, 128])
     assert {threads[0] for each, threads in trials if each.local_size[0] == 32} == {256}

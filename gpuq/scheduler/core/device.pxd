@@ -1,13 +1,16 @@
 cimport cython
 from gpuq.memory.storage cimport DeviceMemory
 from gpuq.scheduler.core.estimates cimport Estimates
-from gpuq.scheduler.core.streams cimport Epoch
+from gpuq.scheduler.core.monitor cimport Monitor
+from gpuq.scheduler.core.epochs cimport Epoch
 
 cdef class OpenDevice
 
 @cython.final
 cdef class DeviceState:
-    cdef public object engine, info, handle, limit, largest
+    cdef readonly Monitor monitor
+    cdef object _opener
+    cdef public object info, handle, limit, largest
     cdef public Py_ssize_t index
     cdef public OpenDevice opened
     cdef public Epoch epoch
@@ -22,14 +25,15 @@ cdef class OpenDevice:
     cdef public DeviceState device
     cdef public DeviceMemory memory
     cdef public Estimates copy_estimates
-    cdef public list fair_queues, waiting
-    cdef public object logical, residency, programs, kept, halt
+    cdef public list fair_queues
+    cdef object _lose
+    cdef public object logical, programs, kept, halt
     cdef public Py_ssize_t live, running
     cdef public long long limit, gate
 
 cdef class Program:
     cdef object __weakref__
     cdef public OpenDevice opened
-    cdef public object signature, pipeline, build, sets
+    cdef public object signature, pipeline, sets
     cdef public bytes header
     cdef public Estimates estimates

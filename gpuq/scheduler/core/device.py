@@ -4,22 +4,19 @@ from __future__ import annotations
 
 import weakref
 from collections import deque
+from collections.abc import Callable
 from typing import TYPE_CHECKING, Any
 
-from gpuq.memory.pages import Defer
 from gpuq.memory.storage import DeviceMemory
+from gpuq.scheduler.core.epochs import Epoch
 from gpuq.scheduler.core.estimates import Estimates
 from gpuq.scheduler.core.fairness import FairQueue
-from gpuq.scheduler.core.streams import Epoch
+from gpuq.scheduler.core.monitor import Monitor
 
 if TYPE_CHECKING:
     from gpuq.device import DeviceInfo, LogicalDevice, Pipeline
     from gpuq.device.descriptors import SetPool
     from gpuq.kernel import Signature
-    from gpuq.scheduler.core.job import BaseJob
-    from gpuq.scheduler.engine import Engine
-    from gpuq.scheduler.jobs.buffer_job import BufferJob
-    from gpuq.scheduler.residency import Residency
 
 # Pipelines that outlive their kernel, for programs that make the same Kernel again and again.
 _KEPT_PROGRAMS = 256
@@ -28,11 +25,18 @@ _KEPT_PROGRAMS = 256
 class DeviceState:
     """One of a scheduler's devices. It opens on first use, and again after a loss."""
 
-    def __init__(self, engine: Engine, index: int, info: DeviceInfo) -> None:
-        self.engine = engine
+    def __init__(
+        self,
+        monitor: Monitor,
+        index: int,
+        info: DeviceInfo,
+        opener: Callable[[DeviceState], OpenDevice],
+    ) -> None:
+        self.monitor = monitor
+        self._opener = opener
         self.index = index
         self.info = info
-        self.limit = min(engine.options.memory_limit or info.memory, info.memory)  # bytes
+        self.limit = min(monitor.options.memory_limit or info.memory, info.memory)  # bytes
         self.largest = min(self.limit, info.limits.max_buffer)  # buffer
         self.opened: OpenDevice | None = None
         self.handle: Any = None  # the public Device
@@ -46,9 +50,9 @@ class DeviceState:
         self.bytes_moved = 0
 
     def open(self) -> OpenDevice:
-        """Call without the engine's lock."""
+        """Call without the lock."""
         opened = self.opened
-        return opened if opened is not None else self.engine.manager.open(self)
+        return opened if opened is not None else self._opener(self)
 
     def __str__(self) -> str:
         return f"device {self.index} ({self.info.name})"
@@ -61,13 +65,13 @@ class OpenDevice:
         self,
         device: DeviceState,
         logical: LogicalDevice,
-        defer: Defer,
+        lose: Callable[[DeviceMemory, BaseException], None],
     ) -> None:
         self.device = device
         self.logical = logical
         self.limit = device.limit
-        self.memory = DeviceMemory(logical, device.limit, defer)
-        self.residency: Residency = None  # type: ignore[assignment]  # the device manager sets it at once
+        self.memory = DeviceMemory(logical, device.limit, device.monitor.defer)
+        self._lose = lose
         self.fair_queues = [FairQueue(True) for _ in logical.compute]
         self.copy_estimates = Estimates()
         self.programs: weakref.WeakValueDictionary[bytes, Program] = weakref.WeakValueDictionary()
@@ -75,15 +79,12 @@ class OpenDevice:
         self.halt: BaseException | None = None  # what every job not yet sent must fail with
         self.live = 0  # unfinished jobs, the scheduler's own included
         self.running = 0  # those of them that hold memory here
-        self.waiting: list[
-            tuple[int, int, BufferJob]
-        ] = []  # waiting for memory: a heap by seniority
-        # While one of them needs room made, this is its seniority, and no junior may take or pin
-        # any. Seniors may, since they are few, and often free what it needs.
+        # While a job needs room made, this is its seniority, and no junior may take or pin any.
+        # Seniors may, since they are few, and often free what it needs.
         self.gate = 0
 
     def lose(self, error: BaseException) -> None:
-        self.device.engine.manager.lose(self.memory, error)
+        self._lose(self.memory, error)
 
     def program(self, signature: Signature) -> Program:
         """Needs no lock: a race builds one pipeline twice, at worst."""
@@ -103,7 +104,6 @@ class Program:
         self.pipeline: Pipeline | None = None
         self.header: bytes | None = None  # set once the pipeline is built
         self.sets: SetPool | None = None  # and so is this, unless it pushes its descriptors
-        self.build: BaseJob | None = None  # the job that is building it
         self.estimates = Estimates()
 
     def __del__(self) -> None:

@@ -1,13 +1,16 @@
-from gpuq.scheduler.core.loops cimport Loop, TrioLoop, Waiter, running_loop
-from gpuq.scheduler.core.waiters cimport TaskWaiter
+cimport cython
+from gpuq.scheduler.core.job cimport BaseJob
+from gpuq.scheduler.core.loops cimport Loop, TrioLoop, running_loop
+from gpuq.scheduler.core.waiters cimport TaskWaiter, TrioWaiter
+from gpuq.scheduler.core.waits cimport Waits
 
 cdef dict _modules
 
-cdef class Outcome:
+@cython.final
+cdef class Future:
     cdef object __weakref__
-    cdef public object engine, value, failure
-    cdef public Waiter waiter
-    cdef public bint settled, heard
+    cdef readonly BaseJob _job
+    cdef Waits _waits
 
-    cdef init_outcome(self, engine)
-    cpdef outcome(self)
+@cython.locals(future=Future)
+cpdef future_of(BaseJob job, Waits waits)

@@ -1,70 +1,66 @@
-"""The side of a job that its caller sees: a result or an error, and the ways to wait for it."""
+"""The side of a job that its caller holds: a result or an error, and the ways to wait for it."""
 
 from __future__ import annotations
 
 import sys
-from functools import partial
+from collections.abc import Generator
 from typing import TYPE_CHECKING, Any
 
-from gpuq.scheduler.core.loops import TrioLoop, Waiter, running_loop
+from gpuq.scheduler.core.job import BaseJob
+from gpuq.scheduler.core.loops import Loop, TrioLoop, running_loop
 from gpuq.scheduler.core.waiters import TaskWaiter, TrioWaiter
-
-if TYPE_CHECKING:
-    from gpuq.scheduler.engine import Engine
+from gpuq.scheduler.core.waits import Waits
 
 _modules = sys.modules
+# What people ask of a job that they take for its result.
+_OF_RESULTS = "shape dtype ndim size reshape astype tolist item free get wait".split()  # noqa: SIM905
 
 
-def _unawaited(job: object) -> str:
-    return f"{job!r} is a job, not its result. Await the job, or call its .result(), to get that."
+class Future:
+    """The class behind `gpuq.Job`, which describes it. It shows nothing else of its job.
 
-
-def _absent(job: object) -> None:
-    raise AttributeError(_unawaited(job))
-
-
-class Outcome:
-    """It is its own coroutine, with no state: each step ends it or yields a fresh waiter.
-
-    So any number of tasks can await it, and cancelling one of them cancels nothing but that waiter.
+    It is its own coroutine, with no state: each step ends it or yields a fresh waiter. So any
+    number of tasks can await it, and cancelling one of them cancels nothing but that waiter.
     """
 
-    def init_outcome(self, engine: Engine) -> None:
-        self.engine: Any = engine
-        self.settled = False
-        self.heard = False  # it has failed, and a waiter is on its way to see that
-        self.value: Any = None
-        self.failure: BaseException | None = None
-        self.waiter: Waiter | None = None  # the latest, which links to the rest
+    if TYPE_CHECKING:
+        _job: BaseJob
+        _waits: Waits
+
+    @property
+    def id(self) -> int:
+        return self._job.id
+
+    @property
+    def name(self) -> str:
+        return self._job.name
+
+    @property
+    def device(self) -> Any:
+        return self._job.device.handle
+
+    @property
+    def gpu_time(self) -> float | None:
+        return self._job.gpu_time()
 
     def done(self) -> bool:
-        return self.settled
+        return self._job.done()
 
     def result(self, timeout: float | None = None) -> Any:
-        if not self.settled:
-            self.engine.waits.block(self, timeout)
-        return self.outcome()
+        if not self._job.settled:
+            self._waits.block(self._job, timeout)
+        return self._waits.outcome(self._job)
 
-    def outcome(self) -> Any:
-        if self.failure is None:
-            return self.value
-        self.heard = False
-        self.engine.failures.seen(self)
-        raise self.failure.with_traceback(None)
-
-    def report_unseen(self) -> None:
-        """A waiter was cancelled. If the job had just failed, nobody has seen why."""
-        if self.heard and self.failure is not None and not self.engine.inside_here():
-            self.heard = False
-            self.engine.locked(partial(self.engine.failures.record, self, self.failure))
+    def cancel(self) -> bool:
+        return self._waits.cancel(self._job)
 
     def __await__(self) -> Any:
         loop = running_loop() if "trio" in _modules else None
-        return TrioWaiter(loop).wait(self) if isinstance(loop, TrioLoop) else self
+        return self._under_trio(loop) if isinstance(loop, TrioLoop) else self
 
     def __next__(self) -> Any:
-        if self.settled:
-            value = self.outcome()
+        if self._job.settled:
+            value = self._waits.outcome(self._job)
             if value is None:
                 raise StopIteration  # compiled, this form builds no traceback
             raise StopIteration(value)
@@ -74,26 +70,52 @@ class Outcome:
                 "A job can be awaited only under asyncio or trio. Elsewhere, use .result()."
             )
         waiter = TaskWaiter(loop)
-        self.engine.waits.attend(self, waiter)
+        self._waits.add_waiter(self._job, waiter)
         return waiter
 
     def send(self, value: None) -> Any:
         return next(self)
 
     def throw(self, error: Any, value: Any = None, traceback: Any = None) -> None:
-        self.report_unseen()
+        self._waits.report_unseen(self._job)
         raise error if value is None else value
 
     def close(self) -> None:
         pass
 
-    # A job is often taken for its result. A __getattr__ would slow the lookup of every attribute.
+    def _under_trio(self, loop: Loop) -> Generator[Any, Any, Any]:
+        waiter = TrioWaiter(loop)
+        self._waits.add_waiter(self._job, waiter)
+        try:
+            yield from waiter.event.wait().__await__()
+        except BaseException:
+            waiter.over = True
+            self._waits.report_unseen(self._job)
+            raise
+        return self._waits.outcome(self._job)
+
+    def __repr__(self) -> str:
+        return repr(self._job)
+
     if not TYPE_CHECKING:
-        shape = dtype = ndim = size = reshape = astype = tolist = item = property(_absent)
-        free = get = wait = property(_absent)
+
+        def __getattr__(self, name):
+            absent = f"'Job' object has no attribute {name!r}"
+            raise AttributeError(_unawaited(self) if name in _OF_RESULTS else absent)
 
         def __getitem__(self, key):
             raise TypeError(_unawaited(self))
 
         def __float__(self):
             raise TypeError(_unawaited(self))
+
+
+def future_of(job: BaseJob, waits: Waits) -> Any:
+    """What a call returns. To a type checker that is a `gpuq.Job`, which lies above this."""
+    future = Future.__new__(Future)  # compiled, this calls no Python
+    future._job, future._waits = job, waits
+    return future
+
+
+def _unawaited(job: Future) -> str:
+    return f"{job!r} is a job, not its result. Await the job, or call its .result(), to get that."

@@ -1,13 +1,16 @@
 cimport cython
 from gpuq.log.record cimport Record
 from gpuq.scheduler.core.fairness cimport Flow, FairQueue
-from gpuq.scheduler.core.future cimport Outcome
+from gpuq.scheduler.core.epochs cimport Epoch
+from gpuq.scheduler.core.loops cimport Waiter
 from gpuq.scheduler.core.device cimport DeviceState, OpenDevice
-from gpuq.scheduler.core.streams cimport Epoch, StreamState
+from gpuq.scheduler.core.streams cimport StreamState
 
-cdef class BaseJob(Outcome):
-    cdef public object label, scope, error
-    cdef public DeviceState state
+cdef class BaseJob:
+    cdef object __weakref__
+    cdef public object owner, label, scope, error, value, failure
+    cdef public Waiter waiter
+    cdef public DeviceState device
     cdef public OpenDevice opened
     cdef public Record record
     cdef public StreamState stream
@@ -17,9 +20,9 @@ cdef class BaseJob(Outcome):
     cdef public list followers, producers, after
     cdef public long long id, level
     cdef public Py_ssize_t waiting, staged
-    cdef public bint counted, internal, sent, retired
+    cdef public bint counted, internal, sent, retired, settled, heard
 
-    cdef init_job(self, DeviceState state, label)
+    cdef init_job(self, DeviceState device, label)
     cpdef FairQueue fair_queue(self, int priority)
     cpdef reserve(self)
     cpdef enter(self)
@@ -28,6 +31,7 @@ cdef class BaseJob(Outcome):
     cpdef release(self)
     cpdef leave(self)
     cpdef fail(self, error)
+    cpdef bint done(self) except -1
     cpdef follow(self, BaseJob producer)
     cdef precede(self, BaseJob follower)
     @cython.locals(latest=BaseJob, earlier=list, follower=BaseJob)

@@ -2,23 +2,47 @@
 
 from __future__ import annotations
 
+from collections.abc import Iterator
 from time import perf_counter
-from typing import TYPE_CHECKING, Any
+from typing import Any, Literal, Protocol
 
-from gpuq._errors import DependencyError, JobCancelledError
+from gpuq._errors import DependencyError
 from gpuq.log.record import Record
-from gpuq.scheduler.core.device import DeviceState, OpenDevice
+from gpuq.memory.storage import Replica
+from gpuq.memory.transfer import TransferStep
+from gpuq.scheduler.core.device import DeviceState, OpenDevice, Program
+from gpuq.scheduler.core.epochs import Epoch
 from gpuq.scheduler.core.fairness import FairQueue, Flow
-from gpuq.scheduler.core.future import Outcome
-from gpuq.scheduler.core.streams import Epoch, StreamState
+from gpuq.scheduler.core.loops import Waiter
+from gpuq.scheduler.core.scopes import ScopeState
+from gpuq.scheduler.core.streams import StreamState
 
-if TYPE_CHECKING:
-    from gpuq.scheduler.core.scopes import ScopeState
-    from gpuq.scheduler.engine import Engine
+PoolName = Literal["upload", "download", "build", "memory", "callback"]
 
 
-class BaseJob(Outcome):
-    """What `gpuq.Job` describes to users.
+class JobOwner(Protocol):
+    """All that a job may ask of the engine that has it, under the lock."""
+
+    def enter(self, job: BaseJob, stream: StreamState, scope: ScopeState | None) -> None:
+        """Give a part of the job its place in the order."""
+
+    def spawn(self, job: BaseJob, cause: BaseJob) -> None:
+        """Take on an internal job, which needs no place in the order."""
+
+    def bring(self, job: BaseJob) -> bool:
+        """Find the job's memory and data. On False, it waits for something, and comes back."""
+
+    def build(self, program: Program, cause: BaseJob) -> BaseJob:
+        """The internal job that is building the program's pipeline."""
+
+    def offload(
+        self, job: BaseJob, pool: PoolName, steps: Iterator[TransferStep], uses: list[Replica]
+    ) -> bool:
+        """Have workers run `steps`, and then call `job.resume`. False if there are no steps."""
+
+
+class BaseJob:
+    """What the scheduler keeps of a job. Its caller gets a `Future` of it.
 
     A job waits until `waiting` is 0, is `sent`, and is `retired` once it has run. Apart from that,
     it is `settled` once the user can see its outcome. That comes early for a small upload and for
@@ -26,16 +50,13 @@ class BaseJob(Outcome):
     followers wait for everything that it waited for.
     """
 
-    if TYPE_CHECKING:
-        engine: Engine
+    def __init__(self, device: DeviceState, label: str) -> None:
+        self.init_job(device, label)
 
-    def __init__(self, state: DeviceState, label: str) -> None:
-        self.init_job(state, label)
-
-    def init_job(self, state: DeviceState, label: str) -> None:
+    def init_job(self, device: DeviceState, label: str) -> None:
         """Apart from `__init__`, since compiled code can call only this one directly."""
-        self.init_outcome(state.engine)
-        self.state = state
+        self.owner: JobOwner = None  # type: ignore[assignment]  # until it is queued
+        self.device = device
         self.label = label
         self.id = 0
         self.opened: OpenDevice | None = None
@@ -62,6 +83,12 @@ class BaseJob(Outcome):
         self.retired = False
         self.error: BaseException | None = None
 
+        self.settled = False
+        self.value: Any = None
+        self.failure: BaseException | None = None  # its error, as it stood when it was settled
+        self.heard = False  # it has failed, and a waiter is on its way to see that
+        self.waiter: Waiter | None = None  # the latest, which links to the rest
+
     # What each kind of job fills in. The engine calls these in order, under its lock.
 
     def fair_queue(self, priority: int) -> FairQueue | None:
@@ -84,6 +111,10 @@ class BaseJob(Outcome):
         """Begin a job that the host carries out. Returns whether that has finished it."""
         return True
 
+    def resume(self) -> bool:
+        """Workers have run the steps that it gave them. Returns whether that has finished it."""
+        return True
+
     def release(self) -> None:
         """Hand over results, and let go of the user's arrays. May be called more than once."""
 
@@ -91,12 +122,12 @@ class BaseJob(Outcome):
         """Let go of everything else."""
 
     def parts(self) -> list[BaseJob]:
-        """The jobs that do this one's work, the essential one first."""
+        """The jobs that do this one's work."""
         return [self]
 
     def begun(self) -> bool:
         """Whether it is too late to drop it."""
-        return self.parts()[0].sent
+        return self.sent
 
     def describe(self) -> tuple[str | None, int]:
         """Its kind, and the bytes that it moves, for the log. With no kind, it is left out."""
@@ -234,39 +265,17 @@ class BaseJob(Outcome):
             if job.producer is not None:
                 stack += [job.producer, *(job.producers or ())]
 
-    # The public side
+    # What its caller sees
 
     @property
     def name(self) -> str:
         return self.label if self.scope is None else self.scope.prefix + self.label
 
-    @property
-    def device(self) -> Any:
-        return self.state.handle
+    def done(self) -> bool:
+        return self.settled
 
-    @property
     def gpu_time(self) -> float | None:
-        record = self.parts()[0].record
-        return None if record is None or record.gpu < 0 else record.gpu
-
-    def cancel(self) -> bool:
-        return bool(self.engine.locked(self._cancel))
-
-    def _cancel(self) -> bool:
-        error = JobCancelledError(f"{self.name} was cancelled before it ran.")
-        return not self.settled and self.drop(error)
-
-    def drop(self, error: JobCancelledError) -> bool:
-        """Make it do nothing, unless it is too late. Call under the engine's lock."""
-        if self.begun() or self.error is not None:
-            return False
-        self.fail(error)
-        for part in self.parts():
-            if not part.sent:
-                part.fail(error)
-                part.release()
-        self.engine.waits.settle(self, error)
-        return True
+        return None if self.record is None or self.record.gpu < 0 else self.record.gpu
 
     def __repr__(self) -> str:
         state = "pending" if not self.settled else "done" if self.failure is None else "failed"

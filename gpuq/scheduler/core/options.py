@@ -1,32 +1,130 @@
-"""A scheduler's settings."""
+"""A scheduler's settings: checked, and filled in from the environment."""
 
 from __future__ import annotations
 
-from dataclasses import dataclass
+import logging
+import numbers
+import os
+from collections.abc import Iterable
+from dataclasses import dataclass, field, fields
 from pathlib import Path
 from typing import TYPE_CHECKING
+
+from gpuq._cache import default_directory
+from gpuq._errors import ArgumentError
+from gpuq._wording import instead
 
 if TYPE_CHECKING:
     from gpuq.device import Selection
     from gpuq.device.adoption import Adoption
 
+StrPath = str | os.PathLike[str]
 
-@dataclass(frozen=True)
+_ON = ("1", "true", "yes", "on")
+_OFF = ("0", "false", "no", "off")
+
+
+@dataclass
 class Options:
-    """Checked, with the environment's defaults applied. `Scheduler` says what each means."""
+    """`Scheduler` says what each means. The types are those that they have once checked."""
 
-    devices: Selection
-    validation: bool
-    cache_dir: Path
-    loader: str | None
-    driver: str | None
-    memory_limit: int | None
-    migrate: bool
-    log: object  # a path, a logger, True or None
-    timing: bool
-    queues: int
-    max_batch_jobs: int
-    max_pending_jobs: int
-    max_staged_bytes: int
-    slow_job_seconds: float
-    adoption: Adoption | None = None
+    devices: Selection = None
+    validation: bool = False
+    cache_dir: Path = None  # type: ignore[assignment]
+    loader: str | None = None
+    driver: str | None = None
+    memory_limit: int | None = None
+    migrate: bool = True
+    log: object = None  # a path, a logger, True or None
+    timing: bool = False
+    queues: int = 2
+    # Enough to make a submission's fixed cost a few percent, and few enough to stay in the CPU's
+    # cache: with 128, small requests are 8% slower, and a chain is no quicker.
+    max_batch_jobs: int = 64
+    max_pending_jobs: int = 16384  # about 8 MiB of job records
+    max_staged_bytes: int = 64 << 20
+    slow_job_seconds: float = 1.5  # drivers reset a GPU after about 2 s in one submission
+    adoption: Adoption | None = field(default=None, init=False)
+
+    def __post_init__(self) -> None:
+        seconds: object = self.slow_job_seconds
+        if not isinstance(seconds, numbers.Real) or not float(seconds) > 0:
+            raise ArgumentError(f"slow_job_seconds must be above 0, not {seconds!r}.")
+        self.slow_job_seconds = float(seconds)
+        self.cache_dir = Path(_path("cache_dir", self.cache_dir) or default_directory())
+        self.devices = _variable("DEVICES") if self.devices is None else self.devices
+        self.validation = bool(self.validation) or _switch("VALIDATION")
+        self.loader = _path("loader", self.loader) or _variable("LOADER")
+        self.driver = _path("driver", self.driver) or _variable("DRIVER")
+        limit = self.memory_limit
+        self.memory_limit = (
+            _bytes("MEMORY_LIMIT") if limit is None else count("memory_limit", limit)
+        )
+        self.migrate, self.timing = bool(self.migrate), bool(self.timing)
+        self.log = _log(log_variable() if self.log is None else self.log)
+        for name in ("queues", "max_batch_jobs", "max_pending_jobs", "max_staged_bytes"):
+            setattr(self, name, count(name, getattr(self, name)))
+
+
+def check_names(call: str, names: Iterable[str]) -> None:
+    """Refuse an unknown setting as Python would, but in the name of the user's own call."""
+    known = [each.name for each in fields(Options) if each.init]
+    for name in names:
+        if name not in known:
+            way_out = instead(name, known) or f" The settings are: {', '.join(known)}."
+            raise TypeError(f"{call} has no setting {name!r}.{way_out}")
+
+
+def count(name: str, value: object) -> int:
+    """`value`, which must be a positive integer."""
+    if not isinstance(value, numbers.Integral) or isinstance(value, bool) or int(value) < 1:
+        raise ArgumentError(f"{name} must be a whole number above 0, not {value!r}.")
+    return min(int(value), 1 << 60)
+
+
+def _variable(name: str) -> str | None:
+    return os.environ.get(f"GPUQ_{name}", "").strip() or None
+
+
+def _switch(name: str) -> bool:
+    text = (_variable(name) or "0").lower()
+    if text not in _ON + _OFF:
+        raise ArgumentError(f"GPUQ_{name} must be 1 or 0, not {text!r}.")
+    return text in _ON
+
+
+def _bytes(name: str) -> int | None:
+    text = _variable(name)
+    if text is None:
+        return None
+    return count(f"GPUQ_{name} (bytes)", int(text) if text.isdecimal() else text)
+
+
+def log_variable() -> str | None:
+    text = _variable("LOG")
+    if text is None or text.lower() in _OFF:
+        return None
+    if text.lower() in _ON:
+        raise ArgumentError(f"GPUQ_LOG must name a file, not {text!r}. Set GPUQ_LOG=jobs.jsonl.")
+    return text
+
+
+def _log(log: object) -> object:
+    if isinstance(log, str | os.PathLike):
+        return _path("log", log)
+    if log is None or log is False:
+        return None
+    if log is not True and (isinstance(log, logging.Logger) or not hasattr(log, "info")):
+        raise ArgumentError(
+            f"log must be a path, a structlog logger or True, not {log!r}. "
+            "For a logger of the standard library, pass structlog.wrap_logger(logger)."
+        )
+    return log
+
+
+def _path(name: str, value: StrPath | None) -> str | None:
+    if value is None:
+        return None
+    if not isinstance(value, str | os.PathLike):
+        raise ArgumentError(f"{name} must be a path, not {value!r}.")
+    return os.path.expanduser(value)

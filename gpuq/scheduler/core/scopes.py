@@ -1,28 +1,22 @@
-"""What a scope knows of its jobs, and which of them it may drop."""
+"""A scope's name, priority and place among the others."""
 
 from __future__ import annotations
 
 import weakref
-from typing import TYPE_CHECKING
 
-from gpuq._errors import JobCancelledError
-
-if TYPE_CHECKING:
-    from gpuq.scheduler.core.job import BaseJob
-    from gpuq.scheduler.engine import Engine
+from gpuq.scheduler.core.monitor import Monitor
 
 
 class ScopeState:
-    """Its jobs may be on several engines."""
+    """Its jobs may be on several schedulers."""
 
     def __init__(self, name: str | None, priority: int, parent: ScopeState | None) -> None:
         self.prefix: str = (parent.prefix if parent else "") + ("" if name is None else f"{name}/")
         self.priority = priority
         self.parent = parent
-        self.jobs: dict[BaseJob, None] = {}  # unfinished, in call order, inner scopes' included
-        self.engines: dict[Engine, None] = {}
+        self.monitors: dict[Monitor, None] = {}  # of those that it has had jobs on
         self.ended = False
-        self.lent = 0  # batches under way that may yet use its buffers for other callers too
+        self.shields = 0  # batches under way that may yet use its buffers for other callers too
         # The first cause of the error that ended it. Its owner has seen that, so no job of the
         # scope reports it again. Weak: the error's traceback holds the scope's buffers.
         self.raised: weakref.ref[BaseException] | None = None
@@ -34,23 +28,10 @@ class ScopeState:
             scope = scope.parent
         return scope
 
-    def add(self, job: BaseJob) -> None:
+    def shield(self, change: int) -> None:
         scope: ScopeState | None = self
         while scope is not None:
-            scope.jobs[job] = None
-            scope.engines[job.engine] = None
-            scope = scope.parent
-
-    def remove(self, job: BaseJob) -> None:
-        scope: ScopeState | None = self
-        while scope is not None:
-            scope.jobs.pop(job, None)
-            scope = scope.parent
-
-    def lend(self, change: int) -> None:
-        scope: ScopeState | None = self
-        while scope is not None:
-            scope.lent += change
+            scope.shields += change
             scope = scope.parent
 
     def contains(self, inner: ScopeState | None) -> bool:
@@ -63,30 +44,3 @@ class ScopeState:
         while scope is not None and (scope.raised is None or scope.raised() is not cause):
             scope = scope.parent
         return scope is not None
-
-    def jobs_on(self, engine: Engine) -> list[BaseJob]:
-        return [job for job in self.jobs if job.engine is engine]
-
-    def shed(self, engine: Engine) -> None:
-        """Drop the jobs whose loss nobody outside could notice. Call under the engine's lock.
-
-        The latest go first, so that a job is needed exactly when a follower of it has been kept.
-        """
-        engine.failures.forget(lambda job: job.told_by_scope())
-        if self.lent:
-            return
-        name = f"the scope {self.prefix[:-1]!r}" if self.prefix else "its scope"
-        error = JobCancelledError(f"The job was dropped before it ran, when {name} ended early.")
-        for job in reversed(self.jobs_on(engine)):
-            private = all(each.private or self.contains(each.scope) for each in job.written())
-            if private and not _needed(job):
-                job.drop(error)
-
-
-def _needed(job: BaseJob) -> bool:
-    for part in {job, *job.parts()}:
-        for follower in [part.follower, *(part.followers or ())] if part.follower else ():
-            whole = follower.group or follower
-            if whole is not job and whole.counted and whole.error is None:
-                return True
-    return False

@@ -1,15 +1,7 @@
 cimport cython
+from gpuq.scheduler.core.epochs cimport Epoch
 from gpuq.scheduler.core.fairness cimport Flow, FairQueue
 from gpuq.scheduler.core.loops cimport Loop
-
-@cython.final
-cdef class Epoch:
-    cdef public Py_ssize_t pending
-    cdef public object marker
-    cdef public Epoch next
-
-    @cython.locals(epoch=Epoch, ended=Epoch)
-    cpdef leave(self)
 
 @cython.final
 cdef class StreamLimit:

@@ -1,4 +1,4 @@
-"""Streams, and the count of unfinished jobs that `synchronize` waits on."""
+"""Streams: each task's jobs on each device, and their limit."""
 
 from __future__ import annotations
 
@@ -8,39 +8,10 @@ from functools import partial
 from threading import current_thread
 from typing import Any
 
+from gpuq.scheduler.core.device import DeviceState
+from gpuq.scheduler.core.epochs import Blockable, Epoch
 from gpuq.scheduler.core.fairness import FairQueue, Flow
 from gpuq.scheduler.core.loops import Loop
-
-
-class Epoch:
-    """Counts the unfinished jobs since the last marker, and the epoch before as one more.
-
-    So a marker waits for any number of jobs without an edge from each.
-    """
-
-    def __init__(self) -> None:
-        self.pending = 0
-        self.marker: Any = None
-        self.next: Epoch | None = None
-
-    def end(self, marker: Any) -> Epoch:
-        """Hold `marker` until the jobs so far are done. Returns the epoch for later jobs."""
-        if not self.pending:
-            return self
-        marker.waiting += 1
-        self.marker = marker
-        self.next = Epoch()
-        self.next.pending = 1
-        return self.next
-
-    def leave(self) -> None:
-        epoch = self
-        epoch.pending -= 1
-        while not epoch.pending and epoch.next is not None:
-            ended, epoch = epoch, epoch.next
-            ended.marker.unblock()
-            ended.marker = ended.next = None
-            epoch.pending -= 1
 
 
 class StreamLimit:
@@ -55,7 +26,9 @@ class StreamLimit:
 class StreamState:
     """The jobs of one task, or of one thread outside any task, on one device."""
 
-    def __init__(self, id: int, owner: weakref.ref[Any], device: Any, limit: StreamLimit) -> None:
+    def __init__(
+        self, id: int, owner: weakref.ref[Any], device: DeviceState, limit: StreamLimit
+    ) -> None:
         self.id = id
         self.owner = owner
         self.device = device
@@ -67,13 +40,13 @@ class StreamState:
         # Chains, not lists: with 10,000 tasks, each further object on the way is a cache miss.
         self.flows: Flow | None = None
         self.sibling: StreamState | None = None  # the same task's stream on another device
-        self.blocked: list[Any] | None = None  # markers that wait for room under the bound
+        self.blocked: list[Blockable] | None = None  # markers that wait for room under the limit
 
     def full(self) -> bool:
         return self.pending >= self.limit.jobs or self.staged >= self.limit.staged
 
-    def hold(self, marker: Any) -> None:
-        """Keep `marker` waiting until there is room under the bound."""
+    def hold(self, marker: Blockable) -> None:
+        """Keep `marker` waiting until there is room under the limit."""
         if self.full():
             marker.waiting += 1
             self.blocked = self.blocked or []
@@ -89,7 +62,7 @@ class StreamState:
     def uncount(self, staged: int) -> None:
         self.pending -= 1
         self.staged -= staged
-        # Waiting for a quarter of the bound spares the producer a wake-up for each batch.
+        # Waiting for a quarter of the limit spares the producer a wake-up for each batch.
         if (
             self.blocked is not None
             and 4 * self.pending <= 3 * self.limit.jobs
@@ -127,7 +100,7 @@ class Streams:
         self.recent: StreamState | None = None
         self.owners: dict[int, StreamState] = {}
 
-    def current(self, loop: Loop | None, device: Any) -> StreamState:
+    def current(self, loop: Loop | None, device: DeviceState) -> StreamState:
         owner = caller(loop)
         stream = self.recent
         if stream is not None and stream.device is device and stream.owner() is owner:
@@ -135,7 +108,7 @@ class Streams:
         self.recent = stream = self._find(owner, device)
         return stream
 
-    def _find(self, owner: object, device: Any) -> StreamState:
+    def _find(self, owner: object, device: DeviceState) -> StreamState:
         key = id(owner)
         first = stream = self.owners.get(key)
         while stream is not None and stream.device is not device:

@@ -5,7 +5,7 @@ cdef class TaskWaiter(Waiter):
     cdef object _wake, _context, _cancellation
 
 cdef class TrioWaiter(Waiter):
-    cdef object _event
+    cdef readonly object event
 
 cdef class ThreadWaiter(Waiter):
     cdef readonly object wakeups

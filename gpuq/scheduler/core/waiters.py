@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import sys
 from asyncio import CancelledError
-from collections.abc import Callable, Generator
+from collections.abc import Callable
 from contextvars import Context
 from queue import SimpleQueue
 from typing import Any
@@ -71,20 +71,10 @@ class TaskWaiter(Waiter):
 class TrioWaiter(Waiter):
     def __init__(self, loop: Loop) -> None:
         Waiter.__init__(self, loop)
-        self._event = sys.modules["trio"].Event()
+        self.event = sys.modules["trio"].Event()
 
     def resume(self) -> None:
-        self._event.set()
-
-    def wait(self, job: Any) -> Generator[Any, Any, Any]:
-        job.engine.waits.attend(job, self)
-        try:
-            yield from self._event.wait().__await__()
-        except BaseException:
-            self.over = True
-            job.report_unseen()
-            raise
-        return job.outcome()
+        self.event.set()
 
 
 class ThreadWaiter(Waiter):

@@ -1,13 +1,14 @@
 cimport cython
 from gpuq.scheduler.core.job cimport BaseJob
 from gpuq.scheduler.core.loops cimport Loop, Waiter
+from gpuq.scheduler.core.monitor cimport Monitor
 from gpuq.scheduler.core.waiters cimport ThreadWaiter
 
 cdef double _POLL_SECONDS
 
 @cython.final
 cdef class LoopPoller:
-    cdef object engine
+    cdef Monitor monitor
     cdef Loop loop
     cdef bint scheduled, wanted
     cdef double until
@@ -19,16 +20,18 @@ cdef class LoopPoller:
 
 @cython.final
 cdef class Waits:
-    cdef public object engine, broken
-    cdef object woken, warnings, watches
+    cdef Monitor monitor
+    cdef readonly object failures
+    cdef object woken, warnings, pollers
     cdef bint news
     cdef set awaited
     cdef Loop last_woken
     cdef LoopPoller recent
 
-    @cython.locals(watch=LoopPoller)
+    @cython.locals(poller=LoopPoller)
     cpdef watch(self, Loop loop)
-    cpdef attend(self, BaseJob job, Waiter waiter)
+    cpdef outcome(self, BaseJob job)
+    cpdef add_waiter(self, BaseJob job, Waiter waiter)
     @cython.locals(waiter=Waiter, later=Waiter, heard=bint)
     cpdef bint settle(self, BaseJob job, failure) except -1
     @cython.locals(loop=Loop)

@@ -5,28 +5,31 @@ from __future__ import annotations
 import contextlib
 import threading
 from collections import deque
+from functools import partial
 from queue import Empty
 from time import perf_counter
 from typing import Any
 
-from gpuq._errors import ArgumentError
+from gpuq._errors import ArgumentError, JobCancelledError
 from gpuq._warn import warn
+from gpuq.scheduler.core.failures import Failures
 from gpuq.scheduler.core.job import BaseJob
 from gpuq.scheduler.core.loops import Loop, Waiter
+from gpuq.scheduler.core.monitor import Monitor
 from gpuq.scheduler.core.waiters import ThreadWaiter
 
 # A wake-up through the poller costs about 60 µs, three times a short job. So the waiting side
-# looks for itself first, for this long: half as much again as the longest that counts as short.
+# polls for itself first, for this long: half as much again as the longest that counts as short.
 _POLL_SECONDS = 750e-6
 # A blocked thread comes up this often, for a Ctrl-C that another thread received.
 _NAP_SECONDS = 0.1
 
 
 class LoopPoller:
-    """One loop's attention: it sends the jobs of a turn at its end, and looks for short ones."""
+    """Has one loop send the jobs of a turn at its end, and poll for short ones."""
 
-    def __init__(self, engine: Any, loop: Loop | None) -> None:
-        self.engine = engine
+    def __init__(self, monitor: Monitor, loop: Loop | None) -> None:
+        self.monitor = monitor
         self.loop = loop
         self.scheduled = False
         self.wanted = False
@@ -48,7 +51,7 @@ class LoopPoller:
             self.until = perf_counter() + _POLL_SECONDS
         loop.expected = True
         try:
-            self.wanted = self.engine.poll(self.until)
+            self.wanted = self.monitor.poll(self.until)
         finally:
             loop.drain()
 
@@ -62,35 +65,35 @@ class LoopPoller:
 
 
 class Waits:
-    def __init__(self, engine: Any) -> None:
-        self.engine = engine
+    def __init__(self, monitor: Monitor) -> None:
+        self.monitor = monitor
         self.awaited: set[BaseJob] = set()
-        self.broken: BaseException | None = None
+        self.failures = Failures(self.warn)
         # Filled under the lock, and emptied by `notify` outside it: both can run foreign code.
         self.woken: deque[Loop] = deque()
         self.warnings: deque[str] = deque()
         self.news = False
         self.last_woken: Loop | None = None
-        self.recent = LoopPoller(engine, None)
-        self.watches = threading.local()
+        self.recent = LoopPoller(monitor, None)
+        self.pollers = threading.local()
 
     def watch(self, loop: Loop) -> None:
-        watch = self.recent
-        if watch.loop is not loop:
-            watch = getattr(self.watches, "watch", watch)
-            if watch.loop is not loop:
-                watch = self.watches.watch = LoopPoller(self.engine, loop)
-            self.recent = watch
-        watch.request()
+        poller = self.recent
+        if poller.loop is not loop:
+            poller = getattr(self.pollers, "poller", poller)
+            if poller.loop is not loop:
+                poller = self.pollers.poller = LoopPoller(self.monitor, loop)
+            self.recent = poller
+        poller.request()
 
-    def attend(self, job: BaseJob, waiter: Waiter) -> None:
+    def add_waiter(self, job: BaseJob, waiter: Waiter) -> None:
         """Have a task's `waiter` resumed once `job` is settled."""
         if not self._add(job, waiter):
             waiter.resume()
             return
         # With no other task's jobs to merge with, waiting for the end of the turn only costs time.
-        if not job.sent and job.stream is not None and job.stream.pending == self.engine.live:
-            self.engine.poll(-1.0)
+        if not job.sent and job.stream is not None and job.stream.pending == self.monitor.live:
+            self.monitor.poll(-1.0)
         assert waiter.loop is not None
         self.watch(waiter.loop)
 
@@ -104,7 +107,7 @@ class Waits:
         waiter = ThreadWaiter()
         try:
             self._add(job, waiter)
-            while self.engine.poll(until) and not job.settled:
+            while self.monitor.poll(until) and not job.settled:
                 pass
             while not job.settled:
                 left = deadline - perf_counter()
@@ -143,11 +146,40 @@ class Waits:
             waiter = later
         return heard
 
-    def abandon(self, error: BaseException) -> None:
-        """End every wait, present and future, with `error`. Call under the lock."""
-        self.broken = error
+    def outcome(self, job: BaseJob) -> Any:
+        """Give a settled job's result, or raise its error, which then counts as seen."""
+        if job.failure is None:
+            return job.value
+        job.heard = False
+        self.failures.seen(job)
+        raise job.failure.with_traceback(None)
+
+    def report_unseen(self, job: BaseJob) -> None:
+        """A waiter was cancelled. If the job had just failed, nobody has seen why."""
+        if job.heard and job.failure is not None and not self.monitor.inside_here():
+            job.heard = False
+            self.monitor.locked(partial(self.failures.record, job, job.failure))
+
+    def cancel(self, job: BaseJob) -> bool:
+        error = JobCancelledError(f"{job.name} was cancelled before it ran.")
+        return bool(self.monitor.locked(lambda: not job.settled and self.drop(job, error)))
+
+    def drop(self, job: BaseJob, error: JobCancelledError) -> bool:
+        """Under the lock: make `job` do nothing, unless it is too late."""
+        if job.begun() or job.error is not None:
+            return False
+        job.fail(error)
+        for part in job.parts():
+            if not part.sent:
+                part.fail(error)
+                part.release()
+        self.settle(job, error)
+        return True
+
+    def abandon(self) -> None:
+        """Under the lock: end every wait, since the scheduler has broken down."""
         for job in list(self.awaited):
-            self.settle(job, error)
+            self.settle(job, self.monitor.refusal)
 
     def warn(self, message: str) -> None:
         self.warnings.append(message)
@@ -178,8 +210,8 @@ class Waits:
         while job.waiter is not None and job.waiter.over:  # left behind by a timeout
             job.waiter = job.waiter.next
         waiter.next, job.waiter = job.waiter, waiter
-        if self.broken is not None:
-            self.settle(job, self.broken)
+        if self.monitor.broken:
+            self.settle(job, self.monitor.refusal)
         if job.settled:
             self.awaited.discard(job)
             return False

@@ -15,7 +15,7 @@ cdef class BufferJob(BaseJob):
     cdef public bint running, admitted
 
     cdef init_buffer_job(self, OpenDevice opened, label, list spans, tuple accesses)
-    @cython.locals(span=Span, pool=Pool, most=cython.longlong, lent=bint, access=Access)
+    @cython.locals(span=Span, pool=Pool, most=cython.longlong, external=bint, access=Access)
     cpdef reserve(self)
     @cython.locals(position=Py_ssize_t, span=Span, access=Access, resource=Resource)
     cpdef enter(self)
@@ -24,6 +24,8 @@ cdef class BufferJob(BaseJob):
     cpdef fail(self, error)
     cpdef pin(self, Replica replica)
     cpdef grant(self)
+    @cython.locals(found=dict, position=Py_ssize_t, span=Span, access=Access)
+    cpdef list resources(self)
     cpdef long long seniority(self) noexcept
     cpdef bint gated(self) noexcept
     @cython.locals(replica=Replica, span=Span)

@@ -2,9 +2,10 @@
 
 from __future__ import annotations
 
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
-from gpuq._errors import ClosedError
+from gpuq._errors import ClosedError, OutOfMemoryError
+from gpuq._warn import size_text
 from gpuq.memory.storage import Replica
 from gpuq.scheduler.core.device import OpenDevice
 from gpuq.scheduler.core.hazards import Resource
@@ -18,6 +19,9 @@ _HEAD_START = 1 << 15
 
 class BufferJob(BaseJob):
     """`accesses[i]` says how it uses `spans[i]`."""
+
+    if TYPE_CHECKING:
+        opened: OpenDevice  # until it retires
 
     def __init__(
         self, opened: OpenDevice, label: str, spans: list[Span], accesses: tuple[Access, ...]
@@ -36,8 +40,7 @@ class BufferJob(BaseJob):
         self.admitted = False
 
     def reserve(self) -> None:
-        assert self.opened is not None
-        pool, most, lent = self.opened.memory.pool, 0, False
+        pool, most, external = self.opened.memory.pool, 0, False
         for span in self.spans:
             most += span.resource.nbytes + pool.alignment
             if span.resource.freed:
@@ -45,12 +48,12 @@ class BufferJob(BaseJob):
                     f"{self.label}: a buffer was used after its .free(). Free it after the last "
                     "call that takes it, or just drop it."
                 )
-            lent = lent or span.resource.external is not None
-        if lent:
+            external = external or span.resource.external is not None
+        if external:
             for span, access in zip(self.spans, self.accesses, strict=True):
                 span.resource.vet(self, access.writes)
         if most > self.opened.limit:
-            self.opened.residency.check_fit(self, self.opened.limit)
+            self.check_fit(self.opened.limit)
 
     def enter(self) -> None:
         for position in range(len(self.spans)):
@@ -59,18 +62,13 @@ class BufferJob(BaseJob):
             resource.users += 1
             resource.order(self, span.lo, span.hi, access.writes)
             if access.writes:
-                resource.latest, resource.version = self.state, self.id
+                resource.latest, resource.version = self.device, self.id
 
     def admit(self) -> bool:
         opened = self.opened
-        assert opened is not None
         if self.error is None:
             self._inspect(opened)
-        if (
-            self.error is None
-            and not self._pin_resident(opened)
-            and not opened.residency.bring(self)
-        ):
+        if self.error is None and not self._pin_resident(opened) and not self.owner.bring(self):
             return False
         self.admitted = True
         if self.error is not None:
@@ -95,7 +93,6 @@ class BufferJob(BaseJob):
         self.pinned.append(replica)
 
     def grant(self) -> None:
-        assert self.opened is not None
         self.pinned, self.running = [], True
         self.opened.running += 1
 
@@ -105,12 +102,10 @@ class BufferJob(BaseJob):
         return self.id + (2 - self.flow.priority) * _HEAD_START
 
     def gated(self) -> bool:
-        assert self.opened is not None
         return 0 < self.opened.gate < self.seniority()
 
     def leave(self) -> None:
         if self.pinned is not None:
-            assert self.opened is not None
             self.opened.running -= self.running
             for replica in self.pinned:
                 replica.pins -= 1
@@ -125,6 +120,38 @@ class BufferJob(BaseJob):
             for span, how in zip(self.spans, self.accesses, strict=False)
             if how.writes
         ]
+
+    def clone(self) -> BufferJob:
+        """A new job like this captured one. They share nothing that changes as a job runs."""
+        raise NotImplementedError
+
+    def resources(self) -> list[Resource]:
+        """What must be on its device, largest first."""
+        found: dict[Resource, None] = {}
+        for position in range(len(self.spans)):
+            span, access = self.spans[position], self.accesses[position]
+            if not access.remote:
+                found[span.resource] = None
+        return sorted(found, key=_size, reverse=True) if len(found) > 1 else list(found)
+
+    def check_fit(self, room: int) -> None:
+        memory = self.opened.memory
+        pooled = [each for each in self.resources() if each.external is not memory]
+        needed = sum([memory.pool.round(each.room(memory)) for each in pooled])
+        if needed > room:
+            raise self.too_large(needed, room)
+
+    def too_large(self, needed: int, room: int) -> OutOfMemoryError:
+        limited = room == self.opened.limit < self.device.info.memory
+        replicas = self.opened.memory.replicas
+        fixed = sum([each.block.size for each in replicas if each.fixed and each.block])
+        held = f", of which buffers with an .address hold {size_text(fixed)}" if fixed else ""
+        return OutOfMemoryError(
+            f"{self.name} needs {size_text(needed)} at once, but {self.device} can give only "
+            f"{size_text(room)}{held}. {'Raise memory_limit, or work' if limited else 'Work'} on "
+            "smaller buffers: a view needs room for its whole buffer, an image for twice its "
+            "texels, and a buffer whose .address was taken cannot spill."
+        )
 
     def _inspect(self, opened: OpenDevice) -> None:
         """Fail if the device, a job that this one names, or the bytes that it reads have."""
@@ -171,3 +198,7 @@ class BufferJob(BaseJob):
             span, access = self.spans[position], self.accesses[position]
             if access.writes:
                 span.resource.spoil(span.lo, span.hi, self.first_cause(error))
+
+
+def _size(resource: Resource) -> int:
+    return resource.nbytes

@@ -4,9 +4,10 @@ from gpuq.scheduler.jobs.buffer_job cimport BufferJob
 from gpuq.scheduler.core.estimates cimport Estimate
 from gpuq.scheduler.core.fairness cimport FairQueue
 from gpuq.scheduler.jobs.operands cimport Access, Operand, Span, Staged
-from gpuq.scheduler.core.device cimport OpenDevice, Program
+from gpuq.scheduler.core.device cimport OpenDevice
 
 cdef int _HIGH
+cdef tuple _COPIES, _REPLACES
 
 cdef class Command(BufferJob):
     cdef public list arrays
@@ -14,6 +15,7 @@ cdef class Command(BufferJob):
     cdef public double charged
     cdef public bint transfers
 
+    cdef init_command(self, OpenDevice opened, label, list spans, tuple accesses, list arrays)
     @cython.locals(fair_queues=list, position=Py_ssize_t)
     cpdef FairQueue fair_queue(self, int priority)
     @cython.locals(staged=Staged)
@@ -22,25 +24,13 @@ cdef class Command(BufferJob):
     @cython.locals(staged=Staged, ran=bint)
     cpdef release(self)
 
-@cython.final
-cdef class Launch:
-    cdef readonly Program program
-    cdef readonly Estimate estimate
-    cdef bytes groups, push
-
-cdef class DispatchJob(Command):
-    cdef readonly Launch launch
-    cdef readonly list bound
-
-    cpdef bind(self, Launch launch, list bound)
-    @cython.locals(launch=Launch, operand=Operand)
-    cpdef pack(self, DeviceMemory memory, list parts)
-
 cdef class CopyJob(Command):
     cdef readonly Operand source, target
-    cdef public object nbytes
+    cdef readonly object nbytes
 
-    cpdef bind(self, Operand source, Operand target, nbytes)
+    @cython.locals(span=Span)
+    cdef init_copy(self, OpenDevice opened, label, list spans, tuple accesses, list arrays, Operand source, Operand target)
 
 cdef class FillJob(CopyJob):
-    cdef readonly object word
+    cdef bytes pattern
+    cdef object word

@@ -1,20 +1,29 @@
-"""The jobs that run on a compute queue, in batches."""
+"""What all jobs on a compute queue share, and the simplest two: a copy and a fill."""
 
 from __future__ import annotations
 
+import sys
+from typing import Any
+
+import numpy as np
+
 from gpuq.device import commands
+from gpuq.memory.borrows import ArrayBorrow, ConstantArray
 from gpuq.memory.storage import DeviceMemory
-from gpuq.scheduler.core.device import OpenDevice, Program
+from gpuq.scheduler.core.device import OpenDevice
 from gpuq.scheduler.core.estimates import Estimate
 from gpuq.scheduler.core.fairness import HIGH, FairQueue
 from gpuq.scheduler.jobs.buffer_job import BufferJob
-from gpuq.scheduler.jobs.operands import Access, Operand, Span, Staged
+from gpuq.scheduler.jobs.operands import READ, REPLACE, Access, Operand, Span, Staged
 
 _HIGH = HIGH
+_COPIES, _REPLACES = (READ, REPLACE), (REPLACE,)
+# A fill that Vulkan cannot do itself starts from about this many staged bytes.
+_SEED_BYTES = 4096
 
 
 class Command(BufferJob):
-    def __init__(
+    def init_command(
         self,
         opened: OpenDevice,
         label: str,
@@ -24,13 +33,12 @@ class Command(BufferJob):
     ) -> None:
         self.init_buffer_job(opened, label, spans, accesses)
         self.arrays = arrays
-        self.estimate: Estimate | None = None  # set by the time that it enters
+        self.estimate: Estimate  # which each kind sets
         self.charged = 0.0  # the seconds that its flow has paid for it
         self.transfers = True  # whether it needs barriers that cover the transfer stage
 
     def fair_queue(self, priority: int) -> FairQueue:
         """Urgent jobs have the second queue to themselves. Streams take turns at the others."""
-        assert self.opened is not None
         assert self.stream is not None
         fair_queues = self.opened.fair_queues
         if len(fair_queues) == 1:
@@ -43,7 +51,6 @@ class Command(BufferJob):
     def reserve(self) -> None:
         BufferJob.reserve(self)
         if self.arrays is not None:
-            assert self.opened is not None
             if self.opened.memory.lost is not None:
                 return  # its staging memory may be gone, and the job will fail in its turn
             for staged in self.arrays:
@@ -57,80 +64,48 @@ class Command(BufferJob):
 
     def release(self) -> None:
         if self.arrays is not None:
-            assert self.opened is not None
             ran = self.sent and self.error is None
             for staged in self.arrays:
                 if ran and staged.borrow is not None:
-                    self.state.bytes_downloaded += staged.borrow.nbytes
+                    self.device.bytes_downloaded += staged.borrow.nbytes
                 if ran and staged.loads:
-                    self.state.bytes_uploaded += staged.nbytes
+                    self.device.bytes_uploaded += staged.nbytes
                 staged.release(self.opened.memory, ran)
             self.arrays = None
 
 
-class Launch:
-    """All of a dispatch but its buffers. It never changes, so a run of like calls shares one."""
-
-    def __init__(self, program: Program, groups: bytes, push: bytes, size_class: int) -> None:
-        self.program = program
-        self.groups = groups
-        self.push = push
-        self.estimate = program.estimates.of(size_class)
-
-
-class DispatchJob(Command):
-    def bind(self, launch: Launch, bound: list[Operand]) -> None:
-        self.transfers = False
-        self.launch: Launch | None = launch
-        self.bound: list[Operand] | None = bound
-        self.estimate = launch.estimate
-
-    def describe(self) -> tuple[str, int]:
-        return "dispatch", sum([each.nbytes for each in self.arrays]) if self.arrays else 0
-
-    def enter(self) -> None:
-        assert self.launch is not None
-        BufferJob.enter(self)
-        if self.launch.program.header is None:
-            self.depend(self.engine.workers.build(self.launch.program, self))
-
-    def pack(self, memory: DeviceMemory, parts: list[bytes]) -> None:
-        launch = self.launch
-        assert launch is not None
-        assert launch.program.header is not None
-        assert self.bound is not None
-        parts.append(launch.program.header)
-        parts.append(launch.groups)
-        for operand in self.bound:
-            parts.append(operand.descriptor(memory))
-        parts.append(launch.push)
-
-    def leave(self) -> None:
-        BufferJob.leave(self)
-        self.launch = self.bound = None
-
-
 class CopyJob(Command):
-    """Copies within one device, or between it and a small array."""
+    """Copies within one device, or from a small array."""
 
-    def bind(self, source: Operand | None, target: Operand, nbytes: int) -> None:
-        self.source: Operand | None = source
-        self.target: Operand | None = target
-        self.nbytes = nbytes
+    def __init__(self, opened: OpenDevice, label: str, source: Span | Staged, target: Span) -> None:
+        if isinstance(source, Span):
+            self.init_copy(opened, label, [source, target], _COPIES, None, source, target)
+        else:
+            self.init_copy(opened, label, [target], _REPLACES, [source], source, target)
+
+    def init_copy(
+        self,
+        opened: OpenDevice,
+        label: str,
+        spans: list[Span],
+        accesses: tuple[Access, ...],
+        arrays: list[Staged] | None,
+        source: Operand | None,
+        target: Operand,
+    ) -> None:
+        self.init_command(opened, label, spans, accesses, arrays)
+        self.source: Any = source  # these two until it retires
+        self.target: Any = target
+        span = spans[0]
+        self.nbytes = span.hi - span.lo
+        self.estimate = opened.copy_estimates.of_copy(self.nbytes)
 
     def describe(self) -> tuple[str, int]:
         if isinstance(self.source, Staged):
             return "upload", self.nbytes
         return "download" if isinstance(self.target, Staged) else "copy", self.nbytes
 
-    def enter(self) -> None:
-        assert self.opened is not None
-        BufferJob.enter(self)
-        self.estimate = self.opened.copy_estimates.of_copy(self.nbytes)
-
     def pack(self, memory: DeviceMemory, parts: list[bytes]) -> None:
-        assert self.source is not None
-        assert self.target is not None
         if self.nbytes:
             source, target = self.source.locate(memory), self.target.locate(memory)
             parts.append(commands.copy(source[0], source[1], target[0], target[1], self.nbytes))
@@ -138,6 +113,9 @@ class CopyJob(Command):
     def leave(self) -> None:
         BufferJob.leave(self)
         self.source = self.target = None
+
+    def clone(self) -> CopyJob:
+        return CopyJob(self.opened, self.label, self.source.clone({}), self.target)
 
 
 class FillJob(CopyJob):
@@ -147,14 +125,22 @@ class FillJob(CopyJob):
     staged run of the pattern, and doubles what is already there.
     """
 
+    def __init__(self, opened: OpenDevice, label: str, pattern: bytes, target: Span) -> None:
+        nbytes, word = target.hi - target.lo, (pattern * 4)[:4]
+        self.pattern = pattern
+        self.word = int.from_bytes(word, sys.byteorder)
+        if not (target.lo | nbytes) % 4 and pattern * 4 == word * len(pattern):
+            self.init_copy(opened, label, [target], _REPLACES, None, None, target)
+            return
+        seed = (pattern * max(1, _SEED_BYTES // len(pattern)))[:nbytes]
+        array = np.frombuffer(seed, np.uint8).view(ConstantArray)
+        staged = Staged(ArrayBorrow(array, False, label, None), len(seed), True)
+        self.init_copy(opened, label, [target], _REPLACES, [staged], staged, target)
+
     def describe(self) -> tuple[str, int]:
         return "fill", 0
 
-    def repeat(self, word: int) -> None:
-        self.word = word
-
     def pack(self, memory: DeviceMemory, parts: list[bytes]) -> None:
-        assert self.target is not None
         if not self.nbytes:
             return
         buffer, offset = self.target.locate(memory)
@@ -168,3 +154,6 @@ class FillJob(CopyJob):
             parts.append(commands.BARRIER_ALL)
             parts.append(commands.copy(buffer, offset, buffer, offset + done, length))
             done += length
+
+    def clone(self) -> FillJob:
+        return FillJob(self.opened, self.label, self.pattern, self.target)

@@ -2,7 +2,9 @@ cimport cython
 from gpuq.device.descriptors cimport SetPool, DescriptorSets
 from gpuq.memory.storage cimport DeviceMemory
 from gpuq.scheduler.jobs.buffer_job cimport BufferJob
-from gpuq.scheduler.jobs.commands cimport DispatchJob, Launch
+from gpuq.scheduler.jobs.commands cimport Command
+from gpuq.scheduler.core.device cimport Program
+from gpuq.scheduler.core.estimates cimport Estimate
 from gpuq.scheduler.core.job cimport BaseJob
 from gpuq.scheduler.jobs.operands cimport Operand, Span
 
@@ -11,12 +13,24 @@ cdef class Extras:
     cdef public Span grid
     cdef public list pointers, image_uses, views
 
-cdef class GeneralDispatchJob(DispatchJob):
+@cython.final
+cdef class Launch:
+    cdef readonly Program program
+    cdef readonly Estimate estimate
+    cdef bytes groups, push
+
+cdef class DispatchJob(Command):
+    cdef readonly Launch launch
+    cdef readonly list bound
     cdef readonly Extras extras
+
+    @cython.locals(launch=Launch, operand=Operand)
+    cpdef pack(self, DeviceMemory memory, list parts)
+
+cdef class GeneralDispatchJob(DispatchJob):
     cdef DescriptorSets descriptor_sets
     cdef bytes push
 
-    cpdef extend(self, Extras extras)
     @cython.locals(memory=DeviceMemory)
     cpdef bint admit(self) except -1
     @cython.locals(launch=Launch, extras=Extras, operand=Operand)

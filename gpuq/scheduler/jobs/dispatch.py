@@ -1,4 +1,4 @@
-"""The dispatches that need more than their buffers pushed, and the job that fixes an address."""
+"""The jobs of a kernel: its dispatches, the build of its pipeline, and an address for it."""
 
 from __future__ import annotations
 
@@ -8,10 +8,12 @@ from gpuq._errors import GpuqError
 from gpuq.device import commands
 from gpuq.device.descriptors import DescriptorSets, SetPool
 from gpuq.memory.storage import DeviceMemory
+from gpuq.scheduler.core.device import OpenDevice, Program
+from gpuq.scheduler.core.job import BaseJob
 from gpuq.scheduler.jobs.buffer_job import BufferJob
-from gpuq.scheduler.jobs.commands import DispatchJob, Launch
+from gpuq.scheduler.jobs.commands import Command
 from gpuq.scheduler.jobs.images import ImageUse, TexelView
-from gpuq.scheduler.jobs.operands import Operand, Span
+from gpuq.scheduler.jobs.operands import Access, Clones, Operand, Span, Staged
 
 
 class Extras:
@@ -23,19 +25,101 @@ class Extras:
         self.image_uses: list[ImageUse] = []
         self.views: list[TexelView] = []
 
+    def clone(self, clones: Clones) -> Extras:
+        extras = Extras()
+        extras.grid, extras.pointers = self.grid, self.pointers
+        extras.image_uses = [each.clone(clones) for each in self.image_uses]
+        extras.views = [each.clone(clones) for each in self.views]
+        return extras
+
+
+class Launch:
+    """All of a dispatch but its buffers. It never changes, so a run of like calls shares one."""
+
+    def __init__(self, program: Program, groups: bytes, push: bytes, size_class: int) -> None:
+        self.program = program
+        self.groups = groups
+        self.push = push
+        self.estimate = program.estimates.of(size_class)
+
+
+class DispatchJob(Command):
+    """A dispatch that needs only its descriptors pushed."""
+
+    def __init__(
+        self,
+        opened: OpenDevice,
+        label: str,
+        spans: list[Span],
+        accesses: tuple[Access, ...],
+        arrays: list[Staged] | None,
+        launch: Launch,
+        bound: list[Operand],
+    ) -> None:
+        self.init_command(opened, label, spans, accesses, arrays)
+        self.transfers = False
+        self.launch: Launch | None = launch
+        self.bound: list[Operand] | None = bound
+        self.estimate = launch.estimate
+        self.extras: Extras | None = None  # which only the general kind has
+
+    def describe(self) -> tuple[str, int]:
+        return "dispatch", sum([each.nbytes for each in self.arrays]) if self.arrays else 0
+
+    def enter(self) -> None:
+        assert self.launch is not None
+        BufferJob.enter(self)
+        if self.launch.program.header is None:
+            self.depend(self.owner.build(self.launch.program, self))
+
+    def pack(self, memory: DeviceMemory, parts: list[bytes]) -> None:
+        launch = self.launch
+        assert launch is not None
+        assert launch.program.header is not None
+        assert self.bound is not None
+        parts.append(launch.program.header)
+        parts.append(launch.groups)
+        for operand in self.bound:
+            parts.append(operand.descriptor(memory))
+        parts.append(launch.push)
+
+    def leave(self) -> None:
+        BufferJob.leave(self)
+        self.launch = self.bound = None
+
+    def clone(self) -> DispatchJob:
+        assert self.launch is not None and self.bound is not None
+        clones: Clones = {}
+        arrays = self.arrays and [each.clone(clones) for each in self.arrays]
+        bound = [each.clone(clones) for each in self.bound]
+        extras = self.extras and self.extras.clone(clones)
+        common = self.opened, self.label, self.spans, self.accesses, arrays, self.launch, bound
+        return (
+            GeneralDispatchJob(*common, extras)
+            if type(self) is GeneralDispatchJob
+            else DispatchJob(*common)
+        )
+
 
 class GeneralDispatchJob(DispatchJob):
     """Whatever may fail is done as it is admitted, since packing a batch must not."""
 
-    def bind(self, launch: Launch, bound: list[Operand]) -> None:
-        DispatchJob.bind(self, launch, bound)
-        self.extras: Extras | None = None
+    def __init__(
+        self,
+        opened: OpenDevice,
+        label: str,
+        spans: list[Span],
+        accesses: tuple[Access, ...],
+        arrays: list[Staged] | None,
+        launch: Launch,
+        bound: list[Operand],
+        extras: Extras | None,
+    ) -> None:
+        DispatchJob.__init__(self, opened, label, spans, accesses, arrays, launch, bound)
+        self.extras = extras
         self.descriptor_sets: DescriptorSets | None = None
         self.push = launch.push
-
-    def extend(self, extras: Extras) -> None:
-        self.extras = extras
-        self.transfers = extras.grid is not None or len(extras.image_uses) > 0
+        self.transfers = extras is not None and (extras.grid is not None or bool(extras.image_uses))
 
     def enter(self) -> None:
         if self.extras is not None:
@@ -44,7 +128,6 @@ class GeneralDispatchJob(DispatchJob):
         DispatchJob.enter(self)
 
     def admit(self) -> bool:
-        assert self.opened is not None
         memory = self.opened.memory
         if self.extras is not None and not self._follow_loaders(self.extras, memory):
             return False
@@ -89,7 +172,6 @@ class GeneralDispatchJob(DispatchJob):
                 parts += [commands.BARRIER_ALL, *stores]
 
     def leave(self) -> None:
-        assert self.opened is not None
         self.dissolve(self.opened.memory)
         DispatchJob.leave(self)
 
@@ -133,11 +215,27 @@ class GeneralDispatchJob(DispatchJob):
         self.descriptor_sets = self.extras = None
 
 
+class PrepareJob(BaseJob):
+    """The end of a pipeline's creation."""
+
+    def __init__(self, program: Program) -> None:
+        BaseJob.__init__(self, program.opened.device, f"prepare {program.signature.name}")
+        self.program: Program | None = program
+
+    def describe(self) -> tuple[str, int]:
+        return "prepare", 0
+
+    def enter(self) -> None:
+        program, self.program = self.program, None
+        assert program is not None
+        if program.header is None:
+            self.depend(self.owner.build(program, self))
+
+
 class PinAddress(BufferJob):
     """Gives a buffer memory for good. Its span is empty, so it waits for no other job."""
 
     def start(self) -> bool:
-        assert self.opened is not None
         if self.error is None:
             span = self.spans[0]
             try:

@@ -26,7 +26,7 @@ if TYPE_CHECKING:
 # Is given a VkCommandBuffer, and the VkBuffer and offset of each of the job's spans.
 Recorder = Callable[[int, list[tuple[int, int]]], object]
 
-# The bytes of each VkBuffer that are wrapped now. The engine's lock guards it.
+# The bytes of each VkBuffer that are wrapped now. The lock guards it.
 _taken: weakref.WeakKeyDictionary[LogicalDevice, dict[int, Ranges]] = weakref.WeakKeyDictionary()
 
 
@@ -49,7 +49,7 @@ class _ExternalAllocation:
 class ExternalResource(Resource):
     """Bytes of the application's VkBuffer, where the latest of them always are.
 
-    Its `original` replica is in no pool and on no place's list, and is pinned for good, so it is
+    Its `original` replica is in no pool and on no device's list, and is pinned for good, so it is
     never evicted. Other devices take copies to read, which last only while jobs are pending:
     after that, the application may change the original unseen.
     """
@@ -82,9 +82,9 @@ class ExternalResource(Resource):
         assert self.external is not None
         if self.external.lost is not None:
             raise DeviceLostError(f"{job.label}: a wrapped buffer was lost with {self.home}.")
-        if writes and job.state is not self.home:
+        if writes and job.device is not self.home:
             raise ArgumentError(
-                f"{job.label} runs on {job.state}, but writes a buffer that wraps a VkBuffer of "
+                f"{job.label} runs on {job.device}, but writes a buffer that wraps a VkBuffer of "
                 f"{self.home}, which other devices can only read. Run it there, or write to "
                 "another buffer and gpuq.copy() that back."
             )
@@ -109,7 +109,7 @@ class ExternalResource(Resource):
 
 
 class CallbackJob(BufferJob):
-    """A host job, so that the application's code runs on a pool's thread, with no lock held.
+    """A host job, so that the application's code runs on a worker's thread, with no lock held.
 
     By then its buffers are pinned and its producers have retired.
     """
@@ -131,15 +131,14 @@ class CallbackJob(BufferJob):
     def start(self) -> bool:
         if self.error is not None:
             return True
-        opened, workers = self.opened, self.engine.workers
-        assert opened is not None
+        opened = self.opened
         locations = [span.locate(opened.memory) for span in self.spans]
 
         def run(_: BounceBuffer) -> None:
             logical = opened.logical
             recording.run(logical.context, logical.compute[0], partial(self._call, locations))
 
-        return not workers.run(self, workers.callbacks, iter([run]), [])
+        return not self.owner.offload(self, "callback", iter([run]), [])
 
     def release(self) -> None:
         self.recorder = None

@@ -7,12 +7,12 @@ in the same block: loaded before a dispatch if it is out of date, and stored aft
 
 from __future__ import annotations
 
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, cast
 
 from gpuq.device import commands
 from gpuq.memory.storage import DeviceMemory
 from gpuq.scheduler.core.job import BaseJob
-from gpuq.scheduler.jobs.operands import Operand, Span
+from gpuq.scheduler.jobs.operands import Clones, Operand, Span
 
 if TYPE_CHECKING:
     from gpuq.device import Format, Texture
@@ -28,6 +28,11 @@ class ImageUse:
         self.version = 0  # of the texels that the job must see
         self.loads = False
         self.texture: Texture | None = None  # from the job's turn until it retires
+
+    def clone(self, clones: Clones) -> ImageUse:
+        use: ImageUse = clones.setdefault(self, ImageUse(self.span))
+        use.writes = self.writes
+        return use
 
     def loader(self, memory: DeviceMemory) -> BaseJob | None:
         """The unfinished job that fills the texture. It may be a reader, which no hazard orders."""
@@ -74,6 +79,9 @@ class Sampled(Operand):
         self.image_use = image_use
         self.sampler = sampler
 
+    def clone(self, clones: Clones) -> Sampled:
+        return Sampled(self.image_use and self.image_use.clone(clones), self.sampler)
+
     def descriptor(self, memory: DeviceMemory) -> bytes:
         if self.image_use is None:
             return commands.descriptor(self.sampler, 0, 0)
@@ -89,6 +97,10 @@ class TexelView(Operand):
         self.nbytes = nbytes
         self.format = format
         self.view: Handle | None = None
+
+    def clone(self, clones: Clones) -> TexelView:
+        fresh = TexelView(self.source.clone(clones), self.nbytes, self.format)
+        return cast("TexelView", clones.setdefault(self, fresh))
 
     def descriptor(self, memory: DeviceMemory) -> bytes:
         if self.view is None:

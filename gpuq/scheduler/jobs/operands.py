@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+from typing import Any, Self, cast
+
 import numpy as np
 
 from gpuq.device import commands
@@ -47,7 +49,15 @@ REPLACE = Access(writes=True, replaces=True, unspoils=True)
 FETCH = Access(reads=True, remote=True)
 
 
+# The clones that have been made for one job, by their models. An operand may be bound twice.
+Clones = dict[object, Any]
+
+
 class Operand:
+    def clone(self, clones: Clones) -> Self:
+        """The one for a clone of its job. It is the same, unless it changes as a job runs."""
+        return self
+
     def descriptor(self, memory: DeviceMemory) -> bytes:
         """The packed descriptor that binds it to a kernel."""
         raise NotImplementedError
@@ -111,6 +121,13 @@ class Staged(Operand):
         self.loads = loads
         self.slot: Slot | None = None
 
+    def clone(self, clones: Clones) -> Staged:
+        if self not in clones:
+            assert self.borrow is not None
+            borrow = ArrayBorrow(self.borrow.array, False, self.borrow.label, None)
+            clones[self] = Staged(borrow, self.nbytes, self.loads)
+        return cast("Staged", clones[self])
+
     def reserve(self, memory: DeviceMemory) -> None:
         borrow = self.borrow
         assert borrow is not None
@@ -127,9 +144,8 @@ class Staged(Operand):
         else:
             np.copyto(raw.view(slot.address, borrow.view), borrow.view)
         if self.nbytes > borrow.nbytes:
-            raw.view(
-                slot.address + borrow.nbytes, np.empty(self.nbytes - borrow.nbytes, "u1")
-            ).fill(0)
+            padding = np.empty(self.nbytes - borrow.nbytes, "u1")
+            raw.view(slot.address + borrow.nbytes, padding).fill(0)
 
     def release(self, memory: DeviceMemory, ran: bool) -> None:
         borrow, slot = self.borrow, self.slot

@@ -59,11 +59,12 @@ class WorkerPool:
         """Fail every step that has not begun."""
         self._halt = error
 
-    def stop(self) -> None:
-        """Have the threads end, once no step is left."""
+    def stop(self) -> list[threading.Thread]:
+        """Have the threads end once no step is left, and return them."""
         with self._changed:
             self._stopping = True
             self._changed.notify_all()
+        return self.threads
 
     def _summon(self) -> None:
         if self._asleep:

@@ -207,6 +207,6 @@ def test_a_reader_of_a_part_does_not_wait_for_many_readers_of_the_whole(one_queu
         whole = [gpuq.copy(table, out=output) for output in outputs[1:]]
         part = gpuq.copy(table[:64], out=outputs[0][:64])
         writer = gpuq.fill(table[64:], 1)
-        assert (part.waiting, writer.waiting) == (0, len(whole))
+        assert (part._job.waiting, writer._job.waiting) == (0, len(whole))
         rig.open()
         assert {value(output) for output in outputs} == {0}

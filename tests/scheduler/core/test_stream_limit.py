@@ -1,4 +1,4 @@
-"""A stream's bound on pending jobs and staged bytes."""
+"""A stream's limit on pending jobs and staged bytes."""
 
 import asyncio
 import contextlib
@@ -12,10 +12,10 @@ import gpuq
 
 
 def warnings(caplog):
-    return [record for record in caplog.records if "bound" in record.getMessage()]
+    return [record for record in caplog.records if "limit" in record.getMessage()]
 
 
-def test_a_call_at_the_bound_blocks_its_thread_alone_and_warns_once(rigged, caplog):
+def test_a_call_at_the_limit_blocks_its_thread_alone_and_warns_once(rigged, caplog):
     with rigged(max_pending_jobs=8) as rig:
         x, jobs = counter(), []
         rig.hold()
@@ -31,7 +31,7 @@ def test_a_call_at_the_bound_blocks_its_thread_alone_and_warns_once(rigged, capl
     assert "ready()" in warning.getMessage()
 
 
-def test_staged_bytes_are_bounded_too(rigged, caplog):
+def test_staged_bytes_are_limited_too(rigged, caplog):
     with rigged(max_staged_bytes=1 << 18) as rig:
         x = counter(1 << 14)
         rig.hold()
@@ -77,7 +77,7 @@ async def test_ready_waits_for_room_without_blocking(rigged, caplog):
         producer = asyncio.create_task(produce())
         await turns(100)
         assert len(pending) == 8
-        assert gpuq.current_stream().ready().done()  # this task has a bound of its own
+        assert gpuq.current_stream().ready().done()  # this task has a limit of its own
         rig.open()
         await asyncio.wait_for(producer, PATIENCE)
         assert (max(pending), value(x)) == (8, 100)

@@ -1,0 +1,16 @@
+cdef object _acquire, _release
+
+cdef class Monitor:
+    cdef object __weakref__
+    cdef public object options, refusal, dropped, garbage
+    cdef public Py_ssize_t live
+    cdef public long long last_id
+    cdef public bint inside, broken, closed
+
+    cpdef check_open(self)
+    cpdef bint poll(self, until) except -1
+    cdef _change(self, step, argument)
+    cpdef drop(self, thing)
+    cpdef bint _poll(self, double until) except -1
+    cdef _notify(self)
+    cdef _wake(self)
