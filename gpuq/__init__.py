@@ -39,7 +39,7 @@ from gpuq.data.transfers import (
     zeros,
     zeros_like,
 )
-from gpuq.device import DeviceInfo
+from gpuq.device.info import DeviceInfo
 from gpuq.graph.graph import Graph, record
 from gpuq.graph.recorded import recorded
 from gpuq.launch.call import dispatch

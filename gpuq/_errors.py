@@ -6,37 +6,25 @@ from typing import Self
 class GpuqError(Exception):
     """The base of all gpuq's errors. A call raises for its arguments, and an await for its job."""
 
-    __module__ = "gpuq"
-
 
 class ArgumentError(GpuqError, ValueError):
     """A call was given something that it cannot use. Nothing was queued."""
-
-    __module__ = "gpuq"
 
 
 class ShaderError(GpuqError):
     """A kernel's source or SPIR-V cannot be read, compiled or built."""
 
-    __module__ = "gpuq"
-
 
 class NoDeviceError(GpuqError):
     """There is no Vulkan loader, no driver, or no device that matches the selection."""
-
-    __module__ = "gpuq"
 
 
 class UnsupportedError(GpuqError):
     """The device, its driver or this installation lacks something that the call needs."""
 
-    __module__ = "gpuq"
-
 
 class OutOfMemoryError(GpuqError, MemoryError):
     """A job cannot fit on its device even alone, or the host is full."""
-
-    __module__ = "gpuq"
 
     def __new__(cls, *args: object) -> Self:
         # Dask unpickles errors through `__new__`, and MemoryError's refuses a class with our bases.
@@ -46,22 +34,18 @@ class OutOfMemoryError(GpuqError, MemoryError):
 class DeviceLostError(GpuqError):
     """The driver gave up on the device, and the data that only it held is gone."""
 
-    __module__ = "gpuq"
-
 
 class DependencyError(GpuqError):
     """The job needs the result of one that failed. `__cause__` is the first error."""
-
-    __module__ = "gpuq"
 
 
 class JobCancelledError(GpuqError):
     """The job was dropped before it was sent to the device."""
 
-    __module__ = "gpuq"
-
 
 class ClosedError(GpuqError):
     """The scheduler was closed, or the buffer was freed."""
 
-    __module__ = "gpuq"
+
+for _kind in (GpuqError, *GpuqError.__subclasses__()):
+    _kind.__module__ = "gpuq"  # as tracebacks and pickles name them

@@ -19,7 +19,7 @@ from support.rig import Rig
 
 import gpuq
 from gpuq import cli as _cli
-from gpuq.device import LogicalDevice
+from gpuq.device.device import LogicalDevice
 
 
 @pytest.fixture(scope="session", autouse=True)

@@ -18,8 +18,10 @@ import dataclasses
 import os
 
 from gpuq.cli import output
-from gpuq.device import DeviceInfo, Instance, select, software_notice
-from gpuq.kernel import compiler_name
+from gpuq.device.info import DeviceInfo
+from gpuq.device.instance import Instance
+from gpuq.device.selection import select, software_notice
+from gpuq.kernel.glsl import compiler_name
 from gpuq.runtime.scheduler import COMPILED
 from gpuq.scheduler.core.options import Options
 

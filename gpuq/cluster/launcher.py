@@ -6,14 +6,15 @@ import contextlib
 import os
 from collections.abc import Callable
 from concurrent.futures import Future, ThreadPoolExecutor
-from types import TracebackType
 from typing import Any, TypeVar
 
 from gpuq._errors import ArgumentError
 from gpuq._warn import warn
 from gpuq.cluster import protocol
 from gpuq.cluster.processes import Server, Workers, require_posix
-from gpuq.device import DeviceInfo, Instance, Selection, select, software_notice
+from gpuq.device.info import DeviceInfo
+from gpuq.device.instance import Instance
+from gpuq.device.selection import Selection, select, software_notice
 from gpuq.log.sinks import FileSink
 from gpuq.scheduler.core.options import Options, StrPath, count, log_variable
 from gpuq.tasks.map import ITEMS_PER_DEVICE
@@ -42,11 +43,7 @@ class local:
     __module__ = "gpuq.cluster"
 
     def __init__(
-        self,
-        workers: int | None = None,
-        *,
-        devices: Selection = None,
-        log: StrPath | None = None,
+        self, workers: int | None = None, *, devices: Selection = None, log: StrPath | None = None
     ) -> None:
         require_posix()
         protocol.require_dask()
@@ -84,12 +81,7 @@ class local:
             self._running = stack.pop_all()
         return address
 
-    def __exit__(
-        self,
-        kind: type[BaseException] | None,
-        error: BaseException | None,
-        traceback: TracebackType | None,
-    ) -> None:
+    def __exit__(self, kind: object, error: BaseException | None, traceback: object) -> None:
         self._stop()
 
     async def __aenter__(self) -> str:
@@ -107,12 +99,7 @@ class local:
             raise
         return starting.result()
 
-    async def __aexit__(
-        self,
-        kind: type[BaseException] | None,
-        error: BaseException | None,
-        traceback: TracebackType | None,
-    ) -> None:
+    async def __aexit__(self, kind: object, error: BaseException | None, traceback: object) -> None:
         if isinstance(error, GeneratorExit):  # no more awaits are allowed
             self._stop()
             return

@@ -14,16 +14,14 @@ from gpuq._warn import size_text
 from gpuq._wording import ARRAY_HABITS, COMPUTE, DOWNLOAD, no_attribute, not_made_by_hand, shown
 from gpuq.data.checks import to_dtype
 from gpuq.runtime.context import current
+from gpuq.runtime.handles import Device
 from gpuq.scheduler.core.device import DeviceState
 from gpuq.scheduler.core.hazards import Resource
+from gpuq.scheduler.core.scopes import ScopeState
 from gpuq.scheduler.engine import engine_of
 from gpuq.scheduler.jobs.dispatch import PinAddress
 from gpuq.scheduler.jobs.operands import READ, Span
 from gpuq.scheduler.jobs.routing import copy_job
-
-if TYPE_CHECKING:
-    from gpuq.runtime.handles import Device
-    from gpuq.scheduler.core.scopes import ScopeState
 
 
 class BufferIndexError(ArgumentError, IndexError):

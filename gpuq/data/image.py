@@ -13,8 +13,8 @@ from gpuq._warn import size_text
 from gpuq._wording import shown
 from gpuq.data.buffer import allocate
 from gpuq.data.checks import to_layout
-from gpuq.device import FORMATS, Format, ImageForm
-from gpuq.device.images import ADDRESS_MODES, FILTERS
+from gpuq.device.formats import FORMATS, Format
+from gpuq.device.images import ADDRESS_MODES, FILTERS, ImageForm
 from gpuq.runtime.context import current
 from gpuq.scheduler.jobs.commands import FillJob
 

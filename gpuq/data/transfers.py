@@ -59,8 +59,11 @@ def empty_like(buffer: Buffer | Array, *, device: Device | int | None = None) ->
     """
     if isinstance(buffer, np.ndarray):
         return empty(buffer.shape, buffer.dtype, device=device)
+    if not isinstance(buffer, Buffer):
+        label = "The model for empty_like or zeros_like"
+        raise misplaced(label, buffer, "a Buffer or a numpy array")
     context = current()
-    home = context.choose_device(device, _home("The model for empty_like or zeros_like", buffer))
+    home = context.choose_device(device, buffer._span.resource.home)
     return allocate(buffer.shape, buffer.dtype, home, context.scope)
 
 
@@ -150,20 +153,18 @@ def download(buffer: Buffer | Image, *, out: Array | None = None) -> Job[Array]:
         out: A numpy array to overwrite, of the same dtype and size. Leave it alone until the job is
             done. By default a new array.
     """
-    source = _data("download: the source", buffer)
+    source, label = _data("download: the source", buffer), "download: out"
     if out is None:
         out = _new_array(source)
     elif not isinstance(out, np.ndarray):
-        raise misplaced("download: out", out, "a numpy array", _DIRECTIONS)
+        raise misplaced(label, out, "a numpy array", _DIRECTIONS)
     else:
-        check_array("download: out", out)
+        check_array(label, out)
         _match("download", "the buffer", source, out)
         if source is not buffer:
             _match_rows("download", "the image", source, out)
     opened = source._span.resource.latest.open()
-    job = download_job(
-        opened, "download", source._span, ArrayBorrow(out, True, "download: out", None)
-    )
+    job = download_job(opened, "download", source._span, ArrayBorrow(out, True, label, None))
     job.value = out
     return current().submit(job)
 
@@ -186,10 +187,8 @@ def copy(buffer: Buffer | Image, *, out: Buffer | Image) -> Job[None]:
     if not source.overlaps(target):
         return context.submit(copy_job(opened, "copy", source, target))
     between = temporary(opened.device, buffer.nbytes)
-    there, back = (
-        copy_job(opened, "copy", source, between._span),
-        copy_job(opened, "copy", between._span, target),
-    )
+    there = copy_job(opened, "copy", source, between._span)
+    back = copy_job(opened, "copy", between._span, target)
     return context.submit(Group(opened.device, "copy", [there, back], back, between))
 
 
@@ -232,12 +231,6 @@ def _data(label: str, value: object) -> Buffer:
             way_out = "Awaiting a dispatch, a copy or a fill gives None: pass the buffer itself."
         raise misplaced(label, value, "a Buffer or an Image", way_out)
     return value._texels
-
-
-def _home(label: str, buffer: object) -> DeviceState:
-    if not isinstance(buffer, Buffer):
-        raise misplaced(label, buffer, "a Buffer or a numpy array")
-    return buffer._span.resource.home
 
 
 def _writer(context: Context, device: object, home: DeviceState) -> DeviceState:

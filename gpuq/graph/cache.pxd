@@ -1,6 +1,6 @@
 cimport cython
 from gpuq.data.buffer cimport Buffer
-from gpuq.runtime.context cimport Context, current
+from gpuq.runtime.context cimport current
 from gpuq.graph.graph cimport Graph
 from gpuq.scheduler.core.hazards cimport Resource
 

@@ -11,7 +11,7 @@ import weakref
 from collections.abc import Callable, Iterable, Mapping, Sequence, Set
 from pathlib import PurePath
 from types import SimpleNamespace
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import numpy as np
 
@@ -22,12 +22,9 @@ from gpuq.data.image import Image, SampledImage
 from gpuq.graph.capture import Captured, KeepAlive, capturing
 from gpuq.graph.graph import Graph, record
 from gpuq.runtime.context import current
-from gpuq.runtime.handles import Device
+from gpuq.runtime.handles import Device, Job
 from gpuq.scheduler.core.future import Future
 from gpuq.scheduler.core.hazards import Resource
-
-if TYPE_CHECKING:
-    from gpuq.runtime.handles import Job
 
 # Each holds the temporaries of its recording.
 _MOST_GRAPHS = 32

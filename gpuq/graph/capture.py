@@ -2,26 +2,24 @@
 
 from __future__ import annotations
 
-from typing import TYPE_CHECKING, cast
+from typing import cast
 
 from gpuq._errors import ArgumentError
 from gpuq.memory.borrows import ArrayBorrow, ConstantArray
 from gpuq.runtime.context import Context
+from gpuq.runtime.handles import Job
+from gpuq.scheduler.core.device import DeviceState
 from gpuq.scheduler.core.future import future_of
 from gpuq.scheduler.core.hazards import Resource
 from gpuq.scheduler.core.job import BaseJob
 from gpuq.scheduler.core.loops import running_loop
 from gpuq.scheduler.core.monitor import LOCK, Monitor
+from gpuq.scheduler.core.scopes import ScopeState
 from gpuq.scheduler.core.streams import caller
 from gpuq.scheduler.engine import engine_of
 from gpuq.scheduler.jobs.buffer_job import BufferJob
 from gpuq.scheduler.jobs.commands import Command
 from gpuq.scheduler.jobs.transfer import TransferJob
-
-if TYPE_CHECKING:
-    from gpuq.runtime.handles import Job
-    from gpuq.scheduler.core.device import DeviceState
-    from gpuq.scheduler.core.scopes import ScopeState
 
 
 class Step(BaseJob):

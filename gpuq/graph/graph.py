@@ -6,7 +6,6 @@ import inspect
 import threading
 from collections.abc import Callable
 from contextvars import Token
-from types import TracebackType
 from typing import TYPE_CHECKING
 
 from gpuq._errors import ArgumentError, ClosedError, DeviceLostError
@@ -16,10 +15,8 @@ from gpuq.graph.capture import Capture, KeepAlive, Step, capturing
 from gpuq.graph.replay import new_replay
 from gpuq.graph.stages import Stage, plan, renew_scratch
 from gpuq.runtime.context import Context, current, restore
+from gpuq.runtime.handles import Job
 from gpuq.scheduler.core.device import DeviceState, OpenDevice
-
-if TYPE_CHECKING:
-    from gpuq.runtime.handles import Job
 
 _UNFINISHED = "This graph is still being recorded. Replay it after its `with` block."
 _ABANDONED = "This graph's `with` block ended in an error, so it is empty. Record it again."
@@ -161,12 +158,7 @@ class record:
         self._open = graph, capture, inner.install()
         return graph
 
-    def __exit__(
-        self,
-        kind: type[BaseException] | None,
-        error: BaseException | None,
-        traceback: TracebackType | None,
-    ) -> None:
+    def __exit__(self, kind: object, error: BaseException | None, traceback: object) -> None:
         assert self._open is not None
         (graph, capture, token), self._open = self._open, None
         restore(token)

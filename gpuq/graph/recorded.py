@@ -5,14 +5,12 @@ from __future__ import annotations
 import functools
 import inspect
 from collections.abc import Callable
-from typing import TYPE_CHECKING, ParamSpec
+from typing import ParamSpec
 
 from gpuq._errors import ArgumentError
 from gpuq.data.checks import misplaced
 from gpuq.graph.cache import Recordings
-
-if TYPE_CHECKING:
-    from gpuq.runtime.handles import Job
+from gpuq.runtime.handles import Job
 
 P = ParamSpec("P")
 

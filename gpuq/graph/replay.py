@@ -2,20 +2,16 @@
 
 from __future__ import annotations
 
-from typing import TYPE_CHECKING
-
 from gpuq._errors import GpuqError
 from gpuq.graph.segments import Encoding, Segment, SegmentPlan
 from gpuq.graph.stages import Stage
+from gpuq.log.record import Record
 from gpuq.memory.storage import DeviceMemory
 from gpuq.scheduler.core.device import DeviceState
 from gpuq.scheduler.core.job import BaseJob
 from gpuq.scheduler.jobs.buffer_job import BufferJob
 from gpuq.scheduler.jobs.commands import Command
 from gpuq.scheduler.jobs.group import Group
-
-if TYPE_CHECKING:
-    from gpuq.log.record import Record
 
 
 def new_replay(home: DeviceState, label: str, stages: list[Stage]) -> BaseJob:

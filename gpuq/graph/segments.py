@@ -9,21 +9,18 @@ import contextlib
 from itertools import pairwise
 from math import ceil
 from operator import attrgetter
-from typing import TYPE_CHECKING, cast
+from typing import cast
 
 from gpuq._errors import GpuqError
 from gpuq.device import commands
+from gpuq.device.queue import Queue, SecondaryCommands
+from gpuq.graph.capture import Step
+from gpuq.memory.storage import Replica
 from gpuq.scheduler.core.device import OpenDevice
 from gpuq.scheduler.core.estimates import BATCH_SECONDS, Estimate
 from gpuq.scheduler.core.hazards import Resource
 from gpuq.scheduler.jobs.commands import Command
 from gpuq.scheduler.jobs.dispatch import DispatchJob, GeneralDispatchJob
-
-if TYPE_CHECKING:
-    from gpuq.device import Queue
-    from gpuq.device.queue import SecondaryCommands
-    from gpuq.graph.capture import Step
-    from gpuq.memory.storage import Replica
 
 # Fewer steps than this are as quick to record again, and not worth a command buffer of their own.
 _LEAST_KEPT = 4
@@ -41,7 +38,7 @@ class SegmentPlan:
         self.steps = sorted(steps, key=attrgetter("level"))
         self.estimates = [cast("Command", step.job).estimate for step in self.steps]
         launches = [step.job.launch for step in steps if isinstance(step.job, DispatchJob)]
-        self.unbuilt = list({launch.program: None for launch in launches if launch})
+        self.unbuilt = list({launch.program: None for launch in launches})
         self.segments: dict[int, Segment] = {}  # by their start
         self._resources = resources
         self._replicas: list[Replica] = []

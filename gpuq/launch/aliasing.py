@@ -2,18 +2,16 @@
 
 from __future__ import annotations
 
-from typing import TYPE_CHECKING, Any, NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 
 from gpuq._errors import ArgumentError
 from gpuq.data.buffer import Buffer
 from gpuq.data.overlaps import overlapping
+from gpuq.launch.plan import Parameter, Plan
 from gpuq.memory.borrows import ArrayBorrow
-
-if TYPE_CHECKING:
-    from gpuq.launch.plan import Parameter, Plan
-    from gpuq.scheduler.jobs.operands import Access, Span
+from gpuq.scheduler.jobs.operands import Access, Span
 
 
 class _Use(NamedTuple):

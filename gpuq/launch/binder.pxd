@@ -13,7 +13,7 @@ cdef object _ndarray
 @cython.final
 cdef class Binder:
     cdef DevicePlan device_plan
-    cdef object label
+    cdef object opened, label
     cdef long long threads
     cdef readonly list bound, spans, accesses, arrays
     cdef readonly Extras extras

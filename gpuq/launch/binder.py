@@ -12,7 +12,7 @@ from gpuq._errors import ArgumentError
 from gpuq.data.buffer import Buffer, temporary
 from gpuq.data.checks import check_array, misplaced, not_an_array
 from gpuq.data.image import Image, SampledImage, temporary_image
-from gpuq.device import Format
+from gpuq.device.formats import Format
 from gpuq.launch import images
 from gpuq.launch.aliasing import check_copies, neighbours
 from gpuq.launch.fastpath import direct, few, owners
@@ -50,6 +50,7 @@ class Binder:
         self, device_plan: DevicePlan, label: str, threads: int, extras: Extras | None
     ) -> None:
         self.device_plan = device_plan
+        self.opened = device_plan.opened
         self.label = label
         self.threads = threads
         self.bound: list[Operand] = []
@@ -99,7 +100,7 @@ class Binder:
         if self.temporaries is not None and self.temporaries.copied:
             check_copies(plan, args, unbound, self.temporaries.copied)
         if self.filtering is not None and self.textures is not None:
-            images.check_filterable(self.filtering.label, self.device_plan.opened, self.textures)
+            images.check_filterable(self.filtering.label, self.opened, self.textures)
         if unbound is not None:
             for span, access in unbound:
                 self.spans.append(span)
@@ -137,17 +138,16 @@ class Binder:
         return whole
 
     def _transfer(self, parameter: Parameter, array: Array, span: Span, writes: bool) -> None:
-        assert self.temporaries is not None
-        opened, owner = self.device_plan.opened, self.temporaries.owner
-        self.temporaries.before.append(
-            upload_job(opened, self.label, ArrayBorrow(array, False, parameter.label, owner), span)
-        )
+        temporaries = self._temporaries()
+        borrow = ArrayBorrow(array, False, parameter.label, temporaries.owner)
+        temporaries.before.append(upload_job(self.opened, self.label, borrow, span))
         if writes:
-            self.temporaries.behind.append(
-                download_job(
-                    opened, self.label, span, ArrayBorrow(array, True, parameter.label, owner)
-                )
-            )
+            borrow = ArrayBorrow(array, True, parameter.label, temporaries.owner)
+            temporaries.behind.append(download_job(self.opened, self.label, span, borrow))
+
+    def _temporaries(self) -> Temporaries:
+        self.temporaries = self.temporaries or Temporaries()
+        return self.temporaries
 
     def _shared_array(
         self, plan: Plan, args: tuple[Any, ...], parameter: Parameter, nbytes: int
@@ -161,7 +161,7 @@ class Binder:
 
     def _texel_view(self, parameter: Parameter, value: Any) -> TexelView:
         """The view, as yet of nothing."""
-        label, binding, opened = parameter.label, parameter.binding, self.device_plan.opened
+        label, binding, opened = parameter.label, parameter.binding, self.opened
         assert binding.image is not None
         format = images.texel_format(label, binding.image, native(value.dtype), value.shape)
         images.check_use(label, opened, format, binding.kind)
@@ -176,7 +176,7 @@ class Binder:
         return view
 
     def _image(self, parameter: Parameter, value: Any) -> Operand:
-        label, binding, opened = parameter.label, parameter.binding, self.device_plan.opened
+        label, binding, opened = parameter.label, parameter.binding, self.opened
         filter, address, image_use, sampler = None, "clamp", None, 0
         if isinstance(value, SampledImage):
             value, filter, address = value.image, value.filter, value.address
@@ -210,10 +210,9 @@ class Binder:
         writes = array is not None and parameter.access.writes
         array = images.blank(declared).view(ConstantArray) if array is None else array
         check_array(label, array)
-        normalized, home = declared.sampled_type == "float", self.device_plan.opened.device
+        normalized, home = declared.sampled_type == "float", self.opened.device
         image = temporary_image(label, array.shape, native(array.dtype), normalized, home)
-        self.temporaries = self.temporaries or Temporaries()
-        self.temporaries.buffers.append(image._texels)
+        self._temporaries().buffers.append(image._texels)
         self._transfer(parameter, array, image._texels._span, writes)
         return image
 
@@ -239,25 +238,22 @@ class Binder:
         if nbytes == span.hi - span.lo and self.device_plan.aligned(parameter, span.lo):
             return span
         whole, part = self._stand_in(nbytes, span.hi - span.lo)
-        temporaries = self.temporaries
-        assert temporaries is not None
+        temporaries = self._temporaries()
         temporaries.copied.add(parameter)
-        temporaries.before.append(copy_job(self.device_plan.opened, self.label, span, part))
+        temporaries.before.append(copy_job(self.opened, self.label, span, part))
         if parameter.access.writes:
-            temporaries.behind.append(copy_job(self.device_plan.opened, self.label, part, span))
+            temporaries.behind.append(copy_job(self.opened, self.label, part, span))
         return whole
 
     def _stand_in(self, nbytes: int, used: int) -> tuple[Span, Span]:
         """A temporary of `nbytes`, zero past `used`: the whole of it, and the part that is used."""
-        buffer = temporary(self.device_plan.opened.device, nbytes)
-        temporaries = self.temporaries = self.temporaries or Temporaries()
+        buffer = temporary(self.opened.device, nbytes)
+        temporaries = self._temporaries()
         temporaries.buffers.append(buffer)
         resource = buffer._span.resource
         if used < nbytes:
             last_word = Span(resource, nbytes - 4, nbytes)
-            temporaries.before.append(
-                FillJob(self.device_plan.opened, self.label, b"\0", last_word)
-            )
+            temporaries.before.append(FillJob(self.opened, self.label, b"\0", last_word))
         return buffer._span, Span(resource, 0, used)
 
     def _aliases(

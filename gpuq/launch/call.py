@@ -2,8 +2,8 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable, Mapping
-from typing import TYPE_CHECKING, Any
+from collections.abc import Iterable, Mapping, Sequence
+from typing import Any
 
 import numpy as np
 
@@ -18,13 +18,9 @@ from gpuq.launch.kernel import Kernel
 from gpuq.launch.plan import Plan
 from gpuq.launch.pointers import Unbound
 from gpuq.runtime.context import Context, current
+from gpuq.runtime.handles import Device, Job
 from gpuq.scheduler.core.job import BaseJob
 from gpuq.scheduler.jobs.operands import Access, Span
-
-if TYPE_CHECKING:
-    from collections.abc import Sequence
-
-    from gpuq.runtime.handles import Device, Job
 
 _Kernel = Kernel
 _NONE = ()
@@ -137,12 +133,8 @@ def _job(
     unbound, extras, others = None, None, None
     if listed or plan.pointers or type(groups) is Buffer:
         unbound = Unbound(plan, args, groups, listed or [])
-        args, groups, extras, others = (
-            unbound.args,
-            unbound.groups,
-            unbound.extras,
-            unbound.uses or None,
-        )
+        args, groups = unbound.args, unbound.groups
+        extras, others = unbound.extras, unbound.uses or None
     if others is None:
         job = everyday_job(context, plan, args, threads, groups, device, label)
         if job is not None:

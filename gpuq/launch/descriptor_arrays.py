@@ -4,14 +4,12 @@ from __future__ import annotations
 
 import dataclasses
 from collections.abc import Sequence
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 from gpuq._errors import ArgumentError, UnsupportedError
 from gpuq.data.checks import misplaced
 from gpuq.device.support import MOST_BOUND
-
-if TYPE_CHECKING:
-    from gpuq.kernel import Binding, Signature
+from gpuq.kernel.signature import Binding, Signature
 
 
 def elements(label: str, binding: Binding, value: Any) -> Sequence[Any]:

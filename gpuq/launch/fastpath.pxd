@@ -23,5 +23,5 @@ cpdef DispatchJob everyday_job(Context context, Plan plan, tuple args, threads, 
 cpdef bint direct(long long nbytes, long long threads) noexcept
 cpdef bint few(Plan plan) noexcept
 cpdef bint owners(first, second) except -1
-@cython.locals(earlier=Py_ssize_t)
+@cython.locals(earlier=Py_ssize_t, many=bint)
 cdef bint _apart(Plan plan, tuple args, Py_ssize_t position) except -1

@@ -112,11 +112,9 @@ def owners(first: Array, second: Array) -> bool:
 
 def _apart(plan: Plan, args: tuple[Any, ...], position: int) -> bool:
     """Whether the array there is quickly seen to overlap none before it."""
-    array = args[position]
+    array, many = args[position], not few(plan)
     for earlier in range(position):
         other = args[earlier]
-        if type(other) is _ndarray and (
-            other is array or not few(plan) or not owners(other, array)
-        ):
+        if type(other) is _ndarray and (many or other is array or not owners(other, array)):
             return False
     return True

@@ -3,17 +3,15 @@
 from __future__ import annotations
 
 from math import prod
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import numpy as np
 
 from gpuq._errors import ArgumentError, UnsupportedError
 from gpuq.data.image import Image, find_format
-from gpuq.device import FORMATS, Format
-
-if TYPE_CHECKING:
-    from gpuq.kernel import ImageType
-    from gpuq.scheduler.core.device import OpenDevice
+from gpuq.device.formats import FORMATS, Format
+from gpuq.kernel.images import ImageType
+from gpuq.scheduler.core.device import OpenDevice
 
 _BY_NAME = {each.name: each for each in FORMATS}
 

@@ -71,8 +71,9 @@ class Kernel:
         subgroup_size: int | None = None,
     ) -> None:
         name = "kernel" if name is None else name
-        self._create(
-            source, None, entry, name, defines, include, constants, local_size, subgroup_size
+        self._source, code = _compile(source, None, name, entry, defines, include)
+        self._signature = build_signature(
+            name, self._source, code, entry, (), constants, local_size, subgroup_size
         )
 
     @classmethod
@@ -105,8 +106,9 @@ class Kernel:
         source = data if spirv.is_spirv(data) or file.suffix == ".spv" else glsl.decode(data)
         name = file.stem if name is None else name
         kernel = cls.__new__(cls)
-        kernel._create(
-            source, file, entry, name, defines, include, constants, local_size, subgroup_size
+        kernel._source, code = _compile(source, file, name, entry, defines, include)
+        kernel._signature = build_signature(
+            name, kernel._source, code, entry, (), constants, local_size, subgroup_size
         )
         return kernel
 
@@ -121,17 +123,9 @@ class Kernel:
         old = self._signature
         kernel = type(self).__new__(type(self))
         kernel._source = self._source
-        subgroup_size = old.subgroup_size if subgroup_size is None else subgroup_size
-        kernel._signature = build_signature(
-            old.name,
-            kernel._source,
-            old.spirv,
-            old.entry,
-            old.specialization,
-            constants,
-            local_size,
-            subgroup_size,
-        )
+        subgroup = old.subgroup_size if subgroup_size is None else subgroup_size
+        earlier = old.name, self._source, old.spirv, old.entry, old.specialization
+        kernel._signature = build_signature(*earlier, constants, local_size, subgroup)
         return kernel
 
     def prepare(self, device: Device | int | None = None) -> Job[None]:
@@ -223,43 +217,33 @@ class Kernel:
         resized = compiled(self._source, None).local_size != old.local_size
         return compiled(self._source.redefined(defines), old.local_size if resized else None)
 
-    def _create(
-        self,
-        source: str | bytes,
-        path: Path | None,
-        entry: str | None,
-        name: str,
-        defines: Mapping[str, object] | None,
-        include: StrPath | Iterable[StrPath],
-        constants: Constants | None,
-        local_size: LocalSize | None,
-        subgroup_size: int | None,
-    ) -> None:
-        if not isinstance(name, str) or not isinstance(entry, str | None):
-            raise ArgumentError(f"Kernel: name and entry must be str, not {name!r} and {entry!r}.")
-        origin = name if path is None else str(path)
-        if isinstance(source, str):
-            self._source = glsl.gather(source, origin, path, _folders(name, include), defines)
-            code = glsl.to_spirv(self._source)
-        elif isinstance(source, bytes | bytearray | memoryview):
-            self._source, code = None, bytes(source)
-            if not spirv.is_spirv(code):
-                raise ShaderError(
-                    f"{origin}: this is not SPIR-V, since it starts with {code[:8]!r}. "
-                    "GLSL goes in a str, or in a file that is not named .spv."
-                )
-            if defines:
-                raise ArgumentError(
-                    f"{name}: defines apply to GLSL, and this is SPIR-V. Use constants= instead."
-                )
-        else:
-            raise ArgumentError(
-                f"Kernel: the source is {shown(source)}, but must be GLSL in a str or SPIR-V in "
-                "bytes. For a file, use Kernel.load(path)."
-            )
-        self._signature = build_signature(
-            name, self._source, code, entry, (), constants, local_size, subgroup_size
+
+def _compile(
+    source: object, path: Path | None, name: str, entry: object, defines: Any, include: Any
+) -> tuple[glsl.Source | None, bytes]:
+    """The GLSL with all that it includes, if it is GLSL, and the SPIR-V."""
+    if not isinstance(name, str) or not isinstance(entry, str | None):
+        raise ArgumentError(f"Kernel: name and entry must be str, not {name!r} and {entry!r}.")
+    origin = name if path is None else str(path)
+    if isinstance(source, str):
+        gathered = glsl.gather(source, origin, path, _folders(name, include), defines)
+        return gathered, glsl.to_spirv(gathered)
+    if not isinstance(source, bytes | bytearray | memoryview):
+        raise ArgumentError(
+            f"Kernel: the source is {shown(source)}, but must be GLSL in a str or SPIR-V in "
+            "bytes. For a file, use Kernel.load(path)."
         )
+    code = bytes(source)
+    if not spirv.is_spirv(code):
+        raise ShaderError(
+            f"{origin}: this is not SPIR-V, since it starts with {code[:8]!r}. "
+            "GLSL goes in a str, or in a file that is not named .spv."
+        )
+    if defines:
+        raise ArgumentError(
+            f"{name}: defines apply to GLSL, and this is SPIR-V. Use constants= instead."
+        )
+    return None, code
 
 
 def _folders(name: str, include: StrPath | Iterable[StrPath]) -> list[Path]:

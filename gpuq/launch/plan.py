@@ -6,23 +6,22 @@ import operator
 import struct
 from collections.abc import Iterable
 from functools import lru_cache
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import numpy as np
 
 from gpuq._errors import ArgumentError
 from gpuq._wording import KEYWORD_HABITS, instead, shown
 from gpuq.data.checks import check_dtype
-from gpuq.device import check_support, commands, pushes_descriptors
+from gpuq.device import commands
+from gpuq.device.support import check_support, pushes_descriptors
+from gpuq.kernel.signature import Signature
 from gpuq.launch.descriptor_arrays import elements, sized
 from gpuq.memory.raw import native
 from gpuq.scheduler.core.device import OpenDevice, Program
 from gpuq.scheduler.core.estimates import magnitude
 from gpuq.scheduler.jobs.dispatch import DispatchJob, Extras, GeneralDispatchJob, Launch
 from gpuq.scheduler.jobs.operands import READ, UPDATE, WRITE, Access, Operand, Span, Staged
-
-if TYPE_CHECKING:
-    from gpuq.kernel import Signature
 
 _ACCESSES = {"none": None, "read": READ, "write": WRITE, "read_write": UPDATE}
 _KEYWORDS = ("threads", "groups", "device", "name", "after", "reads", "writes")
@@ -117,12 +116,8 @@ class DevicePlan:
         self.width = signature.local_size[0]
         self.local_threads = self.width * signature.local_size[1] * signature.local_size[2]
         # Past 2**32 threads along an axis, gl_GlobalInvocationID wraps around.
-        self.most_groups = tuple(
-            [
-                min(info.limits.max_groups[axis], (1 << 32) // self.local_size[axis])
-                for axis in range(3)
-            ]
-        )
+        sizes = zip(info.limits.max_groups, self.local_size, strict=True)
+        self.most_groups = [min(most, (1 << 32) // size) for most, size in sizes]
         self.most_threads = self.most_groups[0] * self.width
         self.recent: CachedLaunch | None = None
         self.storage_range = info.limits.max_storage_range
@@ -195,10 +190,9 @@ class DevicePlan:
         extras: Extras | None,
     ) -> DispatchJob:
         if self.pushes and extras is None:
-            return DispatchJob(self.opened, label, spans, accesses, arrays, launch, bound)
-        return GeneralDispatchJob(
-            self.opened, label, spans, accesses, arrays, launch, bound, extras
-        )
+            return DispatchJob(self.opened, label, spans, accesses, arrays, launch, bound, None)
+        opened = self.opened
+        return GeneralDispatchJob(opened, label, spans, accesses, arrays, launch, bound, extras)
 
     def _axes(self, keyword: str, value: Any) -> list[int]:
         try:
@@ -255,9 +249,8 @@ class Plan:
         if device_plan is None or device_plan.opened is not opened:
             device_plan = self.device_plans.get(opened.device.index)
             if device_plan is None or device_plan.opened is not opened:
-                device_plan = self.device_plans[opened.device.index] = DevicePlan(
-                    opened, self.signature
-                )
+                device_plan = DevicePlan(opened, self.signature)
+                self.device_plans[opened.device.index] = device_plan
             self.recent = device_plan
         return device_plan
 
@@ -316,12 +309,8 @@ class Plan:
         for value in values:
             plain = plain and (type(value) is int or type(value) is float)
         push = self._push(values, plain)
-        launch = Launch(
-            device_plan.program,
-            packed,
-            push,
-            self._size_class(count, bulk, values if plain else memoryview(push).cast("I")),
-        )
+        size_class = self._size_class(count, bulk, values if plain else memoryview(push).cast("I"))
+        launch = Launch(device_plan.program, packed, push, size_class)
         call = CachedLaunch(launch, threads, values, count * device_plan.local_threads, bulk)
         if plain and type(threads) is int:  # anything else may change while it is the same object
             device_plan.recent = call

@@ -2,20 +2,16 @@
 
 from __future__ import annotations
 
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import numpy as np
 
 from gpuq._errors import ArgumentError, DeviceLostError
 from gpuq.data.buffer import Buffer, check_addressable
-from gpuq.launch.plan import INDIRECT
+from gpuq.launch.plan import INDIRECT, Plan
+from gpuq.scheduler.core.device import DeviceState
 from gpuq.scheduler.jobs.dispatch import Extras
-from gpuq.scheduler.jobs.operands import READ
-
-if TYPE_CHECKING:
-    from gpuq.launch.plan import Plan
-    from gpuq.scheduler.core.device import DeviceState
-    from gpuq.scheduler.jobs.operands import Access, Span
+from gpuq.scheduler.jobs.operands import READ, Access, Span
 
 
 class Unbound:

@@ -6,16 +6,14 @@ import threading
 import weakref
 from collections.abc import Callable
 from functools import partial
-from typing import TYPE_CHECKING
 
 import numpy as np
 
 from gpuq._errors import OutOfMemoryError
 from gpuq._warn import size_text
+from gpuq.device.device import LogicalDevice
+from gpuq.device.memory import Allocation
 from gpuq.memory.raw import Array, locate
-
-if TYPE_CHECKING:
-    from gpuq.device import Allocation, LogicalDevice
 
 # The largest minImportedHostPointerAlignment that the specification allows.
 _ALIGNMENT = 64 << 10

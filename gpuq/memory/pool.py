@@ -6,10 +6,9 @@ The pool only keeps the books: its owner allocates chunks, off the loop, and fre
 from __future__ import annotations
 
 from bisect import bisect_left, insort
-from typing import TYPE_CHECKING
 
-if TYPE_CHECKING:
-    from gpuq.device import Allocation, Texture
+from gpuq.device.images import Texture
+from gpuq.device.memory import Allocation
 
 # With blocks over half of this on their own, 4,096 allocations reach 128 GiB.
 CHUNK_BYTES = 64 << 20

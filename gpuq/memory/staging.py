@@ -2,12 +2,9 @@
 
 from __future__ import annotations
 
-from typing import TYPE_CHECKING
-
 from gpuq.device import commands
-
-if TYPE_CHECKING:
-    from gpuq.device import Allocation, LogicalDevice
+from gpuq.device.device import LogicalDevice
+from gpuq.device.memory import Allocation
 
 # The largest array that is copied during the call: about 30 µs at one thread's 8 GB/s.
 SMALL_BYTES = 256 << 10

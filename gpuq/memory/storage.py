@@ -3,16 +3,14 @@
 from __future__ import annotations
 
 import weakref
-from typing import TYPE_CHECKING
 
+from gpuq.device.device import LogicalDevice
+from gpuq.device.images import ImageForm
 from gpuq.memory.pages import Defer, Imports, host_array
 from gpuq.memory.pool import Block, Pool
 from gpuq.memory.ranges import Ranges
 from gpuq.memory.raw import Array
 from gpuq.memory.staging import Staging
-
-if TYPE_CHECKING:
-    from gpuq.device import ImageForm, LogicalDevice
 
 
 class DeviceMemory:

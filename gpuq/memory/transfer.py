@@ -8,19 +8,18 @@ from __future__ import annotations
 
 from collections.abc import Callable, Iterator
 from functools import partial
-from typing import TYPE_CHECKING, NamedTuple, TypeAlias
+from typing import NamedTuple, TypeAlias
 
 import numpy as np
 
 from gpuq._errors import DeviceLostError, GpuqError
 from gpuq.device import commands
+from gpuq.device.memory import Allocation
+from gpuq.device.queue import Submission
 from gpuq.memory import raw
 from gpuq.memory.pages import Pages
 from gpuq.memory.raw import Array
 from gpuq.memory.storage import DeviceMemory, Replica
-
-if TYPE_CHECKING:
-    from gpuq.device import Allocation, Submission
 
 # Each thread stages this much at a time, which is all the staging memory that it ever holds.
 CHUNK_BYTES = 8 << 20

@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING, NamedTuple
 from gpuq.ops.script import ALIGNMENT, ceil_div, most_bytes, round_down
 
 if TYPE_CHECKING:
-    from gpuq.device import DeviceInfo
+    from gpuq.device.info import DeviceInfo
     from gpuq.ops.tilings import Tiling
 
 # A product's axes, and those that a, b and c have.

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Hashable
-from typing import TYPE_CHECKING
 
 from gpuq._errors import ArgumentError, ClosedError
 from gpuq.data.buffer import Buffer, allocate
@@ -13,11 +12,9 @@ from gpuq.launch.affinity import Use, choose_device
 from gpuq.launch.call import dispatch
 from gpuq.ops.script import Form, Script, Shape, Slice
 from gpuq.runtime.context import current
+from gpuq.runtime.handles import Device
 from gpuq.scheduler.jobs.operands import READ, WRITE, Span
 from gpuq.tuning.trial import Trial, trial
-
-if TYPE_CHECKING:
-    from gpuq.runtime.handles import Device
 
 # Writing a script takes far longer than a small op's jobs do.
 _scripts: dict[Hashable, Script] = {}

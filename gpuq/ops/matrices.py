@@ -19,7 +19,7 @@ from gpuq.ops.tilings import BY_NAME, Tiling, from_table
 from gpuq.tuning import store
 
 if TYPE_CHECKING:
-    from gpuq.device import DeviceInfo
+    from gpuq.device.info import DeviceInfo
     from gpuq.ops.call import OpCall
 
 

@@ -2,18 +2,14 @@
 
 from __future__ import annotations
 
-from typing import TYPE_CHECKING
-
 import numpy as np
 
+from gpuq.device.info import DeviceInfo
+from gpuq.launch.kernel import Kernel
 from gpuq.ops.blocks import AXES, BATCH, K, MatmulBlock, MatrixLayout, cut
 from gpuq.ops.convert import convert
 from gpuq.ops.script import ALIGNMENT, DType, Script, Slice, ceil_div, kernel
 from gpuq.ops.tilings import Tiling, from_table, matrix_form, subgroup_size
-
-if TYPE_CHECKING:
-    from gpuq.device import DeviceInfo
-    from gpuq.launch.kernel import Kernel
 
 # Enough workgroups to fill a large GPU. A product with far fewer shares out its inner axis too, if
 # that has enough of a tiling's steps to repay the jobs that add up the shares.

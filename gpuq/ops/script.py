@@ -5,17 +5,15 @@ from __future__ import annotations
 import functools
 from collections.abc import Iterator
 from math import prod
-from typing import TYPE_CHECKING, Any, Literal, NamedTuple
+from typing import Any, Literal, NamedTuple
 
 import numpy as np
 
 from gpuq._errors import ArgumentError, OutOfMemoryError, UnsupportedError
 from gpuq._warn import size_text
+from gpuq.device.info import DeviceInfo
 from gpuq.launch import shipped
-
-if TYPE_CHECKING:
-    from gpuq.device import DeviceInfo
-    from gpuq.launch.kernel import Kernel
+from gpuq.launch.kernel import Kernel
 
 DType = np.dtype[Any]
 Shape = tuple[int, ...]

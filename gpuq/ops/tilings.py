@@ -3,13 +3,10 @@
 from __future__ import annotations
 
 from math import inf
-from typing import TYPE_CHECKING, Literal, NamedTuple
+from typing import Literal, NamedTuple
 
+from gpuq.device.info import CooperativeMatrix, DeviceInfo, Kind
 from gpuq.ops.script import DType, ceil_div
-
-if TYPE_CHECKING:
-    from gpuq.device import DeviceInfo
-    from gpuq.device.info import CooperativeMatrix, Kind
 
 # What the validation layer and the drivers ask of a kernel with cooperative matrices.
 _COOPERATIVE_FEATURES = {

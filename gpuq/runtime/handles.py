@@ -4,17 +4,15 @@ from __future__ import annotations
 
 from abc import abstractmethod
 from collections.abc import Coroutine, Generator
-from typing import TYPE_CHECKING, Any, TypeVar, cast
+from typing import Any, TypeVar, cast
 
 from gpuq._wording import not_made_by_hand
+from gpuq.device.info import DeviceInfo
 from gpuq.scheduler.core.device import DeviceState
 from gpuq.scheduler.core.future import Future
 from gpuq.scheduler.core.streams import StreamState
 from gpuq.scheduler.engine import engine_of
 from gpuq.scheduler.jobs.sync import Marker
-
-if TYPE_CHECKING:
-    from gpuq.device import DeviceInfo
 
 T_co = TypeVar("T_co", covariant=True)
 

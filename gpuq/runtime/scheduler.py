@@ -7,12 +7,11 @@ import functools
 import weakref
 from collections.abc import Callable, Iterable
 from contextvars import Token
-from types import TracebackType
 from typing import TYPE_CHECKING, Any, ParamSpec, Self, TypeVar, cast
 
-from gpuq import device as _device
 from gpuq._cache import Location
 from gpuq._errors import ArgumentError, GpuqError
+from gpuq.device import queue as _queue
 from gpuq.runtime.context import Context, current, replace_default, restore, start
 from gpuq.runtime.handles import Device, Job, Stream
 from gpuq.scheduler import engine as _engine
@@ -24,14 +23,14 @@ from gpuq.scheduler.engine import engine_of
 if TYPE_CHECKING:
     from structlog.typing import BindableLogger, FilteringBoundLogger
 
-    from gpuq.device import Selection
     from gpuq.device.relay import Lock
+    from gpuq.device.selection import Selection
     from gpuq.scheduler.core.device import DeviceState
 
 P = ParamSpec("P")
 T = TypeVar("T")
 
-COMPILED = _device.COMPILED and not _engine.__file__.endswith(".py")
+COMPILED = _queue.COMPILED and not _engine.__file__.endswith(".py")
 
 
 class Scheduler:
@@ -168,12 +167,7 @@ class Scheduler:
         ]
         return self
 
-    def __exit__(
-        self,
-        kind: type[BaseException] | None,
-        error: BaseException | None,
-        traceback: TracebackType | None,
-    ) -> None:
+    def __exit__(self, kind: object, error: BaseException | None, traceback: object) -> None:
         self._leave()
         if _drains(error):
             self.close()
@@ -183,12 +177,7 @@ class Scheduler:
     async def __aenter__(self) -> Self:
         return self.__enter__()
 
-    async def __aexit__(
-        self,
-        kind: type[BaseException] | None,
-        error: BaseException | None,
-        traceback: TracebackType | None,
-    ) -> None:
+    async def __aexit__(self, kind: object, error: BaseException | None, traceback: object) -> None:
         if isinstance(error, GeneratorExit | KeyboardInterrupt):  # no more awaits are allowed
             self.__exit__(kind, error, traceback)
             return

@@ -7,7 +7,6 @@ import weakref
 from collections.abc import Iterable, Iterator
 from contextvars import Token
 from functools import partial
-from types import TracebackType
 from typing import Literal, cast
 
 from gpuq._errors import ArgumentError, GpuqError
@@ -59,12 +58,7 @@ class scope:
         inner = Context(context.entered, context.active, state, context.capture)
         self._open = state, inner.install()
 
-    def __exit__(
-        self,
-        kind: type[BaseException] | None,
-        error: BaseException | None,
-        traceback: TracebackType | None,
-    ) -> None:
+    def __exit__(self, kind: object, error: BaseException | None, traceback: object) -> None:
         with self._ending(error) as ends:
             for end in ends:
                 end.result()
@@ -72,12 +66,7 @@ class scope:
     async def __aenter__(self) -> None:
         self.__enter__()
 
-    async def __aexit__(
-        self,
-        kind: type[BaseException] | None,
-        error: BaseException | None,
-        traceback: TracebackType | None,
-    ) -> None:
+    async def __aexit__(self, kind: object, error: BaseException | None, traceback: object) -> None:
         with self._ending(error) as ends:
             for end in ends:
                 await end

@@ -4,16 +4,13 @@ from __future__ import annotations
 
 import contextlib
 from dataclasses import dataclass
-from typing import TYPE_CHECKING
 
 from gpuq._errors import GpuqError
+from gpuq.device.memory import Allocation
+from gpuq.runtime.handles import Device
 from gpuq.runtime.scheduler import covered
+from gpuq.scheduler.core.device import DeviceState
 from gpuq.scheduler.engine import engine_of
-
-if TYPE_CHECKING:
-    from gpuq.device import Allocation
-    from gpuq.runtime.handles import Device
-    from gpuq.scheduler.core.device import DeviceState
 
 
 @dataclass(frozen=True)

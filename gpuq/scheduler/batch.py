@@ -3,12 +3,9 @@
 from __future__ import annotations
 
 from operator import attrgetter
-from typing import TYPE_CHECKING
 
+from gpuq.device.queue import Submission
 from gpuq.scheduler.jobs.commands import Command
-
-if TYPE_CHECKING:
-    from gpuq.device import Submission
 
 _MOST_NAMES = 8
 _by_level = attrgetter("level")

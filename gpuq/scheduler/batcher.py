@@ -4,18 +4,15 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 from time import perf_counter
-from typing import TYPE_CHECKING
 
 from gpuq._errors import DeviceLostError, GpuqError
 from gpuq.device import commands
+from gpuq.device.queue import Queue
 from gpuq.scheduler.batch import Batch
 from gpuq.scheduler.core.device import OpenDevice
 from gpuq.scheduler.core.estimates import BATCH_SECONDS
 from gpuq.scheduler.core.fairness import FairQueue
 from gpuq.scheduler.timing import BatchTimer
-
-if TYPE_CHECKING:
-    from gpuq.device import Queue
 
 _BATCH_SECONDS = BATCH_SECONDS
 # Sent work cannot be overtaken or cancelled, so only this much of it is kept in flight: enough to

@@ -9,14 +9,15 @@ from time import perf_counter
 
 from gpuq._errors import DeviceLostError, GpuqError
 from gpuq._warn import warn
-from gpuq.device import Instance, select, software_notice
+from gpuq.device.instance import Instance
+from gpuq.device.selection import select, software_notice
 from gpuq.memory.staging import KEEP_BYTES
 from gpuq.memory.storage import DeviceMemory, Replica
 from gpuq.scheduler.batch import names
 from gpuq.scheduler.batcher import Batcher
 from gpuq.scheduler.core.device import DeviceState, OpenDevice
 from gpuq.scheduler.core.failures import Failures
-from gpuq.scheduler.core.monitor import LOCK, Monitor
+from gpuq.scheduler.core.monitor import LOCK
 from gpuq.scheduler.jobs.host import Workers
 from gpuq.scheduler.progress import Progress
 from gpuq.scheduler.residency import Residency
@@ -25,24 +26,15 @@ from gpuq.scheduler.tracer import JobTimer, Tracer
 
 
 class DeviceManager:
-    """Keeps `batchers` and `residencies` to those of the devices that are open."""
-
     _told_of_software = False
 
     def __init__(
-        self,
-        monitor: Monitor,
-        batchers: list[Batcher],
-        residencies: dict[OpenDevice, Residency],
-        progress: Progress,
-        workers: Workers,
-        tracer: Tracer | None,
-        failures: Failures,
+        self, progress: Progress, workers: Workers, tracer: Tracer | None, failures: Failures
     ) -> None:
+        self.monitor = monitor = progress.monitor
         options = monitor.options
-        self.monitor = monitor
-        self.batchers = batchers
-        self.residencies = residencies
+        self.batchers = progress.batchers
+        self.residencies: dict[OpenDevice, Residency] = {}
         self.progress = progress
         self.workers = workers
         self.tracer = tracer
@@ -93,7 +85,6 @@ class DeviceManager:
                 timer = JobTimer(queue.timed, self.tracer, name, opened.logical.labels)
             batcher = Batcher(opened, queue, fair_queue, timer, self.monitor.options.max_batch_jobs)
             self.progress.add(batcher)
-            self.batchers.append(batcher)
         self.residencies[opened] = Residency(opened)
         opened.device.opened = opened
 
@@ -112,11 +103,8 @@ class DeviceManager:
         opened = next(opened for opened in self.residencies if opened.memory is memory)
         running = [batch for batcher in self._batchers(opened) for batch in batcher.flight]
         during = f"while running {names(running)}" if running else "with no kernel running"
-        fate = (
-            "being adopted, it cannot reopen"
-            if opened.logical.adopted
-            else "it reopens on next use"
-        )
+        adopted = opened.logical.adopted
+        fate = "being adopted, it cannot reopen" if adopted else "it reopens on next use"
         error = DeviceLostError(
             f"{opened.device} was lost {during}. The data that only it held is gone, and {fate}. "
             "To find a kernel that hangs or faults, set max_batch_jobs=1."
@@ -142,7 +130,6 @@ class DeviceManager:
                 if any(batcher.flight for batcher in ours):
                     continue
                 for batcher in ours:
-                    self.batchers.remove(batcher)
                     self.progress.remove(batcher)
                 del self.residencies[opened]
                 del self.lost[opened]

@@ -15,8 +15,7 @@ from gpuq._warn import warn
 from gpuq.log.writer import BACKLOG, LogWriter
 from gpuq.memory.storage import Replica
 from gpuq.memory.transfer import TransferLostError, TransferStep
-from gpuq.scheduler.batcher import Batcher
-from gpuq.scheduler.core.device import DeviceState, OpenDevice, Program
+from gpuq.scheduler.core.device import DeviceState, Program
 from gpuq.scheduler.core.fairness import LOW, NORMAL, FairQueue
 from gpuq.scheduler.core.future import future_of
 from gpuq.scheduler.core.job import BaseJob, PoolName
@@ -31,7 +30,6 @@ from gpuq.scheduler.jobs.buffer_job import BufferJob
 from gpuq.scheduler.jobs.host import Workers, public_error
 from gpuq.scheduler.jobs.sync import Marker
 from gpuq.scheduler.progress import Progress
-from gpuq.scheduler.residency import Residency
 from gpuq.scheduler.scope_jobs import ScopeJobs
 from gpuq.scheduler.tracer import Tracer
 
@@ -48,8 +46,6 @@ class Engine(Monitor):
         self.most_jobs = options.max_batch_jobs
         self.fresh = 0  # jobs enqueued since the last advance
         self.host = FairQueue(False)
-        self.batchers: list[Batcher] = []
-        self.residencies: dict[OpenDevice, Residency] = {}
 
         self.log_writer = log_writer
         self.tracer = Tracer(log_writer) if options.timing or log_writer is not None else None
@@ -57,16 +53,9 @@ class Engine(Monitor):
         self.waits = Waits(self)
         self.scope_jobs = ScopeJobs(self.waits)
         self.workers = Workers(self, self._finish)
-        self.progress = Progress(self, self.batchers, self._trim_staging)
-        self.manager = DeviceManager(
-            self,
-            self.batchers,
-            self.residencies,
-            self.progress,
-            self.workers,
-            self.tracer,
-            self.waits.failures,
-        )
+        self.progress = Progress(self, self._trim_staging)
+        self.manager = DeviceManager(self.progress, self.workers, self.tracer, self.waits.failures)
+        self.batchers, self.residencies = self.progress.batchers, self.manager.residencies
         self.devices = self.manager.devices
         self.progress.flusher.thread.start()
 
@@ -326,6 +315,9 @@ class Engine(Monitor):
         job.stream_epoch.leave()
         stream.uncount(job.staged)
 
+    def _trim_staging(self) -> None:
+        self.manager.trim_staging()
+
     # What the monitor asks
 
     def _notify(self) -> None:
@@ -337,9 +329,6 @@ class Engine(Monitor):
     def _wake(self) -> None:
         if not self.progress.flusher.awake:
             self.progress.flusher.request_step()
-
-    def _trim_staging(self) -> None:
-        self.manager.trim_staging()
 
 
 def engine_of(device: DeviceState) -> Engine:

@@ -17,9 +17,9 @@ cdef class ServiceThread:
 
 @cython.final
 cdef class Progress:
-    cdef Monitor monitor
+    cdef readonly Monitor monitor
     cdef object on_idle
-    cdef list batchers
+    cdef readonly list batchers
     cdef readonly dict pollers
     cdef readonly ServiceThread flusher
     cdef public bint caller_active

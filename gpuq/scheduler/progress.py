@@ -74,13 +74,11 @@ class Progress:
     Call the public methods under the lock.
     """
 
-    def __init__(
-        self, monitor: Monitor, batchers: list[Batcher], on_idle: Callable[[], None]
-    ) -> None:
+    def __init__(self, monitor: Monitor, on_idle: Callable[[], None]) -> None:
         self.monitor = monitor
         self.on_idle = on_idle
         self.caller_active = False  # a caller has advanced since the flusher's last step
-        self.batchers = batchers
+        self.batchers: list[Batcher] = []  # those of the devices that are open
         self.pollers: dict[Batcher, ServiceThread] = {}
         self.flusher = ServiceThread("pacer", self._flush, _FLUSH_SECONDS)
         self._flushed_id = 0
@@ -88,8 +86,10 @@ class Progress:
     def add(self, batcher: Batcher) -> None:
         self.pollers[batcher] = poller = ServiceThread("poller", partial(self._poll, batcher), 0.0)
         poller.thread.start()
+        self.batchers.append(batcher)
 
     def remove(self, batcher: Batcher) -> None:
+        self.batchers.remove(batcher)
         self.pollers.pop(batcher).stop()
 
     def stop(self) -> list[threading.Thread]:

@@ -9,9 +9,9 @@ from __future__ import annotations
 
 from heapq import heappop, heappush
 from time import perf_counter
-from typing import TYPE_CHECKING
 
 from gpuq._errors import GpuqError, OutOfMemoryError
+from gpuq.device.memory import Allocation
 from gpuq.memory import transfer
 from gpuq.memory.eviction import Eviction
 from gpuq.memory.pool import Block
@@ -22,9 +22,6 @@ from gpuq.scheduler.core.device import OpenDevice
 from gpuq.scheduler.core.hazards import Resource
 from gpuq.scheduler.jobs.buffer_job import BufferJob
 from gpuq.scheduler.jobs.host import InternalJob
-
-if TYPE_CHECKING:
-    from gpuq.device import Allocation
 
 
 class Residency:
@@ -106,9 +103,8 @@ class Residency:
             return False
         job.grant()
         for resource in resources:
-            job.pin(
-                resource.replicas.get(self.memory) or resource.add(self.memory, blocks[resource])
-            )
+            replica = resource.replicas.get(self.memory)
+            job.pin(replica or resource.add(self.memory, blocks[resource]))
         return True
 
     def _make_room(self, job: BufferJob) -> bool:

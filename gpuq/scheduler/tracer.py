@@ -5,21 +5,18 @@ from __future__ import annotations
 from collections.abc import Sequence
 from contextvars import copy_context
 from time import perf_counter
-from typing import TYPE_CHECKING
 
 from gpuq._errors import DependencyError, JobCancelledError
 from gpuq.device import commands
 from gpuq.log.record import Record
 from gpuq.log.schema import CANCELLED, FAILED
+from gpuq.log.writer import LogWriter
 from gpuq.memory.storage import DeviceMemory
 from gpuq.scheduler.batch import Batch
 from gpuq.scheduler.core.fairness import PRIORITIES
 from gpuq.scheduler.core.job import BaseJob
 from gpuq.scheduler.jobs.commands import Command
 from gpuq.scheduler.timing import BatchTimer
-
-if TYPE_CHECKING:
-    from gpuq.log.writer import LogWriter
 
 
 class Tracer:

@@ -6,7 +6,7 @@ import functools
 import inspect
 import numbers
 from collections.abc import Awaitable, Callable, Coroutine, Sequence
-from typing import TYPE_CHECKING, Any, Protocol, TypeVar, cast, overload
+from typing import Any, Protocol, TypeVar, cast, overload
 
 from gpuq._errors import ArgumentError, JobCancelledError
 from gpuq._wording import shown
@@ -15,9 +15,7 @@ from gpuq.runtime.scope import Priority, current_priority, scope
 from gpuq.scheduler.core.fairness import PRIORITIES
 from gpuq.scheduler.core.loops import running_loop
 from gpuq.scheduler.core.options import count
-
-if TYPE_CHECKING:
-    from gpuq.scheduler.engine import Engine
+from gpuq.scheduler.engine import Engine
 
 Item = TypeVar("Item")
 Result = TypeVar("Result")

@@ -12,13 +12,11 @@ from typing import TYPE_CHECKING, Any, Generic, ParamSpec, TypeVar
 
 from gpuq._errors import ArgumentError, ClosedError, DeviceLostError, JobCancelledError
 from gpuq.data.checks import misplaced
+from gpuq.runtime.handles import Device
 from gpuq.runtime.scheduler import covered, resolve, use
 from gpuq.runtime.scope import current_priority, scope
 from gpuq.scheduler.core.future import Future
 from gpuq.scheduler.core.options import count
-
-if TYPE_CHECKING:
-    from gpuq.runtime.handles import Device
 
 Item = TypeVar("Item")
 Result = TypeVar("Result")

@@ -11,7 +11,7 @@ from __future__ import annotations
 import math
 
 from gpuq._errors import ArgumentError
-from gpuq.device import DeviceInfo
+from gpuq.device.info import DeviceInfo
 from gpuq.tuning.variant import Variant
 
 

@@ -12,7 +12,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from gpuq._errors import ArgumentError
-from gpuq.device import DeviceInfo
+from gpuq.device.info import DeviceInfo
 from gpuq.kernel import workgroup
 from gpuq.kernel.constants import choose
 from gpuq.kernel.workgroup import Size

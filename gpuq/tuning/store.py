@@ -19,13 +19,11 @@ import hashlib
 import json
 from dataclasses import dataclass
 from pathlib import Path
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 from gpuq._cache import replace_file
 from gpuq._warn import warn
-
-if TYPE_CHECKING:
-    from gpuq.runtime.handles import Device
+from gpuq.runtime.handles import Device
 
 VERSION = 1
 # A result for the most candidates that a search takes has under 100 KiB.

@@ -12,8 +12,9 @@ import numpy as np
 from gpuq._errors import ArgumentError, UnsupportedError
 from gpuq.data.buffer import Buffer
 from gpuq.data.image import Image, SampledImage
-from gpuq.device import DeviceInfo, check_support
-from gpuq.kernel import Binding
+from gpuq.device.info import DeviceInfo
+from gpuq.device.support import check_support
+from gpuq.kernel.signature import Binding
 from gpuq.kernel.traits import Traits, traits
 from gpuq.kernel.workgroup import Size
 from gpuq.launch.kernel import Kernel

@@ -10,7 +10,8 @@ from support.narrowings import unified, with_several_queues, without
 from support.samples import BRIGHTEN, COMBINED, LOOK, brighten, image_of
 
 import gpuq
-from gpuq.device import FORMATS, Queue
+from gpuq.device.formats import FORMATS
+from gpuq.device.queue import Queue
 
 pytestmark = pytest.mark.usefixtures("gpu")
 

@@ -8,8 +8,10 @@ import functools
 import numpy as np
 import pytest
 
-from gpuq.device import COMPILED, Instance, commands
+from gpuq.device import commands
 from gpuq.device import queue as queue_module
+from gpuq.device.instance import Instance
+from gpuq.device.queue import COMPILED
 from gpuq.launch.kernel import Kernel
 
 # Debian 12's. It raises false alarms after a wait on the host, and misses planted hazards.

@@ -9,12 +9,13 @@ from pathlib import Path
 import pytest
 
 from gpuq._errors import ArgumentError, ClosedError, NoDeviceError, UnsupportedError
-from gpuq.device import Instance, commands, select, software_notice
+from gpuq.device import commands
 from gpuq.device.api import VK, Api, as_text
 from gpuq.device.device import place_compute, place_transfer
 from gpuq.device.info import Heap, MemoryType, QueueFamily, rank_memory
-from gpuq.device.instance import arrange
+from gpuq.device.instance import Instance, arrange
 from gpuq.device.queue import Clock
+from gpuq.device.selection import select, software_notice
 
 LAVAPIPES = sorted(Path(sys.prefix, "share/vulkan/icd.d").glob("lvp_icd*.json"))
 needs_own_lavapipe = pytest.mark.skipif(not LAVAPIPES, reason="no lavapipe under sys.prefix")

@@ -9,9 +9,13 @@ from support import open_scheduler
 
 import gpuq
 from gpuq._errors import NoDeviceError, UnsupportedError
-from gpuq.device import FORMATS, ImageForm, Instance, check_support, commands, loader
+from gpuq.device import commands, loader
 from gpuq.device.api import VK, Api
+from gpuq.device.formats import FORMATS
+from gpuq.device.images import ImageForm
 from gpuq.device.info import MemoryType
+from gpuq.device.instance import Instance
+from gpuq.device.support import check_support
 from gpuq.memory.pages import Pages
 
 MIB = 1 << 20

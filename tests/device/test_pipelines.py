@@ -4,9 +4,10 @@ import pytest
 
 from gpuq import _cache
 from gpuq._errors import UnsupportedError
-from gpuq.device import check_support, commands
+from gpuq.device import commands
 from gpuq.device.api import Api, ffi
 from gpuq.device.info import Subgroups
+from gpuq.device.support import check_support
 
 X = "layout(binding = 0) buffer X { uint x[]; };\n"
 

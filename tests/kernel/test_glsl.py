@@ -5,7 +5,8 @@ import sys
 import pytest
 
 from gpuq._errors import ArgumentError, ShaderError
-from gpuq.kernel import compiler_name, compilers, glsl
+from gpuq.kernel import compilers, glsl
+from gpuq.kernel.glsl import compiler_name
 from gpuq.launch.kernel import Kernel
 
 MAIN = "layout(local_size_x = SIZE) in;\nvoid main() {}\n"

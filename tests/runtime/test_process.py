@@ -32,7 +32,7 @@ def test_the_life_of_the_default_scheduler(script):
     out, err = script(
         PRELUDE
         + """
-from gpuq.device import Instance
+from gpuq.device.instance import Instance
 opened, real = [], Instance.open
 Instance.open = lambda *args, **named: opened.append(1) or real(*args, **named)
 

@@ -5,7 +5,8 @@ import functools
 import os
 
 import gpuq
-from gpuq.device import Instance, instance
+from gpuq.device import instance
+from gpuq.device.instance import Instance
 
 MINIMUM = os.environ.get("GPUQ_TEST_MINIMUM") == "1"
 

@@ -15,7 +15,7 @@ from support import open_scheduler
 from tuning.making import FIXED, FREE, XY, X, floats, shader, sized
 
 import gpuq
-from gpuq.device import LogicalDevice
+from gpuq.device.device import LogicalDevice
 from gpuq.kernel import glsl
 from gpuq.tuning import search, space, store
 from gpuq.tuning.variant import Variant

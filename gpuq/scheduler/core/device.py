@@ -5,18 +5,18 @@ from __future__ import annotations
 import weakref
 from collections import deque
 from collections.abc import Callable
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
+from gpuq.device.descriptors import SetPool
+from gpuq.device.device import LogicalDevice
+from gpuq.device.info import DeviceInfo
+from gpuq.device.pipeline import Pipeline
+from gpuq.kernel.signature import Signature
 from gpuq.memory.storage import DeviceMemory
 from gpuq.scheduler.core.epochs import Epoch
 from gpuq.scheduler.core.estimates import Estimates
 from gpuq.scheduler.core.fairness import FairQueue
 from gpuq.scheduler.core.monitor import Monitor
-
-if TYPE_CHECKING:
-    from gpuq.device import DeviceInfo, LogicalDevice, Pipeline
-    from gpuq.device.descriptors import SetPool
-    from gpuq.kernel import Signature
 
 # Pipelines that outlive their kernel, for programs that make the same Kernel again and again.
 _KEPT_PROGRAMS = 256

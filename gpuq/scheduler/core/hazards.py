@@ -3,14 +3,12 @@
 from __future__ import annotations
 
 from bisect import bisect_right
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 from gpuq.memory.storage import DeviceMemory, Storage
 from gpuq.scheduler.core.device import DeviceState
 from gpuq.scheduler.core.job import BaseJob
-
-if TYPE_CHECKING:
-    from gpuq.scheduler.core.scopes import ScopeState
+from gpuq.scheduler.core.scopes import ScopeState
 
 # Finished jobs are swept out whenever a list has doubled, but not from lists shorter than this.
 _SWEEP_FLOOR = 16
@@ -102,9 +100,7 @@ class Resource(Storage):
         self.version = 0  # the id of that job
         self.scope = scope
         self.private = False  # a temporary, which only the call that made it can see
-        self.external: DeviceMemory | None = (
-            None  # where an application holds the memory, if one does
-        )
+        self.external: DeviceMemory | None = None  # where an application holds it, if one does
         self.anchor: DeviceMemory | None = None  # where its address was last given out
         self.edges = [0, nbytes]
         self.intervals = [Interval(None, [], None)]

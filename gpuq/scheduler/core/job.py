@@ -228,12 +228,9 @@ class BaseJob:
 
     def shares_queue(self, other: BaseJob) -> bool:
         mine, theirs = self.flow, other.flow
-        return (
-            mine is not None
-            and theirs is not None
-            and mine.fair_queue is theirs.fair_queue
-            and mine.fair_queue.ordered
-        )
+        if mine is None or theirs is None:
+            return False
+        return mine.fair_queue is theirs.fair_queue and mine.fair_queue.ordered
 
     def unblock(self) -> None:
         if self.record is not None and (self.record.after or not self.counted):

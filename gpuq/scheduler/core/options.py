@@ -15,8 +15,8 @@ from gpuq._errors import ArgumentError
 from gpuq._wording import instead
 
 if TYPE_CHECKING:
-    from gpuq.device import Selection
     from gpuq.device.adoption import Adoption
+    from gpuq.device.selection import Selection
 
 StrPath = str | os.PathLike[str]
 
@@ -56,10 +56,10 @@ class Options:
         self.validation = bool(self.validation) or _switch("VALIDATION")
         self.loader = _path("loader", self.loader) or _variable("LOADER")
         self.driver = _path("driver", self.driver) or _variable("DRIVER")
-        limit = self.memory_limit
-        self.memory_limit = (
-            _bytes("MEMORY_LIMIT") if limit is None else count("memory_limit", limit)
-        )
+        if self.memory_limit is None:
+            self.memory_limit = _bytes("MEMORY_LIMIT")
+        else:
+            self.memory_limit = count("memory_limit", self.memory_limit)
         self.migrate, self.timing = bool(self.migrate), bool(self.timing)
         self.log = _log(log_variable() if self.log is None else self.log)
         for name in ("queues", "max_batch_jobs", "max_pending_jobs", "max_staged_bytes"):

@@ -115,11 +115,8 @@ class BufferJob(BaseJob):
         self.spans = _NO_SPANS
 
     def written(self) -> list[Any]:
-        return [
-            span.resource
-            for span, how in zip(self.spans, self.accesses, strict=False)
-            if how.writes
-        ]
+        uses = zip(self.spans, self.accesses, strict=False)
+        return [span.resource for span, access in uses if access.writes]
 
     def clone(self) -> BufferJob:
         """A new job like this captured one. They share nothing that changes as a job runs."""

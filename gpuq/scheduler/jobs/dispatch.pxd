@@ -17,20 +17,19 @@ cdef class Extras:
 cdef class Launch:
     cdef readonly Program program
     cdef readonly Estimate estimate
-    cdef bytes groups, push
+    cdef readonly bytes groups, push
 
 cdef class DispatchJob(Command):
     cdef readonly Launch launch
     cdef readonly list bound
     cdef readonly Extras extras
+    cdef DescriptorSets descriptor_sets
+    cdef bytes push
 
     @cython.locals(launch=Launch, operand=Operand)
     cpdef pack(self, DeviceMemory memory, list parts)
 
 cdef class GeneralDispatchJob(DispatchJob):
-    cdef DescriptorSets descriptor_sets
-    cdef bytes push
-
     @cython.locals(memory=DeviceMemory)
     cpdef bint admit(self) except -1
     @cython.locals(launch=Launch, extras=Extras, operand=Operand)

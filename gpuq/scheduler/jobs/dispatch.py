@@ -55,71 +55,50 @@ class DispatchJob(Command):
         arrays: list[Staged] | None,
         launch: Launch,
         bound: list[Operand],
+        extras: Extras | None,
     ) -> None:
         self.init_command(opened, label, spans, accesses, arrays)
-        self.transfers = False
-        self.launch: Launch | None = launch
-        self.bound: list[Operand] | None = bound
+        self.transfers = extras is not None and (extras.grid is not None or bool(extras.image_uses))
+        self.launch = launch  # these two until it retires
+        self.bound = bound
         self.estimate = launch.estimate
-        self.extras: Extras | None = None  # which only the general kind has
+        # Only the general kind has a use for these.
+        self.extras = extras
+        self.descriptor_sets: DescriptorSets | None = None
+        self.push = launch.push
 
     def describe(self) -> tuple[str, int]:
         return "dispatch", sum([each.nbytes for each in self.arrays]) if self.arrays else 0
 
     def enter(self) -> None:
-        assert self.launch is not None
         BufferJob.enter(self)
         if self.launch.program.header is None:
             self.depend(self.owner.build(self.launch.program, self))
 
     def pack(self, memory: DeviceMemory, parts: list[bytes]) -> None:
         launch = self.launch
-        assert launch is not None
         assert launch.program.header is not None
-        assert self.bound is not None
         parts.append(launch.program.header)
         parts.append(launch.groups)
         for operand in self.bound:
             parts.append(operand.descriptor(memory))
-        parts.append(launch.push)
+        parts.append(self.push)
 
     def leave(self) -> None:
         BufferJob.leave(self)
-        self.launch = self.bound = None
+        self.launch = self.bound = None  # type: ignore[assignment]
 
     def clone(self) -> DispatchJob:
-        assert self.launch is not None and self.bound is not None
         clones: Clones = {}
         arrays = self.arrays and [each.clone(clones) for each in self.arrays]
         bound = [each.clone(clones) for each in self.bound]
         extras = self.extras and self.extras.clone(clones)
-        common = self.opened, self.label, self.spans, self.accesses, arrays, self.launch, bound
-        return (
-            GeneralDispatchJob(*common, extras)
-            if type(self) is GeneralDispatchJob
-            else DispatchJob(*common)
-        )
+        spans, accesses, launch = self.spans, self.accesses, self.launch
+        return type(self)(self.opened, self.label, spans, accesses, arrays, launch, bound, extras)
 
 
 class GeneralDispatchJob(DispatchJob):
     """Whatever may fail is done as it is admitted, since packing a batch must not."""
-
-    def __init__(
-        self,
-        opened: OpenDevice,
-        label: str,
-        spans: list[Span],
-        accesses: tuple[Access, ...],
-        arrays: list[Staged] | None,
-        launch: Launch,
-        bound: list[Operand],
-        extras: Extras | None,
-    ) -> None:
-        DispatchJob.__init__(self, opened, label, spans, accesses, arrays, launch, bound)
-        self.extras = extras
-        self.descriptor_sets: DescriptorSets | None = None
-        self.push = launch.push
-        self.transfers = extras is not None and (extras.grid is not None or bool(extras.image_uses))
 
     def enter(self) -> None:
         if self.extras is not None:
@@ -148,9 +127,7 @@ class GeneralDispatchJob(DispatchJob):
 
     def pack(self, memory: DeviceMemory, parts: list[bytes]) -> None:
         launch, extras, loads = self.launch, self.extras, None
-        assert launch is not None
         assert launch.program.header is not None
-        assert self.bound is not None
         grid = launch.groups
         if extras is not None:
             if extras.grid is not None:
@@ -186,8 +163,6 @@ class GeneralDispatchJob(DispatchJob):
 
     def resolve(self, memory: DeviceMemory) -> None:
         """Make the textures, views and sets that `pack` names. Its buffers are pinned by now."""
-        assert self.launch is not None
-        assert self.bound is not None
         if self.extras is not None:
             for image_use in self.extras.image_uses:
                 image_use.open(memory, self)

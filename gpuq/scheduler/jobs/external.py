@@ -5,11 +5,13 @@ from __future__ import annotations
 import weakref
 from collections.abc import Callable
 from functools import partial
-from typing import TYPE_CHECKING, cast
+from typing import cast
 
 from gpuq._errors import ArgumentError, DeviceLostError, GpuqError
 from gpuq.device import recording
 from gpuq.device.api import Arena, ffi
+from gpuq.device.device import LogicalDevice
+from gpuq.device.memory import Allocation
 from gpuq.memory.pool import Block
 from gpuq.memory.ranges import Ranges
 from gpuq.memory.storage import Replica
@@ -19,9 +21,6 @@ from gpuq.scheduler.core.hazards import Resource
 from gpuq.scheduler.core.job import BaseJob
 from gpuq.scheduler.jobs.buffer_job import BufferJob
 from gpuq.scheduler.jobs.operands import Access, Span
-
-if TYPE_CHECKING:
-    from gpuq.device import Allocation, LogicalDevice
 
 # Is given a VkCommandBuffer, and the VkBuffer and offset of each of the job's spans.
 Recorder = Callable[[int, list[tuple[int, int]]], object]
@@ -69,9 +68,8 @@ class ExternalResource(Resource):
         if taken.within(lo, hi):
             return False
         taken.add(lo, hi)
-        block = Block(
-            cast("Allocation", _ExternalAllocation(memory.device, self.buffer)), lo, self.nbytes
-        )
+        allocation = cast("Allocation", _ExternalAllocation(memory.device, self.buffer))
+        block = Block(allocation, lo, self.nbytes)
         block.buffer, block.offset = self.buffer, lo
         self.original = self.add(memory, block)
         self.original.pins += 1

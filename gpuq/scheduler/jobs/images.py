@@ -7,16 +7,15 @@ in the same block: loaded before a dispatch if it is out of date, and stored aft
 
 from __future__ import annotations
 
-from typing import TYPE_CHECKING, cast
+from typing import cast
 
 from gpuq.device import commands
+from gpuq.device.context import Handle
+from gpuq.device.formats import Format
+from gpuq.device.images import Texture
 from gpuq.memory.storage import DeviceMemory
 from gpuq.scheduler.core.job import BaseJob
 from gpuq.scheduler.jobs.operands import Clones, Operand, Span
-
-if TYPE_CHECKING:
-    from gpuq.device import Format, Texture
-    from gpuq.device.context import Handle
 
 
 class ImageUse:
@@ -42,8 +41,7 @@ class ImageUse:
         return replica.block.texture.loader  # type: ignore[no-any-return]
 
     def open(self, memory: DeviceMemory, job: BaseJob) -> None:
-        block, form = self.span.replica(memory).block, self.span.resource.form
-        assert block is not None
+        block, form = self.span.block(memory), self.span.resource.form
         assert form is not None
         if block.texture is None:
             start = block.start + form.nbytes

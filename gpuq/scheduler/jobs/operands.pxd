@@ -25,6 +25,7 @@ cdef class Span(Operand):
     cpdef bint overlaps(self, Span other)
     @cython.locals(replica=Replica)
     cpdef Replica replica(self, DeviceMemory memory)
+    cpdef Block block(self, DeviceMemory memory)
     @cython.locals(block=Block)
     cpdef bytes descriptor(self, DeviceMemory memory)
     @cython.locals(block=Block)

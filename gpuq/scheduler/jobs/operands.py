@@ -87,24 +87,22 @@ class Span(Operand):
             return replica
         return self.resource.replicas[memory]
 
+    def block(self, memory: DeviceMemory) -> Block:
+        return self.replica(memory).block  # type: ignore[return-value]  # only the host has none
+
     def descriptor(self, memory: DeviceMemory) -> bytes:
-        block = self.replica(memory).block
-        assert block is not None
+        block = self.block(memory)
         if block.buffer != self.buffer or block.offset != self.offset:
             self.buffer, self.offset = block.buffer, block.offset
-            self.packed = commands.descriptor(
-                block.buffer, block.offset + self.lo, self.hi - self.lo
-            )
+            self.packed = commands.descriptor(self.buffer, self.offset + self.lo, self.hi - self.lo)
         return self.packed
 
     def device_address(self, memory: DeviceMemory) -> int:
-        block = self.replica(memory).block
-        assert block is not None
+        block = self.block(memory)
         return block.allocation.device_address() + block.start + self.lo
 
     def locate(self, memory: DeviceMemory) -> tuple[int, int]:
-        block: Block | None = self.replica(memory).block
-        assert block is not None
+        block = self.block(memory)
         return block.buffer, block.offset + self.lo
 
 
