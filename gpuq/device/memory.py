@@ -26,6 +26,8 @@ _HEAP_SHARE = 0.8
 # Each import counts as an allocation, of which there may be only 4,096. Imports merely save a copy,
 # so they stop once this share is in use.
 _IMPORT_SHARE = 0.5
+# When its mmap fails, lavapipe reports success, with mmap's -1 as the address.
+_UNMAPPED = (ffi.cast("void*", -1), ffi.NULL)
 
 
 class Allocation:
@@ -182,8 +184,7 @@ class Allocator:
             handle = self._back(buffer, size, kind, ffi.NULL, undo)
             memory = Allocation(self, [handle], buffer, nbytes, imported=False)
             if host or (self._info.unified_memory and kind.mappable and kind.cached):
-                pointer = context.get("vkMapMemory", "void*", handle.pointer, 0, size, 0)
-                memory.address = as_int(pointer)
+                memory.address = self._map(handle, size)
             undo.pop_all()
         with self._lock:
             self._held[handle] = size if heap == self._device_place[0] else 0
@@ -318,6 +319,15 @@ class Allocator:
         handle = self.context.create("DeviceMemory", request, function="vkAllocateMemory")
         undo.callback(self.context.destroy, handle)
         return handle
+
+    def _map(self, memory: Handle, size: int) -> int:
+        pointer = self.context.get("vkMapMemory", "void*", memory.pointer, 0, size, 0)
+        if pointer in _UNMAPPED:
+            raise OutOfMemoryError(
+                f"{self._info.name} could not map {size:,} bytes: the process has no address "
+                "space left for them. Free some buffers, set memory_limit, or raise `ulimit -v`."
+            )
+        return as_int(pointer)
 
     def _check(self, nbytes: int, largest: int, count: int = 1) -> None:
         name, most = self._info.name, self._info.limits.max_allocations
