@@ -11,6 +11,7 @@ import numpy as np
 
 from gpuq._errors import ArgumentError
 from gpuq._wording import shown
+from gpuq.kernel.scalars import is_extension
 from gpuq.memory.raw import Array, native
 from gpuq.scheduler.core.future import Future
 
@@ -143,8 +144,17 @@ def _same(element: Array, value: Any) -> bool:
         return all(_same(element[name], part) for name, part in _fields(element.dtype, value))
     given = np.asarray(value)
     if element.dtype.kind in "fc":
-        return given.dtype.kind in "biufc" or isinstance(value, int)
-    return bool(np.all(element == given)) or element.dtype.kind in "mM"
+        number = given.dtype.kind in "biufc" or isinstance(value, int)
+        return number and not (is_extension(element.dtype) and _overflowed(element, value))
+    if element.dtype.kind in "mM":  # text and counts are taken in the element's own unit
+        return given.dtype.kind not in "mM" or bool(np.all((element == given) | np.isnat(given)))
+    return bool(np.all(element == given))
+
+
+def _overflowed(element: Array, value: Any) -> bool:
+    """numpy raises for this only in its own types."""
+    got, given = (np.asarray(each, np.clongdouble) for each in (element.astype(complex), value))
+    return bool(np.any(np.isfinite(given) & ~np.isfinite(got)))
 
 
 def _fields(dtype: np.dtype[Any], value: Any) -> list[tuple[str, Any]]:

@@ -14,6 +14,8 @@ _MAX_DEPTH = 64  # Far beyond real shaders, and within Python's recursion limit.
 _MAX_DTYPE_BYTES = 2**31 - 1  # numpy keeps an item's size in a C int.
 # Slang puts an array, or the vectors of a matrix, in a struct that the source does not have.
 _WRAPPERS = ("_Array_std", "_Array_natural", "_MatrixStorage_")
+# SPIR-V's FPEncoding, by the names that ml_dtypes gives the same formats.
+_ENCODINGS = {0: "bfloat16", 4214: "float8_e4m3fn", 4215: "float8_e5m2"}
 
 
 class Member(NamedTuple):
@@ -41,6 +43,8 @@ class Layout(NamedTuple):
     by_column: bool = False
     """A matrix whose elements are what the source calls its columns."""
     address: bool = False
+    encodings: frozenset[tuple[int, str]] = frozenset()
+    """The size and name of each float among its scalars that numpy lacks."""
 
     def __repr__(self) -> str:
         return f"<Layout of {self.size} bytes>"  # Types share parts: in full, this could be vast.
@@ -108,9 +112,12 @@ class Layouts:
 
     def _build(self, type_id: int, matrix_stride: int, row_major: bool, depth: int) -> Layout:
         dtype = scalar_dtype(self._module, type_id)
+        op, operands = self._module.globals.get(type_id, (0, []))
+        if dtype is not None and op == Op.TYPE_FLOAT and len(operands) > 2:
+            name = _ENCODINGS.get(operands[2], f"float encoding {operands[2]}")
+            return _scalar(dtype)._replace(encodings=frozenset([(dtype.itemsize, name)]))
         if dtype is not None:
             return _scalar(np.dtype("u4") if dtype.kind == "b" else dtype)
-        op, operands = self._module.globals.get(type_id, (0, []))
         if op == Op.TYPE_POINTER:
             return _scalar(np.dtype("u8"))._replace(address=True)
         if op == Op.TYPE_STRUCT:
@@ -160,6 +167,7 @@ class Layouts:
             scalars=frozenset().union(*(m.layout.scalars for m in members)),
             payload=sum(m.layout.payload for m in members),
             members=tuple(members),
+            encodings=frozenset().union(*(m.layout.encodings for m in members)),
         )
 
 
@@ -201,6 +209,7 @@ def _row(element: Layout, length: int, stride: int) -> Layout:
         element=element,
         length=length,
         stride=stride,
+        encodings=element.encodings,
     )
 
 

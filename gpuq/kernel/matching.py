@@ -2,14 +2,24 @@
 
 from __future__ import annotations
 
+import functools
 import math
+from collections.abc import Callable
 from typing import Any
 
 import numpy as np
 
 from gpuq.kernel.layout import Layout, padded
+from gpuq.kernel.scalars import complex_part, is_extension, standard_kind
 
 _LONGEST_VECTOR = 4
+# A tag has one bit for a scalar's size, and above those, bits for the sorts of scalar in a shader.
+# ENCODED is a float that numpy lacks, such as bfloat16.
+_FLOAT, _SIGNED, _UNSIGNED, _ENCODED = (1 << bit for bit in range(9, 13))
+_SIZES = _FLOAT - 1
+_SORTS = {"f": _FLOAT, "i": _SIGNED, "u": _UNSIGNED}
+
+Tags = np.ndarray[Any, np.dtype[np.uint16]]
 
 
 def array_member(block: Layout) -> Layout | None:
@@ -55,23 +65,30 @@ def _plain(
     block: Layout, dtype: np.dtype[Any], shape: tuple[int, ...], name: str, where: str
 ) -> str | None:
     held = sorted(block.scalars, key=str)
-    if len({_tag(scalar) for scalar in held}) != 1:
+    if len({_offered(block, scalar) for scalar in held}) != 1:
         mixture = " and ".join(map(str, held))
         return f"is {dtype}, but {where} holds a mix of {mixture}. {_use_own_dtype(name)}"
     scalar = held[0]
     array = array_member(block)
-    if dtype.kind == "c" and scalar.kind == "f":
+    part = complex_part(dtype)
+    if part is not None and scalar.kind == "f":
         pair = f"complex{16 * scalar.itemsize}"
-        if dtype.itemsize != 2 * scalar.itemsize and scalar.itemsize > 2:
+        if part != scalar and scalar.itemsize > 2:
             return (
                 f'is {dtype}, but {where} holds {scalar}. Convert it with {name}.astype("{pair}").'
             )
-        if dtype.itemsize != 2 * scalar.itemsize or (array and array.stride % dtype.itemsize):
+        if part != scalar or (array and array.stride % dtype.itemsize):
             return (
                 f"is {dtype}, but {where} holds {scalar}, and not in pairs. "
                 f'For real and imaginary parts in turn, pass {name}.view("{scalar}").'
             )
-    elif _tag(dtype) != _tag(scalar):
+    elif not all(_fits(_offered(block, dtype), _wanted(each)) for each in held):
+        if block.encodings:
+            names = " and ".join(sorted(encoding for _, encoding in block.encodings))
+            return (
+                f"is {dtype}, but {where} holds {names}. Convert it with .astype() and ml_dtypes, "
+                f'or pass its raw bytes with {name}.view("uint8").'
+            )
         return f'is {dtype}, but {where} holds {scalar}. Convert it with {name}.astype("{scalar}").'
     if array is None or array.element is None or _rows_fit(array, dtype.itemsize, shape):
         return None
@@ -110,12 +127,12 @@ def _record_fits(block: Layout, dtype: np.dtype[Any], count: int) -> bool:
         unit = item.base  # numpy turns an item that is itself an array into further axes.
         if dtype.itemsize % unit.itemsize:
             return False
-        wanted = np.tile(_tags(unit), dtype.itemsize // unit.itemsize)
+        wanted = np.tile(_tags(unit, _wanted), dtype.itemsize // unit.itemsize)
     else:
         if block.dtype is None or dtype.itemsize < block.size:
             return False
-        wanted = np.zeros(dtype.itemsize, np.uint8)
-        wanted[: block.size] = _tags(block.dtype)[: block.size]
+        wanted = np.zeros(dtype.itemsize, np.uint16)
+        wanted[: block.size] = _tags(block.dtype, _wanted)[: block.size]
         _, offset, last = block.members[-1]
         if last.element is not None and not last.length:
             # A header, then a runtime array: one record must hold them both.
@@ -123,30 +140,53 @@ def _record_fits(block: Layout, dtype: np.dtype[Any], count: int) -> bool:
             if item is None or count > 1:
                 return False
             whole = (dtype.itemsize - offset) // last.stride
-            wanted[offset : offset + whole * last.stride] = np.tile(_tags(item), whole)
-    return bool(np.all((wanted == 0) | (wanted == _tags(dtype))))
+            wanted[offset : offset + whole * last.stride] = np.tile(_tags(item, _wanted), whole)
+    offered = _tags(dtype, functools.partial(_offered, block))
+    return bool(np.all((wanted == 0) | _fits(offered, wanted)))
 
 
-def _tag(scalar: np.dtype[Any]) -> int:
-    """Equal for scalars that may stand for each other, and never 0."""
-    if scalar.kind not in "biufV" or scalar.itemsize > 8 or not scalar.isnative:
-        return 255
-    return scalar.itemsize + (16 if scalar.kind == "f" else 0)
+def _fits(offered: int | Tags, wanted: int | Tags) -> Any:
+    return offered & (wanted | _SIZES) == wanted
 
 
-def _tags(dtype: np.dtype[Any]) -> np.ndarray[Any, np.dtype[np.uint8]]:
+def _wanted(scalar: np.dtype[Any]) -> int:
+    """The tag of one of a shader's scalars."""
+    return 1 << scalar.itemsize | _SORTS.get(scalar.kind, _ENCODED)
+
+
+def _offered(block: Layout, scalar: np.dtype[Any]) -> int:
+    """The tag of one of an array's scalars, with each sort in `block` that it may stand for."""
+    kind, size = standard_kind(scalar), scalar.itemsize
+    if size > 8 or not scalar.isnative:
+        return _SIZES
+    if kind == "f":
+        sorts = _FLOAT
+    elif kind or issubclass(scalar.type, np.void):
+        sorts = _SIGNED | _UNSIGNED | _ENCODED
+    elif is_extension(scalar):
+        # A shader may decode the bits itself. But it would read an int4 of -1 as an int8 of 15.
+        misread = np.can_cast(scalar, np.int64) and not np.can_cast(scalar, np.uint64)
+        sorts = _UNSIGNED if misread else _SIGNED | _UNSIGNED
+        if {name for width, name in block.encodings if width == size} == {scalar.name}:
+            sorts |= _ENCODED
+    else:
+        sorts = 0
+    return 1 << size | sorts
+
+
+def _tags(dtype: np.dtype[Any], tag: Callable[[np.dtype[Any]], int]) -> Tags:
     """One entry for each byte of an item: the tag of the scalar that starts there, or 0."""
     if dtype.subdtype is not None:
         count = math.prod(dtype.shape)
-        return np.tile(_tags(dtype.base), count) if count else np.zeros(0, np.uint8)
-    tags = np.zeros(dtype.itemsize, np.uint8)
+        return np.tile(_tags(dtype.base, tag), count) if count else np.zeros(0, np.uint16)
+    tags = np.zeros(dtype.itemsize, np.uint16)
     if dtype.fields is not None:
         for field, offset, *_ in dtype.fields.values():
-            tags[offset : offset + field.itemsize] |= _tags(field)
-    elif dtype.kind == "c":
-        tags[:: dtype.itemsize // 2] = _tag(np.empty(0, dtype).real.dtype)
+            tags[offset : offset + field.itemsize] |= _tags(field, tag)
+    elif (part := complex_part(dtype)) is not None:
+        tags[:: part.itemsize] = tag(part)
     else:
-        tags[:1] = _tag(dtype)
+        tags[:1] = tag(dtype)
     return tags
 
 

@@ -27,7 +27,9 @@ def pack_scalar(dtype: np.dtype[Any], value: object) -> bytes:
     if isinstance(value, np.ndarray) and value.ndim == 0 and not np.ma.is_masked(value):
         value = value[()]
     if isinstance(value, np.generic) and value.dtype.kind in "biuf":
-        value = float(value) if isinstance(value, np.floating) else value.item()
+        value = value.item()
+    if isinstance(value, np.longdouble):
+        value = _narrowed(dtype, value)
     if dtype.kind == "V":
         if isinstance(value, bytes) and len(value) == dtype.itemsize:
             return value
@@ -89,6 +91,15 @@ def scalar_struct(members: Sequence[Member], size: int) -> struct.Struct | None:
         codes += f"{offset - end}x{_code(layout.dtype)}"
         end = offset + layout.size
     return struct.Struct(f"{codes}{size - end}x")
+
+
+def _narrowed(dtype: np.dtype[Any], value: np.longdouble) -> int | float:
+    """As a Python number. `float` alone would round a large integer, or overflow in silence."""
+    if dtype.kind == "f" and (np.isfinite(float(value)) or not np.isfinite(value)):
+        return float(value)
+    if not value.is_integer():
+        raise _misfit(value, f"{dtype}. Pass a whole number")
+    return int(value)
 
 
 def _code(dtype: np.dtype[Any]) -> str:

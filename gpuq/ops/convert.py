@@ -6,8 +6,10 @@ from gpuq.ops.script import KINDS, DType, Form, Script, Slice, ceil_div, check_n
 
 
 def astype(script: Script, b: Form, dtype: DType) -> None:
-    check_number(script.op, "b", b.dtype)
-    check_number(script.op, "dtype", dtype)
+    # No kernel reads float8_e5m2, but programs may rely on the copy that takes it to itself.
+    if b.dtype != dtype or dtype.name != "float8_e5m2":
+        check_number(script.op, "b", b.dtype)
+        check_number(script.op, "dtype", dtype)
     convert(script, script.takes(b), script.returns(b.shape, dtype))
 
 

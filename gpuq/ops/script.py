@@ -12,6 +12,7 @@ import numpy as np
 from gpuq._errors import ArgumentError, OutOfMemoryError, UnsupportedError
 from gpuq._warn import size_text
 from gpuq.device.info import DeviceInfo
+from gpuq.kernel.scalars import standard_kind
 from gpuq.launch import shipped
 from gpuq.launch.kernel import Kernel
 
@@ -140,10 +141,12 @@ class Script:
 
 
 def check_number(op: str, name: str, dtype: DType) -> None:
-    if dtype.kind not in KINDS or dtype.itemsize > 8:
+    """Past this check, a type's kind and size say all about it."""
+    if not standard_kind(dtype):
         raise ArgumentError(
             f"{op}: '{name}' is {dtype}, but must be bool, an integer, float16, float32 or "
-            "float64. To work on the parts of a complex or structured type, use .view()."
+            "float64. Convert the array with .astype() before the upload, or use .view() to work "
+            "on the parts of a complex or structured type."
         )
 
 

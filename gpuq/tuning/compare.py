@@ -8,6 +8,7 @@ from typing import NamedTuple
 
 import numpy as np
 
+from gpuq.kernel.scalars import complex_part, standard_kind
 from gpuq.memory.raw import Array
 
 # By the bytes of a float. Sums of thousands of terms, taken in another order, stay within these.
@@ -62,15 +63,14 @@ def _fields(array: Array, path: str = "") -> Iterator[tuple[str, Array]]:
     if array.dtype.names is not None:
         for name in array.dtype.names:
             yield from _fields(array[name], f"{path}.{name}")
-    elif array.dtype.kind == "c":
-        yield f"{path}.real", array.real.reshape(-1)
-        yield f"{path}.imag", array.imag.reshape(-1)
+    elif (part := complex_part(array.dtype)) is not None:
+        yield from _fields(array.view([("real", part), ("imag", part)]), path)
     else:
         yield path, array.reshape(-1)
 
 
 def _rounds(values: Array) -> bool:
-    return values.dtype.kind == "f" and values.itemsize in _TOLERANCES
+    return standard_kind(values.dtype) == "f"
 
 
 def _sample(values: Array) -> Array:
@@ -102,7 +102,7 @@ def _typical_step(before: Array, after: Array) -> float:
 
 def _sizes(held: Array, old: Array, new: Array, typical: float, step: float) -> Array:
     if not _rounds(old):
-        return np.where(old == new, 0.0, math.inf)
+        return np.where((old == new) | ((old != old) & (new != new)), 0.0, math.inf)  # or both NaN
     # Devices may flush what is smaller than `tiny` to zero.
     tolerance, limits = _TOLERANCES[old.itemsize], np.finfo(old.dtype)
     with np.errstate(all="ignore"):
