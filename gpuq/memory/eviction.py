@@ -15,13 +15,23 @@ class Eviction:
         self._order: list[tuple[int, Replica]] = []
 
     def drop_spare(self, keep: Sequence[Storage]) -> bool:
-        """Drop one replica whose bytes are all held elsewhere, if there is one."""
-        for replica in self._memory.shared:
-            storage = self._idle(replica, keep)
-            if storage is not None and not storage.only_in(replica):
+        """Drop one replica whose bytes are all held elsewhere, if there is one.
+
+        One with bytes of its own is not looked at again until its storage changes.
+        """
+        shared, busy, dropped = self._memory.shared, [], False
+        while shared and not dropped:
+            replica = shared.pop()
+            storage = replica.storage()
+            if storage is None or replica.fixed or storage.only_in(replica):
+                continue
+            if replica.pins or storage in keep:
+                busy.append(replica)
+            else:
                 storage.drop(replica)
-                return True
-        return False
+                dropped = True
+        shared.update(busy)
+        return dropped
 
     def least_recent(self, keep: Sequence[Storage], nbytes: int) -> list[Replica]:
         """Idle replicas, least recently used first, that add up to `nbytes` if they can."""

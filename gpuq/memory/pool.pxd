@@ -12,7 +12,7 @@ cdef class Block:
 cdef class Pool:
     cdef public long long alignment, chunk_bytes, used, reserved
     cdef list free
-    cdef long long serial
+    cdef long long serial, _idle
 
     cpdef long long round(self, long long nbytes)
     @cython.locals(size=cython.longlong, position=Py_ssize_t, block=Block, rest=Block)
@@ -21,4 +21,6 @@ cdef class Pool:
     cpdef give(self, Block block)
     cdef _list(self, Block block)
     cdef _unlist(self, Block block)
+    @cython.locals(block=Block)
+    cdef _delete(self, Py_ssize_t position)
     cdef _merge(self, Block block, Block after)

@@ -41,6 +41,7 @@ class Pool:
         self.chunk_bytes = self.round(min(CHUNK_BYTES, limit // 8))
         self.used = 0
         self.reserved = 0
+        self._idle = 0
         self.free: list[tuple[int, int, Block]] = []
         self.serial = 0
 
@@ -57,8 +58,7 @@ class Pool:
         if alone and (block.size > size + size // 4 or not block.allocation.suits(size)):
             return None
         block.buffer, block.offset = block.allocation.window(block.start, size)
-        del self.free[position]
-        block.key = None
+        self._delete(position)
         if not alone and block.size > size:
             rest = Block(block.allocation, block.start + size, block.size - size)
             rest.before, rest.after = block, block.after
@@ -107,32 +107,37 @@ class Pool:
 
     def idle(self) -> int:
         """The bytes in chunks that hold nothing."""
-        return sum([block.size for block in self._idle_chunks()])
+        return self._idle
 
     def trim(self, keep: int) -> list[Allocation]:
         """Forget empty chunks, largest first, down to `keep` bytes of them. Returns them."""
-        idle, chunks = self.idle(), []
-        for block in reversed(self._idle_chunks()):
-            if idle <= keep:
+        chunks = []
+        for position in range(len(self.free) - 1, -1, -1):
+            if self._idle <= keep:
                 break
-            self._unlist(block)
-            idle -= block.size
-            self.reserved -= block.size
-            chunks.append(block.allocation)
+            block = self.free[position][2]
+            if block.size == block.allocation.nbytes:
+                self._delete(position)
+                self.reserved -= block.size
+                chunks.append(block.allocation)
         return chunks
-
-    def _idle_chunks(self) -> list[Block]:
-        return [block for size, _, block in self.free if size == block.allocation.nbytes]
 
     def _list(self, block: Block) -> None:
         self.serial += 1
         block.key = (block.size, self.serial, block)
         insort(self.free, block.key)
+        if block.before is None and block.after is None:
+            self._idle += block.size
 
     def _unlist(self, block: Block) -> None:
         assert block.key is not None
-        del self.free[bisect_left(self.free, block.key)]
+        self._delete(bisect_left(self.free, block.key))
+
+    def _delete(self, position: int) -> None:
+        block = self.free.pop(position)[2]
         block.key = None
+        if block.before is None and block.after is None:
+            self._idle -= block.size
 
     def _merge(self, block: Block, after: Block) -> None:
         block.size += after.size

@@ -24,7 +24,9 @@ class DeviceMemory:
         self.defer = defer
         self.lost: BaseException | None = None
         self.replicas: set[Replica] = set()
-        self.shared: set[Replica] = set()  # those whose storage has another replica too
+        # Those that may be spares: their storage has another replica too, and eviction has not
+        # ruled them out since its last `review`.
+        self.shared: set[Replica] = set()
 
 
 class Replica:
@@ -88,11 +90,10 @@ class Storage:
     def clear(self) -> None:
         for replica in list(self.replicas.values()):
             self.drop(replica)
-        self.spoiled.clear()
-        self.unsound = None
+        self.spoiled = None
 
     def review(self) -> None:
-        """Bring `sole` and the places' `shared` up to date."""
+        """Bring `sole` and the places' `shared` up to date, after any change to the replicas."""
         alone = len(self.replicas) == 1
         self.sole = None
         for memory, replica in self.replicas.items():
