@@ -134,8 +134,7 @@ class Storage:
 
     def only_in(self, replica: Replica) -> list[tuple[int, int]]:
         """The ranges that would be lost with `replica`."""
-        unique = Ranges()
-        unique.edges = replica.valid.edges.copy()
+        unique = replica.valid.copy()
         for other in self.replicas.values():
             if other is not replica:
                 for lo, hi in other.valid.all():
