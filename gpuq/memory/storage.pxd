@@ -23,10 +23,9 @@ cdef class Replica:
 cdef class Storage:
     cdef object __weakref__
     cdef readonly long long nbytes
-    cdef public dict replicas, spoiled
+    cdef public dict replicas
     cdef public Replica sole
-    cdef object unsound
-    cdef public object form
+    cdef public object spoiled, form
 
     cpdef room(self, DeviceMemory memory)
     @cython.locals(replica=Replica)

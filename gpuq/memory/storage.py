@@ -10,6 +10,7 @@ from gpuq.memory.pages import Defer, Imports, host_array
 from gpuq.memory.pool import Block, Pool
 from gpuq.memory.ranges import Ranges
 from gpuq.memory.raw import Array
+from gpuq.memory.spoilage import Spoilage
 from gpuq.memory.staging import Staging
 
 
@@ -56,8 +57,7 @@ class Storage:
         self.nbytes = nbytes
         self.replicas: dict[DeviceMemory | None, Replica] = {}
         self.sole: Replica | None = None  # set while one whole replica is all there is to know
-        self.spoiled: dict[BaseException, Ranges] = {}
-        self.unsound: Ranges | None = None  # all of those together, to spare a walk over them
+        self.spoiled: Spoilage | None = None  # None while every byte is sound
         self.form: ImageForm | None = None  # set if the bytes are an image's texels
 
     def room(self, memory: DeviceMemory) -> int:
@@ -143,26 +143,17 @@ class Storage:
 
     def spoil(self, lo: int, hi: int, error: BaseException) -> None:
         """Record that [lo, hi) lacks what should have been written, because of `error`."""
-        self.unspoil(lo, hi)
         if lo < hi:
-            self.spoiled.setdefault(error, Ranges()).add(lo, hi)
-            if self.unsound is None:
-                self.unsound = Ranges()
-            self.unsound.add(lo, hi)
+            if self.spoiled is None:
+                self.spoiled = Spoilage()
+            self.spoiled.add(lo, hi, error)
 
     def unspoil(self, lo: int, hi: int) -> None:
-        if self.unsound is None or not self.unsound.within(lo, hi):
-            return
-        self.unsound.remove(lo, hi)
-        for error, ranges in list(self.spoiled.items()):
-            ranges.remove(lo, hi)
-            if not ranges:
-                del self.spoiled[error]
+        if self.spoiled is not None and lo < hi:
+            self.spoiled.remove(lo, hi)
+            if not self.spoiled:
+                self.spoiled = None
 
     def spoiler(self, lo: int, hi: int) -> BaseException | None:
         """The earliest error that spoiled any of [lo, hi)."""
-        if self.unsound is not None and self.unsound.within(lo, hi):
-            for error, ranges in self.spoiled.items():
-                if ranges.within(lo, hi):
-                    return error
-        return None
+        return self.spoiled.earliest(lo, hi) if self.spoiled is not None and lo < hi else None
