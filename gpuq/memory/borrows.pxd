@@ -8,20 +8,25 @@ cdef class Bounds:
     cdef public long long lo, hi
 
 cdef class ArrayBorrow(Bounds):
-    cdef public object array, view, label, owner, address
+    cdef public object array, view, label, owner, address, frozen
     cdef public Py_ssize_t nbytes
     cdef public bint writes, writable, plain, held
 
 cdef class Zone(Bounds):
-    cdef public list borrows, frozen
-    cdef public Py_ssize_t writers
+    cdef public object readers, writers
+    cdef public Py_ssize_t count
 
-    @cython.locals(other=ArrayBorrow)
+    cdef add(self, ArrayBorrow borrow)
+    cdef remove(self, ArrayBorrow borrow)
+    cdef Zone merge(self, Zone other)
     cdef refuse(self, ArrayBorrow borrow)
+
+cdef _refuse(ArrayBorrow borrow, ArrayBorrow other)
 
 @cython.final
 cdef class Borrows:
     cdef public list zones
+    cdef object freezer
 
     cpdef check(self, ArrayBorrow borrow)
     @cython.locals(first=Py_ssize_t, last=Py_ssize_t, zone=Zone)

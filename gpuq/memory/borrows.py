@@ -7,12 +7,12 @@ every kind of alias, and hold across schedulers.
 
 from __future__ import annotations
 
-import contextlib
-
 import numpy as np
 
 from gpuq._errors import ArgumentError
 from gpuq.memory import raw
+from gpuq.memory.footprints import Footprints
+from gpuq.memory.freezer import Freezer, Frozen
 from gpuq.memory.raw import Array
 
 # Whether two strided arrays meet is NP-hard in general. Past this effort, assume that they do.
@@ -62,6 +62,7 @@ class ArrayBorrow(Bounds):
         self.lo = self.address
         self.hi = self.lo + self.nbytes
         self.held = False
+        self.frozen: Frozen | None = None
         # Our own view: it stays writable if `array` is frozen, and runs no code of a subclass.
         self.view = array if self.plain else np.asarray(array).view()
         if not contiguous and self.nbytes:
@@ -77,56 +78,59 @@ class ArrayBorrow(Bounds):
 
 
 class Zone(Bounds):
-    """Borrows whose bounds overlap, and the arrays that they made read-only."""
+    """Borrows whose bounds overlap. Its own bounds do not shrink as they leave."""
 
     def __init__(self, borrow: ArrayBorrow) -> None:
         Bounds.__init__(self, borrow.lo, borrow.hi)
-        self.borrows = [borrow]
-        self.writers = 1 if borrow.writes else 0
-        self.frozen: list[Array] | None = None
+        self.readers = Footprints()
+        self.writers = Footprints()
+        self.count = 0
+        self.add(borrow)
 
-    def absorb(self, other: Zone) -> None:
+    def add(self, borrow: ArrayBorrow) -> None:
+        self.lo, self.hi = min(self.lo, borrow.lo), max(self.hi, borrow.hi)
+        (self.writers if borrow.writes else self.readers).add(borrow)
+        self.count += 1
+
+    def remove(self, borrow: ArrayBorrow) -> None:
+        (self.writers if borrow.writes else self.readers).remove(borrow)
+        self.count -= 1
+
+    def merge(self, other: Zone) -> Zone:
+        """The larger takes in the smaller, so that no borrow moves more than log(n) times."""
+        if self.count < other.count:
+            return other.merge(self)
         self.lo, self.hi = min(self.lo, other.lo), max(self.hi, other.hi)
-        self.borrows += other.borrows
-        self.writers += other.writers
-        if other.frozen is not None:
-            self.frozen = (self.frozen or []) + other.frozen
+        self.readers.absorb(other.readers)
+        self.writers.absorb(other.writers)
+        self.count += other.count
+        return self
 
     def refuse(self, borrow: ArrayBorrow) -> None:
         """Raise if `borrow` conflicts with one of these."""
-        if not borrow.writes and not self.writers:
-            return
-        for other in self.borrows:
-            if (
-                (borrow.writes or other.writes)
-                and other.lo < borrow.hi
-                and borrow.lo < other.hi
-                and (borrow.owner is None or other.owner is not borrow.owner)
-                and overlap(other.view, borrow.view)
-            ):
-                doing = "will write" if other.writes else "is still reading"
-                raise ArgumentError(
-                    f"{borrow.label} is memory that a pending job {doing} ({other.label}). "
-                    "Await that job first, or keep the data in a Buffer, where order is tracked."
-                )
+        for other in self.writers.near(borrow):
+            _refuse(borrow, other)
+        if borrow.writes:
+            for other in self.readers.near(borrow):
+                _refuse(borrow, other)
 
-    def thaw(self) -> None:
-        # numpy will not make a view writable before its base, so bases go first, and a view
-        # whose base is still being read stays frozen until a later release.
-        assert self.frozen is not None
-        reading = {id(borrow.array) for borrow in self.borrows if not borrow.writes}
-        for array in sorted(self.frozen, key=_depth):
-            if id(array) not in reading:
-                with contextlib.suppress(ValueError):
-                    array.flags.writeable = True
-        self.frozen = [array for array in self.frozen if not array.flags.writeable] or None
+
+def _refuse(borrow: ArrayBorrow, other: ArrayBorrow) -> None:
+    same_owner = borrow.owner is not None and other.owner is borrow.owner
+    if not same_owner and overlap(other.view, borrow.view):
+        doing = "will write" if other.writes else "is still reading"
+        raise ArgumentError(
+            f"{borrow.label} is memory that a pending job {doing} ({other.label}). "
+            "Await that job first, or keep the data in a Buffer, where order is tracked."
+        )
 
 
 class Borrows:
-    """Disjoint zones in address order. An output that overlaps nothing stands for its own zone."""
+    """Disjoint zones in address order. A borrow that overlaps nothing stands for its own zone."""
 
     def __init__(self) -> None:
         self.zones: list[Bounds] = []
+        self.freezer = Freezer()
 
     def check(self, borrow: ArrayBorrow) -> None:
         """Raise if the use would race with a pending job. For an array that is read at once."""
@@ -145,40 +149,31 @@ class Borrows:
         if not borrow.nbytes:
             return
         borrow.held = True
-        if first == last and borrow.writes:
+        if not borrow.writes:
+            borrow.frozen = self.freezer.freeze(borrow.array, borrow.writable)
+        if first == last:
             self.zones.insert(first, borrow)
             return
-        zone = Zone(borrow)
-        if (
-            not borrow.writes
-            and borrow.writable
-            and _can_thaw(borrow.array, self.zones[first:last])
-        ):
-            borrow.array.flags.writeable = False
-            zone.frozen = [borrow.array]
-        if first == last:
-            self.zones.insert(first, zone)
-        else:
-            joined = self._zone(first)
-            for position in range(first + 1, last):
-                joined.absorb(self._zone(position))
-            joined.absorb(zone)
-            del self.zones[first + 1 : last]
+        zone = self._zone(first)
+        for position in range(first + 1, last):
+            zone = zone.merge(self._zone(position))
+        zone.add(borrow)
+        self.zones[first:last] = [zone]
 
     def release(self, borrow: ArrayBorrow) -> None:
         if not borrow.held:
             return
         borrow.held = False
+        if borrow.frozen is not None:
+            self.freezer.thaw(borrow.frozen)
+            borrow.frozen = None
         position = self._position(borrow.lo)
         if self.zones[position] is borrow:
             del self.zones[position]
             return
         zone = self._zone(position)
-        zone.borrows.remove(borrow)
-        zone.writers -= borrow.writes
-        if zone.frozen is not None:
-            zone.thaw()
-        if not zone.borrows:
+        zone.remove(borrow)
+        if not zone.count:
             del self.zones[position]
 
     def _zone(self, position: int) -> Zone:
@@ -209,22 +204,6 @@ class Borrows:
             self._zone(position).refuse(borrow)
             position += 1
         return position
-
-
-def _can_thaw(array: Array, near: list[Bounds]) -> bool:
-    """numpy never makes an array writable again if it cannot ask the owner, as with DLPack."""
-    for zone in near:
-        if isinstance(zone, Zone) and any(each is array.base for each in zone.frozen or ()):
-            return True
-    try:
-        array.flags.writeable = True
-    except ValueError:
-        return False
-    return True
-
-
-def _depth(array: object) -> int:
-    return 1 + _depth(array.base) if isinstance(array, np.ndarray) else 0
 
 
 borrows = Borrows()
