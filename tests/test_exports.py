@@ -184,6 +184,13 @@ def test_every_record_shows_what_its_page_lists():
         assert [name for each in records for name in shown(each) if f"`{name}`" not in text] == []
 
 
+def test_one_use_opens_one_block_at_a_time(gpu):
+    block = gpuq.use(1)
+    with block, pytest.raises(gpuq.ArgumentError, match="already open"), block:
+        pass
+    assert gpuq.current_device().index == 0
+
+
 def test_use_decorates_a_function(gpu):
     assert gpuq.use(1)(gpuq.current_device)().index == 1
     assert gpuq.current_device().index == 0

@@ -28,7 +28,7 @@ from typing import NoReturn
 from gpuq import ArgumentError, GpuqError
 from gpuq.cli import options, output
 from gpuq.cluster import launcher, protocol
-from gpuq.cluster.processes import Workers, require_posix
+from gpuq.cluster.processes import WorkerProcesses, require_posix
 from gpuq.tasks.map import ITEMS_PER_DEVICE
 
 
@@ -93,7 +93,9 @@ def execute(args: argparse.Namespace) -> None:
         "dashboard": None if args.dashboard_address is None else _dashboard(args.dashboard_address),
     }
     infos = {f"{name}-{number}": info for number, info in enumerate(launcher.chosen(args.device))}
-    workers = Workers([{**shared, "name": name, "device": infos[name].index} for name in infos])
+    workers = WorkerProcesses(
+        [{**shared, "name": name, "device": infos[name].index} for name in infos]
+    )
     with _until_signalled():
         try:
             for name, place in zip(infos, workers.start(), strict=True):

@@ -11,12 +11,13 @@ from typing import Any, TypeVar
 from gpuq._errors import ArgumentError
 from gpuq._warn import warn
 from gpuq.cluster import protocol
-from gpuq.cluster.processes import Server, Workers, require_posix
+from gpuq.cluster.processes import Server, WorkerProcesses, require_posix
 from gpuq.device.info import DeviceInfo
 from gpuq.device.instance import Instance
+from gpuq.device.loader import StrPath
 from gpuq.device.selection import Selection, select, software_notice
 from gpuq.log.sinks import FileSink
-from gpuq.scheduler.core.options import Options, StrPath, count, log_variable
+from gpuq.scheduler.core.options import Options, count, log_variable
 from gpuq.tasks.map import ITEMS_PER_DEVICE
 
 T = TypeVar("T")
@@ -62,7 +63,7 @@ class local:
             scheduler = Server("scheduler", {})
             stack.callback(scheduler.stop)
             address = scheduler.address()
-            workers = Workers(
+            workers = WorkerProcesses(
                 [
                     {
                         "address": address,

@@ -78,7 +78,7 @@ class Server:
         self._answers.close()
 
 
-class Workers:
+class WorkerProcesses:
     """Keeps a worker running for each set of settings, until it is closed or fails to start."""
 
     def __init__(self, settings: Sequence[Mapping[str, object]]) -> None:

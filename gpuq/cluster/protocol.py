@@ -12,7 +12,7 @@ from importlib import metadata
 from gpuq._errors import ArgumentError, UnsupportedError
 
 # Of the payloads and keys. Raise it with any change to them.
-PROTOCOL = 1
+PROTOCOL = 2
 LOOPBACK = "127.0.0.1"
 FAMILY = "gpuq/"
 ITEM, FUNCTION = "gpuqitem", "gpuqfn"

@@ -32,16 +32,16 @@ def is_users(module: str | None) -> bool:
 
 
 def nameless(function: types.FunctionType) -> types.FunctionType:
-    """A twin that cannot be imported, so that cloudpickle sends its code and its globals.
+    """A clone that cannot be imported, so that cloudpickle sends its code and its globals.
 
     Imported by name, it would silently see its module's buffers as they were at the import.
     """
-    twin = types.FunctionType(
+    clone = types.FunctionType(
         function.__code__, function.__globals__, None, function.__defaults__, function.__closure__
     )
     for name in (*functools.WRAPPER_ASSIGNMENTS, "__kwdefaults__", "__dict__"):
-        setattr(twin, name, getattr(function, name))
-    return twin
+        setattr(clone, name, getattr(function, name))
+    return clone
 
 
 def reduce_cached(function: Any) -> tuple[Any, ...]:

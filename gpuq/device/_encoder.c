@@ -1,6 +1,6 @@
 /* The Python type that owns a queue's recording.
  *
- * encoder.py states its interface and holds its twin.
+ * encoder.py states its interface and holds its Python version.
  */
 #define PY_SSIZE_T_CLEAN
 #include <Python.h>
@@ -160,7 +160,7 @@ static PyObject *encoder_serve(Encoder *self, PyObject *Py_UNUSED(ignored))
             self->dead = true;
         PyThread_release_lock(self->idle);
     }
-    PyThread_release_lock(self->posted); /* for a twin, if starting this thread was retried */
+    PyThread_release_lock(self->posted); /* for a version, if starting this thread was retried */
     PyEval_RestoreThread(saved);
     Py_RETURN_NONE;
 }

@@ -21,7 +21,7 @@ from gpuq.device.relay import Lock
 from gpuq.device.support import Shader, check_support
 
 # A queue's family, and its index there.
-Place = tuple[QueueFamily, int]
+QueueSlot = tuple[QueueFamily, int]
 
 
 class Lent(NamedTuple):
@@ -34,7 +34,7 @@ class Lent(NamedTuple):
     labels: bool  # its instance has VK_EXT_debug_utils
 
 
-def place_compute(families: tuple[QueueFamily, ...], count: int) -> list[Place]:
+def place_compute(families: tuple[QueueFamily, ...], count: int) -> list[QueueSlot]:
     """Up to `count` queues: the first for ordinary work, and the second for urgent work.
 
     On an H100, a small job on the general family overtakes a flood on the compute-only family in
@@ -48,7 +48,7 @@ def place_compute(families: tuple[QueueFamily, ...], count: int) -> list[Place]:
     return sorted(places, key=lambda place: place[1])[:count]
 
 
-def place_transfer(families: tuple[QueueFamily, ...]) -> list[Place]:
+def place_transfer(families: tuple[QueueFamily, ...]) -> list[QueueSlot]:
     """A queue for each direction, as far as there is a family that only transfers."""
     chosen = [family for family in families if family.uses == ("transfer",)][:1]
     return [(family, index) for family in chosen for index in range(min(family.count, 2))]

@@ -1,4 +1,4 @@
-"""The encoder's interface, and the Python twin of _encoder.c for installs with no C compiler."""
+"""The encoder's interface, and the Python version of _encoder.c for installs with no C compiler."""
 
 from __future__ import annotations
 

@@ -1,4 +1,4 @@
-"""Binds all but plain buffers: arrays, views at awkward offsets, images, dicts and dummies."""
+"""Binds any arguments, large arrays, views at awkward offsets, images and dummies among them."""
 
 from __future__ import annotations
 

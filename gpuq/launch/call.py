@@ -124,7 +124,7 @@ def _job(
     name: str | None,
     listed: list[tuple[Span, Access]] | None,
 ) -> BaseJob:
-    """Check the call, choose its device, and bind its arguments. None of this takes the lock."""
+    """Check the call, choose its device, and bind its arguments. Only opening it takes the lock."""
     if named or len(args) != plan.count:
         args = plan.arrange(args, named)
     if plan.lists:

@@ -1,7 +1,7 @@
 """Makes the job of an everyday dispatch in one walk over its arguments.
 
-That is one whose arguments are buffers of one home that bind in place, and small arrays that
-overlap no other. For any other call it gives None, and the binder takes that from the start.
+That is one whose arguments are buffers of one home that bind in place, and with a small grid,
+small arrays that overlap no other. For any other call it gives None, and the binder takes that.
 """
 
 from __future__ import annotations

@@ -9,6 +9,7 @@ from typing import Any, Self, cast
 
 from gpuq._errors import ArgumentError, ShaderError
 from gpuq._wording import shown
+from gpuq.device.loader import StrPath
 from gpuq.kernel import glsl, spirv
 from gpuq.kernel.build import Constants, LocalSize, build_signature
 from gpuq.kernel.signature import Binding, Constant, PushConstant, Signature
@@ -18,8 +19,6 @@ from gpuq.runtime.context import current
 from gpuq.runtime.handles import Device, Job
 from gpuq.scheduler.engine import engine_of
 from gpuq.scheduler.jobs.dispatch import PrepareJob
-
-StrPath = str | os.PathLike[str]
 
 _OTHER_LANGUAGES = {".hlsl": "dxc -spirv -T cs_6_0", ".slang": "slangc -target spirv"}
 

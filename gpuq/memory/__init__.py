@@ -1,4 +1,4 @@
-"""Pools, staging, and which place holds which bytes.
+"""Pools, staging, and which memory holds which bytes.
 
-Nothing here knows about jobs. Unless a class says otherwise, the engine's lock guards it.
+Nothing here knows about jobs. Unless a class says otherwise, the scheduler's lock guards it.
 """

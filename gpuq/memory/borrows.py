@@ -82,8 +82,8 @@ class Zone(Bounds):
 
     def __init__(self, borrow: ArrayBorrow) -> None:
         Bounds.__init__(self, borrow.lo, borrow.hi)
-        self.readers = Footprints()
-        self.writers = Footprints()
+        self.readers: Footprints[ArrayBorrow] = Footprints()
+        self.writers: Footprints[ArrayBorrow] = Footprints()
         self.count = 0
         self.add(borrow)
 

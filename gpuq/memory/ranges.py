@@ -24,9 +24,9 @@ class Ranges:
         return bool(self._lists)
 
     def copy(self) -> Ranges:
-        twin = Ranges()
-        twin._lists = [edges.copy() for edges in self._lists]
-        return twin
+        other = Ranges()
+        other._lists = [edges.copy() for edges in self._lists]
+        return other
 
     def add(self, lo: int, hi: int) -> None:
         self._paint(lo, hi, 0)

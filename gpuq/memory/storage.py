@@ -1,4 +1,4 @@
-"""Which place holds which bytes of a buffer."""
+"""Which memory holds which bytes of a buffer."""
 
 from __future__ import annotations
 
@@ -15,7 +15,7 @@ from gpuq.memory.staging import Staging
 
 
 class DeviceMemory:
-    """The memory of one open device. Where a place is None, the host is meant."""
+    """The memory of one open device. Where one is None, the host is meant."""
 
     def __init__(self, device: LogicalDevice, limit: int, defer: Defer) -> None:
         self.device = device
@@ -31,10 +31,10 @@ class DeviceMemory:
 
 
 class Replica:
-    """Room for a whole buffer in one place, of which the `valid` ranges are up to date."""
+    """Room for a whole buffer in one memory, of which the `valid` ranges are up to date."""
 
     def __init__(self, storage: Storage, memory: DeviceMemory | None, block: Block | None) -> None:
-        # Weak, or a place would keep alive the errors on a storage, their tracebacks, and
+        # Weak, or its device would keep alive the errors on a storage, their tracebacks, and
         # through those the very buffer whose end should release it.
         self.storage = weakref.ref(storage)
         self.memory = memory
@@ -93,7 +93,7 @@ class Storage:
         self.spoiled = None
 
     def review(self) -> None:
-        """Bring `sole` and the places' `shared` up to date, after any change to the replicas."""
+        """Bring `sole` and each device's `shared` up to date, after any change to the replicas."""
         alone = len(self.replicas) == 1
         self.sole = None
         for memory, replica in self.replicas.items():

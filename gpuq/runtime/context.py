@@ -22,7 +22,7 @@ from gpuq.scheduler.core.scopes import ScopeState
 from gpuq.scheduler.engine import Engine, engine_of
 
 
-class Recorder(Protocol):
+class Capturing(Protocol):
     """What takes jobs in place of the engine, inside a `record` block."""
 
     def is_mine(self) -> bool:
@@ -39,7 +39,7 @@ class Context:
         entered: Engine | None,
         active: DeviceState | None,
         scope: ScopeState | None,
-        capture: Recorder | None = None,
+        capture: Capturing | None = None,
     ) -> None:
         self.entered = entered
         self.active = active
@@ -52,7 +52,7 @@ class Context:
             return self.capture.take(job, self.scope)
         return engine_of(job.device).enqueue(job, self.scope)  # type: ignore[no-any-return]
 
-    def capturing(self) -> Recorder | None:
+    def capturing(self) -> Capturing | None:
         return self.capture if self.capture is not None and self.capture.is_mine() else None
 
     def engine(self) -> Engine:

@@ -12,12 +12,13 @@ from typing import TYPE_CHECKING, Any, ParamSpec, Self, TypeVar, cast
 from gpuq._cache import Location
 from gpuq._errors import ArgumentError, GpuqError
 from gpuq.device import queue as _queue
+from gpuq.device.loader import StrPath
 from gpuq.runtime.context import Context, current, replace_default, restore, start
 from gpuq.runtime.handles import Device, Job, Stream
 from gpuq.scheduler import engine as _engine
 from gpuq.scheduler import lifetime
 from gpuq.scheduler.core.loops import running_loop
-from gpuq.scheduler.core.options import Options, StrPath, check_names
+from gpuq.scheduler.core.options import Options, check_names
 from gpuq.scheduler.engine import engine_of
 
 if TYPE_CHECKING:
@@ -253,20 +254,22 @@ class use:
     As a decorator, it does the same for each call of a plain function.
     """
 
-    __module__ = "gpuq"
-
     def __init__(self, device: Device | int) -> None:
         self._device = device
-        self._tokens: list[Token[Context]] = []
+        self._token: Token[Context] | None = None
 
     def __enter__(self) -> Device:
+        if self._token is not None:
+            raise ArgumentError("This block is already open. Call gpuq.use() for each block.")
         state, context = resolve(self._device), current()
         inner = Context(engine_of(state), state, context.scope, context.capture)
-        self._tokens.append(inner.install())
+        self._token = inner.install()
         return cast("Device", state.handle)
 
     def __exit__(self, *outcome: object) -> None:
-        restore(self._tokens.pop())
+        token, self._token = self._token, None
+        assert token is not None
+        restore(token)
 
     def __call__(self, function: Callable[P, T]) -> Callable[P, T]:
         @functools.wraps(function)

@@ -80,7 +80,7 @@ class Progress:
         self.caller_active = False  # a caller has advanced since the flusher's last step
         self.batchers: list[Batcher] = []  # those of the devices that are open
         self.pollers: dict[Batcher, ServiceThread] = {}
-        self.flusher = ServiceThread("pacer", self._flush, _FLUSH_SECONDS)
+        self.flusher = ServiceThread("flusher", self._flush, _FLUSH_SECONDS)
         self._flushed_id = 0
 
     def add(self, batcher: Batcher) -> None:

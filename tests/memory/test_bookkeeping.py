@@ -1,4 +1,4 @@
-"""Ranges, the pool and claims, each against a model that is too plain to be wrong."""
+"""Ranges, the pool and borrows, each against a model that is too plain to be wrong."""
 
 import itertools
 from types import SimpleNamespace

@@ -336,3 +336,11 @@ def test_a_small_download_gathers_bytes_from_several_devices():
         got = gpuq.download(x[32:160]).result()
         assert_array_equal(got, np.repeat([8, 7, 7, 8], 32))
         assert moved() == before
+
+
+def test_a_small_download_of_a_spilled_buffer_waits_for_no_kernel(rigged):
+    with rigged(memory_limit=LIMIT) as rig:
+        x = filled(7)
+        filled(1, LIMIT - MIB // 2)
+        rig.plug()
+        assert (gpuq.download(x[:64]).result(30) == 7).all()

@@ -122,7 +122,7 @@ def test_a_slow_job_is_logged_once_by_name(rigged, caplog):
 
 
 def test_short_batches_with_settled_estimates_are_timed_only_now_and_then():
-    stopwatch, timed = BatchTimer(True), {}
+    timer, timed = BatchTimer(True), {}
     for kind, seconds, budget in (
         ("settled", 2e-4, 2e-4),
         ("new", 3e-5, 2e-4),
@@ -132,6 +132,6 @@ def test_short_batches_with_settled_estimates_are_timed_only_now_and_then():
         for number in range(70):
             batch = Batch(number)
             batch.charged, batch.budget = seconds, budget
-            stopwatch.start(batch, [])
+            timer.start(batch, [])
             timed[kind] += batch.marks > 0
     assert timed == {"settled": 10, "new": 70, "long": 70}

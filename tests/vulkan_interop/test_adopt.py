@@ -169,7 +169,7 @@ def test_ctrl_c_in_a_submission_leaves_nothing_running_nor_locked(app, monkeypat
                 return tick
 
             monkeypatch.setattr(relay, "_encoder", types.SimpleNamespace(submit=submit))
-            while True:  # until this thread sends one, and not the pacer
+            while True:  # until this thread sends one, and not the flusher
                 increment(x).result()
 
     with pytest.raises(KeyboardInterrupt):

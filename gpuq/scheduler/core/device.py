@@ -36,8 +36,8 @@ class DeviceState:
         self._opener = opener
         self.index = index
         self.info = info
-        self.limit = min(monitor.options.memory_limit or info.memory, info.memory)  # bytes
-        self.largest = min(self.limit, info.limits.max_buffer)  # buffer
+        self.limit = min(monitor.options.memory_limit or info.memory, info.memory)
+        self.largest = min(self.limit, info.limits.max_buffer)  # the bytes of one buffer
         self.opened: OpenDevice | None = None
         self.handle: Any = None  # the public Device
         self.epoch = Epoch()

@@ -6,6 +6,7 @@ import sys
 from collections.abc import Generator
 from typing import TYPE_CHECKING, Any
 
+from gpuq._wording import not_made_by_hand
 from gpuq.scheduler.core.job import BaseJob
 from gpuq.scheduler.core.loops import Loop, TrioLoop, running_loop
 from gpuq.scheduler.core.waiters import TaskWaiter, TrioWaiter
@@ -26,6 +27,9 @@ class Future:
     if TYPE_CHECKING:
         _job: BaseJob
         _waits: Waits
+
+    def __init__(self) -> None:
+        raise not_made_by_hand("Job", "Calls such as gpuq.dispatch return one.")
 
     @property
     def id(self) -> int:

@@ -13,12 +13,12 @@ from typing import TYPE_CHECKING
 from gpuq._cache import default_directory
 from gpuq._errors import ArgumentError
 from gpuq._wording import instead
+from gpuq.device.loader import StrPath
 
 if TYPE_CHECKING:
     from gpuq.device.adoption import Adoption
     from gpuq.device.selection import Selection
 
-StrPath = str | os.PathLike[str]
 
 _ON = ("1", "true", "yes", "on")
 _OFF = ("0", "false", "no", "off")

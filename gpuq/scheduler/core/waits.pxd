@@ -7,7 +7,7 @@ from gpuq.scheduler.core.waiters cimport ThreadWaiter
 cdef double _POLL_SECONDS
 
 @cython.final
-cdef class LoopPoller:
+cdef class LoopHook:
     cdef Monitor monitor
     cdef Loop loop
     cdef bint scheduled, wanted
@@ -22,13 +22,13 @@ cdef class LoopPoller:
 cdef class Waits:
     cdef Monitor monitor
     cdef readonly object failures
-    cdef object woken, warnings, pollers
+    cdef object woken, warnings, hooks
     cdef bint news
     cdef set awaited
     cdef Loop last_woken
-    cdef LoopPoller recent
+    cdef LoopHook recent
 
-    @cython.locals(poller=LoopPoller)
+    @cython.locals(hook=LoopHook)
     cpdef watch(self, Loop loop)
     cpdef outcome(self, BaseJob job)
     cpdef add_waiter(self, BaseJob job, Waiter waiter)

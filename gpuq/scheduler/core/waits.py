@@ -25,7 +25,7 @@ _POLL_SECONDS = 750e-6
 _NAP_SECONDS = 0.1
 
 
-class LoopPoller:
+class LoopHook:
     """Has one loop send the jobs of a turn at its end, and poll for short ones."""
 
     def __init__(self, monitor: Monitor, loop: Loop | None) -> None:
@@ -74,17 +74,17 @@ class Waits:
         self.warnings: deque[str] = deque()
         self.news = False
         self.last_woken: Loop | None = None
-        self.recent = LoopPoller(monitor, None)
-        self.pollers = threading.local()
+        self.recent = LoopHook(monitor, None)
+        self.hooks = threading.local()
 
     def watch(self, loop: Loop) -> None:
-        poller = self.recent
-        if poller.loop is not loop:
-            poller = getattr(self.pollers, "poller", poller)
-            if poller.loop is not loop:
-                poller = self.pollers.poller = LoopPoller(self.monitor, loop)
-            self.recent = poller
-        poller.request()
+        hook = self.recent
+        if hook.loop is not loop:
+            hook = getattr(self.hooks, "hook", hook)
+            if hook.loop is not loop:
+                hook = self.hooks.hook = LoopHook(self.monitor, loop)
+            self.recent = hook
+        hook.request()
 
     def add_waiter(self, job: BaseJob, waiter: Waiter) -> None:
         """Have a task's `waiter` resumed once `job` is settled."""

@@ -37,7 +37,7 @@ class Command(BufferJob):
         self.charged = 0.0  # the seconds that its flow has paid for it
         self.transfers = True  # whether it needs barriers that cover the transfer stage
 
-    def fair_queue(self, priority: int) -> FairQueue:
+    def fair_queue(self, priority: int) -> FairQueue | None:
         """Urgent jobs have the second queue to themselves. Streams take turns at the others."""
         assert self.stream is not None
         fair_queues = self.opened.fair_queues

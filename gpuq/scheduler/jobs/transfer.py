@@ -8,6 +8,7 @@ from gpuq.memory.borrows import ArrayBorrow, borrows
 from gpuq.memory.storage import DeviceMemory
 from gpuq.memory.transfer import Extent, Piece
 from gpuq.scheduler.core.device import OpenDevice
+from gpuq.scheduler.core.fairness import FairQueue
 from gpuq.scheduler.core.job import PoolName
 from gpuq.scheduler.jobs.buffer_job import BufferJob
 from gpuq.scheduler.jobs.commands import CopyJob
@@ -29,7 +30,7 @@ class TransferJob(BufferJob):
         self.source: Span | ArrayBorrow | None = source
         self.target: Span | ArrayBorrow | None = target
         self.nbytes = spans[0].hi - spans[0].lo
-        self.foreign = 0  # how many of them were not on its device
+        self.foreign = 0  # the bytes that were not on its device
 
     def describe(self) -> tuple[str, int]:
         if isinstance(self.source, ArrayBorrow):
@@ -95,39 +96,47 @@ class TransferJob(BufferJob):
 class DownloadJob(CopyJob):
     """A small download, by way of a staging slot. It reads the bytes where they are at its turn.
 
-    Those on its device go by a command. Workers first fetch any others, so that a spilled buffer
-    need not come back for it.
+    Those on its device go by a command. Workers fetch any others, so that a spilled buffer need not
+    come back for it. One that is spilled already waits for no queue, and workers fetch it all.
     """
 
     def __init__(self, opened: OpenDevice, label: str, source: Span, borrow: ArrayBorrow) -> None:
         staged = Staged(borrow, borrow.nbytes, False)
         self.init_copy(opened, label, [source], _FETCHES, [staged], source, staged)
-        self.local: list[tuple[int, int]] | None = None  # what is on its device, unless all is
+        self.local: list[tuple[int, int]] | None = None  # what commands copy, unless that is all
+
+    def fair_queue(self, priority: int) -> FairQueue | None:
+        span = self.spans[0]
+        return None if None in span.resource.replicas else CopyJob.fair_queue(self, priority)
 
     def admit(self) -> bool:
         if self.admitted:  # back from the workers
             return True
         if not BufferJob.admit(self):
             return False
-        span, memory = self.spans[0], self.opened.memory
-        if self.error is not None or (self.pinned and span.resource.sole is not None):
+        assert self.flow is not None
+        span, memory, queued = self.spans[0], self.opened.memory, self.flow.fair_queue.ordered
+        if self.error is not None or (queued and self.pinned and span.resource.sole is not None):
             return True
         self.local, pieces = [], []
-        for replica, lo, hi in span.resource.sources(span.lo, span.hi, memory):
+        for replica, lo, hi in span.resource.sources(span.lo, span.hi, memory if queued else None):
             self.pin(replica)
-            if replica.memory is memory:
+            if queued and replica.memory is memory:  # where its producer may still be running
                 self.local.append((lo, hi))
             else:
                 pieces.append(Piece(lo - span.lo, hi - lo, Extent.of(replica, lo)))
-        assert isinstance(self.target, Staged) and self.target.slot is not None
-        steps = transfer.between_extents(pieces, Extent(self.target.slot.address))
-        if pieces and self.owner.offload(self, "download", steps, self.pinned or []):
+        staged = self.target
+        steps = transfer.between_extents(pieces, Extent(staged.slot.address))
+        if self.owner.offload(self, "download", steps, self.pinned or []):
             self.waiting += 1
         return not self.waiting
 
     def resume(self) -> bool:
-        self.unblock()
-        return False
+        if self.local:
+            self.unblock()
+        else:
+            self.sent, self.producer, self.producers = True, None, None
+        return self.sent
 
     def begun(self) -> bool:
         return self.admitted
