@@ -154,7 +154,7 @@ class Capture:
                     f"({borrow.label}), and a recording holds only work on Buffers. Upload before "
                     "the recording or in record(before=...), and download after the replay."
                 )
-        BufferJob.reserve(job)
+        job.check()
         return job
 
     def _add(self, job: BufferJob, named: list[Step], outside: list[BaseJob]) -> Step:

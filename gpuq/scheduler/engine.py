@@ -165,6 +165,7 @@ class Engine(Monitor):
 
     def _reserve(self, job: BaseJob) -> None:
         try:
+            job.check()
             job.reserve()
         except BaseException:
             for part in job.parts():

@@ -38,7 +38,7 @@ cdef class Resource(Storage):
     cdef public Py_ssize_t users, keepers
     cdef Py_ssize_t sweep_at
     cdef long long author
-    cdef public bint freed, orphaned, private
+    cdef public bint freed, released, orphaned, private
 
     @cython.locals(first=Py_ssize_t, last=Py_ssize_t, position=Py_ssize_t, interval=Interval)
     cpdef order(self, BaseJob job, long long lo, long long hi, bint writes)

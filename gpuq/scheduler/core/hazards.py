@@ -107,7 +107,8 @@ class Resource(Storage):
         self.sweep_at = _SWEEP_FLOOR
         self.author = 0  # for the log: the id of a finished job that wrote all of it
         self.users = 0  # unfinished jobs
-        self.freed = False
+        self.freed = False  # so calls refuse it
+        self.released = False  # and its memory goes once it has no users
         self.orphaned = False  # its last Buffer is gone
         self.keepers = 0  # graphs that need it all the same
         self.moves: list[Any] = []  # the moves and spills of it that are under way
@@ -155,13 +156,13 @@ class Resource(Storage):
         interval.writer = None
         if interval.readers:
             interval.readers = []
-        if self.freed:
+        if self.released:
             self.clear()
 
     def free(self) -> None:
         if self.keepers and not self.freed:
             return
-        self.freed = True
+        self.freed = self.released = True
         if not self.users:
             self.clear()
 

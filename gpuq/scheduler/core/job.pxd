@@ -24,6 +24,7 @@ cdef class BaseJob:
 
     cdef init_job(self, DeviceState device, label)
     cpdef FairQueue fair_queue(self, int priority)
+    cpdef check(self)
     cpdef reserve(self)
     cpdef enter(self)
     cpdef bint admit(self) except -1

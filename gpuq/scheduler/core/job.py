@@ -95,6 +95,9 @@ class BaseJob:
         """The hardware queue's fair queue, or None for a job that the host carries out."""
         return None
 
+    def check(self) -> None:
+        """Raise if the call cannot be taken. It changes nothing, and needs no lock."""
+
     def reserve(self) -> None:
         """Take what the call needs. After a raise, its parts are released and nothing is queued."""
 

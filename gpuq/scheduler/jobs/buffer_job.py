@@ -39,7 +39,7 @@ class BufferJob(BaseJob):
         self.running = False  # counted in its open device's `running`
         self.admitted = False
 
-    def reserve(self) -> None:
+    def check(self) -> None:
         pool, most, external = self.opened.memory.pool, 0, False
         for span in self.spans:
             most += span.resource.nbytes + pool.alignment

@@ -49,7 +49,6 @@ class Command(BufferJob):
         return fair_queues[position + 1 if position else 0]
 
     def reserve(self) -> None:
-        BufferJob.reserve(self)
         if self.arrays is not None:
             if self.opened.memory.lost is not None:
                 return  # its staging memory may be gone, and the job will fail in its turn

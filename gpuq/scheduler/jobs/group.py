@@ -32,6 +32,10 @@ class Group(BaseJob):
     def describe(self) -> tuple[str | None, int]:
         return "replay" if self.lead is None else None, 0
 
+    def check(self) -> None:
+        for member in self.members:
+            member.check()
+
     def reserve(self) -> None:
         for member in self.members:
             member.reserve()

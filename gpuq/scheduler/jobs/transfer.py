@@ -38,7 +38,6 @@ class TransferJob(BufferJob):
         return "download" if isinstance(self.target, ArrayBorrow) else "copy", self.nbytes
 
     def reserve(self) -> None:
-        BufferJob.reserve(self)
         for end in (self.source, self.target):
             if isinstance(end, ArrayBorrow):
                 borrows.hold(end)
