@@ -73,6 +73,8 @@ class BuildExtensions(build_ext):
             compiler_directives={
                 "annotation_typing": False,
                 "auto_pickle": False,
+                # Threads share compiled fields with no lock, which only the GIL makes safe.
+                "freethreading_compatible": False,
                 "language_level": 3,
             },
         )

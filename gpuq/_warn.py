@@ -6,14 +6,24 @@ Unconfigured structlog prints to stdout, which is not ours to write to, so these
 
 from __future__ import annotations
 
+import contextlib
 import logging
 import sys
+
+from gpuq._threads import on_own_thread
 
 _logger = logging.getLogger("gpuq")
 
 
 def warn(message: str) -> None:
-    _logger.warning("%s", message)
+    """Whatever a filter or a handler raises, the call or the thread that warns goes on."""
+    try:
+        _logger.warning("%s", message)
+    except BaseException as error:
+        if not isinstance(error, Exception) and not on_own_thread():
+            raise  # such as Ctrl-C
+        with contextlib.suppress(Exception):
+            sys.stderr.write(f"gpuq: {message} (Logging this raised {type(error).__name__}.)\n")
 
 
 def validation_message(severity: str, message_id: str, text: str) -> None:

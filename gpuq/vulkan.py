@@ -15,6 +15,7 @@ from math import prod
 from typing import TYPE_CHECKING, Any
 
 from gpuq._errors import ArgumentError
+from gpuq._signals import uninterrupted
 from gpuq.data.buffer import Buffer
 from gpuq.data.checks import misplaced, to_layout
 from gpuq.device.adoption import to_handle
@@ -25,6 +26,7 @@ from gpuq.launch.affinity import choose_device
 from gpuq.launch.dependencies import follow, listed_uses
 from gpuq.runtime.context import current
 from gpuq.runtime.scheduler import resolve
+from gpuq.scheduler.core.lock import check_may_wait
 from gpuq.scheduler.jobs.external import CallbackJob, ExternalResource
 from gpuq.scheduler.jobs.operands import Span
 
@@ -67,6 +69,7 @@ class Handles:
     features: tuple[str, ...] = field(repr=False)
 
 
+@uninterrupted
 def handles(device: Device | int | None = None) -> Handles:
     """Open `device`, by default the active one, and start sharing it with the caller.
 
@@ -89,6 +92,7 @@ def handles(device: Device | int | None = None) -> Handles:
     )
 
 
+@uninterrupted
 def wrap(
     buffer: object,
     shape: int | Sequence[int],
@@ -125,7 +129,8 @@ def wrap(
         )
     opened.logical.share()
     resource = ExternalResource(opened, as_int(handle), start, nbytes)
-    state.monitor.catch_up()  # dropped buffers let go of their bytes first
+    check_may_wait()
+    state.monitor.locked(None)  # dropped buffers let go of their bytes first
     if not state.monitor.locked(resource.attach):
         state.monitor.check_open()
         raise ArgumentError(

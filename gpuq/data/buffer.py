@@ -103,7 +103,7 @@ class Buffer:
         if replica is not None and replica.fixed and not resource.freed:
             return self._span.device_address(opened.memory)
         job = PinAddress(opened, "address", [Span(resource, 0, 0)], (READ,))
-        return engine_of(resource.home).enqueue(job, None).result() + self._span.lo  # type: ignore[no-any-return]
+        return engine_of(resource.home).enqueue(job, None, None).result() + self._span.lo  # type: ignore[no-any-return]
 
     def __len__(self) -> int:
         if not self._shape:

@@ -160,7 +160,6 @@ static PyObject *encoder_serve(Encoder *self, PyObject *Py_UNUSED(ignored))
             self->dead = true;
         PyThread_release_lock(self->idle);
     }
-    PyThread_release_lock(self->posted); /* for a version, if starting this thread was retried */
     PyEval_RestoreThread(saved);
     Py_RETURN_NONE;
 }
@@ -348,5 +347,9 @@ PyMODINIT_FUNC PyInit__encoder(void)
     PyObject *module = PyModule_Create(&definition);
     if (module && PyModule_AddType(module, &encoder_type) < 0)
         Py_CLEAR(module);
+#ifdef Py_GIL_DISABLED
+    if (module) /* it guards the fields of an encoder */
+        PyUnstable_Module_SetGIL(module, Py_MOD_GIL_USED);
+#endif
     return module;
 }

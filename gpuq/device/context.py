@@ -8,6 +8,7 @@ import time
 from collections.abc import Iterator
 
 from gpuq._errors import ClosedError
+from gpuq._signals import indivisible
 from gpuq.device.api import Api, CData, as_int, ffi
 
 
@@ -24,12 +25,14 @@ class Gate:
         self._users: list[int] = []
         self._closing = threading.RLock()
 
+    @indivisible
     def __enter__(self) -> None:
         self._users.append(threading.get_ident())
         if self.closed:
             self.__exit__()
             raise self.error()
 
+    @indivisible
     def __exit__(self, *_: object) -> None:
         self._users.remove(threading.get_ident())
 
@@ -41,8 +44,7 @@ class Gate:
         """Turn new users away, wait for the rest to leave, and say if this is the first call."""
         with self._closing:
             first, self.closed = not self.closed, True
-            # The closer's own entry can only be one that a KeyboardInterrupt left behind.
-            while set(self._users) - {threading.get_ident()}:
+            while set(self._users) - {threading.get_ident()}:  # it may be a finalizer in the gate
                 time.sleep(0.001)
             yield first
 

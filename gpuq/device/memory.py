@@ -27,7 +27,7 @@ _HEAP_SHARE = 0.8
 # so they stop once this share is in use.
 _IMPORT_SHARE = 0.5
 # When its mmap fails, lavapipe reports success, with mmap's -1 as the address.
-_UNMAPPED = (ffi.cast("void*", -1), ffi.NULL)
+_UNMAPPED = (0, -1)
 
 
 class Allocation:
@@ -322,7 +322,7 @@ class Allocator:
 
     def _map(self, memory: Handle, size: int) -> int:
         pointer = self.context.get("vkMapMemory", "void*", memory.pointer, 0, size, 0)
-        if pointer in _UNMAPPED:
+        if int(ffi.cast("intptr_t", pointer)) in _UNMAPPED:
             raise OutOfMemoryError(
                 f"{self._info.name} could not map {size:,} bytes: the process has no address "
                 "space left for them. Free some buffers, set memory_limit, or raise `ulimit -v`."

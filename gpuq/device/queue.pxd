@@ -1,4 +1,3 @@
-# Ctrl-C cannot land inside compiled code, and this runs under the lock.
 cimport cython
 
 @cython.final

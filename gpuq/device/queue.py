@@ -2,15 +2,15 @@
 
 from __future__ import annotations
 
-import _thread
 import contextlib
 import os
 import threading
 import time
-from collections.abc import Callable, Iterator, Sequence
-from typing import NoReturn, TypeVar
+from collections.abc import Iterator, Sequence
+from typing import NoReturn
 
 from gpuq._errors import UnsupportedError
+from gpuq._threads import OwnThread
 from gpuq.device import commands
 from gpuq.device.api import VK, Arena, CData, as_int, error_for
 from gpuq.device.context import DeviceContext, Handle
@@ -18,8 +18,6 @@ from gpuq.device.encoder import Encoder, PythonEncoder
 from gpuq.device.features import enabled_features
 from gpuq.device.info import DeviceInfo, QueueFamily
 from gpuq.device.relay import Lock, Relay
-
-T = TypeVar("T")
 
 COMPILED = os.environ.get("GPUQ_PURE_PYTHON") != "1"
 if COMPILED:
@@ -85,7 +83,7 @@ class Queue:
         family: QueueFamily,
         index: int,
         validated: bool,
-        queue: CData = None,
+        shared: CData = None,
     ) -> None:
         self.family = family.index
         self.timed = family.timestamp_bits > 0 and "hostQueryReset" in enabled_features(info)
@@ -106,7 +104,8 @@ class Queue:
             queueFamilyIndex=family.index,
         )
         self._pool = context.create("CommandPool", create)
-        if queue is None:  # else it is an application's
+        queue = shared  # an application's
+        if queue is None:
             queue = context.get("vkGetDeviceQueue", "VkQueue", family.index, index)
         computes = "compute" in family.uses
         lacks = (0, 0) if computes else commands.OF_KERNELS
@@ -131,6 +130,10 @@ class Queue:
             self._encoder = PythonEncoder(context, queue, self._semaphore, *lacks)
         # The tick of the last finished batch. Bound here to spare a Python frame on each poll.
         self.completed = self._encoder.completed
+        if self._compiled is not None and computes and shared is None:
+            recorder = OwnThread("recorder", self._compiled.serve, lambda _: self._give_up())
+            recorder.start()
+            self._recorder = recorder
 
     def submit(self, batch: bytes, marks: int = 0) -> Submission:
         """Send a batch that holds `marks` MARKs. A failure sends nothing, and uses up no tick.
@@ -139,19 +142,17 @@ class Queue:
         counts as lost.
         """
         with self._lock:
-            slot: _Slot = self._spare.pop() if self._spare else _despite_ctrl_c(self._new_slot)
+            slot: _Slot = self._spare.pop() if self._spare else self._new_slot()
             try:
                 if marks > slot.capacity:
-                    _despite_ctrl_c(self._make_room, slot, marks)
+                    self._make_room(slot, marks)
                 if self.relay is not None:  # not the recorder, which cannot take a Python lock
                     tick = self.relay.submit(slot.commands, slot.queries, marks, batch)
-                elif len(batch) >= _POST_BYTES and self._compiled is not None:
-                    if self._recorder is None:
-                        _despite_ctrl_c(self._start_recorder, self._compiled)
+                elif len(batch) >= _POST_BYTES and self._recorder and self._compiled:
                     tick = self._compiled.post(slot.commands, slot.queries, marks, batch)
                 else:
                     tick = self._encoder.submit(slot.commands, slot.queries, marks, batch)
-            except Exception:  # after a KeyboardInterrupt the slot may be in flight
+            except BaseException:
                 self._spare.append(slot)
                 raise
             self._tick = tick
@@ -201,7 +202,7 @@ class Queue:
             if not submission.marks:
                 return ()
             readings = self._encoder.timestamps(slot.queries, submission.marks)
-            return _despite_ctrl_c(self._clock.convert, readings)  # long division checks for it
+            return self._clock.convert(readings)
         finally:
             self._spare.append(slot)  # needs no lock: only `submit` takes slots away
 
@@ -234,9 +235,6 @@ class Queue:
 
     def finish(self) -> None:
         """After `stop`, wait for its batches, and for none of the application's later ones."""
-        if self.relay is not None and self.relay.interrupted:
-            with self.exclusive() as queue:
-                self._context.api.invoke("vkQueueWaitIdle", queue)
         arena = Arena()
         request = arena.struct(
             "VkSemaphoreWaitInfo",
@@ -256,11 +254,6 @@ class Queue:
     def _flush(self) -> None:
         if self._compiled is not None:
             self._compiled.flush()
-
-    def _start_recorder(self, encoder: CompiledEncoder) -> None:
-        thread = threading.Thread(target=encoder.serve, name="gpuq-recorder", daemon=True)
-        thread.start()
-        self._recorder = thread
 
     def _new_slot(self) -> _Slot:
         self._flush()  # recording uses the pool too
@@ -283,23 +276,6 @@ class Queue:
             slot.queries, slot.capacity = slot.pool.value, capacity
             if old is not None:
                 self._context.destroy(old)
-
-
-def _despite_ctrl_c(function: Callable[..., T], *args: object) -> T:
-    """For the repeatable steps of a submission that Ctrl-C can reach even when compiled.
-
-    An interrupt would find the caller's batch half sent, so it is put off until they are done.
-    """
-    interrupted = False
-    try:
-        while True:
-            try:
-                return function(*args)
-            except KeyboardInterrupt:
-                interrupted = True
-    finally:
-        if interrupted:
-            _thread.interrupt_main()
 
 
 class Clock:

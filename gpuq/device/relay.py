@@ -4,12 +4,13 @@ from __future__ import annotations
 
 import contextlib
 import threading
+from _queue import SimpleQueue  # gevent replaces the one in `queue`
 from collections import deque
 from collections.abc import Callable, Iterator
-from queue import SimpleQueue
 from typing import Any, Protocol
 
 from gpuq._errors import GpuqError
+from gpuq._threads import OwnThread
 from gpuq.device.encoder import Encoder
 
 # The longest that a wait for the application's lock can hold up the closing of the device.
@@ -45,7 +46,6 @@ class Relay:
         on_failure: Callable[[], None],
     ) -> None:
         self.sent = tick  # that of the last batch that the driver has
-        self.interrupted = False  # by Ctrl-C, so that the driver may have one more than that
         self._shared = shared
         self._own = own
         self._encoder = encoder
@@ -53,7 +53,7 @@ class Relay:
         self._backlog: deque[tuple[int, int, int, bytes]] = deque()
         self._wakeups: SimpleQueue[None] = SimpleQueue()
         self._stopping = False
-        self._thread = threading.Thread(target=self._serve, name="gpuq-relay", daemon=True)
+        self._thread = OwnThread("relay", self._serve, lambda _: on_failure())
         self._thread.start()
 
     def submit(self, command_buffer: int, queries: int, marks: int, batch: bytes) -> int:
@@ -64,9 +64,6 @@ class Relay:
             return self.sent + len(self._backlog)
         try:
             self.sent = self._encoder.submit(command_buffer, queries, marks, batch)
-        except KeyboardInterrupt:
-            self.interrupted = True
-            raise
         finally:
             self._shared.release()
         return self.sent
@@ -99,7 +96,7 @@ class Relay:
         while self._backlog and not self._stopping:
             try:
                 self.sent = self._encoder.submit(*self._backlog[0])
-            except (GpuqError, ValueError):
+            except (GpuqError, ValueError, MemoryError):
                 # Its tick is already out, so no later batch may take its place.
                 self._stopping = True
                 self._on_failure()

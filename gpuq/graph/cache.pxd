@@ -7,9 +7,9 @@ from gpuq.scheduler.core.hazards cimport Resource
 @cython.final
 cdef class _Key:
     cdef object _name
-    cdef list objects
+    cdef readonly list objects
     cdef int _depth
-    cdef tuple value
+    cdef readonly tuple value
 
     cpdef tuple _all(self, kind, values)
     @cython.locals(buffer=Buffer)
@@ -33,5 +33,3 @@ cdef class Recordings:
 
     @cython.locals(key=_Key, entry=_Entry)
     cpdef call(self, tuple args, dict keywords)
-    @cython.locals(entry=_Entry)
-    cdef _remember(self, _Key key, graph)

@@ -16,6 +16,7 @@ from typing import Any
 import numpy as np
 
 from gpuq._errors import ArgumentError
+from gpuq._signals import uninterrupted
 from gpuq._warn import warn
 from gpuq.data.buffer import Buffer
 from gpuq.data.image import Image, SampledImage
@@ -205,6 +206,7 @@ class Recordings:
             "out=, and return nothing."
         )
 
+    @uninterrupted
     def _remember(self, key: _Key, graph: Graph) -> None:
         entries = self._entries
         # The callback's argument, the dead reference, serves as pop's default.

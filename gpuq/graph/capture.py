@@ -5,6 +5,7 @@ from __future__ import annotations
 from typing import cast
 
 from gpuq._errors import ArgumentError
+from gpuq._signals import uninterrupted
 from gpuq.memory.borrows import ArrayBorrow, ConstantArray
 from gpuq.runtime.context import Context
 from gpuq.runtime.handles import Job
@@ -12,8 +13,9 @@ from gpuq.scheduler.core.device import DeviceState
 from gpuq.scheduler.core.future import future_of
 from gpuq.scheduler.core.hazards import Resource
 from gpuq.scheduler.core.job import BaseJob
+from gpuq.scheduler.core.lock import lock
 from gpuq.scheduler.core.loops import running_loop
-from gpuq.scheduler.core.monitor import LOCK, Monitor
+from gpuq.scheduler.core.monitor import Monitor
 from gpuq.scheduler.core.scopes import ScopeState
 from gpuq.scheduler.core.streams import caller
 from gpuq.scheduler.engine import engine_of
@@ -69,7 +71,7 @@ class KeepAlive:
         self.resources: list[Resource] = []
 
     def add(self, resource: Resource) -> None:
-        with LOCK:
+        with lock:
             resource.keepers += 1
             self.resources.append(resource)
 
@@ -106,6 +108,7 @@ class Capture:
         steps, self.steps, self.owner, self.monitor, self._shadows = self.steps, [], None, None, {}
         return steps
 
+    @uninterrupted
     def take(self, call: BaseJob, scope: ScopeState | None) -> Job[None]:
         """If this raises, nothing was captured."""
         parts = call.parts()
@@ -120,6 +123,7 @@ class Capture:
             self._add(job, named, [each for each in after if not isinstance(each, Captured)])
         return self.job_for(call.device, call.label, first)
 
+    @uninterrupted
     def include(self, steps: list[Step], home: DeviceState, label: str) -> Job[None]:
         """Take the steps of another graph."""
         for step in steps:

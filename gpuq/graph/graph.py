@@ -9,6 +9,7 @@ from contextvars import Token
 from typing import TYPE_CHECKING
 
 from gpuq._errors import ArgumentError, ClosedError, DeviceLostError
+from gpuq._signals import entering, uninterrupted
 from gpuq._wording import not_made_by_hand
 from gpuq.data.checks import misplaced
 from gpuq.graph.capture import Capture, KeepAlive, Step, capturing
@@ -146,6 +147,7 @@ class record:
         def __call__(self, *args, **keywords):
             raise TypeError("gpuq.record opens a `with` block. As a decorator, use @gpuq.recorded.")
 
+    @entering
     def __enter__(self) -> Graph:
         if self._open is not None:
             raise ArgumentError(
@@ -158,6 +160,7 @@ class record:
         self._open = graph, capture, inner.install()
         return graph
 
+    @uninterrupted
     def __exit__(self, kind: object, error: BaseException | None, traceback: object) -> None:
         assert self._open is not None
         (graph, capture, token), self._open = self._open, None

@@ -132,7 +132,7 @@ class Kernel:
         context = current()
         chosen = context.choose_device(device, None)
         job = PrepareJob(self._planned().on(chosen.open()).program)
-        return cast("Job[None]", engine_of(chosen).enqueue(job, context.scope))
+        return cast("Job[None]", engine_of(chosen).enqueue(job, context.scope, None))
 
     @property
     def name(self) -> str:

@@ -8,10 +8,12 @@ import os
 import sys
 import threading
 import time
+from _queue import SimpleQueue  # gevent replaces the one in `queue`
 from collections import deque
-from queue import SimpleQueue
 from typing import ClassVar
 
+from gpuq._signals import uninterrupted
+from gpuq._threads import OwnThread
 from gpuq._warn import warn
 from gpuq.log.record import Record
 from gpuq.log.schema import WORKER
@@ -49,7 +51,8 @@ class LogWriter:
         self._warned: set[str] = set()
         self._accepted = self._refused = 0  # counted by callers
         self._handled = self._failed = 0  # counted by the writer
-        self._thread = threading.Thread(target=self._work, name="gpuq-log", daemon=True)
+        self._thread = OwnThread("log", self._work, self._give_up)
+        self._thread.hosting = True  # handlers may call gpuq, and wait for it
         self._thread.start()
         # A child that multiprocessing has forked leaves without running our exit handler.
         util = sys.modules.get("multiprocessing.util")
@@ -61,7 +64,7 @@ class LogWriter:
         return self._refused + unwritten
 
     def add(self, record: Record) -> None:
-        """Call under the engine's lock."""
+        """Call under the scheduler's lock."""
         if self._closing or len(self.records) >= _MOST_RECORDS:
             self._refused += 1
             record.context = None
@@ -72,6 +75,7 @@ class LogWriter:
             self._asleep = False
             self._wakeups.put(None)
 
+    @uninterrupted
     def give_way(self) -> None:
         """Let a writer that has fallen behind write one group."""
         if not self._stuck and threading.current_thread() is not self._thread:
@@ -122,6 +126,11 @@ class LogWriter:
             tell()
         else:
             thread.join(_STUCK_SECONDS)
+
+    def _give_up(self, error: BaseException) -> None:
+        self._closing = self._stuck = self._closed = True
+        self.records.clear()
+        self._warn_once("has stopped", f"Its thread raised {as_text(error)}. Jobs go on.")
 
     def _work(self) -> None:
         while not self._closing or self.records:

@@ -61,8 +61,15 @@ static PyMethodDef methods[] = {
     {NULL, NULL, 0, NULL},
 };
 
+static PyModuleDef_Slot slots[] = {
+#ifdef Py_GIL_DISABLED
+    {Py_mod_gil, Py_MOD_GIL_NOT_USED}, /* it keeps no state */
+#endif
+    {0, NULL},
+};
+
 static struct PyModuleDef definition = {
-    PyModuleDef_HEAD_INIT, .m_name = "gpuq.memory._raw", .m_methods = methods,
+    PyModuleDef_HEAD_INIT, .m_name = "gpuq.memory._raw", .m_methods = methods, .m_slots = slots,
 };
 
 PyMODINIT_FUNC PyInit__raw(void) { return PyModuleDef_Init(&definition); }

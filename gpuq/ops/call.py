@@ -6,15 +6,17 @@ from collections.abc import Callable, Hashable
 
 from gpuq._errors import ArgumentError, ClosedError
 from gpuq.data.buffer import Buffer, allocate
-from gpuq.data.checks import misplaced
-from gpuq.data.transfers import copy, fill
+from gpuq.data.checks import misplaced, to_pattern
 from gpuq.launch.affinity import Use, choose_device
-from gpuq.launch.call import dispatch
+from gpuq.launch.call import dispatch_job
 from gpuq.ops.script import Form, Script, Shape, Slice
 from gpuq.runtime.context import current
 from gpuq.runtime.handles import Device
+from gpuq.scheduler.core.estimates import Estimate
+from gpuq.scheduler.jobs.commands import FillJob
 from gpuq.scheduler.jobs.operands import READ, WRITE, Span
-from gpuq.tuning.trial import Trial, trial
+from gpuq.scheduler.jobs.routing import copy_job
+from gpuq.tuning.trial import time_alone
 
 # Writing a script takes far longer than a small op's jobs do.
 _scripts: dict[Hashable, Script] = {}
@@ -66,28 +68,31 @@ class OpCall:
                 _scripts[key] = script
         return script
 
-    def queue(self, script: Script, trials: list[Trial] | None = None) -> Buffer:
-        """Gives the result. With `trials`, each dispatch is timed, and added to that list."""
+    def queue(self, script: Script, estimates: list[Estimate] | None = None) -> Buffer:
+        """Gives the result. With `estimates`, each dispatch is timed by one that is added there."""
         out, buffers, forms = self.out, self.inputs.copy(), script.buffers
         if out is not None and self._can_write(out, forms[script.result]):
             buffers.append(out)
         for shape, dtype in forms[len(buffers) :]:
             buffers.append(allocate(shape, dtype, self.state, self.scope))
+        opened, jobs = self.state.open(), []
         for action, slices, values, threads in script.steps:
             views = [_view(buffers[part.slot], part) for part in slices]
             if action == "copy":
-                copy(views[0], out=views[1])
+                jobs.append(copy_job(opened, "copy", views[0]._span, views[1]._span))
             elif action == "fill":
-                fill(views[0], values[0])
-            elif trials is None:
-                dispatch(action, *views, *values, threads=threads, device=self.device, name=self.op)
+                pattern = to_pattern(values[0], views[0]._dtype)
+                jobs.append(FillJob(opened, "fill", pattern, views[0]._span))
             else:
-                trials.append(trial(action, (*views, *values), threads, self.device))
+                jobs.append(dispatch_job(action, (*views, *values), threads, self.device, self.op))
+                if estimates is not None:
+                    estimates.append(time_alone(jobs[-1]))
         result = buffers[script.result]
-        if out is None or out is result:
-            return result
-        copy(result, out=out)
-        return out
+        if out is not None and out is not result:
+            jobs.append(copy_job(opened, "copy", result._span, out._span))
+        if jobs:
+            current().submit_all(jobs)
+        return result if out is None else out
 
     def _can_write(self, out: Buffer, result: Form) -> bool:
         """Whether the result can go straight there. Raises if it cannot go there at all."""

@@ -19,6 +19,8 @@ from gpuq.ops.call import OpCall
 from gpuq.ops.matrices import matmul, product_of
 from gpuq.ops.tilings import contenders
 from gpuq.runtime.context import current
+from gpuq.runtime.scope import current_priority, scope
+from gpuq.scheduler.core.estimates import Estimate
 from gpuq.tuning import store
 from gpuq.tuning.compare import gap
 from gpuq.tuning.race import race, stages
@@ -28,7 +30,6 @@ if TYPE_CHECKING:
     from gpuq.data.buffer import Buffer
     from gpuq.memory.raw import Array
     from gpuq.ops.script import DType, Script, Shape
-    from gpuq.tuning.trial import Trial
 
 _OP = "tune_matmul"
 
@@ -89,7 +90,8 @@ def _signs(seed: int, shape: Shape, dtype: DType) -> Array:
 
 async def _seconds(call: OpCall, scripts: dict[str, Script], names: Sequence[str]) -> list[float]:
     """They are queued together, so that the GPU does not idle between them."""
-    trials: list[list[Trial]] = [[] for _ in names]
-    for name, own in zip(names, trials, strict=True):
-        call.queue(scripts[name], own)
-    return [sum([await each.seconds() for each in own]) for own in trials]
+    estimates: list[list[Estimate]] = [[] for _ in names]
+    async with scope(priority=current_priority()):
+        for name, own in zip(names, estimates, strict=True):
+            call.queue(scripts[name], own)
+    return [sum(each.seconds for each in own) for own in estimates]

@@ -11,15 +11,18 @@ from typing import Any, Protocol
 
 from gpuq._cache import Location
 from gpuq._errors import ArgumentError
+from gpuq._signals import uninterrupted
 from gpuq._wording import shown
 from gpuq.runtime.handles import Device, Job
 from gpuq.scheduler import lifetime
 from gpuq.scheduler.core.device import DeviceState
 from gpuq.scheduler.core.job import BaseJob
+from gpuq.scheduler.core.lock import lock
 from gpuq.scheduler.core.monitor import Monitor
 from gpuq.scheduler.core.options import Options
 from gpuq.scheduler.core.scopes import ScopeState
 from gpuq.scheduler.engine import Engine, engine_of
+from gpuq.scheduler.jobs.group import Group
 
 
 class Capturing(Protocol):
@@ -50,7 +53,14 @@ class Context:
         """Queue `job`, or capture it. Returns what its caller gets."""
         if self.capture is not None and self.capture.is_mine():
             return self.capture.take(job, self.scope)
-        return engine_of(job.device).enqueue(job, self.scope)  # type: ignore[no-any-return]
+        return engine_of(job.device).enqueue(job, self.scope, None)  # type: ignore[no-any-return]
+
+    def submit_all(self, jobs: list[BaseJob]) -> None:
+        """As `submit`, for the jobs of one call on one device. No other job comes between them."""
+        if self.capture is not None and self.capture.is_mine():
+            self.capture.take(Group(jobs[0].device, jobs[0].label, jobs), self.scope)
+        else:
+            engine_of(jobs[0].device).enqueue(jobs[0], self.scope, jobs[1:])
 
     def capturing(self) -> Capturing | None:
         return self.capture if self.capture is not None and self.capture.is_mine() else None
@@ -103,11 +113,15 @@ class Default:
     def get(self) -> Engine:
         engine = self.engine
         if engine is None or engine.refusal is not None:
-            with self.lock:
-                engine = self.engine
-                if engine is None or engine.refusal is not None:
-                    engine = self.engine = self._restart(engine)
+            return uninterrupted(self._renew)()
         return engine
+
+    def _renew(self) -> Engine:
+        with self.lock:
+            engine = self.engine
+            if engine is None or engine.refusal is not None:
+                engine = self.engine = self._restart(engine)
+            return engine
 
     def _restart(self, old: Engine | None) -> Engine:
         if old is not None and old.broken:  # nobody asked for other settings
@@ -145,7 +159,9 @@ def restore(token: Token[Any]) -> None:
         token.var.reset(token)
 
 
+@uninterrupted
 def start(options: Options) -> Engine:
+    lock.guard()
     engine = lifetime.start(options)
     for state in engine.devices:
         state.handle = Device(state)

@@ -140,7 +140,7 @@ class Stream:
             stream.epoch = stream.epoch.end(marker)
 
         engine = engine_of(stream.device)
-        job = engine.mark(stream.device, "synchronize", hold, lambda job: job.stream is stream)
+        job = engine.mark(stream.device, "synchronize", hold, lambda each: each.stream() is stream)
         return cast("Job[None]", job)
 
     def ready(self) -> Job[None]:

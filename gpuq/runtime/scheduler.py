@@ -11,6 +11,7 @@ from typing import TYPE_CHECKING, Any, ParamSpec, Self, TypeVar, cast
 
 from gpuq._cache import Location
 from gpuq._errors import ArgumentError, GpuqError
+from gpuq._signals import entering, uninterrupted
 from gpuq.device import queue as _queue
 from gpuq.device.loader import StrPath
 from gpuq.runtime.context import Context, current, replace_default, restore, start
@@ -91,6 +92,7 @@ class Scheduler:
         self._tokens: list[Token[Any]] = []
 
     @classmethod
+    @uninterrupted
     def adopt(
         cls,
         *,
@@ -156,6 +158,7 @@ class Scheduler:
         """Finish every job, and release the devices. Its buffers then raise ClosedError."""
         lifetime.close(self._engine)
 
+    @entering
     def __enter__(self) -> Self:
         self._engine.check_open()
         if self._tokens:
@@ -168,11 +171,12 @@ class Scheduler:
         ]
         return self
 
+    @uninterrupted
     def __exit__(self, kind: object, error: BaseException | None, traceback: object) -> None:
         self._leave()
         if _drains(error):
             self.close()
-        elif not self._engine.inside_here():
+        else:
             lifetime.abort(self._engine)
 
     async def __aenter__(self) -> Self:
@@ -195,6 +199,7 @@ class Scheduler:
             with anyio.CancelScope(shield=True):
                 await anyio.to_thread.run_sync(finish, self._engine)
 
+    @uninterrupted
     def _leave(self) -> None:
         while self._tokens:
             restore(self._tokens.pop())
@@ -209,6 +214,7 @@ def _drains(error: BaseException | None) -> bool:
     return error is None or isinstance(error, Exception)
 
 
+@uninterrupted
 def configure(devices: Selection = None, **settings: Any) -> Scheduler:
     """Close the process's default scheduler, and replace it. Takes `Scheduler`'s arguments.
 
@@ -258,6 +264,7 @@ class use:
         self._device = device
         self._token: Token[Context] | None = None
 
+    @entering
     def __enter__(self) -> Device:
         if self._token is not None:
             raise ArgumentError("This block is already open. Call gpuq.use() for each block.")
@@ -266,6 +273,7 @@ class use:
         self._token = inner.install()
         return cast("Device", state.handle)
 
+    @uninterrupted
     def __exit__(self, *outcome: object) -> None:
         token, self._token = self._token, None
         assert token is not None

@@ -3,17 +3,19 @@
 from __future__ import annotations
 
 import contextlib
-import weakref
 from collections.abc import Iterable, Iterator
 from contextvars import Token
 from functools import partial
 from typing import Literal, cast
 
-from gpuq._errors import ArgumentError, GpuqError
+from gpuq._errors import ArgumentError
+from gpuq._signals import entering, uninterrupted
 from gpuq._warn import warn
 from gpuq.runtime.context import Context, current, restore
 from gpuq.runtime.handles import Job
+from gpuq.scheduler.core.errors import first_cause, kept_of
 from gpuq.scheduler.core.fairness import NORMAL, PRIORITIES
+from gpuq.scheduler.core.lock import interrupting
 from gpuq.scheduler.core.scopes import ScopeState
 from gpuq.scheduler.engine import Engine
 from gpuq.scheduler.jobs.sync import Marker
@@ -50,18 +52,21 @@ class scope:
         self._priority = PRIORITIES.index(priority)
         self._open: tuple[ScopeState, Token[Context]] | None = None
 
+    @entering
     def __enter__(self) -> None:
         if self._open is not None:
             raise ArgumentError("This scope is already open. Call gpuq.scope() for each block.")
         context = current()
-        state = ScopeState(self._name, self._priority, context.scope and context.scope.active())
+        state = ScopeState(self._name, self._priority, context.scope)
         inner = Context(context.entered, context.active, state, context.capture)
         self._open = state, inner.install()
 
+    @uninterrupted
     def __exit__(self, kind: object, error: BaseException | None, traceback: object) -> None:
         with self._ending(error) as ends:
             for end in ends:
-                end.result()
+                if not interrupting():  # else its errors are left to the next `synchronize`
+                    end.result()
 
     async def __aenter__(self) -> None:
         self.__enter__()
@@ -71,22 +76,28 @@ class scope:
             for end in ends:
                 await end
 
-    @contextlib.contextmanager
-    def _ending(self, error: BaseException | None) -> Iterator[Iterable[Job[None]]]:
-        """End the scope, and give what to wait for. An error during that wait sheds jobs too."""
+    @uninterrupted
+    def _leave(self) -> ScopeState:
         assert self._open is not None
         (state, token), self._open = self._open, None
         state.ended = True
         restore(token)
-        if error is not None:
-            _shed(state, error)
-            yield ()
-            return
+        return state
+
+    @contextlib.contextmanager
+    def _ending(self, error: BaseException | None) -> Iterator[Iterable[Job[None]]]:
+        """End the scope, and give what to wait for. An error during that wait sheds jobs too."""
+        state = self._leave()
         try:
-            yield (_join(state, engine) for engine in _engines(state))
+            yield () if error is not None else (_join(state, engine) for engine in _engines(state))
         except BaseException as late:
             _shed(state, late)
             raise
+        else:
+            if error is not None:
+                _shed(state, error)
+        finally:
+            state.finish()
 
 
 def current_priority() -> Priority:
@@ -104,13 +115,12 @@ def _join(state: ScopeState, engine: Engine) -> Job[None]:
         for job in engine.scope_jobs.of(state):
             marker.follow(job)
 
-    job = engine.mark(engine.devices[0], "scope", hold, lambda job: state.contains(job.scope))
+    job = engine.mark(engine.devices[0], "scope", hold, lambda each: state.contains(each.scope))
     return cast("Job[None]", job)
 
 
 def _shed(state: ScopeState, error: BaseException) -> None:
-    if isinstance(cause := Marker.first_cause(error), GpuqError):
-        state.raised = weakref.ref(cause)
+    if (kept := kept_of(error)) is not None:
+        state.raised = first_cause(kept)
     for engine in _engines(state):
-        if not engine.inside_here():  # the collector is closing an abandoned task
-            engine.locked(partial(engine.scope_jobs.shed, state))
+        engine.request(partial(engine.scope_jobs.shed, state))

@@ -6,10 +6,12 @@ import contextlib
 from dataclasses import dataclass
 
 from gpuq._errors import GpuqError
+from gpuq._signals import uninterrupted
 from gpuq.device.memory import Allocation
 from gpuq.runtime.handles import Device
 from gpuq.runtime.scheduler import covered
 from gpuq.scheduler.core.device import DeviceState
+from gpuq.scheduler.core.lock import interrupting
 from gpuq.scheduler.engine import engine_of
 
 
@@ -49,12 +51,13 @@ class Stats:
 def stats(device: Device | int | None = None) -> Stats:
     """The counts of jobs and bytes on `device`, as a `Stats`. None sums all devices."""
     states = covered(device)
-    engine_of(states[0]).catch_up()
+    engine_of(states[0]).request(None)
     figures = [sum(column) for column in zip(*map(_figures, states), strict=True)]
     log_writer = engine_of(states[0]).log_writer
     return Stats(*[*figures, 0 if log_writer is None else log_writer.lost])
 
 
+@uninterrupted
 def trim(device: Device | int | None = None) -> int:
     """Give the driver back the pooled memory that nothing uses. Returns the device bytes freed."""
     states = covered(device)
@@ -68,7 +71,9 @@ def trim(device: Device | int | None = None) -> int:
                 chunks.extend(state.opened.memory.pool.trim(0))
                 slabs.extend(state.opened.memory.staging.trim())
 
-    engine.catch_up()  # dropped buffers go back to the pool first
+    if interrupting():
+        return 0
+    engine.locked(None)  # dropped buffers go back to the pool first
     engine.locked(collect)
     for allocation in chunks + slabs:
         allocation.free()

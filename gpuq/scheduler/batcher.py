@@ -10,6 +10,7 @@ from gpuq.device import commands
 from gpuq.device.queue import Queue
 from gpuq.scheduler.batch import Batch
 from gpuq.scheduler.core.device import OpenDevice
+from gpuq.scheduler.core.errors import JOB_ERRORS, to_keep
 from gpuq.scheduler.core.estimates import BATCH_SECONDS
 from gpuq.scheduler.core.fairness import FairQueue
 from gpuq.scheduler.timing import BatchTimer
@@ -146,13 +147,13 @@ class Batcher:
         self.budget += batch.budget
         if not batch.charged or self.opened.memory.lost is not None:
             return
-        packed = self._pack(batch)
         try:
+            packed = self._pack(batch)
             batch.submission = submission = self.queue.submit(packed, batch.marks)
         except DeviceLostError as error:
             self.opened.lose(error)
-        except GpuqError as error:
-            self._fail(batch, error)
+        except JOB_ERRORS as error:
+            self._fail(batch, to_keep(error, "Sending its batch"))
         else:
             batch.tick = self.tick = submission.tick
             self.opened.device.batches += 1
@@ -186,7 +187,7 @@ class Batcher:
                 marks = self.queue.release(batch.submission)
             except DeviceLostError as error:
                 self.opened.lose(error)
-            except GpuqError:
+            except JOB_ERRORS:
                 pass  # the host's clock will do
         if self.opened.memory.lost is not None:
             if batch.submission is not None:

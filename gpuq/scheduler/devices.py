@@ -4,10 +4,12 @@ from __future__ import annotations
 
 import os
 import threading
+from collections.abc import Iterator
 from functools import partial
 from time import perf_counter
 
 from gpuq._errors import DeviceLostError, GpuqError
+from gpuq._signals import interruptible, uninterrupted
 from gpuq._warn import warn
 from gpuq.device.instance import Instance
 from gpuq.device.selection import select, software_notice
@@ -16,10 +18,12 @@ from gpuq.memory.storage import DeviceMemory, Replica
 from gpuq.scheduler.batch import names
 from gpuq.scheduler.batcher import Batcher
 from gpuq.scheduler.core.device import DeviceState, OpenDevice
+from gpuq.scheduler.core.errors import to_keep
 from gpuq.scheduler.core.failures import Failures
-from gpuq.scheduler.core.monitor import LOCK
+from gpuq.scheduler.core.lock import check_may_wait, lock
+from gpuq.scheduler.core.stack import check_stack
 from gpuq.scheduler.jobs.host import Workers
-from gpuq.scheduler.progress import Progress
+from gpuq.scheduler.progress import Progress, ServiceThread
 from gpuq.scheduler.residency import Residency
 from gpuq.scheduler.timing import BatchTimer
 from gpuq.scheduler.tracer import JobTimer, Tracer
@@ -61,32 +65,51 @@ class DeviceManager:
         ]
         # Each with the replicas on it that other devices may still be reading.
         self.lost: dict[OpenDevice, list[Replica]] = {}
-        self._opening = threading.Lock()  # opening is slow, so it keeps clear of the main lock
+        self._opening = threading.RLock()  # opening is slow, so it keeps clear of the lock
 
+    @uninterrupted
     def open(self, device: DeviceState) -> OpenDevice:
         monitor, options = self.monitor, self.monitor.options
         monitor.check_open()  # first: in a forked child the lock may never be free
+        check_may_wait()
+        check_stack()
         with self._opening:
             monitor.check_open()
-            opened = device.opened
-            if opened is None:
-                logical = self.instance.open(
-                    device.info, cache_dir=options.cache_dir, queues=options.queues
-                )
+            if (opened := device.opened) is not None:
+                return opened
+            info, queues = device.info, options.queues
+            logical = self.instance.open(info, cache_dir=options.cache_dir, queues=queues)
+            pollers: dict[Batcher, ServiceThread] = {}
+            try:
                 opened = OpenDevice(device, logical, self.lose)
-                monitor.locked(partial(self._install, opened))
-            return opened
+                for batcher in self._new_batchers(opened):
+                    pollers[batcher] = self.progress.start_poller(batcher)
+            except BaseException:
+                for poller in pollers.values():
+                    poller.stop()
+                logical.close()
+                raise
+            return monitor.locked(partial(self._install, opened, pollers)) or opened
 
-    def _install(self, opened: OpenDevice) -> None:
-        for queue, fair_queue in zip(opened.logical.compute, opened.fair_queues, strict=True):
-            timer = BatchTimer(queue.timed)
+    def _new_batchers(self, opened: OpenDevice) -> Iterator[Batcher]:
+        for position, queue in enumerate(opened.logical.compute):
+            timer, fair_queue = BatchTimer(queue.timed), opened.fair_queues[position]
             if self.tracer is not None:
-                name = f"compute {opened.fair_queues.index(fair_queue)}"
+                name = f"compute {position}"
                 timer = JobTimer(queue.timed, self.tracer, name, opened.logical.labels)
-            batcher = Batcher(opened, queue, fair_queue, timer, self.monitor.options.max_batch_jobs)
-            self.progress.add(batcher)
+            yield Batcher(opened, queue, fair_queue, timer, self.monitor.options.max_batch_jobs)
+
+    def _install(self, opened: OpenDevice, pollers: dict[Batcher, ServiceThread]) -> OpenDevice:
+        if (first := opened.device.opened) is not None:  # by a finalizer that interrupted `open`
+            for poller in pollers.values():
+                poller.stop()
+            self.workers.discard(partial(_close, opened))
+            return first
+        for batcher, poller in pollers.items():
+            self.progress.add(batcher, poller)
         self.residencies[opened] = Residency(opened)
         opened.device.opened = opened
+        return opened
 
     def trim_staging(self) -> None:
         """Under the lock: give back what a burst took, on devices that are idle."""
@@ -109,7 +132,7 @@ class DeviceManager:
             f"{opened.device} was lost {during}. The data that only it held is gone, and {fate}. "
             "To find a kernel that hangs or faults, set max_batch_jobs=1."
         )
-        error.__cause__ = cause.with_traceback(None)
+        error.__cause__ = to_keep(cause, "The device")
         memory.lost = opened.halt = error
         opened.device.opened = None
         self.lost[opened] = list(memory.replicas)
@@ -149,10 +172,11 @@ class DeviceManager:
         with self._opening:
             for thread in self.progress.stop() + self.workers.stop():
                 if thread is not threading.current_thread():
-                    thread.join(None if deadline is None else max(0.0, deadline - perf_counter()))
+                    left = None if deadline is None else max(0.0, deadline - perf_counter())
+                    interruptible(thread.join, left)
                     if thread.is_alive():
                         return False  # it may be in the driver, so the devices must stay
-            with LOCK:
+            with lock:
                 open_devices, self.monitor.closed = list(self.residencies), True
                 for held in (self.residencies, self.batchers, self.progress.pollers, self.lost):
                     held.clear()

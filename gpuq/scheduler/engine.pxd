@@ -5,6 +5,7 @@ from gpuq.scheduler.core.device cimport DeviceState
 from gpuq.scheduler.core.fairness cimport FairQueue, Flow
 from gpuq.scheduler.core.future cimport future_of
 from gpuq.scheduler.core.job cimport BaseJob
+from gpuq.scheduler.core.lock cimport Lock
 from gpuq.scheduler.core.loops cimport Loop, running_loop
 from gpuq.scheduler.core.monitor cimport Monitor
 from gpuq.scheduler.core.streams cimport Streams, StreamState
@@ -14,7 +15,7 @@ from gpuq.scheduler.progress cimport Progress
 from gpuq.scheduler.residency cimport Residency
 from gpuq.scheduler.tracer cimport Tracer
 
-cdef object _acquire, _release
+cdef Lock _lock
 cdef int _NORMAL
 
 cdef class Engine(Monitor):
@@ -30,12 +31,14 @@ cdef class Engine(Monitor):
     cdef readonly Waits waits
 
     @cython.locals(loop=Loop, stream=StreamState)
-    cpdef enqueue(self, BaseJob job, scope)
-    cdef _enqueue(self, BaseJob job, StreamState stream, scope, bint in_loop)
+    cpdef enqueue(self, BaseJob job, scope, list more)
+    @cython.locals(other=BaseJob)
+    cdef _reserve(self, BaseJob job, list more)
+    @cython.locals(other=BaseJob)
+    cdef _place(self, BaseJob job, list more, StreamState stream, scope, bint in_loop)
     @cython.locals(priority=int, fair_queue=FairQueue, device=DeviceState, producer=BaseJob)
     cpdef enter(self, BaseJob job, StreamState stream, scope)
     cdef _register(self, BaseJob job)
-    cdef _reserve(self, BaseJob job)
     @cython.locals(residency=Residency)
     cpdef bint bring(self, BaseJob job) except -1
     @cython.locals(progress=Progress, live=Py_ssize_t, again=bint, now=double)
@@ -44,10 +47,10 @@ cdef class Engine(Monitor):
     cdef _advance(self)
     @cython.locals(flow=Flow, job=BaseJob)
     cdef _run_host_jobs(self)
+    cdef bint _start(self, BaseJob job) except -1
     cdef retire(self, BaseJob job)
     @cython.locals(stream=StreamState)
     cdef _uncount(self, BaseJob job)
-    cdef _notify(self)
-    cdef _wake(self)
+    cdef _wake(self, bint surely)
 
 cpdef Engine engine_of(DeviceState device)

@@ -10,32 +10,34 @@ from collections.abc import Callable, Iterator
 from time import perf_counter
 from typing import Any
 
-from gpuq._errors import DeviceLostError
+from gpuq._errors import DeviceLostError, GpuqError
 from gpuq._warn import warn
 from gpuq.log.writer import BACKLOG, LogWriter
 from gpuq.memory.storage import Replica
 from gpuq.memory.transfer import TransferLostError, TransferStep
 from gpuq.scheduler.core.device import DeviceState, Program
+from gpuq.scheduler.core.errors import JOB_ERRORS, to_keep
+from gpuq.scheduler.core.failures import Failure
 from gpuq.scheduler.core.fairness import LOW, NORMAL, FairQueue
 from gpuq.scheduler.core.future import future_of
 from gpuq.scheduler.core.job import BaseJob, PoolName
+from gpuq.scheduler.core.lock import Lock, interrupting, lock
 from gpuq.scheduler.core.loops import running_loop
-from gpuq.scheduler.core.monitor import LOCK, Monitor
+from gpuq.scheduler.core.monitor import Monitor
 from gpuq.scheduler.core.options import Options
 from gpuq.scheduler.core.scopes import ScopeState
 from gpuq.scheduler.core.streams import StreamLimit, Streams, StreamState
 from gpuq.scheduler.core.waits import Waits
 from gpuq.scheduler.devices import DeviceManager
 from gpuq.scheduler.jobs.buffer_job import BufferJob
-from gpuq.scheduler.jobs.host import Workers, public_error
+from gpuq.scheduler.jobs.host import Workers
 from gpuq.scheduler.jobs.sync import Marker
 from gpuq.scheduler.progress import Progress
 from gpuq.scheduler.scope_jobs import ScopeJobs
 from gpuq.scheduler.tracer import Tracer
 
 _NORMAL = NORMAL
-_acquire = LOCK.acquire
-_release = LOCK.release
+_lock: Lock = lock
 
 
 class Engine(Monitor):
@@ -57,55 +59,103 @@ class Engine(Monitor):
         self.manager = DeviceManager(self.progress, self.workers, self.tracer, self.waits.failures)
         self.batchers, self.residencies = self.progress.batchers, self.manager.residencies
         self.devices = self.manager.devices
-        self.progress.flusher.thread.start()
+        try:
+            self.progress.flusher.thread.start()
+        except GpuqError:
+            self.manager.instance.close()
+            raise
 
     # Enqueueing
 
-    def enqueue(self, job: BaseJob, scope: ScopeState | None) -> Any:
-        """Give `job` its place in the order, and return its future. A raise queues nothing."""
+    def enqueue(self, job: BaseJob, scope: ScopeState | None, more: list[BaseJob] | None) -> Any:
+        """Give `job` its place in the order, and return its future. A raise queues nothing.
+
+        `more` are further jobs of the same call, on the same device. No other comes between them.
+        """
         loop = running_loop()
         stream = self.streams.current(loop, job.device)
-        if stream.full():
+        if stream.full() and not interrupting():
             self._wait_at_limit(stream)
         if self.log_writer is not None and len(self.log_writer.records) >= BACKLOG:
-            self.log_writer.give_way()
+            self._wait_for_log()
         if scope is not None:
             scope = scope.active()
+        if (stream.own and interrupting()) or not _lock.enter():
+            self._enqueue_later([job, *(more or ())], stream, scope)
+            return future_of(job, self.waits)
         try:
-            _acquire()  # `with` would add a tenth to the call
-            self._enqueue(job, stream, scope, loop is not None)
+            self._reserve(job, more)
+            self._place(job, more, stream, scope, loop is not None)
         finally:
-            try:  # noqa: SIM105  # not in a function: Ctrl-C can land at the start of one
-                _release()
-            except RuntimeError:
-                pass  # Ctrl-C came while waiting for it
-        self.waits.notify()
+            _lock.leave()
         if loop is not None:
             self.waits.watch(loop)
         return future_of(job, self.waits)
 
-    def _enqueue(
-        self, job: BaseJob, stream: StreamState, scope: ScopeState | None, in_loop: bool
-    ) -> None:
-        if self.inside or self.refusal is not None:
-            self.refuse()
-        self.inside = True
+    def _reserve(self, job: BaseJob, more: list[BaseJob] | None) -> None:
+        self.check_open()
         try:
-            self._reserve(job)
-            try:
+            job.check()
+            job.reserve()
+            if more is not None:
+                for other in more:
+                    other.check()
+                    other.reserve()
+        except BaseException:
+            for other in [job, *(more or ())]:
+                for part in other.parts():
+                    part.release()
+            raise
+
+    def _place(
+        self,
+        job: BaseJob,
+        more: list[BaseJob] | None,
+        stream: StreamState,
+        scope: ScopeState | None,
+        in_loop: bool,
+    ) -> None:
+        try:
+            self.enter(job, stream, scope)
+            self.fresh += 1
+            if more is not None:
+                for other in more:
+                    self.enter(other, stream, scope)
+                self.fresh += len(more)
+            if self.fresh >= self.most_jobs:
+                self._advance()
+                self.progress.note_caller()
+            elif not self.progress.flusher.awake:
+                self.progress.note_caller()
+                self.progress.caller_active = in_loop  # a loop sends at the end of its turn
+        except BaseException as error:
+            self.break_down(error)
+            raise
+
+    def _enqueue_later(
+        self, jobs: list[BaseJob], stream: StreamState, scope: ScopeState | None
+    ) -> None:
+        """For a finalizer. What can be refused only under the lock fails the job instead."""
+
+        def enqueue() -> None:
+            for job in jobs:
+                try:
+                    job.reserve()
+                except JOB_ERRORS as error:
+                    for part in {job, *job.parts()}:
+                        part.fail(to_keep(error, job.label))
+                        part.release()
                 self.enter(job, stream, scope)
-                self.fresh += 1
-                if self.fresh >= self.most_jobs:
-                    self._advance()
-                    self.progress.note_caller()
-                elif not self.progress.flusher.awake:
-                    self.progress.note_caller()
-                    self.progress.caller_active = in_loop  # a loop sends at the end of its turn
-            except BaseException as error:
-                self.break_down(error)
-                raise
-        finally:
-            self.inside = False
+
+        self.check_open()
+        for job in jobs:
+            job.check()
+            for part in job.parts():
+                part.snapshot()
+        if scope is not None:
+            for each in (scope, *scope.outer):
+                each.monitors[self] = None  # so that its exit waits for them
+        self.postpone(enqueue)
 
     def enter(self, job: BaseJob, stream: StreamState, scope: ScopeState | None) -> None:
         self._register(job)
@@ -116,7 +166,7 @@ class Engine(Monitor):
         if scope is not None:
             priority = scope.priority
             if job.group is None:
-                self.scope_jobs.add(job)
+                self.scope_jobs.add(job, scope)
         fair_queue = job.fair_queue(priority)
         if job.opened is not None and job.opened.memory.lost is not None:
             fair_queue = None  # lost since the call began, and nobody may be left to serve it
@@ -142,12 +192,12 @@ class Engine(Monitor):
         device: DeviceState,
         label: str,
         hold: Callable[[Marker], None],
-        covers: Callable[[BaseJob], bool] | None = None,
+        covers: Callable[[Failure], bool] | None = None,
     ) -> Any:
         """Enqueue a `Marker`. It is exempt from the stream's limit, and works while closing."""
         marker = Marker(device, label, hold, covers, self.waits.failures)
         stream = self.streams.current(running_loop(), device)
-        self.locked(lambda: self.enter(marker, stream, None))
+        self.request(lambda: self.enter(marker, stream, None))
         return future_of(marker, self.waits)
 
     def room(self, stream: StreamState) -> Any:
@@ -163,15 +213,6 @@ class Engine(Monitor):
         if job.opened is not None:
             job.opened.live += 1
 
-    def _reserve(self, job: BaseJob) -> None:
-        try:
-            job.check()
-            job.reserve()
-        except BaseException:
-            for part in job.parts():
-                part.release()
-            raise
-
     def _wait_at_limit(self, stream: StreamState) -> None:
         self.check_open()
         if not stream.limit.met:
@@ -182,6 +223,10 @@ class Engine(Monitor):
                 "wait without blocking, `await gpuq.current_stream().ready()` before each call."
             )
         self.room(stream).result()
+
+    def _wait_for_log(self) -> None:
+        if self.log_writer is not None and not interrupting():
+            self.log_writer.give_way()
 
     # What jobs ask
 
@@ -241,7 +286,7 @@ class Engine(Monitor):
         progress = True
         while progress:
             progress = False
-            while self.dropped:
+            while self.dropped and not _lock.postponed:  # which may be the last to use them
                 self.dropped.popleft().free()
             if self.host.heap:
                 self._run_host_jobs()
@@ -260,8 +305,15 @@ class Engine(Monitor):
         while (flow := self.host.turn()) is not None:
             job = flow.first()
             flow.pop()
-            if job.flow is flow and job.take_turn() and job.start():
+            if job.flow is flow and job.take_turn() and self._start(job):
                 self.retire(job)
+
+    def _start(self, job: BaseJob) -> bool:
+        try:
+            return job.start()
+        except JOB_ERRORS as error:
+            job.fail(to_keep(error, job.name))
+            return True
 
     # Retiring
 
@@ -285,12 +337,12 @@ class Engine(Monitor):
         if job.counted:
             self._uncount(job)
         if job.scope is not None and job.group is None:
-            self.scope_jobs.remove(job)
+            self.scope_jobs.remove(job, job.scope)
         # A retired job may be kept for long, and must keep nothing but its outcome.
         job.after = None
         job.opened = job.flow = job.device_epoch = job.stream_epoch = None
 
-    def _finish(self, job: BaseJob, uses: list[Replica], error: Exception | None) -> None:
+    def _finish(self, job: BaseJob, uses: list[Replica], error: BaseException | None) -> None:
         """Workers have run a job's steps on the replicas in `uses`."""
         assert job.opened is not None
         if isinstance(error, TransferLostError):
@@ -301,7 +353,7 @@ class Engine(Monitor):
             if memory is not None and memory.lost is not None:
                 job.fail(memory.lost)
         if error is not None:
-            job.fail(public_error(job, error))
+            job.fail(to_keep(error, job.name))
         if job.resume():
             self.retire(job)
 
@@ -321,14 +373,11 @@ class Engine(Monitor):
 
     # What the monitor asks
 
-    def _notify(self) -> None:
-        self.waits.notify()
-
     def _abandon(self) -> None:
         self.waits.abandon()
 
-    def _wake(self) -> None:
-        if not self.progress.flusher.awake:
+    def _wake(self, surely: bool) -> None:
+        if surely or not self.progress.flusher.awake:
             self.progress.flusher.request_step()
 
 

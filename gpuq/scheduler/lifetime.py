@@ -6,15 +6,19 @@ import atexit
 import contextlib
 import ctypes
 import os
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
+from functools import partial
 from time import perf_counter
 from typing import Any
 
 from gpuq._errors import ClosedError, GpuqError, JobCancelledError, UnsupportedError
+from gpuq._signals import uninterrupted
+from gpuq._threads import OwnThread
+from gpuq._warn import warn
 from gpuq.log.sinks import open_sink
 from gpuq.log.writer import LogWriter
 from gpuq.scheduler.core.device import DeviceState
-from gpuq.scheduler.core.monitor import LOCK
+from gpuq.scheduler.core.lock import interrupting, lock
 from gpuq.scheduler.core.options import Options
 from gpuq.scheduler.engine import Engine, engine_of
 from gpuq.scheduler.jobs.sync import Marker
@@ -24,6 +28,11 @@ _GRACE_SECONDS = 1.0
 _FORKED = (
     "This process was forked from one that was using the GPU, and drivers do not survive a fork. "
     "Start it with multiprocessing's 'spawn' method, or first use gpuq after the fork."
+)
+
+_CLOSED = (
+    "The scheduler is closed, and its buffers with it. Download what you need before the end of "
+    "its `with` block, or before the next gpuq.configure()."
 )
 
 _engines: set[Engine] = set()
@@ -51,23 +60,21 @@ def everything(devices: Sequence[DeviceState], label: str, reports: bool = True)
         for device in devices:
             device.epoch = device.epoch.end(marker)
 
-    covers = (lambda job: job.device in devices) if reports else None
+    covers = (lambda failure: failure.device in devices) if reports else None
     return engine_of(devices[0]).mark(devices[0], label, hold, covers)
 
 
 def drain(engine: Engine) -> Any:
     """Refuse new calls, and return a marker for the end of the old ones."""
-    with LOCK:
-        engine.refusal = engine.refusal or ClosedError(
-            "The scheduler is closed, and its buffers with it. Download what you need before the "
-            "end of its `with` block, or before the next gpuq.configure()."
-        )
+    with lock:
+        engine.refusal = engine.refusal or ClosedError(_CLOSED)
     return everything(engine.devices, "close", reports=False)
 
 
+@uninterrupted
 def close(engine: Engine) -> None:
     """Finish every job, and close. Raises what the validation layer has reported."""
-    if engine not in _engines:
+    if engine not in _engines or _handed_over(close, engine):
         return
     try:
         with contextlib.suppress(GpuqError):  # broken: there is nothing to wait for
@@ -82,12 +89,13 @@ def close(engine: Engine) -> None:
         raise faults
 
 
+@uninterrupted
 def abort(engine: Engine, exiting: bool = False) -> None:
     """Drop what is unsent, and close if the rest ends soon. If not, the exit tries again.
 
     An adopted device is waited for, since its owner may destroy it as soon as this returns.
     """
-    if engine not in _engines:
+    if engine not in _engines or _handed_over(abort, engine):
         return
     patient = engine.options.adoption is not None and not exiting
     deadline = perf_counter() + _GRACE_SECONDS
@@ -111,6 +119,22 @@ def abort(engine: Engine, exiting: bool = False) -> None:
         _engines.discard(engine)
 
 
+def _handed_over(finish: Callable[[Engine], None], engine: Engine) -> bool:
+    """A finalizer that has interrupted gpuq cannot wait, so a thread closes for it."""
+    if not interrupting():
+        return False
+    engine.refusal = engine.refusal or ClosedError(_CLOSED)
+    engine.postpone(partial(lock.afterwards, partial(_start_closer, finish, engine)))
+    return True
+
+
+def _start_closer(finish: Callable[[Engine], None], engine: Engine) -> None:
+    thread = OwnThread("closer", partial(finish, engine), lambda error: warn(repr(error)))
+    thread.hosting = True
+    with contextlib.suppress(GpuqError):  # the exit closes it
+        thread.start()
+
+
 def _close_log(engine: Engine) -> None:
     if engine.log_writer is not None:
         engine.log_writer.close()
@@ -123,12 +147,10 @@ def _at_exit() -> None:
 
 
 def _in_child() -> None:
-    """Only the forking thread lives on, so any lock may be held for ever."""
     global _forked
-    LOCK._at_fork_reinit()  # type: ignore[attr-defined]
+    lock.after_fork()
     for engine in _engines:
         _forked = True
-        engine.inside = False
         engine.log_writer = None
         engine.refusal, engine.broken = UnsupportedError(_FORKED), True
     if _engines:

@@ -4,13 +4,15 @@ from __future__ import annotations
 
 import contextlib
 import threading
+import time
+from _queue import Empty, SimpleQueue  # gevent replaces the one in `queue`
 from collections.abc import Callable
 from functools import partial
-from queue import Empty, SimpleQueue
 from time import perf_counter
 from typing import Any
 
 from gpuq._errors import GpuqError
+from gpuq._threads import OwnThread
 from gpuq._warn import warn
 from gpuq.scheduler.batch import Batch, names
 from gpuq.scheduler.batcher import Batcher
@@ -32,13 +34,15 @@ class ServiceThread:
     `awake` is set and cleared under the lock, so no wake-up is lost.
     """
 
-    def __init__(self, name: str, step: Callable[[], None], period: float) -> None:
+    def __init__(
+        self, name: str, step: Callable[[], None], period: float, monitor: Monitor
+    ) -> None:
         self.awake = False
         self._step: Any = step
         self._period = period
         self._stopping = False
         self._wakeups: SimpleQueue[None] = SimpleQueue()
-        self.thread = threading.Thread(target=self._run, name=f"gpuq-{name}", daemon=True)
+        self.thread = OwnThread(name, self._run, monitor.thread_died)
 
     def wake(self) -> None:
         self.awake = True
@@ -64,7 +68,11 @@ class ServiceThread:
             if self._stopping:
                 self._step = None  # which holds the engine
                 return
-            self._step()
+            try:
+                self._step()
+            except MemoryError:  # outside the lock, so nothing is amiss
+                time.sleep(_FLUSH_SECONDS)
+                self.request_step()
 
 
 class Progress:
@@ -80,12 +88,17 @@ class Progress:
         self.caller_active = False  # a caller has advanced since the flusher's last step
         self.batchers: list[Batcher] = []  # those of the devices that are open
         self.pollers: dict[Batcher, ServiceThread] = {}
-        self.flusher = ServiceThread("flusher", self._flush, _FLUSH_SECONDS)
+        self.flusher = ServiceThread("flusher", self._flush, _FLUSH_SECONDS, monitor)
         self._flushed_id = 0
 
-    def add(self, batcher: Batcher) -> None:
-        self.pollers[batcher] = poller = ServiceThread("poller", partial(self._poll, batcher), 0.0)
+    def start_poller(self, batcher: Batcher) -> ServiceThread:
+        """Call without the lock, and then pass it to `add`."""
+        poller = ServiceThread("poller", partial(self._poll, batcher), 0.0, self.monitor)
         poller.thread.start()
+        return poller
+
+    def add(self, batcher: Batcher, poller: ServiceThread) -> None:
+        self.pollers[batcher] = poller
         self.batchers.append(batcher)
 
     def remove(self, batcher: Batcher) -> None:
@@ -143,7 +156,7 @@ class Progress:
                     self._report_if_slow(batcher, batch)
             except GpuqError as error:
                 self.monitor.locked(partial(batcher.opened.lose, error))
-        self.monitor.catch_up()
+        self.monitor.locked(None)
 
     def _report_if_slow(self, batcher: Batcher, batch: Batch) -> None:
         seconds = perf_counter() - max(batch.sent_at, batcher.timer.freed_at)
@@ -159,7 +172,7 @@ class Progress:
         """The flusher's step."""
         if self.monitor.broken:
             self.flusher.awake = False
-        elif self.caller_active:
+        elif self.caller_active and self.flusher.awake:
             self.caller_active = False
         else:
             self.monitor.locked(self._rest_if_idle)

@@ -10,7 +10,7 @@ from __future__ import annotations
 from heapq import heappop, heappush
 from time import perf_counter
 
-from gpuq._errors import GpuqError, OutOfMemoryError
+from gpuq._errors import OutOfMemoryError
 from gpuq.device.memory import Allocation
 from gpuq.memory import transfer
 from gpuq.memory.eviction import Eviction
@@ -19,6 +19,7 @@ from gpuq.memory.ranges import Ranges
 from gpuq.memory.storage import Replica
 from gpuq.memory.transfer import BounceBuffer, Extent, Piece
 from gpuq.scheduler.core.device import OpenDevice
+from gpuq.scheduler.core.errors import JOB_ERRORS, to_keep
 from gpuq.scheduler.core.hazards import Resource
 from gpuq.scheduler.jobs.buffer_job import BufferJob
 from gpuq.scheduler.jobs.host import InternalJob
@@ -95,7 +96,7 @@ class Residency:
         blocks: dict[Resource, Block] = {}
         try:
             enough = not self._take(resources, blocks)
-        except GpuqError:
+        except JOB_ERRORS:
             enough = False  # `_make_room` meets the error again, or finds it gone
         if not enough:
             for block in blocks.values():
@@ -115,8 +116,8 @@ class Residency:
                 self.ceiling = min(self.opened.limit, self.opened.logical.budget())
                 job.check_fit(self.ceiling)
             return self._grow(job, resources) or self._evict(job, resources)
-        except GpuqError as error:
-            job.fail(error.with_traceback(None))
+        except JOB_ERRORS as error:
+            job.fail(to_keep(error, job.name))
             return True
 
     def _grow(self, job: BufferJob, resources: list[Resource]) -> bool:
@@ -207,6 +208,8 @@ class Residency:
     def _spill(self, job: BufferJob, replica: Replica) -> None:
         """Copy to the host what only `replica` holds, which makes it a spare."""
         resource = replica.storage()
+        if resource is None:  # the collector has just found it unused
+            return
         assert isinstance(resource, Resource)
         host = resource.replicas.get(None) or resource.add(None, None)
         found = [(replica, lo, hi) for lo, hi in resource.only_in(replica)]

@@ -1,1 +1,1 @@
-# Compiled as it stands: Ctrl-C cannot land inside compiled code, and this runs under the lock.
+# Compiled as it stands, with no declarations.

@@ -13,6 +13,7 @@ from gpuq.log.schema import CANCELLED, FAILED
 from gpuq.log.writer import LogWriter
 from gpuq.memory.storage import DeviceMemory
 from gpuq.scheduler.batch import Batch
+from gpuq.scheduler.core.errors import first_cause
 from gpuq.scheduler.core.fairness import PRIORITIES
 from gpuq.scheduler.core.job import BaseJob
 from gpuq.scheduler.jobs.commands import Command
@@ -59,7 +60,7 @@ class Tracer:
             record.event = CANCELLED if isinstance(job.error, JobCancelledError) else FAILED
             record.error, record.nbytes = _text(job.error), 0
             if isinstance(job.error, DependencyError):
-                record.cause = _text(job.first_cause(job.error))
+                record.cause = _text(first_cause(job.error))
         self.log_writer.add(record)
 
 

@@ -2,10 +2,11 @@
 
 from __future__ import annotations
 
+import contextlib
 import functools
 import inspect
 import numbers
-from collections.abc import Awaitable, Callable, Coroutine, Sequence
+from collections.abc import Awaitable, Callable, Coroutine, Iterator, Sequence
 from typing import Any, Protocol, TypeVar, cast, overload
 
 from gpuq._errors import ArgumentError, JobCancelledError
@@ -13,6 +14,7 @@ from gpuq._wording import shown
 from gpuq.runtime.context import Context, current
 from gpuq.runtime.scope import Priority, current_priority, scope
 from gpuq.scheduler.core.fairness import PRIORITIES
+from gpuq.scheduler.core.lock import lock
 from gpuq.scheduler.core.loops import running_loop
 from gpuq.scheduler.core.options import count
 from gpuq.scheduler.engine import Engine
@@ -129,11 +131,8 @@ class _Batch:
             callers = self._callers.copy()
             if callers:
                 Context(engine, None, None).install()
-                _shield(callers, 1)
-                try:
+                with _shielding(callers):
                     outcomes = await _call(fn, owner, callers)
-                finally:
-                    _shield(callers, -1)
         finally:
             self._close()
             if outcomes is None:
@@ -148,11 +147,21 @@ class _Batch:
             self._closed.set()
 
 
-def _shield(callers: list[_Caller], change: int) -> None:
+@contextlib.contextmanager
+def _shielding(callers: list[_Caller]) -> Iterator[None]:
     """While the batch runs, a cancelled caller's scope must not drop the jobs behind its item."""
-    for caller in callers:
-        if caller.scope is not None:
-            caller.scope.shield(change)
+    scopes = [each for c in callers if c.scope is not None for each in (c.scope, *c.scope.outer)]
+
+    def add(change: int) -> None:
+        with lock:  # other threads' loops may be in the same scope
+            for each in scopes:
+                each.shields += change
+
+    add(1)
+    try:
+        yield
+    finally:
+        add(-1)
 
 
 async def _call(fn: Any, owner: tuple[object, ...], callers: list[_Caller]) -> Sequence[object]:

@@ -9,17 +9,12 @@ from gpuq.launch.kernel import Kernel
 from gpuq.runtime.context import current
 from gpuq.runtime.handles import Device, Job
 from gpuq.scheduler.core.estimates import Estimate, unknown
+from gpuq.scheduler.core.job import BaseJob
 from gpuq.scheduler.jobs.dispatch import DispatchJob
 from gpuq.scheduler.jobs.group import lead_of
 
 
 class Trial(NamedTuple):
-    """A dispatch that is timed in a batch of its own, whether or not timing is on.
-
-    Both come from an estimate that no other job shares: an unknown job goes alone, and its estimate
-    learns the time of that batch.
-    """
-
     job: Job[None]
     estimate: Estimate
 
@@ -30,5 +25,15 @@ class Trial(NamedTuple):
 
 def trial(kernel: Kernel, args: tuple[Any, ...], threads: Any, device: Device) -> Trial:
     job = dispatch_job(kernel, args, threads, device, None)
-    estimate = cast("DispatchJob", lead_of(job)).estimate = unknown()
+    estimate = time_alone(job)
     return Trial(current().submit(job), estimate)
+
+
+def time_alone(job: BaseJob) -> Estimate:
+    """Have a dispatch timed in a batch of its own, whether or not timing is on.
+
+    Both come from an estimate that no other job shares: an unknown job goes alone, and its estimate
+    learns the time of that batch.
+    """
+    estimate = cast("DispatchJob", lead_of(job)).estimate = unknown()
+    return estimate

@@ -18,7 +18,6 @@ from support import increment, open_scheduler
 from support.rig import PATIENCE, counter, in_thread, turns, value
 
 import gpuq
-from gpuq.runtime.scheduler import COMPILED
 
 pytestmark = pytest.mark.skipif(sys.platform != "linux", reason="needs signals, fork and /proc")
 
@@ -144,68 +143,6 @@ def test_ctrl_c_ends_a_process_that_is_closing_a_stuck_scheduler(wait):
     done = run(stick, wait)
     assert done.returncode == -signal.SIGINT, done.stderr
     assert "KeyboardInterrupt" in done.stderr.splitlines()
-
-
-HOT_LOOP = """
-    import random
-    random.seed(0)
-
-    def interrupted(x):
-        calls = 0
-        interrupt_soon(random.uniform(0.005, 0.02))
-        try:
-            while True:
-                increment(x)
-                calls += 1
-        except KeyboardInterrupt:
-            return calls
-    """
-
-
-@pytest.mark.skipif(not COMPILED, reason="Ctrl-C can land anywhere in interpreted code")
-def test_ctrl_c_in_a_hot_loop_keeps_the_buffers():
-    """As in a notebook, where stopping a cell must not cost the data of the earlier ones."""
-    assert_clean(
-        run(
-            HOT_LOOP,
-            """
-            for _ in range(15):
-                x = counter()
-                increment(x).result()
-                calls = interrupted(x)
-                assert value(x) - 1 in (calls, calls + 1)
-            print("ok")
-            """,
-        )
-    )
-
-
-def test_ctrl_c_at_the_start_of_any_function_leaves_the_lock_free():
-    """The interpreter runs signal handlers there. A lock left held would stop every thread."""
-    assert_clean(
-        run("""
-        import itertools
-        from gpuq.scheduler.core.monitor import LOCK
-
-        def interrupt(frame, event, argument):
-            if event == "call" and LOCK._is_owned() and not engine.inside and next(calls) == spared:
-                raise KeyboardInterrupt
-
-        x = counter()
-        increment(x).result()
-        engine = x._span.resource.home.monitor
-        for spared in range(4):
-            calls = itertools.count()
-            sys.setprofile(interrupt)
-            try:
-                increment(x).result()
-            except KeyboardInterrupt:
-                pass
-            sys.setprofile(None)
-            assert not LOCK._is_owned()
-        print("ok")
-        """)
-    )
 
 
 def test_an_uncaught_ctrl_c_in_a_hot_loop_ends_the_process():

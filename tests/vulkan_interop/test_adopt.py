@@ -2,6 +2,7 @@
 
 import asyncio
 import ctypes
+import signal
 import subprocess
 import sys
 import threading
@@ -165,7 +166,7 @@ def test_ctrl_c_in_a_submission_leaves_nothing_running_nor_locked(app, monkeypat
             def submit(*batch):
                 tick = encoder.submit(*batch)
                 if threading.current_thread() is threading.main_thread():
-                    raise KeyboardInterrupt
+                    signal.raise_signal(signal.SIGINT)
                 return tick
 
             monkeypatch.setattr(relay, "_encoder", types.SimpleNamespace(submit=submit))

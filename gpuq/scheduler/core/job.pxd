@@ -2,14 +2,12 @@ cimport cython
 from gpuq.log.record cimport Record
 from gpuq.scheduler.core.fairness cimport Flow, FairQueue
 from gpuq.scheduler.core.epochs cimport Epoch
-from gpuq.scheduler.core.loops cimport Waiter
 from gpuq.scheduler.core.device cimport DeviceState, OpenDevice
 from gpuq.scheduler.core.streams cimport StreamState
 
 cdef class BaseJob:
     cdef object __weakref__
     cdef public object owner, label, scope, error, value, failure
-    cdef public Waiter waiter
     cdef public DeviceState device
     cdef public OpenDevice opened
     cdef public Record record
@@ -44,6 +42,7 @@ cdef class BaseJob:
     @cython.locals(mine=Flow, theirs=Flow)
     cdef bint shares_queue(self, BaseJob other) noexcept
     cpdef unblock(self)
+    @cython.locals(goes=bint)
     cpdef bint take_turn(self) except -1
     @cython.locals(job=BaseJob, stack=list)
     cpdef promote(self, int priority)

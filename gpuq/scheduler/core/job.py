@@ -12,8 +12,8 @@ from gpuq.memory.storage import Replica
 from gpuq.memory.transfer import TransferStep
 from gpuq.scheduler.core.device import DeviceState, OpenDevice, Program
 from gpuq.scheduler.core.epochs import Epoch
+from gpuq.scheduler.core.errors import JOB_ERRORS, first_cause, to_keep
 from gpuq.scheduler.core.fairness import FairQueue, Flow
-from gpuq.scheduler.core.loops import Waiter
 from gpuq.scheduler.core.scopes import ScopeState
 from gpuq.scheduler.core.streams import StreamState
 
@@ -87,7 +87,6 @@ class BaseJob:
         self.value: Any = None
         self.failure: BaseException | None = None  # its error, as it stood when it was settled
         self.heard = False  # it has failed, and a waiter is on its way to see that
-        self.waiter: Waiter | None = None  # the latest, which links to the rest
 
     # What each kind of job fills in. The engine calls these in order, under its lock.
 
@@ -101,11 +100,17 @@ class BaseJob:
     def reserve(self) -> None:
         """Take what the call needs. After a raise, its parts are released and nothing is queued."""
 
+    def snapshot(self) -> None:
+        """`reserve` will come after the call. Copy the arrays that it would have read by then."""
+
     def enter(self) -> None:
         """Take a place in the order. Must not raise."""
 
     def admit(self) -> bool:
-        """Get ready to run. On False, the job has something new to wait for and comes back."""
+        """Get ready to run. On False, the job has something new to wait for and comes back.
+
+        One of `JOB_ERRORS`, here or from `start`, fails the job.
+        """
         if self.after is not None and self.error is None:
             self.inherit()
         return True
@@ -213,21 +218,12 @@ class BaseJob:
                 break
 
     def blame(self, error: BaseException, relation: str) -> DependencyError:
-        first = self.first_cause(error)
+        first = first_cause(error)
         blamed = DependencyError(
             f"{self.name} did not run, because it {relation} that failed: {first}"
         )
         blamed.__cause__ = first
         return blamed
-
-    @staticmethod
-    def first_cause(error: BaseException) -> BaseException:
-        return error.__cause__ or error if isinstance(error, DependencyError) else error
-
-    def told_by_scope(self) -> bool:
-        if self.scope is None or self.error is None:
-            return False
-        return self.scope.has_raised(self.first_cause(self.error))
 
     def shares_queue(self, other: BaseJob) -> bool:
         mine, theirs = self.flow, other.flow
@@ -246,7 +242,12 @@ class BaseJob:
         """Its flow has put it forward. Returns whether it goes now."""
         if self.record is not None:
             self.record.turn += self.record.lapse(perf_counter())
-        if not self.admit():
+        try:
+            goes = self.admit()
+        except JOB_ERRORS as error:
+            self.fail(to_keep(error, self.name))
+            goes = not self.waiting and self.admit()  # which now only spoils its outputs
+        if not goes:
             return False
         self.sent = True
         self.producer = self.producers = None

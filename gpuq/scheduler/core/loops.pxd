@@ -7,7 +7,6 @@ cdef class Loop
 cdef class Waiter:
     cdef public Loop loop
     cdef public bint over
-    cdef public Waiter next
 
     cpdef resume(self)
 
@@ -18,11 +17,11 @@ cdef class Loop:
     cpdef task(self)
     cpdef soon(self, callback)
     cpdef deliver(self)
-    @cython.locals(waiter=Waiter, _=Py_ssize_t)
+    @cython.locals(waiter=Waiter, count=Py_ssize_t, _=Py_ssize_t)
     cpdef drain(self)
 
 cdef class AsyncioLoop(Loop):
-    cdef object context, tasks
+    cdef object tasks
 
 cdef class TrioLoop(Loop):
     pass
@@ -30,5 +29,6 @@ cdef class TrioLoop(Loop):
 cdef Loop _recent
 
 cpdef Loop running_loop()
+cdef _trio_token(lowlevel)
 @cython.locals(loop=Loop)
 cdef Loop _adapter(native, kind)

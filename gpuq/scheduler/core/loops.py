@@ -21,7 +21,6 @@ class Waiter:
     def __init__(self, loop: Loop | None) -> None:
         self.loop = loop
         self.over = False  # resumed, or given up
-        self.next: Waiter | None = None  # for the same job
 
     def resume(self) -> None:
         raise NotImplementedError
@@ -62,15 +61,18 @@ class Loop:
                 self.soon(self.drain)
             else:
                 self.post(self.drain)
-        except RuntimeError:  # closed, and its tasks with it
+        except Exception:  # closed, and its tasks with it
             self.expected = False
             self.inbox.clear()
 
     def drain(self) -> None:
         """Call only from a callback of the loop: resuming a waiter may step its task."""
         self.expected = False
+        count = len(self.inbox)  # what arrives meanwhile must let the loop turn first
         try:
-            for _ in range(len(self.inbox)):  # what arrives meanwhile must let the loop turn first
+            if count > 1:
+                self.deliver()  # the first task may run the loop again, and wait for the second
+            for _ in range(count):
                 if self.inbox:
                     waiter = self.inbox.popleft()
                     waiter.resume()
@@ -84,30 +86,33 @@ class AsyncioLoop(Loop):
         # What a woken task is shown. It asks a real future for its result far quicker than ours.
         self.finished = asyncio.Future(loop=native)
         self.finished.set_result(None)
-        self.context = Context()  # so that our callbacks keep no task's context alive
         self.tasks: set[asyncio.Task[None]] = set()  # the loop itself holds them only weakly
 
     def task(self) -> object:
         return _native_task(self.native)
 
     def soon(self, callback: Callable[[], None]) -> None:
-        self.native.call_soon(callback, context=self.context)
+        # Empty, so that it keeps no task's context alive. New, since a task that the callback steps
+        # may run the loop again, as under nest_asyncio, and a context cannot be entered twice.
+        self.native.call_soon(callback, context=Context())
 
     def post(self, callback: Callable[[], None]) -> None:
-        self.native.call_soon_threadsafe(callback, context=self.context)
+        self.native.call_soon_threadsafe(callback, context=Context())
 
     def spawn(self, function: Callable[[], Coroutine[Any, Any, None]]) -> None:
         task = self.native.create_task(function(), context=Context())
         self.tasks.add(task)
-        task.add_done_callback(self.tasks.discard, context=self.context)
+        task.add_done_callback(self.tasks.discard, context=Context())
 
 
 class TrioLoop(Loop):
     """`native` is trio's token."""
 
     def task(self) -> object:
-        lowlevel = _modules["trio"].lowlevel
-        return lowlevel.current_task() if lowlevel.in_trio_task() else None
+        try:
+            return _modules["trio"].lowlevel.current_task()
+        except RuntimeError:
+            return None
 
     def soon(self, callback: Callable[[], None]) -> None:
         self.native.run_sync_soon(callback)
@@ -129,10 +134,18 @@ def running_loop() -> Loop | None:
     native = _native_loop()
     # Trio can be the guest of an asyncio loop, so it is asked first wherever no asyncio task runs.
     if "trio" in _modules and (native is None or _native_task(native) is None):
-        lowlevel = getattr(_modules["trio"], "lowlevel", None)  # absent while being imported
-        if lowlevel is not None and lowlevel.in_trio_run():
-            return _adapter(lowlevel.current_trio_token(), TrioLoop)
+        token = _trio_token(getattr(_modules["trio"], "lowlevel", None))
+        if token is not None:
+            return _adapter(token, TrioLoop)
     return None if native is None else _adapter(native, AsyncioLoop)
+
+
+def _trio_token(lowlevel: Any) -> object:
+    in_run = getattr(lowlevel, "in_trio_run", None)  # since trio 0.29, and far quicker than a raise
+    try:
+        return lowlevel.current_trio_token() if in_run is None or in_run() else None
+    except (RuntimeError, AttributeError):  # trio is not running, or is still being imported
+        return None
 
 
 def _adapter(native: object, kind: Any) -> Loop:

@@ -1,16 +1,17 @@
-cdef object _acquire, _release
+from gpuq.scheduler.core.lock cimport Lock
+
+cdef Lock _lock
 
 cdef class Monitor:
     cdef object __weakref__
     cdef public object options, refusal, dropped, garbage
     cdef public Py_ssize_t live
     cdef public long long last_id
-    cdef public bint inside, broken, closed
+    cdef public bint broken, closed
 
     cpdef check_open(self)
     cpdef bint poll(self, until) except -1
     cdef _change(self, step, argument)
     cpdef drop(self, thing)
     cpdef bint _poll(self, double until) except -1
-    cdef _notify(self)
-    cdef _wake(self)
+    cdef _wake(self, bint surely)

@@ -2,45 +2,46 @@
 
 from __future__ import annotations
 
-import weakref
-
 from gpuq.scheduler.core.monitor import Monitor
 
 
 class ScopeState:
-    """Its jobs may be on several schedulers."""
+    """Its jobs may be on several schedulers.
+
+    It is `ended` once its block is left, and `finished` once it has stopped waiting for its jobs.
+    A task may outlive the scope that it started in, and start another so, without end. Hence a
+    scope knows only the `outer` ones that are open at its start, and forgets those that finish.
+    """
 
     def __init__(self, name: str | None, priority: int, parent: ScopeState | None) -> None:
-        self.prefix: str = (parent.prefix if parent else "") + ("" if name is None else f"{name}/")
+        self.name = "" if name is None else f"{name}/"
         self.priority = priority
-        self.parent = parent
+        self.ended: bool = False
+        self.finished: bool = False
+        around = () if parent is None else (parent, *parent.outer)
+        self.outer: tuple[ScopeState, ...] = tuple([each for each in around if not each.ended])
+        self.prefix: str = "".join([each.name for each in reversed(self.outer)]) + self.name
         self.monitors: dict[Monitor, None] = {}  # of those that it has had jobs on
-        self.ended = False
         self.shields = 0  # batches under way that may yet use its buffers for other callers too
         # The first cause of the error that ended it. Its owner has seen that, so no job of the
-        # scope reports it again. Weak: the error's traceback holds the scope's buffers.
-        self.raised: weakref.ref[BaseException] | None = None
+        # scope reports it again.
+        self.raised: BaseException | None = None
+
+    def finish(self) -> None:
+        self.finished = True
+        self.outer = tuple([each for each in self.outer if not each.finished])
 
     def active(self) -> ScopeState | None:
         """The scope that takes new jobs: a child task can outlive the one that it started in."""
-        scope: ScopeState | None = self
-        while scope is not None and scope.ended:
-            scope = scope.parent
-        return scope
+        if not self.ended:
+            return self
+        return next((each for each in self.outer if not each.ended), None)
 
-    def shield(self, change: int) -> None:
-        scope: ScopeState | None = self
-        while scope is not None:
-            scope.shields += change
-            scope = scope.parent
+    def unfinished(self) -> ScopeState | None:
+        return next((each for each in (self, *self.outer) if not each.finished), None)
 
     def contains(self, inner: ScopeState | None) -> bool:
-        while inner is not None and inner is not self:
-            inner = inner.parent
-        return inner is self
+        return inner is not None and (inner is self or self in inner.outer)
 
     def has_raised(self, cause: BaseException) -> bool:
-        scope: ScopeState | None = self
-        while scope is not None and (scope.raised is None or scope.raised() is not cause):
-            scope = scope.parent
-        return scope is not None
+        return any(each.raised is cause for each in (self, *self.outer))

@@ -10,7 +10,9 @@ cdef class StreamLimit:
 
 @cython.final
 cdef class StreamState:
+    cdef object __weakref__
     cdef readonly StreamLimit limit
+    cdef readonly bint own
     cdef public long long id
     cdef public object owner, device, handle
     cdef public Py_ssize_t pending, staged

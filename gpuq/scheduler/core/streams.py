@@ -8,6 +8,7 @@ from functools import partial
 from threading import current_thread
 from typing import Any
 
+from gpuq._threads import OwnThread
 from gpuq.scheduler.core.device import DeviceState
 from gpuq.scheduler.core.epochs import Blockable, Epoch
 from gpuq.scheduler.core.fairness import FairQueue, Flow
@@ -34,6 +35,7 @@ class StreamState:
         self.device = device
         self.limit = limit
         self.handle: Any = None  # a weak reference to the public Stream
+        self.own = isinstance(owner(), OwnThread)  # so its calls may come from finalizers
         self.pending = 0
         self.staged = 0  # bytes
         self.epoch = Epoch()

@@ -3,10 +3,10 @@
 from __future__ import annotations
 
 import sys
+from _queue import SimpleQueue  # gevent replaces the one in `queue`
 from asyncio import CancelledError
 from collections.abc import Callable
 from contextvars import Context
-from queue import SimpleQueue
 from typing import Any
 
 from gpuq.scheduler.core.loops import Loop, Waiter
@@ -22,7 +22,6 @@ class TaskWaiter(Waiter):
     def __init__(self, loop: Loop) -> None:
         self.loop = loop  # as in Waiter.__init__, which is slow to call
         self.over = False
-        self.next = None
         self._asyncio_future_blocking = True
         self._wake: Callable[[TaskWaiter], object] | None = None
         self._context: Context | None = None

@@ -1,10 +1,12 @@
 cimport cython
 from gpuq.scheduler.core.job cimport BaseJob
+from gpuq.scheduler.core.lock cimport Lock
 from gpuq.scheduler.core.loops cimport Loop, Waiter
 from gpuq.scheduler.core.monitor cimport Monitor
 from gpuq.scheduler.core.waiters cimport ThreadWaiter
 
 cdef double _POLL_SECONDS
+cdef Lock _lock
 
 @cython.final
 cdef class LoopHook:
@@ -22,18 +24,15 @@ cdef class LoopHook:
 cdef class Waits:
     cdef Monitor monitor
     cdef readonly object failures
-    cdef object woken, warnings, hooks
-    cdef bint news
-    cdef set awaited
-    cdef Loop last_woken
+    cdef object hooks
+    cdef dict awaited
     cdef LoopHook recent
 
     @cython.locals(hook=LoopHook)
     cpdef watch(self, Loop loop)
     cpdef outcome(self, BaseJob job)
     cpdef add_waiter(self, BaseJob job, Waiter waiter)
-    @cython.locals(waiter=Waiter, later=Waiter, heard=bint)
+    @cython.locals(waiter=Waiter, waiters=list, heard=bint)
     cpdef bint settle(self, BaseJob job, failure) except -1
-    @cython.locals(loop=Loop)
-    cpdef notify(self)
+    @cython.locals(waiters=list)
     cdef bint _add(self, BaseJob job, Waiter waiter) except -1

@@ -4,16 +4,17 @@ from __future__ import annotations
 
 import contextlib
 import threading
-from collections import deque
 from functools import partial
 from queue import Empty
 from time import perf_counter
 from typing import Any
 
 from gpuq._errors import ArgumentError, JobCancelledError
-from gpuq._warn import warn
+from gpuq._signals import interruptible
+from gpuq.scheduler.core.errors import to_raise
 from gpuq.scheduler.core.failures import Failures
 from gpuq.scheduler.core.job import BaseJob
+from gpuq.scheduler.core.lock import Lock, check_may_wait, interrupting, lock
 from gpuq.scheduler.core.loops import Loop, Waiter
 from gpuq.scheduler.core.monitor import Monitor
 from gpuq.scheduler.core.waiters import ThreadWaiter
@@ -23,6 +24,7 @@ from gpuq.scheduler.core.waiters import ThreadWaiter
 _POLL_SECONDS = 750e-6
 # A blocked thread comes up this often, for a Ctrl-C that another thread received.
 _NAP_SECONDS = 0.1
+_lock: Lock = lock
 
 
 class LoopHook:
@@ -67,13 +69,8 @@ class LoopHook:
 class Waits:
     def __init__(self, monitor: Monitor) -> None:
         self.monitor = monitor
-        self.awaited: set[BaseJob] = set()
-        self.failures = Failures(self.warn)
-        # Filled under the lock, and emptied by `notify` outside it: both can run foreign code.
-        self.woken: deque[Loop] = deque()
-        self.warnings: deque[str] = deque()
-        self.news = False
-        self.last_woken: Loop | None = None
+        self.awaited: dict[BaseJob, list[Waiter]] = {}
+        self.failures = Failures()
         self.recent = LoopHook(monitor, None)
         self.hooks = threading.local()
 
@@ -104,6 +101,7 @@ class Waits:
         except TypeError:
             raise ArgumentError(f"timeout must be seconds or None, not {timeout!r}.") from None
         until = max(now, min(deadline, now + _POLL_SECONDS))
+        check_may_wait()
         waiter = ThreadWaiter()
         try:
             self._add(job, waiter)
@@ -116,7 +114,7 @@ class Waits:
                         f"{job.name} is not done after {timeout} s. It goes on: wait for it again."
                     )
                 with contextlib.suppress(Empty):
-                    waiter.wakeups.get(timeout=min(left, _NAP_SECONDS))
+                    interruptible(waiter.wakeups.get, timeout=min(left, _NAP_SECONDS))
         finally:
             waiter.over = True
 
@@ -127,23 +125,18 @@ class Waits:
         if failure is not None:
             job.failure, job.value = failure, None
         job.settled = True
-        waiter, job.waiter = job.waiter, None
-        if waiter is None:
+        waiters = self.awaited.pop(job, None)
+        if waiters is None:
             return False
-        self.awaited.discard(job)
         heard = False
-        while waiter is not None:
+        for waiter in waiters if len(waiters) == 1 else waiters.copy():
             heard = heard or not waiter.over
             if waiter.loop is None:
                 waiter.resume()
             else:
                 waiter.loop.inbox.append(waiter)
-                if waiter.loop is not self.last_woken:
-                    self.last_woken = waiter.loop
-                    self.woken.append(waiter.loop)
-                    self.news = True
-            later, waiter.next = waiter.next, None
-            waiter = later
+                if not waiter.loop.expected:
+                    _lock.afterwards(waiter.loop.deliver)
         return heard
 
     def outcome(self, job: BaseJob) -> Any:
@@ -152,15 +145,17 @@ class Waits:
             return job.value
         job.heard = False
         self.failures.seen(job)
-        raise job.failure.with_traceback(None)
+        raise to_raise(job.failure).with_traceback(None)
 
     def report_unseen(self, job: BaseJob) -> None:
         """A waiter was cancelled. If the job had just failed, nobody has seen why."""
-        if job.heard and job.failure is not None and not self.monitor.inside_here():
+        if job.heard and job.failure is not None:
             job.heard = False
-            self.monitor.locked(partial(self.failures.record, job, job.failure))
+            self.monitor.request(partial(self.failures.record, job, job.failure))
 
     def cancel(self, job: BaseJob) -> bool:
+        if interrupting():
+            return False  # the update in progress may be sending it
         error = JobCancelledError(f"{job.name} was cancelled before it ran.")
         return bool(self.monitor.locked(lambda: not job.settled and self.drop(job, error)))
 
@@ -178,41 +173,29 @@ class Waits:
 
     def abandon(self) -> None:
         """Under the lock: end every wait, since the scheduler has broken down."""
-        for job in list(self.awaited):
+        for job in self.awaited.copy():
             self.settle(job, self.monitor.refusal)
-
-    def warn(self, message: str) -> None:
-        self.warnings.append(message)
-        self.news = True
-
-    def notify(self) -> None:
-        """Call after each release of the lock."""
-        if not self.news:
-            return
-        self.news = False
-        try:
-            while self.woken:
-                loop = self.woken.popleft()
-                self.last_woken = None  # before the delivery, which so covers all that was added
-                loop.deliver()
-        except IndexError:
-            pass  # another thread took the last one
-        while self.warnings:
-            with contextlib.suppress(IndexError):
-                warn(self.warnings.popleft())
 
     def _add(self, job: BaseJob, waiter: Waiter) -> bool:
-        """Takes no lock: it links the waiter and then reads `settled`, and `settle` the reverse.
+        """Takes no lock: it lists the waiter and then reads `settled`, and `settle` the reverse.
 
-        So at least one side sees the other. If both do, resuming twice is harmless.
+        So at least one side sees the other. If both do, resuming twice is harmless. Each use of the
+        dict or the list is one step, which is atomic with or without the GIL.
         """
-        self.awaited.add(job)
-        while job.waiter is not None and job.waiter.over:  # left behind by a timeout
-            job.waiter = job.waiter.next
-        waiter.next, job.waiter = job.waiter, waiter
-        if self.monitor.broken:
-            self.settle(job, self.monitor.refusal)
+        waiters = self.awaited.setdefault(job, [])
+        if waiters:
+            _forget_timeouts(waiters)
+        waiters.append(waiter)
+        if self.monitor.broken and not job.settled:
+            job.failure, job.settled = self.monitor.refusal, True
         if job.settled:
-            self.awaited.discard(job)
+            self.awaited.pop(job, None)
             return False
         return True
+
+
+def _forget_timeouts(waiters: list[Waiter]) -> None:
+    """Or a caller who keeps trying would make the list grow."""
+    with contextlib.suppress(IndexError, ValueError):  # another thread was first
+        while (latest := waiters[-1]).over:
+            waiters.remove(latest)

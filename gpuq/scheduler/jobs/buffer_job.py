@@ -8,6 +8,7 @@ from gpuq._errors import ClosedError, OutOfMemoryError
 from gpuq._warn import size_text
 from gpuq.memory.storage import Replica
 from gpuq.scheduler.core.device import OpenDevice
+from gpuq.scheduler.core.errors import first_cause
 from gpuq.scheduler.core.hazards import Resource
 from gpuq.scheduler.core.job import BaseJob
 from gpuq.scheduler.jobs.operands import Access, Span
@@ -194,7 +195,7 @@ class BufferJob(BaseJob):
         for position in range(len(self.spans)):
             span, access = self.spans[position], self.accesses[position]
             if access.writes:
-                span.resource.spoil(span.lo, span.hi, self.first_cause(error))
+                span.resource.spoil(span.lo, span.hi, first_cause(error))
 
 
 def _size(resource: Resource) -> int:

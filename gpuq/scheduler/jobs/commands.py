@@ -57,6 +57,10 @@ class Command(BufferJob):
                 assert staged.slot is not None
                 self.staged += staged.slot.size_class.size
 
+    def snapshot(self) -> None:
+        for staged in self.arrays or ():
+            staged.snapshot()
+
     def pack(self, memory: DeviceMemory, parts: list[bytes]) -> None:
         """Append its commands. Its buffers are pinned in `memory` by now."""
         raise NotImplementedError

@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import struct
 
-from gpuq._errors import GpuqError
 from gpuq.device import commands
 from gpuq.device.descriptors import DescriptorSets, SetPool
 from gpuq.memory.storage import DeviceMemory
@@ -113,10 +112,7 @@ class GeneralDispatchJob(DispatchJob):
         if not BufferJob.admit(self):
             return False
         if self.error is None:
-            try:
-                self.resolve(memory)
-            except GpuqError as error:
-                self.fail(error.with_traceback(None))
+            self.resolve(memory)
         return True
 
     def fail(self, error: BaseException) -> None:
@@ -213,11 +209,7 @@ class PinAddress(BufferJob):
     def start(self) -> bool:
         if self.error is None:
             span = self.spans[0]
-            try:
-                self.value = span.device_address(self.opened.memory)
-            except GpuqError as error:
-                self.fail(error.with_traceback(None))
-            else:
-                span.replica(self.opened.memory).fixed = True
-                span.resource.anchor = self.opened.memory
+            self.value = span.device_address(self.opened.memory)
+            span.replica(self.opened.memory).fixed = True
+            span.resource.anchor = self.opened.memory
         return True

@@ -2,16 +2,20 @@
 
 from __future__ import annotations
 
+import threading
+import traceback
 import weakref
 from collections.abc import Callable
 from functools import partial
 from typing import cast
 
 from gpuq._errors import ArgumentError, DeviceLostError, GpuqError
+from gpuq._threads import OwnThread
 from gpuq.device import recording
 from gpuq.device.api import Arena, ffi
 from gpuq.device.device import LogicalDevice
 from gpuq.device.memory import Allocation
+from gpuq.log.sinks import as_text
 from gpuq.memory.pool import Block
 from gpuq.memory.ranges import Ranges
 from gpuq.memory.storage import Replica
@@ -143,8 +147,14 @@ class CallbackJob(BufferJob):
 
     def _call(self, locations: list[tuple[int, int]], command_buffer: int) -> None:
         assert self.recorder is not None
+        thread = cast("OwnThread", threading.current_thread())
+        thread.hosting = True
         try:
             self.recorder(command_buffer, locations)
         except BaseException as error:
             # Unwrapped, a SystemExit would end the thread, and a DeviceLostError the device.
-            raise GpuqError(f"{self.name} failed, because its callback raised {error!r}") from error
+            failure = GpuqError(f"{self.name} failed, because its callback raised {as_text(error)}")
+            failure.add_note("".join(traceback.format_exception(error)))  # its frames are not kept
+            raise failure from error
+        finally:
+            thread.hosting = False

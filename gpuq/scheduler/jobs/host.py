@@ -12,7 +12,6 @@ from collections.abc import Callable, Iterator
 from functools import partial
 from time import perf_counter
 
-from gpuq._errors import GpuqError, OutOfMemoryError
 from gpuq.memory.storage import Replica
 from gpuq.memory.transfer import BounceBuffer, TransferStep
 from gpuq.scheduler.core.device import OpenDevice, Program
@@ -68,7 +67,9 @@ class Workers:
     """
 
     def __init__(
-        self, monitor: Monitor, finish: Callable[[BaseJob, list[Replica], Exception | None], None]
+        self,
+        monitor: Monitor,
+        finish: Callable[[BaseJob, list[Replica], BaseException | None], None],
     ) -> None:
         self._monitor = monitor
         self._finish = finish
@@ -80,7 +81,9 @@ class Workers:
             "memory": _MEMORY_THREADS,
             "callback": _CALLBACK_THREADS,
         }
-        self._pools = {name: WorkerPool(name, size) for name, size in sizes.items()}
+        self._pools = {
+            name: WorkerPool(name, size, monitor.thread_died) for name, size in sizes.items()
+        }
 
     def run(
         self, job: BaseJob, pool: PoolName, steps: Iterator[TransferStep], uses: list[Replica]
@@ -121,21 +124,14 @@ class Workers:
         return [thread for pool in self._pools.values() for thread in pool.stop()]
 
     def _ran(
-        self, job: BaseJob, uses: list[Replica], began: float, error: Exception | None
+        self, job: BaseJob, uses: list[Replica], began: float, error: BaseException | None
     ) -> None:
-        """Called on a worker's thread."""
+        """Called with no lock held."""
         record = job.record
         if record is not None:
             record.ran(began, perf_counter())
             if record.queue != "host":
                 record.gpu = record.ended_at - record.started_at
-        self._monitor.locked(partial(self._finish, job, uses, error))
-
-
-def public_error(job: BaseJob, error: Exception) -> GpuqError:
-    if isinstance(error, GpuqError):
-        return error.with_traceback(None)
-    kind = OutOfMemoryError if isinstance(error, MemoryError) else GpuqError
-    wrapped = kind(f"{job.name} failed: {error!r}")
-    wrapped.__cause__ = error
-    return wrapped
+        # With no worker, each failure could start the next job, and so nest without end.
+        change = self._monitor.locked if began else self._monitor.postpone
+        change(partial(self._finish, job, uses, error))

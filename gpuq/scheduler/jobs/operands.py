@@ -126,6 +126,11 @@ class Staged(Operand):
             clones[self] = Staged(borrow, self.nbytes, self.loads)
         return cast("Staged", clones[self])
 
+    def snapshot(self) -> None:
+        borrow = self.borrow
+        if borrow is not None and not borrow.writes:
+            self.borrow = ArrayBorrow(np.array(borrow.view), False, borrow.label, None)
+
     def reserve(self, memory: DeviceMemory) -> None:
         borrow = self.borrow
         assert borrow is not None

@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Callable
 
 from gpuq.scheduler.core.device import DeviceState
-from gpuq.scheduler.core.failures import Failures
+from gpuq.scheduler.core.failures import Failure, Failures
 from gpuq.scheduler.core.job import BaseJob
 
 
@@ -17,7 +17,7 @@ class Marker(BaseJob):
         device: DeviceState,
         label: str,
         hold: Callable[[Marker], None],
-        covers: Callable[[BaseJob], bool] | None,
+        covers: Callable[[Failure], bool] | None,
         failures: Failures,
     ) -> None:
         BaseJob.__init__(self, device, label)
@@ -37,5 +37,5 @@ class Marker(BaseJob):
     def start(self) -> bool:
         covers, self.covers = self.covers, None
         if covers is not None and self.error is None:
-            self.error = self.failures.take(lambda job: job.id < self.id and covers(job))
+            self.error = self.failures.take(lambda each: each.id < self.id and covers(each))
         return True

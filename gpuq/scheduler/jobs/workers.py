@@ -5,11 +5,15 @@ from __future__ import annotations
 import threading
 from collections import deque
 from collections.abc import Callable, Iterator
+from itertools import chain
 from time import perf_counter
 
+from gpuq._errors import GpuqError
+from gpuq._threads import OwnThread
 from gpuq.memory.transfer import BounceBuffer, Dma, TransferStep
+from gpuq.scheduler.core.lock import lock
 
-# Takes the time when the first step began, and the first error.
+# Takes the time when the first step began, or 0 if no thread could be had, and the first error.
 Done = Callable[[float, Exception | None], None]
 
 
@@ -31,10 +35,12 @@ class WorkerPool:
     Thread-safe.
     """
 
-    def __init__(self, name: str, size: int) -> None:
+    def __init__(self, name: str, size: int, on_death: Callable[[BaseException], None]) -> None:
         self.threads: list[threading.Thread] = []
         self.name = name
         self._size = size
+        self._on_death = on_death
+        self._starting = 0
         self._changed = threading.Condition(threading.Lock())
         self._queues: dict[object, deque[_Task]] = {}
         self._asleep = 0
@@ -42,17 +48,18 @@ class WorkerPool:
         self._halt: Exception | None = None
 
     def run(self, key: object, steps: Iterator[TransferStep], done: Done) -> bool:
-        """Call `done` once `steps` have run. False if there are none."""
+        """Under the lock: have `done` called once `steps` have run. False if there are none."""
         first = next(steps, None)
         if first is None:
             return False
         task = _Task(first, steps, done)
-        if isinstance(first, Dma) and not self._queues and self._asleep == len(self.threads):
+        if isinstance(first, Dma) and not self._queues and 0 < self._asleep == len(self.threads):
             task.began = perf_counter()
             first.begin()  # a thread takes 0.3 ms to wake, and there is nobody to be fair to
         with self._changed:
             self._queues.setdefault(key, deque()).append(task)
-            self._summon()
+            if self._summon():
+                lock.afterwards(self._start_thread)
         return True
 
     def halt(self, error: Exception) -> None:
@@ -66,14 +73,34 @@ class WorkerPool:
             self._changed.notify_all()
         return self.threads
 
-    def _summon(self) -> None:
+    def _summon(self) -> bool:
+        """Wake a thread for a step that is waiting. Returns whether one should be started."""
         if self._asleep:
             self._asleep -= 1
             self._changed.notify()
-        elif len(self.threads) < self._size and not self._stopping:
-            thread = threading.Thread(target=self._work, name=f"gpuq-{self.name}", daemon=True)
+            return False
+        return len(self.threads) < self._size
+
+    def _start_thread(self) -> None:
+        """Call with no lock held: a finalizer may run on the thread before it reports for work."""
+        with self._changed:
+            if self._stopping or len(self.threads) + self._starting >= self._size:
+                return
+            self._starting += 1
+        thread, failure = OwnThread(self.name, self._work, self._on_death), None
+        try:
             thread.start()
-            self.threads.append(thread)
+        except GpuqError as error:
+            failure = error.with_traceback(None)
+        with self._changed:
+            self._starting -= 1
+            if failure is None:
+                self.threads.append(thread)
+            if self.threads or self._starting:
+                return
+            stranded, self._queues = self._queues, {}
+        for task in chain(*stranded.values()):
+            task.done(0.0, failure)
 
     def _work(self) -> None:
         bounce = BounceBuffer()
@@ -90,8 +117,9 @@ class WorkerPool:
                 self._asleep += 1
                 self._changed.wait()
             task, step = self._take()
-            if self._queues:
-                self._summon()
+            more = bool(self._queues) and self._summon()
+        if more:
+            self._start_thread()
         ok = True
         if task.error is None or isinstance(step, Dma):  # it may have begun
             try:
@@ -113,7 +141,10 @@ class WorkerPool:
         step = task.next
         assert step is not None
         task.error = task.error or self._halt
-        task.next = None if task.error else next(task.rest, None)
+        try:
+            task.next = None if task.error else next(task.rest, None)
+        except MemoryError as error:
+            task.next, task.error = None, error
         task.running += 1
         task.began = task.began or perf_counter()
         if task.next is None:

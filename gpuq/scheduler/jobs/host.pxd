@@ -1,1 +1,0 @@
-# Compiled as it stands: Ctrl-C cannot land inside compiled code, and this runs under the lock.
