@@ -30,7 +30,7 @@ _QUICK_N = 16
 _LARGE = 65 << 10  # float32 elements: an array of over 256 KiB is read after the call
 
 
-class Stopwatch:
+class CpuTimer:
     seconds = 0.0
 
     def __enter__(self) -> None:
@@ -57,7 +57,7 @@ def _pending(buffer: gpuq.Buffer) -> Iterator[None]:
     gpuq.synchronize().result()
 
 
-def spill_partly_written(n: int, timed: Stopwatch) -> None:
+def spill_partly_written(n: int, timed: CpuTimer) -> None:
     with gpuq.Scheduler([0], memory_limit=n * 2048):  # half of them fit
         buffers = [gpuq.zeros(1024) for _ in range(n)]
         gpuq.synchronize().result()
@@ -68,7 +68,7 @@ def spill_partly_written(n: int, timed: Stopwatch) -> None:
         assert all(_read(buffer).sum() == 64 for buffer in buffers)
 
 
-def spill_only_read(n: int, timed: Stopwatch) -> None:
+def spill_only_read(n: int, timed: CpuTimer) -> None:
     with gpuq.Scheduler([0], memory_limit=n * 2048):
         buffers = [gpuq.asarray(np.full(1024, i, "float32")) for i in range(n)]
         firsts = gpuq.empty(n)
@@ -80,7 +80,7 @@ def spill_only_read(n: int, timed: Stopwatch) -> None:
         assert (_read(firsts) == np.arange(n)).all()
 
 
-def overwrite_spoiled_rows(n: int, timed: Stopwatch) -> None:
+def overwrite_spoiled_rows(n: int, timed: CpuTimer) -> None:
     with gpuq.Scheduler([0]):
         table = gpuq.zeros((n, 64))
         with _pending(table):
@@ -96,7 +96,7 @@ def overwrite_spoiled_rows(n: int, timed: Stopwatch) -> None:
         assert (np.arange(n) == _read(table).T).all()
 
 
-def _download_parts(parts: list[Any], timed: Stopwatch) -> None:
+def _download_parts(parts: list[Any], timed: CpuTimer) -> None:
     with gpuq.Scheduler([0]):
         source = gpuq.asarray(np.ones(parts[0].shape, "float32"))
         with timed, _pending(source):
@@ -105,16 +105,16 @@ def _download_parts(parts: list[Any], timed: Stopwatch) -> None:
     assert all(part.all() for part in parts)
 
 
-def download_columns(n: int, timed: Stopwatch) -> None:
+def download_columns(n: int, timed: CpuTimer) -> None:
     _download_parts(list(np.zeros((16, n), "float32").T), timed)
 
 
-def download_tiles(n: int, timed: Stopwatch) -> None:
+def download_tiles(n: int, timed: CpuTimer) -> None:
     array = np.zeros((8, 4, n // 8, 4), "float32")
     _download_parts([array[i % 8, :, i // 8] for i in range(n // 8 * 8)], timed)
 
 
-def _upload_parts(parts: list[Any], timed: Stopwatch) -> None:
+def _upload_parts(parts: list[Any], timed: CpuTimer) -> None:
     with gpuq.Scheduler([0]):
         target = gpuq.zeros(_LARGE)
         with timed, _pending(target):
@@ -124,16 +124,16 @@ def _upload_parts(parts: list[Any], timed: Stopwatch) -> None:
     assert all(part.flags.writeable for part in parts)
 
 
-def upload_one_array(n: int, timed: Stopwatch) -> None:
+def upload_one_array(n: int, timed: CpuTimer) -> None:
     _upload_parts([np.arange(_LARGE, dtype="float32")] * n, timed)
 
 
-def upload_windows(n: int, timed: Stopwatch) -> None:
+def upload_windows(n: int, timed: CpuTimer) -> None:
     array = np.arange(_LARGE + n, dtype="float32")
     _upload_parts([array[i : i + _LARGE] for i in range(n)], timed)
 
 
-def record_descending_views(n: int, timed: Stopwatch) -> None:
+def record_descending_views(n: int, timed: CpuTimer) -> None:
     with gpuq.Scheduler([0]):
         table = gpuq.zeros((n, 8))
         with timed, gpuq.record() as graph:
@@ -143,7 +143,7 @@ def record_descending_views(n: int, timed: Stopwatch) -> None:
         assert (_read(table) == np.outer(np.arange(n), [1] * 4 + [0] * 4)).all()
 
 
-def scopes_start_successors(n: int, timed: Stopwatch) -> None:
+def scopes_start_successors(n: int, timed: CpuTimer) -> None:
     async def tick(i: int, latest: gpuq.Buffer, tasks: asyncio.TaskGroup) -> None:
         async with gpuq.scope("tick"):
             gpuq.fill(latest, i)
@@ -162,7 +162,7 @@ def scopes_start_successors(n: int, timed: Stopwatch) -> None:
         assert (_read(latest) == n).all()
 
 
-Case = Callable[[int, Stopwatch], None]
+Case = Callable[[int, CpuTimer], None]
 
 # With each one's n. Where jobs are held back, 10 n must stay below max_pending_jobs.
 CASES: dict[Case, int] = {
@@ -180,10 +180,10 @@ CASES: dict[Case, int] = {
 
 def microseconds_each(case: Case, n: int, repeats: int) -> float:
     """The least of the runs, since other work on the machine only ever adds."""
-    watches = [Stopwatch() for _ in range(repeats)]
-    for watch in watches:
-        case(n, watch)
-    return min(watch.seconds for watch in watches) / n * 1e6
+    timers = [CpuTimer() for _ in range(repeats)]
+    for timer in timers:
+        case(n, timer)
+    return min(timer.seconds for timer in timers) / n * 1e6
 
 
 def main(argv: list[str] | None = None) -> int:
