@@ -3,7 +3,7 @@ from gpuq.memory.storage cimport DeviceMemory, Storage
 from gpuq.scheduler.core.job cimport BaseJob
 from gpuq.scheduler.core.device cimport DeviceState
 
-cdef Py_ssize_t _MOST_INTERVALS, _MOST_READERS
+cdef Py_ssize_t _MOST_INTERVALS, _MOST_READERS, _PAGE
 
 @cython.final
 cdef class SharedReaders:
@@ -36,7 +36,8 @@ cdef class Resource(Storage):
     cdef public long long version
     cdef public list edges, intervals, moves
     cdef public Py_ssize_t users, keepers
-    cdef Py_ssize_t sweep_at
+    cdef list pages
+    cdef Py_ssize_t paged, sweep_at
     cdef long long author
     cdef public bint freed, released, orphaned, private
 
@@ -47,5 +48,7 @@ cdef class Resource(Storage):
     cpdef free(self)
     @cython.locals(position=Py_ssize_t, interval=Interval, half=Interval)
     cdef Py_ssize_t _split(self, at) except -1
+    @cython.locals(edges=list, intervals=list, pages=list, total=Py_ssize_t, first=Py_ssize_t, last=Py_ssize_t)
+    cdef _seek(self, lo, hi)
     @cython.locals(interval=Interval)
     cdef _sweep(self)

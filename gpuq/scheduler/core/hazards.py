@@ -2,7 +2,8 @@
 
 from __future__ import annotations
 
-from bisect import bisect_right
+from bisect import bisect_left, bisect_right
+from operator import itemgetter
 from typing import Any
 
 from gpuq.memory.storage import DeviceMemory, Storage
@@ -14,6 +15,9 @@ from gpuq.scheduler.core.scopes import ScopeState
 _SWEEP_FLOOR = 16
 _MOST_INTERVALS = 32
 _MOST_READERS = 64
+# An insertion moves the rest of its page. Moving this many intervals takes about as long as a call.
+_PAGE = 256
+_start = itemgetter(0)
 
 
 class SharedReaders:
@@ -90,7 +94,8 @@ class Interval:
 class Resource(Storage):
     """A buffer's storage, with its history in the order of the calls.
 
-    Interval i covers the bytes from `edges[i]` to `edges[i + 1]`.
+    Interval i covers the bytes from `edges[i]` to `edges[i + 1]`. A long history is cut into
+    `pages`, as a B-tree's leaves are, and those two lists are then the page that was used last.
     """
 
     def __init__(self, nbytes: int, home: DeviceState, scope: ScopeState | None) -> None:
@@ -104,6 +109,8 @@ class Resource(Storage):
         self.anchor: DeviceMemory | None = None  # where its address was last given out
         self.edges = [0, nbytes]
         self.intervals = [Interval(None, [], None)]
+        self.pages: list[tuple[int, list[int], list[Interval]]] | None = None  # with their starts
+        self.paged = 0  # the intervals on the other pages
         self.sweep_at = _SWEEP_FLOOR
         self.author = 0  # for the log: the id of a finished job that wrote all of it
         self.users = 0  # unfinished jobs
@@ -120,11 +127,13 @@ class Resource(Storage):
         """Make `job` follow whatever its use of [lo, hi) conflicts with, and record that use."""
         if lo == hi:
             return
-        if hi - lo == self.nbytes:
+        if hi - lo == self.nbytes and not self.paged:
             first, last = 0, len(self.intervals)
         else:
-            if len(self.intervals) > self.sweep_at:
+            if len(self.intervals) + self.paged > self.sweep_at:
                 self._sweep()
+            if self.paged or len(self.intervals) > 2 * _PAGE:
+                self._seek(lo, hi)
             first = self._split(lo)
             last = self._split(hi)
         # A read of many intervals is ordered as a write, which merges them. That costs needless
@@ -146,6 +155,8 @@ class Resource(Storage):
         self.users -= 1
         if self.users:
             return
+        if self.paged:
+            self._seek(0, self.nbytes)
         if len(self.intervals) > 1:
             del self.intervals[1:], self.edges[1:-1]
             self.author = 0
@@ -180,7 +191,28 @@ class Resource(Storage):
         self.intervals.insert(position, half)
         return position
 
+    def _seek(self, lo: int, hi: int) -> None:
+        """Make `edges` and `intervals` a page that covers [lo, hi), by joining those that do."""
+        edges, intervals = self.edges, self.intervals
+        pages, total = self.pages or [(0, edges, intervals)], len(intervals) + self.paged
+        if len(intervals) > 2 * _PAGE:
+            first = bisect_left(pages, edges[0], key=_start)
+            pages[first : first + 1] = [
+                (edges[at], edges[at : at + _PAGE + 1], intervals[at : at + _PAGE])
+                for at in range(0, len(intervals), _PAGE)
+            ]
+        first, last = bisect_right(pages, lo, key=_start), bisect_left(pages, hi, key=_start)
+        _, self.edges, self.intervals = pages[first - 1]
+        for _, edges, intervals in pages[first:last]:
+            self.edges += edges[1:]
+            self.intervals += intervals
+        del pages[first:last]
+        self.paged = total - len(self.intervals)
+        self.pages = pages if self.paged else None
+
     def _sweep(self) -> None:
+        if self.paged:
+            self._seek(0, self.nbytes)
         edges, intervals, idle_before = [], [], False
         for position, interval in enumerate(self.intervals):
             interval.sweep()
