@@ -19,6 +19,7 @@ from gpuq.launch.fastpath import direct, few, owners
 from gpuq.launch.plan import DevicePlan, Parameter, Plan
 from gpuq.memory.borrows import ArrayBorrow, ConstantArray, overlap
 from gpuq.memory.raw import Array, native
+from gpuq.runtime.context import current
 from gpuq.scheduler.core.job import BaseJob
 from gpuq.scheduler.jobs.commands import FillJob
 from gpuq.scheduler.jobs.dispatch import Extras, Launch
@@ -87,6 +88,9 @@ class Binder:
                 nbytes, view = value.nbytes, self._texel_view(parameter, value)
             if isinstance(value, Buffer):
                 operand = self._buffer(parameter, value._span, nbytes)
+            elif not given and access.writes and current().capturing() is not None:
+                # A graph stages its constants once, so the next replay would see the writes.
+                operand = self._copied_array(parameter, value, nbytes, False)
             elif plan.bindings == 1 or not given:
                 operand = self._array(parameter, value, nbytes, access.writes and given)
             else:
@@ -133,6 +137,9 @@ class Binder:
             staged = Staged(ArrayBorrow(array, writes, parameter.label, None), nbytes, True)
             self.arrays.append(staged)
             return staged
+        return self._copied_array(parameter, array, nbytes, writes)
+
+    def _copied_array(self, parameter: Parameter, array: Array, nbytes: int, writes: bool) -> Span:
         whole, part = self._stand_in(nbytes, array.nbytes)
         self._transfer(parameter, array, part, writes)
         return whole
