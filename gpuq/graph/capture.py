@@ -2,16 +2,19 @@
 
 from __future__ import annotations
 
+from collections import defaultdict
+from collections.abc import Iterator
 from typing import cast
 
 from gpuq._errors import ArgumentError
 from gpuq._signals import uninterrupted
 from gpuq.memory.borrows import ArrayBorrow, ConstantArray
+from gpuq.memory.ranges import Ranges
 from gpuq.runtime.context import Context
 from gpuq.runtime.handles import Job
 from gpuq.scheduler.core.device import DeviceState
 from gpuq.scheduler.core.future import future_of
-from gpuq.scheduler.core.hazards import Resource
+from gpuq.scheduler.core.hazards import Resource, serials
 from gpuq.scheduler.core.job import BaseJob
 from gpuq.scheduler.core.lock import lock
 from gpuq.scheduler.core.loops import running_loop
@@ -21,7 +24,12 @@ from gpuq.scheduler.core.streams import caller
 from gpuq.scheduler.engine import engine_of
 from gpuq.scheduler.jobs.buffer_job import BufferJob
 from gpuq.scheduler.jobs.commands import Command
+from gpuq.scheduler.jobs.operands import FETCH, Access, Span
 from gpuq.scheduler.jobs.transfer import TransferJob
+
+_RENEW = Access(unspoils=True, remote=True)
+
+Use = tuple[Span, Access]
 
 
 class Step(BaseJob):
@@ -36,6 +44,24 @@ class Step(BaseJob):
         self.earlier: list[Step] = []  # those that must run first
         self.named: list[Step] = []  # those of them that it was told to follow
         self.outside: list[BaseJob] = []  # queued jobs that it was told to follow
+        # By the position of a span that may be scratch: its ranges that no earlier step writes.
+        self.unwritten: dict[int, list[tuple[int, int]]] | None = None
+
+    def uses(self, fresh: frozenset[Resource] = frozenset()) -> Iterator[Use]:
+        """Those of its job, but blind to what an earlier replay has left in `fresh`."""
+        for position, access in enumerate(self.job.accesses):
+            span = self.job.spans[position]
+            if not (self.unwritten and position in self.unwritten and span.resource in fresh):
+                yield span, access
+                continue
+            yield span, Access(writes=access.writes, remote=access.remote)
+            written = Ranges(span.lo, span.hi)
+            for lo, hi in self.unwritten[position]:
+                written.remove(lo, hi)
+                if access.writes:
+                    yield Span(span.resource, lo, hi), _RENEW
+            if access.reads:
+                yield from ((Span(span.resource, lo, hi), FETCH) for lo, hi in written.all())
 
     def follow(self, producer: BaseJob) -> None:
         assert isinstance(producer, Step)
@@ -99,14 +125,20 @@ class Capture:
         self.steps: list[Step] = []
         self.keep = KeepAlive()
         self._shadows: dict[Resource, Resource] = {}
+        self._serial = next(serials)
+        self._made: dict[Resource, bool] = {}  # as in `Scratch`
+        # Every resource that a step writes. For those in `_made`, the bytes since it was made.
+        self._written: defaultdict[Resource, Ranges] = defaultdict(Ranges)
 
     def is_mine(self) -> bool:
         return self.owner is not None and self.owner is caller(running_loop())
 
-    def end(self) -> list[Step]:
+    def end(self) -> tuple[list[Step], dict[Resource, bool]]:
         """Take no more. Tasks that inherited it may live long, so it keeps nothing."""
         steps, self.steps, self.owner, self.monitor, self._shadows = self.steps, [], None, None, {}
-        return steps
+        made, self._made = self._made, {}
+        self._written.clear()
+        return steps, made
 
     @uninterrupted
     def take(self, call: BaseJob, scope: ScopeState | None) -> Job[None]:
@@ -124,10 +156,17 @@ class Capture:
         return self.job_for(call.device, call.label, first)
 
     @uninterrupted
-    def include(self, steps: list[Step], home: DeviceState, label: str) -> Job[None]:
-        """Take the steps of another graph."""
+    def include(
+        self, steps: list[Step], made: dict[Resource, bool], home: DeviceState, label: str
+    ) -> Job[None]:
+        """Take the steps of another graph, and its scratch, unless a step here has seeded that."""
         for step in steps:
             self._vet(step.job)
+        for resource, anew in made.items():
+            if resource in self._made or resource not in self._written:
+                self._made[resource] = anew or self._made.get(resource, self._is_new(resource))
+                if anew:
+                    self._written.pop(resource, None)
         first = len(self.steps)
         copies: dict[Step, Step] = {}
         for step in steps:
@@ -167,14 +206,34 @@ class Capture:
         step.named, step.outside = named, outside
         for producer in named:
             step.follow(producer)
-        for span, access in zip(job.spans, job.accesses, strict=True):
+        uses = list(zip(job.spans, job.accesses, strict=True))
+        for position, (span, access) in enumerate(uses):
             resource = span.resource
             if resource not in self._shadows:
-                self._shadows[resource] = Resource(resource.nbytes, resource.home, None)
-                self.keep.add(resource)
+                self._meet(resource)
             self._shadows[resource].order(step, span.lo, span.hi, access.writes)
+            if resource in self._made and not access.replaces:
+                step.unwritten = step.unwritten or {}
+                if gaps := self._written[resource].gaps(span.lo, span.hi):
+                    step.unwritten[position] = gaps
+        for span, access in uses:
+            if access.writes:
+                written = self._written[span.resource]
+                if span.resource in self._made:
+                    written.add(span.lo, span.hi)
         self.steps.append(step)
         return step
+
+    def _meet(self, resource: Resource) -> None:
+        """One from before the block that another graph has may carry data between the two."""
+        new = self._is_new(resource)
+        if not resource.version and resource.external is None and (new or not resource.keepers):
+            self._made.setdefault(resource, new)
+        self._shadows[resource] = Resource(resource.nbytes, resource.home, None)
+        self.keep.add(resource)
+
+    def _is_new(self, resource: Resource) -> bool:
+        return resource.serial > self._serial
 
 
 def capturing(context: Context) -> Capture | None:

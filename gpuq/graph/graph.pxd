@@ -1,13 +1,14 @@
 cimport cython
 from gpuq.runtime.context cimport Context, current
 from gpuq.graph.replay cimport new_replay
+from gpuq.graph.scratch cimport Scratch
 from gpuq.scheduler.core.device cimport DeviceState, OpenDevice
 
 @cython.final
 cdef class Graph:
     cdef object __weakref__
     cdef object _name, _before, _absence, _lock
-    cdef bint _played
+    cdef Scratch _scratch
     cdef public object _keep
     cdef readonly list _steps, _stages
     cdef list _open_devices

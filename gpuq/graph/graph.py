@@ -14,10 +14,12 @@ from gpuq._wording import not_made_by_hand
 from gpuq.data.checks import misplaced
 from gpuq.graph.capture import Capture, KeepAlive, Step, capturing
 from gpuq.graph.replay import new_replay
-from gpuq.graph.stages import Stage, plan, renew_scratch
+from gpuq.graph.scratch import Scratch
+from gpuq.graph.stages import Stage, plan
 from gpuq.runtime.context import Context, current, restore
 from gpuq.runtime.handles import Job
 from gpuq.scheduler.core.device import DeviceState, OpenDevice
+from gpuq.scheduler.core.hazards import Resource
 
 _UNFINISHED = "This graph is still being recorded. Replay it after its `with` block."
 _ABANDONED = "This graph's `with` block ended in an error, so it is empty. Record it again."
@@ -42,7 +44,7 @@ class Graph:
         self._name = name
         self._before = before
         self._lock = threading.RLock()
-        self._played = False
+        self._scratch: Scratch | None = None
         self._steps: list[Step] = []
         self._open_devices: list[OpenDevice] = []
         self._home: DeviceState | None = None
@@ -55,7 +57,7 @@ class Graph:
         It sees its buffers as they are at this point in the order. Inside another recording, its
         work becomes part of that one.
         """
-        context, stages, home = current(), self._stages, self._home
+        context, scratch, stages, home = current(), self._scratch, self._stages, self._home
         if stages is None:
             raise (ClosedError if self._absence is _FREED else ArgumentError)(self._absence)
         if self._lost():
@@ -71,23 +73,22 @@ class Graph:
                     "A graph with before= cannot be replayed inside a recording, which holds only "
                     "work on the GPU. Give that before= to the outer recording instead."
                 )
-            return capture.include(self._steps, home, self._name)
-        if self._before is None and self._played:
-            return context.submit(new_replay(home, self._name, stages))
+            made = {} if scratch is None else scratch.made
+            return capture.include(self._steps, made, home, self._name)
+        before = self._before
+        if before is None:
+            return context.submit(new_replay(home, self._name, stages, scratch))
         with self._lock:  # so that no other thread's inputs come between `before` and its replay
-            if self._before is not None:
-                _refuse_coroutine(self._before())
-            if not self._played:
-                renew_scratch(stages)
-                self._played = True
-            return context.submit(new_replay(home, self._name, stages))
+            _refuse_coroutine(before())
+            return context.submit(new_replay(home, self._name, stages, scratch))
 
     def free(self) -> None:
         """Let go of its buffers and commands. Replays that are already queued still run."""
         self._discard(_FREED)
 
-    def _finish(self, steps: list[Step]) -> None:
+    def _finish(self, steps: list[Step], made: dict[Resource, bool]) -> None:
         if self._absence is _UNFINISHED:  # else it was freed inside its own block
+            self._scratch = Scratch(made) if made else None
             self._stages, self._steps = plan(steps), steps
             self._open_devices = list({stage.opened for stage in self._stages})
             self._home = steps[0].device if steps else None
@@ -102,7 +103,7 @@ class Graph:
 
     def _discard(self, absence: str) -> None:
         self._absence, self._stages, self._before = absence, None, None
-        self._steps, self._open_devices = [], []
+        self._steps, self._open_devices, self._scratch = [], [], None
         self._keep.let_go()
 
     def __del__(self) -> None:
@@ -165,9 +166,9 @@ class record:
         assert self._open is not None
         (graph, capture, token), self._open = self._open, None
         restore(token)
-        steps = capture.end()
+        steps, made = capture.end()
         if error is None:
-            graph._finish(steps)
+            graph._finish(steps, made)
         else:
             graph._discard(_ABANDONED)
 

@@ -7,9 +7,9 @@ would not fit together, since a stage holds them all while it runs.
 from __future__ import annotations
 
 from collections import defaultdict
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 
-from gpuq.graph.capture import Step
+from gpuq.graph.capture import Step, Use
 from gpuq.graph.segments import SegmentPlan
 from gpuq.memory.ranges import Ranges
 from gpuq.scheduler.core.device import OpenDevice
@@ -18,12 +18,11 @@ from gpuq.scheduler.core.job import BaseJob
 from gpuq.scheduler.jobs.buffer_job import BufferJob
 from gpuq.scheduler.jobs.commands import Command
 from gpuq.scheduler.jobs.dispatch import GeneralDispatchJob
-from gpuq.scheduler.jobs.operands import READ, REPLACE, UPDATE, WRITE, Access, Span
+from gpuq.scheduler.jobs.operands import WRITE, Access, Span
 
-# For a buffer that only the graph can reach. Nobody could fill it after a cancelled replay.
-_SCRATCH = Access(writes=True, unspoils=True)
-
-Use = tuple[Span, Access]
+# A stage with segments is only ordered and placed by its uses. `Stage.triage` sees to failures.
+_READ = Access()
+_REPLACE = Access(writes=True, replaces=True)
 
 
 class Stage:
@@ -41,6 +40,7 @@ class Stage:
         self.outside: list[BaseJob] = []
         self.spans: list[Span] = []
         self.accesses: tuple[Access, ...] = ()
+        self.fresh: frozenset[Resource] | None = None  # what a standalone one's uses are blind to
         self.segment_plan: SegmentPlan | None = None
 
     def declare(self, uses: list[Use]) -> None:
@@ -61,6 +61,38 @@ class Stage:
         self.resources |= new
         self.room = room
         return True
+
+    def triage(self, fresh: frozenset[Resource]) -> tuple[list[Step], BaseException | None]:
+        """Spoil and mend bytes as its steps would in turn, were each a job of its own.
+
+        Gives the steps that are to run, and the error of the first that is not.
+        """
+        failed: dict[BaseJob, BaseException] = {}
+        for step in self.steps:
+            uses = list(step.uses(fresh))
+            error = _obstacle(step, uses, failed)
+            if error is not None:
+                failed[step] = error
+            for span, access in uses:
+                if error is not None and access.writes:
+                    span.resource.spoil(span.lo, span.hi, step.first_cause(error))
+                elif error is None and access.unspoils:
+                    span.resource.unspoil(span.lo, span.hi)
+        return [step for step in self.steps if step not in failed], next(
+            iter(failed.values()), None
+        )
+
+
+def _obstacle(
+    step: Step, uses: Iterable[Use], failed: dict[BaseJob, BaseException]
+) -> BaseException | None:
+    for producer in (*step.outside, *step.named):
+        if (error := failed.get(producer, producer.error)) is not None:
+            return step.blame(error, "follows a job")
+    for span, access in uses:
+        if access.reads and (error := span.resource.spoiler(span.lo, span.hi)) is not None:
+            return step.blame(error, "reads the output of work")
+    return None
 
 
 def plan(steps: list[Step]) -> list[Stage]:
@@ -83,26 +115,10 @@ def plan(steps: list[Step]) -> list[Stage]:
         named = {where[each] for step in stage.steps for each in step.named}
         stage.named = sorted(named - {stage.position})
         stage.outside = list({job: None for step in stage.steps for job in step.outside})
-        stage.declare(_uses(stage.steps[0].job) if stage.standalone else _merged(stage.steps))
         if not stage.standalone:
+            stage.declare(_merged(stage.steps))
             stage.segment_plan = SegmentPlan(stage.opened, stage.steps, list(stage.resources))
     return stages
-
-
-def renew_scratch(stages: list[Stage]) -> None:
-    """Have the first stage that uses a scratch buffer disregard what became of the last replay.
-
-    Call it before the first replay: as late as can be, and while scratch is still unwritten.
-    """
-    met: set[Resource] = set()
-    for stage in stages:
-        uses = list(zip(stage.spans, stage.accesses, strict=True))
-        written = {span.resource: None for span, access in uses if access.writes}
-        scratch = [each for each in written if each.orphaned and not each.version]
-        if renewed := {each: None for each in scratch if each not in met}:
-            others = [use for use in uses if use[0].resource not in renewed]
-            stage.declare(others + [(Span(each, 0, each.nbytes), _SCRATCH) for each in renewed])
-        met |= stage.resources
 
 
 def _is_standalone(job: BufferJob) -> bool:
@@ -119,45 +135,39 @@ def _is_standalone(job: BufferJob) -> bool:
     return not isinstance(job, Command)
 
 
-def _uses(job: BufferJob) -> list[Use]:
-    return list(zip(job.spans, job.accesses, strict=True))
-
-
 class _Footprint:
     """What a run of steps does to one resource, as seen from outside."""
 
     def __init__(self) -> None:
-        self.read = Ranges()  # while they may still hold what was there before
         self.written = Ranges()
         self.replaced = Ranges()  # before anything read them
-        self.decided = Ranges()  # one or the other
+        self.decided = Ranges()  # read or replaced
 
     def add(self, lo: int, hi: int, access: Access) -> None:
-        if access.reads or access.replaces:
+        if access.replaces:
             for gap in self.decided.gaps(lo, hi):
-                (self.read if access.reads else self.replaced).add(*gap)
+                self.replaced.add(*gap)
+        if access.reads or access.replaces:
             self.decided.add(lo, hi)
         if access.writes:
             self.written.add(lo, hi)
 
     def uses(self) -> Iterator[tuple[int, int, Access]]:
-        yield from ((lo, hi, REPLACE) for lo, hi in self.replaced.all())
-        for run in self.read.all():
-            yield from ((lo, hi, UPDATE) for lo, hi in self.written.within(*run))
-            yield from ((lo, hi, READ) for lo, hi in self.written.gaps(*run))
+        yield from ((lo, hi, _REPLACE) for lo, hi in self.replaced.all())
         for run in self.written.all():
-            for gap in self.replaced.gaps(*run):
-                yield from ((lo, hi, WRITE) for lo, hi in self.read.gaps(*gap))
+            yield from ((lo, hi, WRITE) for lo, hi in self.replaced.gaps(*run))
+        for run in self.decided.all():
+            yield from ((lo, hi, _READ) for lo, hi in self.written.gaps(*run))
 
 
 def _merged(steps: list[Step]) -> list[Use]:
     """The fewest uses that stand for all of `steps`, so that a replay costs by the buffer."""
     footprints: defaultdict[Resource, _Footprint] = defaultdict(_Footprint)
     for step in steps:
-        for span, access in _uses(step.job):
+        for span, access in step.uses():
             footprints[span.resource].add(span.lo, span.hi, access)
     return [
         (Span(resource, lo, hi), access)
         for resource, footprint in footprints.items()
-        for lo, hi, access in list(footprint.uses()) or [(0, 0, READ)]
+        for lo, hi, access in list(footprint.uses()) or [(0, 0, _READ)]
     ]

@@ -33,7 +33,7 @@ cdef class Resource(Storage):
     cdef public DeviceState home, latest
     cdef public object scope
     cdef public DeviceMemory external, anchor
-    cdef public long long version
+    cdef public long long serial, version, replayed
     cdef public list edges, intervals, moves
     cdef public Py_ssize_t users, keepers
     cdef list pages

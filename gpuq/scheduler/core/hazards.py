@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from bisect import bisect_left, bisect_right
+from itertools import count
 from operator import itemgetter
 from typing import Any
 
@@ -18,6 +19,7 @@ _MOST_READERS = 64
 # An insertion moves the rest of its page. Moving this many intervals takes about as long as a call.
 _PAGE = 256
 _start = itemgetter(0)
+serials = count()
 
 
 class SharedReaders:
@@ -100,9 +102,11 @@ class Resource(Storage):
 
     def __init__(self, nbytes: int, home: DeviceState, scope: ScopeState | None) -> None:
         Storage.__init__(self, nbytes)
+        self.serial = next(serials)  # tells a recording whether its block made it
         self.home = home
         self.latest = home  # where the last job that was called writes it
         self.version = 0  # the id of that job
+        self.replayed = 0  # equal to that while only replays have written it, as their scratch
         self.scope = scope
         self.private = False  # a temporary, which only the call that made it can see
         self.external: DeviceMemory | None = None  # where an application holds it, if one does
