@@ -4,13 +4,13 @@ from __future__ import annotations
 
 from typing import Any
 
-from gpuq._errors import GpuqError
 from gpuq.graph.scratch import Scratch
 from gpuq.graph.segments import Encoding, Segment, SegmentPlan
 from gpuq.graph.stages import Stage
 from gpuq.log.record import Record
 from gpuq.memory.storage import DeviceMemory
 from gpuq.scheduler.core.device import DeviceState
+from gpuq.scheduler.core.errors import JOB_ERRORS, to_keep
 from gpuq.scheduler.core.hazards import Resource
 from gpuq.scheduler.core.job import BaseJob
 from gpuq.scheduler.jobs.buffer_job import BufferJob
@@ -180,8 +180,8 @@ class ReplayJob(SegmentJob):
                 self.load(plan, segment)
                 return True
             self._send_ahead(plan, segment)
-        except GpuqError as error:
-            self.fail(error.with_traceback(None))
+        except JOB_ERRORS as error:
+            self.fail(to_keep(error, self.name))
             return True
         return False
 

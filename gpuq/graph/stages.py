@@ -13,6 +13,7 @@ from gpuq.graph.capture import Step, Use
 from gpuq.graph.segments import SegmentPlan
 from gpuq.memory.ranges import Ranges
 from gpuq.scheduler.core.device import OpenDevice
+from gpuq.scheduler.core.errors import first_cause
 from gpuq.scheduler.core.hazards import Resource
 from gpuq.scheduler.core.job import BaseJob
 from gpuq.scheduler.jobs.buffer_job import BufferJob
@@ -75,12 +76,11 @@ class Stage:
                 failed[step] = error
             for span, access in uses:
                 if error is not None and access.writes:
-                    span.resource.spoil(span.lo, span.hi, step.first_cause(error))
+                    span.resource.spoil(span.lo, span.hi, first_cause(error))
                 elif error is None and access.unspoils:
                     span.resource.unspoil(span.lo, span.hi)
-        return [step for step in self.steps if step not in failed], next(
-            iter(failed.values()), None
-        )
+        spared = [step for step in self.steps if step not in failed]
+        return spared, next(iter(failed.values()), None)
 
 
 def _obstacle(
