@@ -128,7 +128,10 @@ def interruptible(wait: Callable[P, T], *args: P.args, **keywords: P.kwargs) -> 
 
 
 def indivisible(function: Callable[P, T]) -> Callable[P, T]:
-    """For a few steps, at whose end no handler may run either. gpuq's finalizers count as such."""
+    """For a few steps, at whose end no handler may run either.
+
+    gpuq's finalizers count as such. A compiled one has no frame, so mark the Python that it calls.
+    """
     _indivisible.add(function.__code__)
     return function
 

@@ -7,7 +7,7 @@ from collections.abc import Iterator
 from typing import cast
 
 from gpuq._errors import ArgumentError
-from gpuq._signals import uninterrupted
+from gpuq._signals import indivisible, uninterrupted
 from gpuq.memory.borrows import ArrayBorrow, ConstantArray
 from gpuq.memory.ranges import Ranges
 from gpuq.runtime.context import Context
@@ -101,6 +101,7 @@ class KeepAlive:
             resource.keepers += 1
             self.resources.append(resource)
 
+    @indivisible
     def let_go(self) -> None:
         """Takes no lock, so a finalizer may call it."""
         for resource in self.resources[:1]:

@@ -10,6 +10,7 @@ from functools import partial
 import numpy as np
 
 from gpuq._errors import OutOfMemoryError
+from gpuq._signals import indivisible
 from gpuq._warn import size_text
 from gpuq.device.device import LogicalDevice
 from gpuq.device.memory import Allocation
@@ -72,8 +73,7 @@ class Imports:
             with self._lock:
                 if pages.address not in self._records:
                     allocation = self._device.import_host(pages.address, pages.nbytes)
-                    release = partial(self._release, pages.address)
-                    watch = weakref.ref(pages, lambda _: self._defer(release))
+                    watch = weakref.ref(pages, partial(self._dropped, pages.address))
                     self._records[pages.address] = (allocation, pages.backing, watch)
         return self._records[pages.address][0]
 
@@ -84,6 +84,10 @@ class Imports:
     def clear(self) -> None:
         """Let go of every page, once the device is closed."""
         self._records.clear()
+
+    @indivisible
+    def _dropped(self, address: int, _: object) -> None:
+        self._defer(partial(self._release, address))
 
     def _release(self, address: int) -> None:
         record = self._records.pop(address, None)

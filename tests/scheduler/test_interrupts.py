@@ -49,6 +49,7 @@ def test_ten_thousand_interrupts_at_random_moments():
     interrupts("random", round(10_000 * SCALE))
 
 
+@pytest.mark.timeout(300)
 def test_an_interrupt_at_each_step_of_each_kind_of_call():
     interrupts("steps")
 

@@ -96,6 +96,7 @@ def kinds():
         gpuq.zeros(100_000).free()
         gpuq.fill(gpuq.empty(8), 1).cancel()
         gpuq.Image((2, 2)).sampled()
+        gpuq.download(gpuq.zeros(70_000), out=gpuq.pinned(70_000, "f4"))
 
     def housekeeping(_):
         gpuq.stats(), gpuq.trim(), gpuq.current_stream().ready(), gpuq.synchronize()
@@ -171,23 +172,27 @@ def at_random(count):
             count -= 1
         kind.check(name)
     # Python drops what a weak reference's callback raises, but gpuq's finalizers must not.
-    assert [each for each in lost if "gpuq" in getattr(each, "__module__", "")] == []
+    assert [each for each in lost if "gpuq" in getattr(each, "__module__", str(each))] == []
 
 
 def at_every_step():
     """The signal comes at the first entry to or return from a function, then the second, ..."""
 
     def handler(*_):
+        nonlocal due
+        due = False
         raise Interrupt
 
     def aim(frame, event, argument):
-        nonlocal left
+        nonlocal left, due
         if frame.f_globals is not globals() and event in ("call", "c_return"):
             left -= 1
             if not left:
                 sys.setprofile(None)
+                due = True
                 signal.raise_signal(signal.SIGUSR1)
 
+    due = False
     signal.signal(signal.SIGUSR1, handler)
     for name, kind in kinds().items():
         kind.run(), kind.check(name)
@@ -197,7 +202,8 @@ def at_every_step():
                 sys.setprofile(aim)
                 kind.run()
                 sys.setprofile(None)
-                gpuq.stats()  # delivers one that came in a finalizer
+                while due:  # it came in a finalizer
+                    gpuq.stats()
             except Interrupt:
                 kind.check(name)
             if left > 0:

@@ -173,8 +173,10 @@ def test_ctrl_c_in_a_submission_leaves_nothing_running_nor_locked(app, monkeypat
             while True:  # until this thread sends one, and not the flusher
                 increment(x).result()
 
+    old = signal.signal(signal.SIGINT, signal.default_int_handler)  # a background job ignores it
     with pytest.raises(KeyboardInterrupt):
         interrupted()
+    signal.signal(signal.SIGINT, old)
     assert not app.lock.locked()
 
 

@@ -58,7 +58,7 @@ class Group(BaseJob):
         self.members = []
 
     def parts(self) -> list[BaseJob]:
-        return self.members
+        return [part for member in self.members for part in member.parts()]
 
     def begun(self) -> bool:
         deciding = self.members if self.lead is None else [self.lead]
