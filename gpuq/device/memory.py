@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import contextlib
-import threading
 
 from gpuq._errors import (
     ArgumentError,
@@ -148,7 +147,7 @@ class Allocator:
         self._addressable = "bufferDeviceAddress" in enabled_features(info)
         if self._addressable:
             self._own_usage |= VK.BUFFER_USAGE_SHADER_DEVICE_ADDRESS_BIT
-        self._lock = threading.Lock()
+        # With no lock, which a finalizer's call could meet again: each use of these is one step.
         self._held: dict[Handle, int] = {}  # each allocation's bytes in the device heap
         self._sparse: dict[Handle, int] = {}  # the bytes of each that is under a sparse buffer
         self._can_import = self._is_importable()
@@ -186,8 +185,7 @@ class Allocator:
             if host or (self._info.unified_memory and kind.mappable and kind.cached):
                 memory.address = self._map(handle, size)
             undo.pop_all()
-        with self._lock:
-            self._held[handle] = size if heap == self._device_place[0] else 0
+        self._held[handle] = size if heap == self._device_place[0] else 0
         return memory
 
     def import_host(self, address: int, nbytes: int) -> Allocation | None:
@@ -217,17 +215,15 @@ class Allocator:
         head = arena.struct("VkPhysicalDeviceMemoryProperties2", pNext=report)
         self._instance.call("vkGetPhysicalDeviceMemoryProperties2", self._physical, head)
         heap = self._device_place[0].index
-        with self._lock:
-            held = sum(self._held.values())
+        held = sum(self._held.copy().values())
         # The driver's figures are for the whole process, which may have other logical devices.
         spare: int = report.heapBudget[heap] - report.heapUsage[heap]
         return max(0, min(held + spare, self._info.memory))
 
     def forget(self, pieces: list[Handle]) -> None:
-        with self._lock:
-            for piece in pieces:
-                self._held.pop(piece, None)
-                self._sparse.pop(piece, None)
+        for piece in pieces:
+            self._held.pop(piece, None)
+            self._sparse.pop(piece, None)
 
     def create_buffer(self, nbytes: int, imported: bool, flags: int = 0) -> Handle:
         arena = Arena()
@@ -250,8 +246,7 @@ class Allocator:
 
     def _allocate_sparse(self, nbytes: int, binder: Queue) -> Allocation:
         context, limits = self.context, self._info.limits
-        with self._lock:
-            room = limits.max_sparse_bytes - sum(self._sparse.values())
+        room = limits.max_sparse_bytes - sum(self._sparse.copy().values())
         if nbytes > room:
             raise OutOfMemoryError(
                 f"{self._info.name} has addresses left for {room:,} bytes of buffers over "
@@ -268,9 +263,8 @@ class Allocator:
             pieces = {self._reserve(size, kind, ffi.NULL, undo): size for size in sizes}
             sparse.bind(context, binder, buffer, pieces)
             undo.pop_all()
-        with self._lock:
-            self._sparse |= pieces
-            self._held |= pieces if heap == self._device_place[0] else dict.fromkeys(pieces, 0)
+        self._sparse |= pieces
+        self._held |= pieces if heap == self._device_place[0] else dict.fromkeys(pieces, 0)
         return Allocation(self, list(pieces), buffer, nbytes, imported=False)
 
     def _import(self, address: int, nbytes: int) -> Allocation | None:
@@ -292,8 +286,7 @@ class Allocator:
                 return None
             handle = self._back(buffer, nbytes, kind, source, undo)
             undo.pop_all()
-        with self._lock:
-            self._held[handle] = 0
+        self._held[handle] = 0
         memory = Allocation(self, [handle], buffer, nbytes, imported=True)
         memory.address = address
         return memory
