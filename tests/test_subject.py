@@ -81,7 +81,8 @@ def test_a_compiled_gpuq_is_timed(as_user):
 
 def test_a_benchmarks_processes_pass_over_the_source(as_user, interpreted):
     line = "-m benchmarks --quick --contestants gpuq --only report"
-    done = as_user(*line.split(), PYTHONPATH=str(interpreted))
+    path = os.pathsep.join([str(interpreted), os.environ["PYTHONPATH"]])
+    done = as_user(*line.split(), PYTHONPATH=path)
     assert done.returncode == 0, done.stdout + done.stderr
     assert f"gpuq: {interpreted / 'gpuq'}, interpreted" in done.stdout
 

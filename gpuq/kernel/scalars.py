@@ -1,8 +1,8 @@
 """What a dtype's bits mean.
 
 A dtype's `kind` and `itemsize` do not say. Packages such as ml_dtypes add types of their own, and
-give them any kind: float8_e5m2 has that of float32, complex32 that of complex64, and bfloat16 and
-int4 that of raw bytes. Nor does its identity: longlong and int64 are two types with one meaning.
+give them any kind: float8_e5m2 has that of float32, bfloat16 and int4 that of raw bytes, and
+complex32's depends on the version. Nor does its identity: longlong and int64 have one meaning.
 """
 
 from __future__ import annotations
@@ -31,7 +31,7 @@ def standard_kind(dtype: np.dtype[Any]) -> str:
 
 def complex_part(dtype: np.dtype[Any]) -> np.dtype[Any] | None:
     """The standard float of which it is a pair, if it is one."""
-    part = _PARTS.get(dtype.name) if dtype.kind == "c" else None
+    part = _PARTS.get(dtype.type.__name__)
     return part if part is None or dtype.isnative else part.newbyteorder()
 
 

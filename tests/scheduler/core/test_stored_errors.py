@@ -8,7 +8,7 @@ import threading
 import weakref
 
 import pytest
-from support import increment, kernel
+from support import increment, kernel, open_scheduler
 from support.rig import PATIENCE, counter, value
 
 import gpuq
@@ -89,9 +89,16 @@ async def test_no_wait_loses_its_error_behind_those_of_others(gpu):
             await asyncio.gather(*neighbours)
     with pytest.raises(gpuq.DependencyError):
         await gpuq.current_stream().synchronize()
-    assert len(gpu._engine.waits.failures._unseen) <= 1024
     with pytest.raises(gpuq.DependencyError):
         await gpuq.synchronize()
+
+
+async def test_a_program_that_never_synchronizes_keeps_few_errors():
+    with open_scheduler() as scheduler:
+        bad = spoiled()
+        for _ in range(30):
+            await fail_often(bad, 100)
+        assert len(scheduler._engine.waits.failures._unseen) <= 1024
 
 
 async def test_the_one_unseen_error_among_thousands_is_raised(gpu):
