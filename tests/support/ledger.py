@@ -21,6 +21,7 @@ _READ = {INDIRECT: 0x1, COMPUTE: 0x20, TRANSFER: 0x800, HOST: 0x2000}
 _WRITE = {INDIRECT: 0, COMPUTE: 0x40, TRANSFER: 0x1000, HOST: 0x4000}
 # Mapped memory goes by its address, so two devices that import the same pages are seen to meet.
 MAPPED = "mapped"
+_LETTERS = {"none": "", "read": "r", "write": "w", "read_write": "u"}
 
 
 class Touch(NamedTuple):
@@ -61,13 +62,17 @@ class Copied(NamedTuple):
 
 
 class Ledger:
-    """Watches a scheduler that has run nothing yet. `uses` gives each kernel's letters by name."""
+    """Watches a scheduler that has run nothing yet. `uses` gives each kernel's letters by name.
+
+    Those of any other kernel, such as an op's, come from its signature.
+    """
 
     def __init__(self, scheduler, uses, monkeypatch):
         self._events = []
         self._uses = uses
         self._pipelines = {}
         self._buffers = {}
+        self._images = {}  # by the handle of an image, or of its view
         self._sets = {}
         self._kept = {}
         self.executed = 0  # how often a batch has run kept commands
@@ -91,7 +96,18 @@ class Ledger:
     def _watch_device(self, device):
         def note_pipeline(pipeline, shader):
             (handle,) = struct.unpack_from("=Q", pipeline.header, 4)
-            self._pipelines[device, handle] = self._uses[shader.name]
+            bindings = shader.bindings
+            uses = self._uses.get(shader.name) or [_LETTERS[each.access] for each in bindings]
+            self._pipelines[device, handle] = {
+                each.binding: (use, each.image is not None)
+                for each, use in zip(bindings, uses, strict=True)
+                if use
+            }
+
+        def note_image(texture, form, memory, start):
+            _, view, _ = struct.unpack("=3Q", texture.descriptor(0))
+            place = memory.buffer, start, device.images.room(form)
+            self._images[device, texture.image] = self._images[device, view] = place, form.nbytes
 
         def note_memory(memory, *_):
             if memory is not None:
@@ -110,6 +126,7 @@ class Ledger:
 
         _after(device._context.api, "invoke", note_call)
         _after(device, "create_pipeline", note_pipeline)
+        _after(device.images, "create", note_image)
         _after(device, "allocate", note_memory)
         _after(device, "import_host", note_memory)
         for queue in {*device.compute, *device.transfer}:
@@ -157,22 +174,30 @@ class Ledger:
             space, base = self._buffers[device, buffer]
             return Touch(space, base + offset, base + offset + nbytes, stage, use)
 
+        def bound(descriptor, use, is_image):
+            place = self._images[device, descriptor[1]][0] if is_image else descriptor
+            return touch(*place, COMPUTE, use)
+
         match command:
             case commands.Dispatch(indirect=(buffer, offset)):
                 rest = self._entry(device, command._replace(indirect=None))
                 return [touch(buffer, offset, 12, INDIRECT, "r"), *rest]
             case commands.Dispatch(pipeline=pipeline, sets=(handle,)):
                 # The host must not rewrite a set that is in use, any more than the bytes.
-                bound = zip(
-                    self._sets[device, handle], self._pipelines[device, pipeline], strict=True
-                )
-                touches = [touch(*descriptor, COMPUTE, use) for descriptor, use in bound]
+                uses = self._pipelines[device, pipeline].values()
+                pairs = zip(self._sets[device, handle], uses, strict=True)
+                touches = [bound(descriptor, *use) for descriptor, use in pairs]
                 return [Touch((device, handle), 0, 1, COMPUTE, "r"), *touches]
             case commands.Dispatch(pipeline=pipeline, descriptors=descriptors):
                 uses = self._pipelines[device, pipeline]
                 return [
-                    touch(d.buffer, d.offset, d.nbytes, COMPUTE, uses[d.binding])
-                    for d in descriptors
+                    bound((d.buffer, d.offset, d.nbytes), *uses[d.binding]) for d in descriptors
+                ]
+            case commands.Texels(loads, image, buffer, offset, _):
+                place, nbytes = self._images[device, image]
+                return [
+                    touch(buffer, offset, nbytes, TRANSFER, "r" if loads else "w"),
+                    touch(*place, TRANSFER, "w" if loads else "r"),
                 ]
             case commands.Copy(source, source_offset, target, target_offset, nbytes):
                 return [
