@@ -5,20 +5,35 @@ GPUQ_TEST_SCALE=20 runs twenty times as many, which is worth doing on a real GPU
 
 import asyncio
 import os
+from collections import Counter
 
 import pytest
-from hypothesis import HealthCheck, Phase, given, seed, settings
 from support import open_scheduler
 from support.ledger import Ledger, Sent, faults
 from support.narrowings import NARROWINGS, with_several_queues
-from support.programs import SHADERS, TIGHT_LIMIT, Run, programs
+from support.programs import EVENTS, SHADERS, TIGHT_LIMIT, Run, program
 
 import gpuq
 
 SCALE = float(os.environ.get("GPUQ_TEST_SCALE", "1"))
-EXAMPLES = max(2, round(8 * SCALE))
+PROGRAMS = max(2, round(6 * SCALE))
+# Some events hang on a race, so a test plays up to this many more until it has met them all.
+SPARE_PROGRAMS = 40
 
 pytestmark = pytest.mark.timeout(120 * max(1, SCALE))
+
+
+def check(seed, ledger):
+    run = Run()
+    try:
+        asyncio.run(run.play(program(seed)))
+        events = ledger.take()
+        assert any(isinstance(event, Sent) for event in events)
+        assert faults(events) == []
+    except Exception as error:
+        error.add_note(f"In program({seed!r}).")
+        raise
+    return run.seen
 
 
 @pytest.fixture
@@ -27,24 +42,12 @@ def prove(request, monkeypatch):
         with open_scheduler(count, **options) as scheduler:
             uses = {name: shader.uses for name, shader in SHADERS.items()}
             ledger = Ledger(scheduler, uses, monkeypatch)
-
-            @seed(request.node.name)
-            @settings(
-                max_examples=EXAMPLES,
-                deadline=None,
-                database=None,
-                suppress_health_check=list(HealthCheck),
-                # Races do not shrink, and a deadlock would be waited out at every attempt.
-                phases=[Phase.generate],
-            )
-            @given(programs)
-            def check(program):
-                asyncio.run(Run().play(program))
-                events = ledger.take()
-                assert any(isinstance(event, Sent) for event in events)
-                assert faults(events) == []
-
-            check()
+            seen = Counter()
+            for number in range(PROGRAMS + SPARE_PROGRAMS):
+                seen += check(f"{request.node.name} {number}", ledger)
+                if number + 1 >= PROGRAMS and EVENTS.issubset(seen):
+                    break
+            assert EVENTS - set(seen) == set()
             figures = [gpuq.stats(device) for device in gpuq.devices()]
         for each in figures:
             assert each.pending == 0 and each.batches > 0
