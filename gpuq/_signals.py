@@ -23,15 +23,14 @@ passes no handler and is not held back.
 from __future__ import annotations
 
 import _signal  # type: ignore[import-not-found]
-import _thread
-import contextlib
 import ctypes
 import functools
+import operator
 import os
 import signal
 import sys
 import threading
-import time
+import traceback
 from collections.abc import Callable
 from types import CodeType, FrameType
 from typing import Any, ParamSpec, TypeVar
@@ -43,9 +42,9 @@ Handler = Callable[[int, FrameType | None], object]
 
 # The handlers that are held back, by their signal. As in the system, repeats count as one.
 pending: dict[int, Handler] = {}
+# Runs each handler. The layers above put in one that keeps it out of the blocks that it interrupts.
+around_handlers: Callable[[Callable[[], object]], object] = operator.call
 
-# Long enough that a program which keeps calling gpuq gets its signal from one of those calls.
-_RESEND_SECONDS = 0.002
 _set_handler, _get_handler = _signal.signal, _signal.getsignal
 _locked: Callable[[], bool] = bool
 # Functions with a local variable `shielded`, which counts as true until it is set.
@@ -69,17 +68,31 @@ def install(locked: Callable[[], bool]) -> bool:
     return True
 
 
-def deliver() -> None:
-    """Run the handlers that were held back, if this is the place for it. They may raise."""
-    frame = sys._getframe()
-    if _in_main_thread() and not _locked() and not any(_shelter(frame)):
-        for number in sorted(pending.copy()):
-            if (handler := pending.pop(number, None)) is not None:
-                try:
-                    handler(number, frame)
-                finally:
-                    if pending:
-                        deliver()
+def deliver(frame: FrameType | None = None) -> None:
+    """Run the handlers that are due, if this is the place for it. They may raise."""
+    frame = frame or sys._getframe()
+    if not _in_main_thread() or _locked():
+        return
+    shielded, indivisible = _shelter(frame)
+    if shielded:
+        return
+    if indivisible:
+        # Python makes pending calls where it runs handlers. This one comes back here.
+        api = ctypes.pythonapi
+        api.Py_AddPendingCall(api.PyObject_IsTrue, ctypes.py_object(_retry))
+        return
+    for number in sorted(pending.copy()):
+        if (handler := pending.pop(number, None)) is not None:
+            try:
+                _run(handler, number, frame)
+            finally:
+                if pending:
+                    deliver()
+
+
+def raised_by_handler(error: BaseException) -> bool:
+    """Whether it comes from a signal, and not from the code in which it appeared."""
+    return any(frame.f_code is _run.__code__ for frame, _ in traceback.walk_tb(error.__traceback__))
 
 
 def uninterrupted(function: Callable[P, T]) -> Callable[P, T]:
@@ -141,16 +154,24 @@ class _Guard:
         self.handler = handler
 
     def __call__(self, number: int, frame: FrameType | None) -> None:
-        shielded, indivisible = _shelter(frame)
-        if shielded or _locked():
-            pending[number] = self.handler
-        elif indivisible:
-            pending[number] = self.handler
-            with contextlib.suppress(RuntimeError):  # with no thread, the next call delivers it
-                _thread.start_new_thread(_resend, (number,))
-        else:
-            pending.pop(number, None)
-            self.handler(number, frame)
+        pending[number] = self.handler
+        deliver(frame)
+
+
+class _Retry:
+    """A pending call must be in C, and hand on an exception, as the test of a truth value does."""
+
+    def __bool__(self) -> bool:
+        if pending:
+            deliver()
+        return False
+
+
+_retry = _Retry()
+
+
+def _run(handler: Handler, number: int, frame: FrameType) -> None:
+    around_handlers(functools.partial(handler, number, frame))
 
 
 def _shelter(frame: FrameType | None) -> tuple[bool, bool]:
@@ -167,16 +188,6 @@ def _shelter(frame: FrameType | None) -> tuple[bool, bool]:
             indivisible = indivisible or frame.f_globals.get("__name__", "").startswith("gpuq.")
         frame = frame.f_back
     return bool(shielded), indivisible
-
-
-def _resend(number: int) -> None:
-    time.sleep(_RESEND_SECONDS)
-    if pending.pop(number, None) is None:
-        return
-    if hasattr(signal, "pthread_kill"):  # which also ends a system call that the thread is in
-        signal.pthread_kill(threading.main_thread().ident or 0, number)
-    else:
-        _thread.interrupt_main(signal.Signals(number))
 
 
 def _set_guarded(number: int, handler: Any, /) -> Any:

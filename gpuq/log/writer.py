@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import contextlib
 import json
 import os
 import sys
@@ -12,9 +11,9 @@ from _queue import SimpleQueue  # gevent replaces the one in `queue`
 from collections import deque
 from typing import ClassVar
 
-from gpuq._signals import uninterrupted
+from gpuq._signals import interruptible, uninterrupted
 from gpuq._threads import OwnThread
-from gpuq._warn import warn
+from gpuq._warn import warn_later
 from gpuq.log.record import Record
 from gpuq.log.schema import WORKER
 from gpuq.log.sinks import Event, Sink, as_text
@@ -101,31 +100,23 @@ class LogWriter:
 
     def _flush(self) -> bool:
         """Wait for the writer to handle all that was added so far. Returns whether it has."""
-        target, written = self._accepted, -1
-        while self._sink.written != written and threading.current_thread() is not self._thread:
-            written = self._sink.written
-            with self._progress:
-                if self._progress.wait_for(lambda: self._handled >= target, _DEAD_SECONDS):
-                    return True
-        return False
+        if threading.current_thread() is self._thread:
+            return False
+        target, written, deadline = self._accepted, -1, 0.0
+        while self._handled < target:
+            if self._sink.written != written:
+                written, deadline = self._sink.written, time.monotonic() + _DEAD_SECONDS
+            elif time.monotonic() > deadline:
+                return False
+            interruptible(time.sleep, _GATHER_SECONDS)  # a condition's wait would not bear Ctrl-C
+        return True
 
     def _warn_once(self, trouble: str, detail: str) -> None:
         """From another thread: the handler that hangs or raises may get gpuq's warnings too."""
         if trouble in self._warned:
             return
         self._warned.add(trouble)
-
-        def tell() -> None:
-            with contextlib.suppress(Exception):
-                warn(f"The job log {trouble}. {detail}")
-
-        thread = threading.Thread(target=tell, name="gpuq-log-warning", daemon=True)
-        try:
-            thread.start()
-        except RuntimeError:  # Python is shutting down
-            tell()
-        else:
-            thread.join(_STUCK_SECONDS)
+        warn_later(f"The job log {trouble}. {detail}").wait(_STUCK_SECONDS)
 
     def _give_up(self, error: BaseException) -> None:
         self._closing = self._stuck = self._closed = True

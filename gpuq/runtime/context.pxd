@@ -8,6 +8,7 @@ cdef class Context:
     cdef readonly Engine entered
     cdef readonly DeviceState active
     cdef readonly object scope, capture
+    cdef public unsigned long collector
 
     cpdef submit(self, BaseJob job)
     cpdef Engine engine(self)
@@ -24,4 +25,5 @@ cdef class Default:
 cdef Default _default
 cdef object _get
 
+@cython.locals(context=Context)
 cpdef Context current()

@@ -3,12 +3,15 @@
 from __future__ import annotations
 
 import contextlib
+import gc
 import operator
 import os
 import threading
+from collections.abc import Callable
 from contextvars import ContextVar, Token
 from typing import Any, Protocol
 
+from gpuq import _signals
 from gpuq._cache import Location
 from gpuq._errors import ArgumentError
 from gpuq._signals import uninterrupted
@@ -35,7 +38,7 @@ class Capturing(Protocol):
 
 
 class Context:
-    """What `with` blocks have set. It never changes: a block installs a new one."""
+    """What `with` blocks have set. That never changes: a block installs a new one."""
 
     def __init__(
         self,
@@ -48,6 +51,7 @@ class Context:
         self.active = active
         self.scope = scope
         self.capture = capture  # child tasks inherit it, but it takes only its owner's jobs
+        self.collector = 0  # the thread on which a garbage collection has interrupted it
 
     def submit(self, job: BaseJob) -> Job[Any]:
         """Queue `job`, or capture it. Returns what its caller gets."""
@@ -79,7 +83,13 @@ class Context:
         return home
 
     def install(self) -> Token[Context]:
+        if self.scope is not None or self.capture is not None:
+            _collections.watch()
         return _variable.set(self)
+
+    def for_intruder(self) -> Context:
+        """A finalizer or a signal's handler is no part of the scope or recording that it meets."""
+        return Context(self.entered, self.active, None)
 
     def _named(self, device: Any, home: DeviceState | None) -> DeviceState:
         if isinstance(device, Device):
@@ -141,6 +151,41 @@ class Default:
         self.lock = threading.RLock()
 
 
+class _Collections:
+    """Marks the context that a collection interrupts. Setting the variable is not safe there."""
+
+    def __init__(self) -> None:
+        self.watching = False
+        self.interrupted: Context | None = None
+
+    def watch(self) -> None:
+        if not self.watching:
+            self.watching = True
+            gc.callbacks.append(self.note)
+
+    @_signals.indivisible
+    def note(self, phase: str, _: object) -> None:
+        if self.interrupted is not None:
+            self.interrupted.collector, self.interrupted = 0, None
+        if phase == "start":
+            self.interrupted = _get()
+            self.interrupted.collector = threading.get_ident()
+
+
+def _as_intruder(handler: Callable[[], object]) -> None:
+    context = _get()
+    if context.scope is None and context.capture is None:
+        handler()
+        return
+    try:
+        _variable.set(context.for_intruder())
+        handler()
+    finally:
+        _variable.set(context)
+
+
+_signals.around_handlers = _as_intruder
+_collections = _Collections()
 _default = Default()
 _variable = ContextVar("gpuq", default=Context(None, None, None))  # noqa: B039
 _get = _variable.get
@@ -150,7 +195,10 @@ if hasattr(os, "register_at_fork"):
 
 
 def current() -> Context:
-    return _get()
+    context = _get()
+    if context.collector and context.collector == threading.get_ident():
+        return context.for_intruder()
+    return context
 
 
 def restore(token: Token[Any]) -> None:

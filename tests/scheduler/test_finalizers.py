@@ -11,6 +11,7 @@ from support.rig import PATIENCE, counter, until, value
 
 import gpuq
 from gpuq import ops
+from gpuq._threads import OwnThread
 from gpuq.memory.eviction import Eviction
 
 
@@ -147,3 +148,36 @@ def test_the_collector_may_take_a_buffer_that_was_chosen_to_be_spilled(monkeypat
         x = counter(200_000)
         increment(x)
         assert value(x) == 1 and not holder
+
+
+def test_the_collectors_calls_are_no_part_of_the_scope_or_recording_that_they_meet(gpu):
+    x, y, jobs = counter(), counter(), []
+
+    class Garbage:
+        def __del__(self):
+            jobs.append(increment(x))
+
+    with gpuq.scope("request"), gpuq.record() as graph:
+        garbage = Garbage()
+        garbage.itself, garbage = garbage, None
+        gc.collect()
+        increment(y)
+    graph.replay(), graph.replay()
+    assert (jobs[0].name, value(x), value(y)) == ("inc", 1, 2)
+
+
+def test_a_finalizer_on_a_thread_that_is_starting_does_not_wait_for_its_starter(monkeypatch):
+    errors = []
+
+    def collect(thread):
+        if thread.name == "gpuq-poller" and not errors:
+            try:
+                gpuq.zeros(1, device=device)
+            except gpuq.GpuqError as error:
+                errors.append(str(error))
+
+    monkeypatch.setattr(OwnThread, "_set_native_id", collect, raising=False)
+    with open_scheduler():
+        device = gpuq.current_device()
+        assert value(counter()) == 0
+    assert "has interrupted gpuq itself" in errors[0]

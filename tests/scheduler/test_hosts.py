@@ -131,8 +131,27 @@ def test_a_logging_filter_that_raises_harms_nobody(rigged, kind, capsys):
             logger.removeFilter(refuse)
         rig.open()
         until(job.done)  # by the poller alone
-        assert heard == ["gpuq-poller"] and value(x) == 1
+        assert heard == ["gpuq-warnings"] and value(x) == 1
+    until(lambda: "gpuq-warnings" not in {each.name for each in ours()})
     assert "has been running" in capsys.readouterr().err
+
+
+def test_a_logging_filter_may_wait_for_the_job_that_it_is_told_of(rigged, monkeypatch):
+    seen = []
+
+    def wait(_):
+        rig.open()
+        until(job.done)  # by the poller alone
+        seen.append(value(x))
+
+    with rigged(slow_job_seconds=0.05) as rig:
+        x = counter()
+        rig.hold()
+        with monkeypatch.context() as patch:
+            job = rig.work(x)
+            patch.setattr(logging.getLogger("gpuq"), "filters", [wait])
+            until(lambda: seen)
+    assert seen == [1]
 
 
 def test_a_poller_that_dies_ends_the_waits():

@@ -111,18 +111,76 @@ assert seen == [1]
     assert "most recent call first" in errors
 
 
-def test_a_signal_in_a_finalizer_comes_even_if_gpuq_is_not_called_again(script):
+def test_a_signal_in_a_finalizer_comes_once_and_straight_after_it(script):
     script(f"""{PRELUDE}
-import time
+import socket, time
 signal.signal(signal.SIGUSR1, signal.default_int_handler)
 counter()
+reader, writer = socket.socketpair()
+writer.setblocking(False)
+signal.set_wakeup_fd(writer.fileno())  # which is how asyncio counts them
 names = {{"__name__": "gpuq.example", "signal": signal}}
 exec("class Thing:\\n def __del__(self): signal.raise_signal(signal.SIGUSR1)", names)
 try:
     names["Thing"]()
-    time.sleep(20)
+    time.sleep(0)
 except KeyboardInterrupt:
     pass
 else:
     raise AssertionError("it was lost")
+assert len(reader.recv(8)) == 1
+""")
+
+
+def test_a_handler_is_no_part_of_the_scope_or_recording_that_it_meets(script):
+    script(f"""{PRELUDE}
+x, jobs = counter(), []
+signal.signal(signal.SIGUSR1, lambda *_: jobs.append(gpuq.download(x)))
+with gpuq.scope("request"), gpuq.record() as graph:
+    signal.raise_signal(signal.SIGUSR1)
+    increment(x)
+assert (jobs[0].name, jobs[0].result()[0], value(x)) == ("download", 0, 0)
+graph.replay()
+assert value(x) == 1
+""")
+
+
+def test_a_handlers_error_is_not_taken_for_a_logging_filters(script):
+    script(f"""{PRELUDE}
+import logging, pytest
+
+def expire(*_):
+    raise TimeoutError
+
+counter()
+signal.signal(signal.SIGUSR1, expire)
+logging.getLogger("gpuq").addFilter(lambda _: signal.raise_signal(signal.SIGUSR1))
+with pytest.raises(TimeoutError):
+    gpuq.scope("high")  # which warns
+""")
+
+
+def test_a_signal_ends_the_wait_for_the_log(script):
+    script(f"""{PRELUDE}
+import pytest, time
+release, written = threading.Event(), []
+
+class Sink:
+    def info(self, *_, **__):
+        while not log_writer._closing:
+            time.sleep(0.001)
+        if not written:
+            signal.pthread_kill(threading.main_thread().ident, signal.SIGUSR1)
+        release.wait(0.1)
+        written.append(1)
+
+signal.signal(signal.SIGUSR1, signal.default_int_handler)
+scheduler = gpuq.configure(log=Sink())
+log_writer, x = scheduler._engine.log_writer, counter()
+for _ in range(200):
+    increment(x)
+with pytest.raises(KeyboardInterrupt):
+    scheduler.close()
+assert len(written) < 200
+release.set()
 """)

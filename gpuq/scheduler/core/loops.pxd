@@ -7,6 +7,7 @@ cdef class Loop
 cdef class Waiter:
     cdef public Loop loop
     cdef public bint over
+    cdef list others
 
     cpdef resume(self)
 

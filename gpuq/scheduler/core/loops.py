@@ -21,6 +21,7 @@ class Waiter:
     def __init__(self, loop: Loop | None) -> None:
         self.loop = loop
         self.over = False  # resumed, or given up
+        self.others: list[Waiter] | None = None  # on a job's first waiter, the later ones
 
     def resume(self) -> None:
         raise NotImplementedError

@@ -21,7 +21,7 @@ class TaskWaiter(Waiter):
 
     def __init__(self, loop: Loop) -> None:
         self.loop = loop  # as in Waiter.__init__, which is slow to call
-        self.over = False
+        self.over, self.others = False, None
         self._asyncio_future_blocking = True
         self._wake: Callable[[TaskWaiter], object] | None = None
         self._context: Context | None = None

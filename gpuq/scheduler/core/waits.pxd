@@ -32,7 +32,9 @@ cdef class Waits:
     cpdef watch(self, Loop loop)
     cpdef outcome(self, BaseJob job)
     cpdef add_waiter(self, BaseJob job, Waiter waiter)
-    @cython.locals(waiter=Waiter, waiters=list, heard=bint)
+    @cython.locals(first=Waiter, waiter=Waiter, heard=bint)
     cpdef bint settle(self, BaseJob job, failure) except -1
-    @cython.locals(waiters=list)
+    @cython.locals(waiting=bint)
+    cdef bint _tell(self, Waiter waiter) except -1
+    @cython.locals(first=Waiter, others=list)
     cdef bint _add(self, BaseJob job, Waiter waiter) except -1

@@ -69,7 +69,7 @@ class LoopHook:
 class Waits:
     def __init__(self, monitor: Monitor) -> None:
         self.monitor = monitor
-        self.awaited: dict[BaseJob, list[Waiter]] = {}
+        self.awaited: dict[BaseJob, Waiter] = {}  # the first waiter, which has the others
         self.failures = Failures()
         self.recent = LoopHook(monitor, None)
         self.hooks = threading.local()
@@ -125,19 +125,24 @@ class Waits:
         if failure is not None:
             job.failure, job.value = failure, None
         job.settled = True
-        waiters = self.awaited.pop(job, None)
-        if waiters is None:
+        first = self.awaited.pop(job, None)
+        if first is None:
             return False
-        heard = False
-        for waiter in waiters if len(waiters) == 1 else waiters.copy():
-            heard = heard or not waiter.over
-            if waiter.loop is None:
-                waiter.resume()
-            else:
-                waiter.loop.inbox.append(waiter)
-                if not waiter.loop.expected:
-                    _lock.afterwards(waiter.loop.deliver)
+        heard = self._tell(first)
+        if first.others is not None:
+            for waiter in first.others:
+                heard |= self._tell(waiter)
         return heard
+
+    def _tell(self, waiter: Waiter) -> bool:
+        waiting = not waiter.over
+        if waiter.loop is None:
+            waiter.resume()
+        else:
+            waiter.loop.inbox.append(waiter)
+            if not waiter.loop.expected:
+                _lock.afterwards(waiter.loop.deliver)
+        return waiting
 
     def outcome(self, job: BaseJob) -> Any:
         """Give a settled job's result, or raise its error, which then counts as seen."""
@@ -177,25 +182,22 @@ class Waits:
             self.settle(job, self.monitor.refusal)
 
     def _add(self, job: BaseJob, waiter: Waiter) -> bool:
-        """Takes no lock: it lists the waiter and then reads `settled`, and `settle` the reverse.
+        """A job's first waiter takes no lock: it lists itself and then reads `settled`.
 
-        So at least one side sees the other. If both do, resuming twice is harmless. Each use of the
-        dict or the list is one step, which is atomic with or without the GIL.
+        `settle` does the reverse, so at least one side sees the other. If both do, resuming twice
+        is harmless. Each use of the dict is one step, which is atomic with or without the GIL.
         """
-        waiters = self.awaited.setdefault(job, [])
-        if waiters:
-            _forget_timeouts(waiters)
-        waiters.append(waiter)
-        if self.monitor.broken and not job.settled:
-            job.failure, job.settled = self.monitor.refusal, True
-        if job.settled:
+        first = self.awaited.setdefault(job, waiter)
+        if first is not waiter:
+            with _lock:
+                first.others = others = first.others or []
+                while others and others[-1].over:  # or a caller who keeps trying would make it grow
+                    others.pop()
+                others.append(waiter)
+        if not job.settled and not self.monitor.broken:
+            return True
+        with _lock:  # so that an update in progress has told those who came in time
+            if not job.settled:
+                job.failure, job.settled = self.monitor.refusal, True
             self.awaited.pop(job, None)
-            return False
-        return True
-
-
-def _forget_timeouts(waiters: list[Waiter]) -> None:
-    """Or a caller who keeps trying would make the list grow."""
-    with contextlib.suppress(IndexError, ValueError):  # another thread was first
-        while (latest := waiters[-1]).over:
-            waiters.remove(latest)
+        return False

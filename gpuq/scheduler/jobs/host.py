@@ -120,7 +120,7 @@ class Workers:
             self._pools[name].halt(error)
 
     def stop(self) -> list[threading.Thread]:
-        """Have the threads end once no step is left, and return them. Needs no lock."""
+        """Have the threads end once no step is left, and return them."""
         return [thread for pool in self._pools.values() for thread in pool.stop()]
 
     def _ran(

@@ -41,7 +41,8 @@ class WorkerPool:
         self._size = size
         self._on_death = on_death
         self._starting = 0
-        self._changed = threading.Condition(threading.Lock())
+        # Callers' threads take it only under the lock, where a finalizer's call may meet it again.
+        self._changed = threading.Condition(threading.RLock())
         self._queues: dict[object, deque[_Task]] = {}
         self._asleep = 0
         self._stopping = False
@@ -68,7 +69,7 @@ class WorkerPool:
 
     def stop(self) -> list[threading.Thread]:
         """Have the threads end once no step is left, and return them."""
-        with self._changed:
+        with lock, self._changed:
             self._stopping = True
             self._changed.notify_all()
         return self.threads
@@ -83,7 +84,7 @@ class WorkerPool:
 
     def _start_thread(self) -> None:
         """Call with no lock held: a finalizer may run on the thread before it reports for work."""
-        with self._changed:
+        with lock, self._changed:
             if self._stopping or len(self.threads) + self._starting >= self._size:
                 return
             self._starting += 1
@@ -92,7 +93,7 @@ class WorkerPool:
             thread.start()
         except GpuqError as error:
             failure = error.with_traceback(None)
-        with self._changed:
+        with lock, self._changed:
             self._starting -= 1
             if failure is None:
                 self.threads.append(thread)
