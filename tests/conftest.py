@@ -18,6 +18,7 @@ from support.gate import Gate
 from support.rig import Rig
 
 import gpuq
+from gpuq import _warn
 from gpuq import cli as _cli
 from gpuq.device.device import LogicalDevice
 
@@ -58,6 +59,19 @@ def gpu(_shared):
     yield _shared[0]
     gpuq.synchronize().result(60)
     gc.collect(0)
+
+
+@pytest.fixture
+def caplog(caplog):
+    """It first waits for the warnings that gpuq's threads have handed on."""
+
+    class Patient:
+        def __getattr__(self, name):
+            _warn._backlog.finish()
+            return getattr(caplog, name)
+
+    Patient().clear()
+    return Patient()
 
 
 @pytest.fixture

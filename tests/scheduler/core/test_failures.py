@@ -6,6 +6,7 @@ import numpy as np
 import pytest
 from support import increment
 from support.common import PATIENCE, assign, each_path, ramp, read, same
+from support.rig import until
 
 import gpuq
 
@@ -152,7 +153,8 @@ def test_an_error_that_nobody_awaited_is_logged_and_raised_once(gate, caplog, ca
     assert error_of(marks[0]) is first
     assert marks[1].result() is None and gpuq.synchronize().result() is None
     wait_for_log(caplog)
-    assert "forgotten" in caplog.text and str(first) in caplog.text
+    until(lambda: "forgotten" in caplog.text)
+    assert str(first) in caplog.text
     assert len(caplog.records) <= 2 and capsys.readouterr().out == ""
 
 
