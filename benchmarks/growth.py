@@ -197,6 +197,7 @@ def main(argv: list[str] | None = None) -> int:
     if unknown := [name for name in args.cases if name not in known]:
         parser.error(f"there is no case {unknown[0]!r}. Choose from: {', '.join(known)}")
     logging.disable(logging.WARNING)
+    gpuq.configure([0])  # keeps the driver loaded, between the cases' own schedulers
 
     print(f"{'case':<26}{'n':>6}{'µs at n':>10}{'at 10 n':>10}{'ratio':>8}")
     failed = False

@@ -19,35 +19,38 @@ SCALE = float(os.environ.get("GPUQ_TEST_SCALE", "1"))
 PROGRAMS = max(2, round(6 * SCALE))
 # Some events hang on a race, so a test plays up to this many more until it has met them all.
 SPARE_PROGRAMS = 40
+OF_IMAGES = {each for each in EVENTS if "image" in each}
+OF_IMAGES |= {name for name, shader in SHADERS.items() if shader.kinds}
 
 pytestmark = pytest.mark.timeout(120 * max(1, SCALE))
 
 
-def check(seed, ledger):
-    run = Run()
+def check(seed, ledger, images):
+    run = Run(images)
     try:
-        asyncio.run(run.play(program(seed)))
+        asyncio.run(run.play(program(seed, images)))
         events = ledger.take()
         assert any(isinstance(event, Sent) for event in events)
         assert faults(events) == []
     except Exception as error:
-        error.add_note(f"In program({seed!r}).")
+        error.add_note(f"In program({seed!r}, {images}).")
         raise
     return run.seen
 
 
 @pytest.fixture
 def prove(request, monkeypatch):
-    def run(count, **options):
+    def run(count, images=True, **options):
+        events = EVENTS if images else EVENTS - OF_IMAGES
         with open_scheduler(count, **options) as scheduler:
             uses = {name: shader.uses for name, shader in SHADERS.items()}
             ledger = Ledger(scheduler, uses, monkeypatch)
             seen = Counter()
             for number in range(PROGRAMS + SPARE_PROGRAMS):
-                seen += check(f"{request.node.name} {number}", ledger)
-                if number + 1 >= PROGRAMS and EVENTS.issubset(seen):
+                seen += check(f"{request.node.name} {number}", ledger, images)
+                if number + 1 >= PROGRAMS and events.issubset(seen):
                     break
-            assert EVENTS - set(seen) == set()
+            assert events - set(seen) == set()
             figures = [gpuq.stats(device) for device in gpuq.devices()]
         for each in figures:
             assert each.pending == 0 and each.batches > 0
@@ -64,8 +67,10 @@ def test_programs_keep_their_order(prove, count, limit):
 
 
 @pytest.mark.parametrize("name", NARROWINGS)
-def test_programs_keep_their_order_on_lesser_devices(prove, name):
-    prove(2, narrow=NARROWINGS[name], memory_limit=TIGHT_LIMIT)
+def test_programs_keep_their_order_on_lesser_devices(gpu, prove, name):
+    # A discrete GPU that keeps its buffers on the host cannot keep images with them.
+    images = name != "unified memory" or gpuq.current_device().kind != "discrete"
+    prove(2, images, narrow=NARROWINGS[name], memory_limit=TIGHT_LIMIT)
 
 
 def test_programs_keep_their_order_in_short_batches_and_streams(prove):

@@ -63,7 +63,7 @@ class Call(NamedTuple):
 class Calls:
     """A program's data and graphs. Only `renew` changes the model or queues a job by itself."""
 
-    def __init__(self):
+    def __init__(self, images):
         self.devices = len(gpuq.devices())
         self.seen = Counter()
         self.buffers = []  # each with its memory, as are the images
@@ -72,7 +72,7 @@ class Calls:
             self.buffers.append((gpuq.asarray(words, device=slot % self.devices), Memory(words)))
         self.images = [
             (gpuq.Image(shape, "u4", device=i % self.devices), Memory(np.zeros(prod(shape), "u4")))
-            for i, shape in enumerate(SHAPES)
+            for i, shape in enumerate(SHAPES if images else ())
         ]
         self.graphs = []  # each with its effects
         self.bodies = []  # the steps that `self.recorded` has been called with

@@ -12,7 +12,7 @@ from support.interrupts import Interrupt
 from support.programs import signals
 from support.programs.calls import Calls, download, upload
 from support.programs.model import Entry, Scope, judge
-from support.programs.steps import BLOCKS, CALLS, SHAPES
+from support.programs.steps import BLOCKS, CALLS
 
 # What `Run.seen` counts. A test that has met them all has made none of its checks in vain.
 EVENTS = {
@@ -35,9 +35,9 @@ class Planned(Exception):
 class Run:
     """Actors race freely. A lock around each call gives the model the order that the calls had."""
 
-    def __init__(self):
+    def __init__(self, images=True):
         self.lock = threading.Lock()
-        self.calls = Calls()
+        self.calls = Calls(images)
         self.seen = self.calls.seen
         self.interrupter = signals.Interrupter()
         self.entries = []
@@ -51,7 +51,7 @@ class Run:
             for slot, (_, memory) in enumerate(self.calls.buffers):
                 for run in memory.runs():
                     self._issue(f"buffer {slot}, {run}", (), download(self.calls.bytes(slot, run)))
-            for index in range(len(SHAPES)):
+            for index in range(len(self.calls.images)):
                 self._issue(f"image {index}", (), download(self.calls.image(index)))
             await self._judge(judged)
             await gpuq.synchronize()

@@ -57,7 +57,7 @@ class Actor(NamedTuple):
     steps: list[Step]
 
 
-def program(seed):
+def program(seed, images):
     rng = random.Random(seed)
     # Spoiled bytes spread, and hide values. So some programs cancel no job.
     mishaps = {None: 20, "interrupt": 4, "cancel": rng.choice([0, 1, 2])}
@@ -74,6 +74,8 @@ def program(seed):
 
     def step(actions):
         action, regions, inner = pick(actions), (region(), region(), region()), ()
+        if action in SHADERS and SHADERS[action].kinds and not images:
+            return step(actions)
         if action in BLOCKS:
             # A scope drops only what writes its own buffers, so most start by making one.
             inner = steps(_ALL, 1, 4)
@@ -92,7 +94,7 @@ def program(seed):
             pick({"plain": 2, "strided": 1, "pinned": 1}),
             0 if recording else rng.choice([0, 0, 0, 0, 0, 1, 2, 4, 7]),
             rng.randrange(1, 2**32),
-            pick({0: 12, 1: 2, 2: 2, 3: 1}),
+            pick({0: 12, 1: 2, 2: 2, 3: 1}) if images else 0,
             pick(mishaps),
             inner,
         )
