@@ -24,6 +24,7 @@ from gpuq.scheduler.core.stack import check_stack
 _mutex = threading.RLock()
 _acquire, _release = _mutex.acquire, _mutex.release
 _is_owned: Callable[[], bool] = _mutex._is_owned  # type: ignore[attr-defined]
+_MAIN_THREAD = threading.main_thread().ident  # which spares most waits a slower look
 _check_stack = check_stack
 _pending_signals = _signals.pending
 
@@ -97,7 +98,7 @@ def interrupting() -> bool:
 
     It may then wait for nothing, not even for the lock: the code beneath it holds something.
     """
-    return _is_owned() or on_own_thread()
+    return _is_owned() or (threading.get_ident() != _MAIN_THREAD and on_own_thread())
 
 
 def check_may_wait() -> None:

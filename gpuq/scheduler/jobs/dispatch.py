@@ -60,11 +60,11 @@ class DispatchJob(Command):
         self.transfers = extras is not None and (extras.grid is not None or bool(extras.image_uses))
         self.launch = launch  # these two until it retires
         self.bound = bound
-        self.estimate = launch.estimate
+        self.estimate = self.launch.estimate  # compiled, the attribute has a type
         # Only the general kind has a use for these.
         self.extras = extras
         self.descriptor_sets: DescriptorSets | None = None
-        self.push = launch.push
+        self.push = self.launch.push
 
     def describe(self) -> tuple[str, int]:
         return "dispatch", sum([each.nbytes for each in self.arrays]) if self.arrays else 0
