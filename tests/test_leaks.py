@@ -19,7 +19,7 @@ import gpuq
 
 pytestmark = pytest.mark.usefixtures("gpu")
 
-POOLED = ("Slot", "Sheet")
+POOLED = ("Slot", "DescriptorSets")
 
 
 def settle():

@@ -159,7 +159,10 @@ def at_random(count):
             raise Interrupt
 
     signal.signal(signal.SIGALRM, handler)
-    cycle, lost = itertools.cycle(kinds().items()), []
+    every = kinds()
+    for kind in every.values():
+        kind.run()  # a first call may import, and Python 3.11 wraps some errors in an import
+    cycle, lost = itertools.cycle(every.items()), []
     sys.unraisablehook = lambda failure: lost.append(failure.object)
     while count:
         name, kind = next(cycle)
