@@ -68,7 +68,7 @@ def install(locked: Callable[[], bool]) -> bool:
     return True
 
 
-def deliver(frame: FrameType | None = None) -> None:
+def deliver(frame: FrameType | None = None, retrying: bool = False) -> None:
     """Run the handlers that are due, if this is the place for it. They may raise."""
     frame = frame or sys._getframe()
     if not _in_main_thread() or _locked():
@@ -77,9 +77,11 @@ def deliver(frame: FrameType | None = None) -> None:
     if shielded:
         return
     if indivisible:
-        # Python makes pending calls where it runs handlers. This one comes back here.
+        # Python makes pending calls where it runs handlers. These come back here. Two take
+        # turns, since from 3.13 on, Python overlooks a lone one that has added itself again.
         api = ctypes.pythonapi
-        api.Py_AddPendingCall(api.PyObject_IsTrue, ctypes.py_object(_retry))
+        for _ in range(1 if retrying else 2):
+            api.Py_AddPendingCall(api.PyObject_IsTrue, ctypes.py_object(_retry))
         return
     for number in sorted(pending.copy()):
         if (handler := pending.pop(number, None)) is not None:
@@ -163,7 +165,7 @@ class _Retry:
 
     def __bool__(self) -> bool:
         if pending:
-            deliver()
+            deliver(retrying=True)
         return False
 
 
