@@ -158,6 +158,10 @@ def at_random(count):
             armed = False
             raise Interrupt
 
+    def repeat(kind):  # apart, since in Python 3.13 a loop's last jump can lie outside its `try`
+        while armed:
+            kind.run()
+
     signal.signal(signal.SIGALRM, handler)
     every = kinds()
     for kind in every.values():
@@ -169,8 +173,7 @@ def at_random(count):
         try:
             armed = True
             signal.setitimer(signal.ITIMER_REAL, 10 ** rng.uniform(-5, -3))
-            while armed:
-                kind.run()
+            repeat(kind)
         except Interrupt:
             count -= 1
         kind.check(name)
