@@ -1,3 +1,5 @@
+import gc
+
 import pytest
 from support import open_scheduler
 from support.application import Application, Client
@@ -33,6 +35,7 @@ def _pair():
 @pytest.fixture
 def guest(_pair):
     """An application on the first of two devices of gpuq's, which take 8 MiB each."""
+    gc.collect()  # earlier tests' wrappers, since the driver may give their handles out again
     with gpuq.use(_pair._engine.devices[0].handle):
         client = Client.of(gpuq.vulkan.handles())
         yield client

@@ -65,6 +65,7 @@ def test_an_exception_fails_that_job_and_its_readers_alone(guest, error):
         reader.result(PATIENCE)
     assert (gpuq.download(other).result() == 1).all()
     assert not mine.words.any()
+    x.free()  # which `error` would keep, by its traceback
 
 
 def test_a_slow_callback_holds_up_only_its_followers(client):
