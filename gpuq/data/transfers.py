@@ -135,7 +135,7 @@ def upload(
         if target is not out:
             _match_rows("upload", "the array", source, target)
     borrow = ArrayBorrow(source, False, label, None)
-    job = upload_job(state.open(), "upload", borrow, target._span)
+    job = upload_job(state.open(), "upload", borrow, target._span, False)
     job.value = out
     job.settled = borrow.nbytes <= SMALL_BYTES
     return context.submit(job)

@@ -186,7 +186,7 @@ class Capture:
                 f"{job.label} belongs to another scheduler than the jobs recorded before it. "
                 "Record one graph for each scheduler."
             )
-        if not isinstance(job, Command | TransferJob):
+        if not isinstance(job, Command):
             raise ArgumentError(
                 f"{job.label} cannot be recorded: a graph holds only dispatches, copies and fills. "
                 "Call it outside the recording."
@@ -241,7 +241,7 @@ def capturing(context: Context) -> Capture | None:
     return cast("Capture | None", context.capturing())
 
 
-def _borrows(job: Command | TransferJob) -> list[ArrayBorrow]:
-    if isinstance(job, TransferJob):
-        return [end for end in (job.source, job.target) if isinstance(end, ArrayBorrow)]
-    return [staged.borrow for staged in job.arrays or () if staged.borrow is not None]
+def _borrows(job: Command) -> list[ArrayBorrow]:
+    ends = (job.source, job.target) if isinstance(job, TransferJob) else ()
+    staged = [each.borrow for each in job.arrays or ()]
+    return [each for each in (*ends, *staged) if isinstance(each, ArrayBorrow)]

@@ -17,9 +17,9 @@ from gpuq.scheduler.core.errors import first_cause
 from gpuq.scheduler.core.hazards import Resource
 from gpuq.scheduler.core.job import BaseJob
 from gpuq.scheduler.jobs.buffer_job import BufferJob
-from gpuq.scheduler.jobs.commands import Command
 from gpuq.scheduler.jobs.dispatch import GeneralDispatchJob
 from gpuq.scheduler.jobs.operands import WRITE, Access, Span
+from gpuq.scheduler.jobs.transfer import TransferJob
 
 # A stage with segments is only ordered and placed by its uses. `Stage.triage` sees to failures.
 _READ = Access()
@@ -124,7 +124,7 @@ def plan(steps: list[Step]) -> list[Stage]:
 def _is_standalone(job: BufferJob) -> bool:
     """Whether a step needs a job of its own.
 
-    Threads carry out a transfer. Whether an image must be loaded depends on what ran before. And
+    A transfer takes several queues. Whether an image must be loaded depends on what ran before. And
     both the log and the search for a faulty kernel must tell one job from the next.
     """
     options = job.device.monitor.options
@@ -132,7 +132,7 @@ def _is_standalone(job: BufferJob) -> bool:
         return True
     if isinstance(job, GeneralDispatchJob) and job.extras is not None:
         return bool(job.extras.image_uses)
-    return not isinstance(job, Command)
+    return isinstance(job, TransferJob)
 
 
 class _Footprint:

@@ -147,7 +147,7 @@ class Binder:
     def _transfer(self, parameter: Parameter, array: Array, span: Span, writes: bool) -> None:
         temporaries = self._temporaries()
         borrow = ArrayBorrow(array, False, parameter.label, temporaries.owner)
-        temporaries.before.append(upload_job(self.opened, self.label, borrow, span))
+        temporaries.before.append(upload_job(self.opened, self.label, borrow, span, writes))
         if writes:
             borrow = ArrayBorrow(array, True, parameter.label, temporaries.owner)
             temporaries.behind.append(download_job(self.opened, self.label, span, borrow))

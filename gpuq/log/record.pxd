@@ -16,6 +16,7 @@ cdef class Record:
     cpdef waited_for(self, str kind, double now)
     @cython.locals(record=Record, behind=double)
     cpdef ran(self, double started_at, double ended_at)
+    cpdef add_part(self, Record part)
     cpdef str head(self, run, double epoch)
 
 @cython.locals(micros=cython.longlong)

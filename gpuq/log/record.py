@@ -76,6 +76,16 @@ class Record:
             self.turn -= behind
             self.dependency += behind
 
+    def add_part(self, part: Record) -> None:
+        """The job runs in parts: from the start of the first that is seen, to the last's end."""
+        if not part.started_at:
+            return
+        if not self.started_at:
+            self.queue, self.submitted_at = part.queue, part.submitted_at
+            self.ran(part.started_at, part.ended_at)
+        self.ended_at = max(self.ended_at, part.ended_at)
+        self.gpu = self.ended_at - self.started_at
+
     def head(self, run: str, epoch: float) -> str:
         """Its JSON object, but for the bound values and the closing brace."""
         after = self.after if len(self.after) < 2 else sorted(set(self.after))

@@ -22,23 +22,6 @@ static PyObject *locate(PyObject *module, PyObject *array) {
     return result;
 }
 
-#if defined(__SSE2__) || defined(_M_X64)
-#include <emmintrin.h>
-
-/* Stores past the cache. memcpy would first read every line that it writes, at these sizes. */
-static void copy_large(char *target, const char *source, size_t nbytes) {
-    size_t done = -(uintptr_t)target % 64;
-    memcpy(target, source, done);
-    for (; done + 64 <= nbytes; done += 64)
-        for (size_t at = done; at < done + 64; at += 16)
-            _mm_stream_si128((__m128i *)(target + at), _mm_loadu_si128((__m128i *)(source + at)));
-    _mm_sfence();
-    memcpy(target + done, source + done, nbytes - done);
-}
-#else
-#define copy_large memcpy
-#endif
-
 static PyObject *copy(PyObject *module, PyObject *const *args, Py_ssize_t count) {
     (void)module;
     if (count != 3) return PyErr_Format(PyExc_TypeError, "copy takes 3 arguments");
@@ -47,10 +30,7 @@ static PyObject *copy(PyObject *module, PyObject *const *args, Py_ssize_t count)
     size_t nbytes = PyLong_AsSize_t(args[2]);
     if (PyErr_Occurred()) return NULL;
     PyThreadState *released = nbytes >= RELEASE_GIL_BYTES ? PyEval_SaveThread() : NULL;
-    if (released)
-        copy_large(target, source, nbytes);
-    else
-        memcpy(target, source, nbytes);
+    memcpy(target, source, nbytes);
     if (released) PyEval_RestoreThread(released);
     Py_RETURN_NONE;
 }

@@ -10,7 +10,7 @@ import numpy as np
 if TYPE_CHECKING:
     from numpy.typing import NDArray
 
-__all__ = ["Array", "copy", "locate", "native", "view"]
+__all__ = ["Array", "copy", "locate", "native", "view", "window"]
 
 Array: TypeAlias = "NDArray[Any]"
 
@@ -47,6 +47,10 @@ def native(dtype: np.dtype[Any]) -> np.dtype[Any]:
     return dtype if swapped == dtype else swapped
 
 
+def window(address: int, nbytes: int) -> Array:
+    return np.asarray(_Window(address, nbytes))
+
+
 def view(address: int, like: Array) -> Array:
     """The bytes at `address` as a C-ordered, native array with the shape and type of `like`."""
-    return np.ndarray(like.shape, native(like.dtype), np.asarray(_Window(address, like.nbytes)))
+    return np.ndarray(like.shape, native(like.dtype), window(address, like.nbytes))

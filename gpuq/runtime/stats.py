@@ -69,7 +69,7 @@ def trim(device: Device | int | None = None) -> int:
         for state in states:
             if state.opened is not None:
                 chunks.extend(state.opened.memory.pool.trim(0))
-                slabs.extend(state.opened.memory.staging.trim())
+                slabs.extend(state.opened.memory.staging.trim() + state.opened.trim_bounce())
 
     if interrupting():
         return 0

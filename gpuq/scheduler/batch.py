@@ -3,8 +3,8 @@
 from __future__ import annotations
 
 from operator import attrgetter
+from typing import Any
 
-from gpuq.device.queue import Submission
 from gpuq.scheduler.jobs.commands import Command
 
 _MOST_NAMES = 8
@@ -20,9 +20,9 @@ class Batch:
         self.budget = 0.0  # seconds
         self.charged = 0.0
         self.transfers = False  # whether its barriers must cover the transfer stage
-        self.staged = False  # whether the host will read what it writes
+        self.mapped = False  # whether the host will read what it writes
         self.marks = 0
-        self.submission: Submission | None = None  # None if there was nothing to run
+        self.submission: Any = None  # what its queue holds of it, unless there was nothing to run
         self.tick = 0
         self.sent_at = 0.0
         self.reported = False  # as suspiciously slow
@@ -34,7 +34,7 @@ class Batch:
             self.budget += job.estimate.budget
             self.charged += job.charged
             self.transfers = self.transfers or job.transfers
-            self.staged = self.staged or job.arrays is not None
+            self.mapped = self.mapped or job.mapped
 
     def sort(self) -> None:
         """By level. A chain, or the work of independent tasks, comes sorted already."""

@@ -2,38 +2,30 @@ cimport cython
 from gpuq.scheduler.batch cimport Batch
 from gpuq.scheduler.jobs.commands cimport Command
 from gpuq.scheduler.core.fairness cimport Flow, FairQueue
-from gpuq.scheduler.core.device cimport OpenDevice
 from gpuq.scheduler.timing cimport BatchTimer
 
-cdef double _BATCH_SECONDS, _LEAST_WINDOW, _WIDEST_WINDOW
-cdef Py_ssize_t _MOST_IN_FLIGHT
+cdef double _LEAST_WINDOW, _WIDEST_WINDOW
 
-@cython.final
 cdef class Batcher:
-    cdef public OpenDevice opened
-    cdef public object queue
     cdef public FairQueue fair_queue
     cdef readonly BatchTimer timer
     cdef public list flight
-    cdef public double budget, window
+    cdef public double window, most_seconds
     cdef public unsigned long long tick
     cdef long long level, serial
     cdef public Py_ssize_t most_jobs, most_batches
-    cdef bint unified
 
     cpdef bint backlog(self)
     @cython.locals(progress=bint, batch=Batch)
     cpdef bint send(self) except -1
-    @cython.locals(completed=cython.ulonglong, count=Py_ssize_t, batch=Batch, done=list)
+    @cython.locals(completed=cython.ulonglong, count=Py_ssize_t, batch=Batch, done=list, fair_queue=FairQueue)
     cpdef list collect(self)
     @cython.locals(oldest=Batch)
     cpdef bint finished(self) except -1
-    cdef unsigned long long _completed(self) except? 0
     @cython.locals(batch=Batch, top=cython.longlong, flow=Flow, job=Command)
     cdef Batch _gather(self)
     cdef _submit(self, Batch batch)
-    @cython.locals(level=cython.longlong, job=Command, parts=list)
-    cdef bytes _pack(self, Batch batch)
+    cdef unsigned long long _completed(self) except? 0
     cdef _close(self, Batch batch)
     @cython.locals(job=Command)
     cdef _fail(self, Batch batch, error)

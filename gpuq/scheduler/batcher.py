@@ -1,28 +1,22 @@
-"""Turns the ready jobs of one hardware queue into batches, and sees them through."""
+"""Turns the ready jobs of one queue into batches, and sees them through."""
 
 from __future__ import annotations
 
-from collections.abc import Sequence
 from time import perf_counter
 
-from gpuq._errors import DeviceLostError, GpuqError
-from gpuq.device import commands
-from gpuq.device.queue import Queue
 from gpuq.scheduler.batch import Batch
-from gpuq.scheduler.core.device import OpenDevice
-from gpuq.scheduler.core.errors import JOB_ERRORS, to_keep
 from gpuq.scheduler.core.estimates import BATCH_SECONDS
 from gpuq.scheduler.core.fairness import FairQueue
 from gpuq.scheduler.timing import BatchTimer
 
-_BATCH_SECONDS = BATCH_SECONDS
+# A copy's next step waits for its whole batch, so a queue of copies has shorter ones.
+_COPY_BATCH_SECONDS = BATCH_SECONDS / 4
 # Sent work cannot be overtaken or cancelled, so only this much of it is kept in flight: enough to
 # cover the time that the host takes to notice a completion.
 _LEAST_WINDOW = 1.5 * BATCH_SECONDS
 # Busy Python can keep the poller from the GIL for 5 ms at a time. The window widens up to this
 # while the queue keeps running dry with jobs ready.
 _WIDEST_WINDOW = 0.012
-_MOST_IN_FLIGHT = 8
 
 
 class Batcher:
@@ -33,27 +27,18 @@ class Batcher:
     """
 
     def __init__(
-        self,
-        opened: OpenDevice,
-        queue: Queue,
-        fair_queue: FairQueue,
-        timer: BatchTimer,
-        most_jobs: int,
+        self, fair_queue: FairQueue, timer: BatchTimer, most_jobs: int, most_batches: int
     ) -> None:
-        self.opened = opened
-        self.queue = queue
         self.fair_queue = fair_queue
         self.timer = timer
         self.most_jobs = most_jobs
-        # A cap of one job is for finding a guilty kernel, which must then be alone on its queue.
-        self.most_batches = _MOST_IN_FLIGHT if most_jobs > 1 else 1
+        self.most_batches = most_batches
+        self.most_seconds = BATCH_SECONDS if fair_queue.ordered else _COPY_BATCH_SECONDS
         self.flight: list[Batch] = []
-        self.budget = 0.0  # of all in flight
         self.window = _LEAST_WINDOW
         self.tick = 0
         self.level = 0  # levels only rise, so those below this belong to earlier batches
         self.serial = 0
-        self.unified = opened.device.info.unified_memory
 
     def backlog(self) -> bool:
         return len(self.fair_queue.heap) > 0
@@ -63,13 +48,17 @@ class Batcher:
         progress = False
         while (
             self.fair_queue.heap
-            and self.budget < self.window
+            and self.fair_queue.in_flight < self.window
             and len(self.flight) < self.most_batches
         ):
             progress = True
             batch = self._gather()
             if batch.jobs:
-                self._submit(batch)
+                batch.sent_at, batch.tick = perf_counter(), self.tick
+                self.flight.append(batch)
+                self.fair_queue.in_flight += batch.budget
+                if batch.charged:
+                    self._submit(batch)
         return progress
 
     def collect(self) -> list[Batch] | None:
@@ -90,8 +79,9 @@ class Batcher:
             self.window = min(1.25 * self.window, _WIDEST_WINDOW)
         else:
             self.window = max(0.95 * self.window, _LEAST_WINDOW)
+        fair_queue = self.fair_queue
         for batch in done:
-            self.budget = self.budget - batch.budget if self.flight else 0.0
+            fair_queue.in_flight = fair_queue.in_flight - batch.budget if self.flight else 0.0
             self._close(batch)
         return done
 
@@ -102,13 +92,9 @@ class Batcher:
         oldest = self.flight[0]
         return oldest.tick <= self._completed()
 
-    def _completed(self) -> int:
-        if self.opened.memory.lost is None:
-            try:
-                return self.queue.completed()
-            except GpuqError as error:  # a device that cannot say is as good as lost
-                self.opened.lose(error)
-        return self.tick
+    def wait(self, batch: Batch, seconds: float) -> None:
+        """Without the lock: block until the oldest batch has run, or for so long."""
+        raise NotImplementedError
 
     def _gather(self) -> Batch:
         self.serial += 1
@@ -125,7 +111,7 @@ class Batcher:
             if (
                 batch.jobs
                 and job.error is None
-                and batch.budget + job.estimate.budget > _BATCH_SECONDS
+                and batch.budget + job.estimate.budget > self.most_seconds
             ):
                 break
             flow.pop()
@@ -135,66 +121,23 @@ class Batcher:
             self.fair_queue.charge(flow, job.charged)
             job.level = max(job.level, self.level)
             top = max(top, job.level)
-            job.release_followers()
+            if job.sent:
+                job.release_followers()
         self.fair_queue.end_turn()
         self.level = top + 1
         return batch
 
     def _submit(self, batch: Batch) -> None:
-        batch.sent_at = perf_counter()
-        batch.tick = self.tick
-        self.flight.append(batch)
-        self.budget += batch.budget
-        if not batch.charged or self.opened.memory.lost is not None:
-            return
-        try:
-            packed = self._pack(batch)
-            batch.submission = submission = self.queue.submit(packed, batch.marks)
-        except DeviceLostError as error:
-            self.opened.lose(error)
-        except JOB_ERRORS as error:
-            self._fail(batch, to_keep(error, "Sending its batch"))
-        else:
-            batch.tick = self.tick = submission.tick
-            self.opened.device.batches += 1
+        """Give it to the queue and set its tick, or else fail it."""
+        raise NotImplementedError
 
-    def _pack(self, batch: Batch) -> bytes:
-        """Its commands, level by level, with one barrier between levels."""
-        batch.sort()
-        barrier = commands.BARRIER_ALL if batch.transfers else commands.BARRIER_COMPUTE
-        # Work that the host has seen finish needs no barrier: submitting makes its writes visible.
-        parts = [commands.BARRIER_ALL] if len(self.flight) > 1 else []
-        self.timer.start(batch, parts)
-        level = -1
-        for job in batch.jobs:
-            if job.error is None:
-                if job.level != level and level >= 0:
-                    parts.append(barrier)
-                    self.opened.device.barriers += 1
-                level = job.level
-                self.timer.pack(job, self.opened.memory, parts)
-        self.timer.stop(batch, parts)
-        # An application that shares the queue may have mapped the buffers that it lent.
-        if batch.staged or self.unified or self.queue.relay is not None:
-            parts.append(commands.BARRIER_END)
-        return b"".join(parts)
+    def _completed(self) -> int:
+        """The last tick that has run."""
+        raise NotImplementedError
 
     def _close(self, batch: Batch) -> None:
         """Give the queue back what a finished batch held, and learn from its time."""
-        marks: Sequence[int] = ()
-        if batch.submission is not None and self.opened.memory.lost is None:
-            try:
-                marks = self.queue.release(batch.submission)
-            except DeviceLostError as error:
-                self.opened.lose(error)
-            except JOB_ERRORS:
-                pass  # the host's clock will do
-        if self.opened.memory.lost is not None:
-            if batch.submission is not None:
-                self.timer.abandon(batch)
-            self._fail(batch, self.opened.memory.lost)
-        elif batch.submission is not None:
-            self.timer.read(batch, marks)
+        raise NotImplementedError
 
     def _fail(self, batch: Batch, error: BaseException) -> None:
         for job in batch.jobs:

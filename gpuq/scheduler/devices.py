@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import os
 import threading
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from functools import partial
 from time import perf_counter
 
@@ -24,6 +24,7 @@ from gpuq.scheduler.core.lock import check_may_wait, lock
 from gpuq.scheduler.core.stack import check_stack
 from gpuq.scheduler.jobs.host import Workers
 from gpuq.scheduler.progress import Progress, ServiceThread
+from gpuq.scheduler.queues import DeviceBatcher, HostBatcher
 from gpuq.scheduler.residency import Residency
 from gpuq.scheduler.timing import BatchTimer
 from gpuq.scheduler.tracer import JobTimer, Tracer
@@ -42,6 +43,7 @@ class DeviceManager:
         self.progress = progress
         self.workers = workers
         self.tracer = tracer
+        self.host_batcher = HostBatcher(monitor)
         self.instance = options.adoption or Instance(
             validation=options.validation,
             labels=options.timing or options.log is not None,
@@ -92,12 +94,22 @@ class DeviceManager:
             return monitor.locked(partial(self._install, opened, pollers)) or opened
 
     def _new_batchers(self, opened: OpenDevice) -> Iterator[Batcher]:
-        for position, queue in enumerate(opened.logical.compute):
-            timer, fair_queue = BatchTimer(queue.timed), opened.fair_queues[position]
+        logical = opened.logical
+        queues = {
+            fair_queue: (f"compute {position}", logical.compute[position])
+            for position, fair_queue in enumerate(opened.fair_queues)
+        }
+        if opened.up.fair_queue is not None and opened.down.fair_queue is not None:
+            queues[opened.down.fair_queue] = "download", logical.transfer[-1]
+            queues[opened.up.fair_queue] = "upload", logical.transfer[0]
+        for fair_queue, (name, queue) in queues.items():
+            timer = BatchTimer(queue.timed)
             if self.tracer is not None:
-                name = f"compute {position}"
-                timer = JobTimer(queue.timed, self.tracer, name, opened.logical.labels)
-            yield Batcher(opened, queue, fair_queue, timer, self.monitor.options.max_batch_jobs)
+                labels = (
+                    logical.labels and fair_queue.ordered
+                )  # which Vulkan asks of kernels' queues
+                timer = JobTimer(queue.timed, self.tracer, name, labels)
+            yield DeviceBatcher(opened, queue, fair_queue, timer)
 
     def _install(self, opened: OpenDevice, pollers: dict[Batcher, ServiceThread]) -> OpenDevice:
         if (first := opened.device.opened) is not None:  # by a finalizer that interrupted `open`
@@ -111,6 +123,9 @@ class DeviceManager:
         opened.device.opened = opened
         return opened
 
+    def opened_of(self, memory: DeviceMemory) -> OpenDevice:
+        return next(opened for opened in self.residencies if opened.memory is memory)
+
     def trim_staging(self) -> None:
         """Under the lock: give back what a burst took, on devices that are idle."""
         for opened in self.residencies:
@@ -123,7 +138,7 @@ class DeviceManager:
         """Under the lock: fail what is on the device, and let its next use open it afresh."""
         if memory.lost is not None:
             return
-        opened = next(opened for opened in self.residencies if opened.memory is memory)
+        opened = self.opened_of(memory)
         running = [batch for batcher in self._batchers(opened) for batch in batcher.flight]
         during = f"while running {names(running)}" if running else "with no kernel running"
         adopted = opened.logical.adopted
@@ -160,7 +175,11 @@ class DeviceManager:
                     self.workers.discard(partial(_close, opened))
 
     def _batchers(self, opened: OpenDevice) -> list[Batcher]:
-        return [batcher for batcher in self.batchers if batcher.opened is opened]
+        return [
+            each
+            for each in self.batchers
+            if isinstance(each, DeviceBatcher) and each.opened is opened
+        ]
 
     # Closing
 
@@ -170,12 +189,10 @@ class DeviceManager:
         Call without the lock, once nothing is live.
         """
         with self._opening:
-            for thread in self.progress.stop() + self.workers.stop():
-                if thread is not threading.current_thread():
-                    left = None if deadline is None else max(0.0, deadline - perf_counter())
-                    interruptible(thread.join, left)
-                    if thread.is_alive():
-                        return False  # it may be in the driver, so the devices must stay
+            if not _join(self.progress.stop() + self.workers.stop(), deadline):
+                return False  # one may be in the driver, so the devices must stay
+            if not _join(self.host_batcher.stop(), deadline):
+                return False
             with lock:
                 open_devices, self.monitor.closed = list(self.residencies), True
                 for held in (self.residencies, self.batchers, self.progress.pollers, self.lost):
@@ -189,7 +206,18 @@ class DeviceManager:
         return True
 
 
+def _join(threads: Sequence[threading.Thread], deadline: float | None) -> bool:
+    for thread in threads:
+        if thread is not threading.current_thread():
+            left = None if deadline is None else max(0.0, deadline - perf_counter())
+            interruptible(thread.join, left)
+            if thread.is_alive():
+                return False
+    return True
+
+
 def _close(opened: OpenDevice) -> None:
     opened.logical.close()
+    opened.trim_bounce()
     opened.memory.imports.clear()
     opened.kept.clear()

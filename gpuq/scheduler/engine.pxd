@@ -1,7 +1,7 @@
 cimport cython
 from gpuq.scheduler.batch cimport Batch
 from gpuq.scheduler.batcher cimport Batcher
-from gpuq.scheduler.core.device cimport DeviceState
+from gpuq.scheduler.core.device cimport DeviceState, OpenDevice
 from gpuq.scheduler.core.fairness cimport FairQueue, Flow
 from gpuq.scheduler.core.future cimport future_of
 from gpuq.scheduler.core.job cimport BaseJob
@@ -11,6 +11,8 @@ from gpuq.scheduler.core.monitor cimport Monitor
 from gpuq.scheduler.core.streams cimport Streams, StreamState
 from gpuq.scheduler.core.waits cimport Waits
 from gpuq.scheduler.jobs.buffer_job cimport BufferJob
+from gpuq.scheduler.jobs.chunks cimport serve
+from gpuq.scheduler.jobs.commands cimport Command
 from gpuq.scheduler.progress cimport Progress
 from gpuq.scheduler.residency cimport Residency
 from gpuq.scheduler.tracer cimport Tracer
@@ -23,7 +25,6 @@ cdef class Engine(Monitor):
     cdef readonly object scope_jobs, workers, manager
     cdef readonly Progress progress
     cdef readonly Py_ssize_t most_jobs, fresh
-    cdef readonly FairQueue host
     cdef readonly list batchers, devices
     cdef readonly dict residencies
     cdef readonly Streams streams
@@ -41,9 +42,9 @@ cdef class Engine(Monitor):
     cdef _register(self, BaseJob job)
     @cython.locals(residency=Residency)
     cpdef bint bring(self, BaseJob job) except -1
-    @cython.locals(progress=Progress, live=Py_ssize_t, again=bint, now=double)
+    @cython.locals(progress=Progress, told=cython.longlong, again=bint, now=double)
     cpdef bint _poll(self, double until) except -1
-    @cython.locals(batcher=Batcher, done=list, batch=Batch, job=BaseJob, progress=bint, residency=Residency)
+    @cython.locals(batcher=Batcher, done=list, batch=Batch, job=Command, progress=bint, residency=Residency, opened=OpenDevice)
     cdef _advance(self)
     @cython.locals(flow=Flow, job=BaseJob)
     cdef _run_host_jobs(self)

@@ -6,19 +6,18 @@ scheduling thread: whoever has reason to, advances, and so does all that can be 
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterator
+from collections.abc import Callable
 from time import perf_counter
 from typing import Any
 
 from gpuq._errors import DeviceLostError, GpuqError
 from gpuq._warn import warn
 from gpuq.log.writer import BACKLOG, LogWriter
-from gpuq.memory.storage import Replica
-from gpuq.memory.transfer import TransferLostError, TransferStep
-from gpuq.scheduler.core.device import DeviceState, Program
+from gpuq.memory.storage import DeviceMemory
+from gpuq.scheduler.core.device import DeviceState, OpenDevice, Program
 from gpuq.scheduler.core.errors import JOB_ERRORS, to_keep
 from gpuq.scheduler.core.failures import Failure
-from gpuq.scheduler.core.fairness import LOW, NORMAL, FairQueue
+from gpuq.scheduler.core.fairness import LOW, NORMAL
 from gpuq.scheduler.core.future import future_of
 from gpuq.scheduler.core.job import BaseJob, PoolName
 from gpuq.scheduler.core.lock import Lock, interrupting, lock
@@ -30,6 +29,7 @@ from gpuq.scheduler.core.streams import StreamLimit, Streams, StreamState
 from gpuq.scheduler.core.waits import Waits
 from gpuq.scheduler.devices import DeviceManager
 from gpuq.scheduler.jobs.buffer_job import BufferJob
+from gpuq.scheduler.jobs.chunks import serve
 from gpuq.scheduler.jobs.host import Workers
 from gpuq.scheduler.jobs.sync import Marker
 from gpuq.scheduler.progress import Progress
@@ -47,7 +47,6 @@ class Engine(Monitor):
         Monitor.__init__(self, options)
         self.most_jobs = options.max_batch_jobs
         self.fresh = 0  # jobs enqueued since the last advance
-        self.host = FairQueue(False)
 
         self.log_writer = log_writer
         self.tracer = Tracer(log_writer) if options.timing or log_writer is not None else None
@@ -60,7 +59,7 @@ class Engine(Monitor):
         self.batchers, self.residencies = self.progress.batchers, self.manager.residencies
         self.devices = self.manager.devices
         try:
-            self.progress.flusher.thread.start()
+            self.progress.start(self.manager.host_batcher)
         except GpuqError:
             self.manager.instance.close()
             raise
@@ -243,10 +242,11 @@ class Engine(Monitor):
     def build(self, program: Program, cause: BaseJob) -> BaseJob:
         return self.workers.build(program, cause)
 
-    def offload(
-        self, job: BaseJob, pool: PoolName, steps: Iterator[TransferStep], uses: list[Replica]
-    ) -> bool:
-        return self.workers.run(job, pool, steps, uses)
+    def offload(self, job: BaseJob, pool: PoolName, work: Callable[[], object]) -> None:
+        self.workers.run(job, pool, work)
+
+    def opened_of(self, memory: DeviceMemory) -> OpenDevice:
+        return self.manager.opened_of(memory)
 
     # Advancing
 
@@ -257,13 +257,13 @@ class Engine(Monitor):
         return result
 
     def _poll(self, until: float) -> bool:
-        progress, live = self.progress, self.live
+        progress, told = self.progress, self.waits.told
         self._advance()
         again = until < 0
         if not again and progress.expects_soon():
             now = perf_counter()
             again = now < until
-            if again and self.live == live and progress.spin(now):
+            if again and self.waits.told == told and progress.spin(now):
                 self._advance()
                 again = progress.expects_soon()
         if again:
@@ -282,7 +282,8 @@ class Engine(Monitor):
             if done is not None:
                 for batch in done:
                     for job in batch.jobs:
-                        self.retire(job)
+                        if job.sent or job.resume():
+                            self.retire(job)
         progress = True
         while progress:
             progress = False
@@ -297,6 +298,11 @@ class Engine(Monitor):
             if not progress:  # last, since the jobs that have just started may free memory
                 for residency in self.residencies.values():
                     if residency.waiting and residency.grant_waiting():
+                        progress = True
+                    opened = residency.opened
+                    if opened.down.waiting.heap and serve(opened, opened.down):
+                        progress = True
+                    if opened.up.waiting.heap and serve(opened, opened.up):
                         progress = True
         if self.garbage or self.manager.lost:
             self.manager.clear_away()
@@ -342,20 +348,16 @@ class Engine(Monitor):
         job.after = None
         job.opened = job.flow = job.device_epoch = job.stream_epoch = None
 
-    def _finish(self, job: BaseJob, uses: list[Replica], error: BaseException | None) -> None:
-        """Workers have run a job's steps on the replicas in `uses`."""
+    def _finish(self, job: BaseJob, error: BaseException | None) -> None:
+        """A worker has done the job's work."""
         assert job.opened is not None
-        if isinstance(error, TransferLostError):
-            self.manager.lose(error.memory, error.error)
-        elif isinstance(error, DeviceLostError):
+        if isinstance(error, DeviceLostError):
             job.opened.lose(error)
-        for memory in [job.opened.memory, *[use.memory for use in uses]]:
-            if memory is not None and memory.lost is not None:
-                job.fail(memory.lost)
+        if job.opened.memory.lost is not None:
+            job.fail(job.opened.memory.lost)
         if error is not None:
             job.fail(to_keep(error, job.name))
-        if job.resume():
-            self.retire(job)
+        self.retire(job)
 
     def _uncount(self, job: BaseJob) -> None:
         stream = job.stream

@@ -4,6 +4,8 @@ from gpuq.scheduler.core.monitor cimport Monitor
 
 cdef double _SHORT_SECONDS, _SPIN_SECONDS
 
+cdef bint _is_short(Batcher batcher) noexcept
+
 @cython.final
 cdef class ServiceThread:
     cdef public bint awake

@@ -13,8 +13,6 @@ from typing import Any
 
 from gpuq._errors import GpuqError
 from gpuq._threads import OwnThread
-from gpuq._warn import warn
-from gpuq.scheduler.batch import Batch, names
 from gpuq.scheduler.batcher import Batcher
 from gpuq.scheduler.core.monitor import Monitor
 
@@ -26,6 +24,11 @@ _SHORT_SECONDS = 500e-6
 # One poll holds its thread for no longer than a typical callback does.
 _SPIN_SECONDS = 20e-6
 _WAIT_SECONDS = 0.25
+
+
+def _is_short(batcher: Batcher) -> bool:
+    """Whether a batch of it should end soon. Those of a queue of copies are all short."""
+    return batcher.fair_queue.in_flight < _SHORT_SECONDS or not batcher.fair_queue.ordered
 
 
 class ServiceThread:
@@ -86,10 +89,19 @@ class Progress:
         self.monitor = monitor
         self.on_idle = on_idle
         self.caller_active = False  # a caller has advanced since the flusher's last step
-        self.batchers: list[Batcher] = []  # those of the devices that are open
+        self.batchers: list[Batcher] = []  # the host's, and those of the devices that are open
         self.pollers: dict[Batcher, ServiceThread] = {}
         self.flusher = ServiceThread("flusher", self._flush, _FLUSH_SECONDS, monitor)
         self._flushed_id = 0
+
+    def start(self, batcher: Batcher) -> None:
+        """Start the flusher, and the poller of the host's queue."""
+        self.flusher.thread.start()
+        try:
+            self.add(batcher, self.start_poller(batcher))
+        except GpuqError:
+            self.flusher.stop()
+            raise
 
     def start_poller(self, batcher: Batcher) -> ServiceThread:
         """Call without the lock, and then pass it to `add`."""
@@ -125,7 +137,7 @@ class Progress:
         """
         polling = self.caller_active and self.flusher.awake
         for batcher, poller in self.pollers.items():
-            polled = polling and batcher.budget < _SHORT_SECONDS and not batcher.backlog()
+            polled = polling and _is_short(batcher) and not batcher.backlog()
             if not batcher.flight or polled:
                 poller.awake = False
             elif not poller.awake:
@@ -133,7 +145,7 @@ class Progress:
 
     def expects_soon(self) -> bool:
         for batcher in self.batchers:  # noqa: SIM110
-            if batcher.flight and batcher.budget < _SHORT_SECONDS:
+            if batcher.flight and _is_short(batcher):
                 return True
         return False
 
@@ -151,22 +163,8 @@ class Progress:
             self.pollers[batcher].awake = False
             return
         for batch in batcher.flight[:1]:
-            try:
-                if not batcher.queue.wait(batch.tick, _WAIT_SECONDS):
-                    self._report_if_slow(batcher, batch)
-            except GpuqError as error:
-                self.monitor.locked(partial(batcher.opened.lose, error))
+            batcher.wait(batch, _WAIT_SECONDS)
         self.monitor.locked(None)
-
-    def _report_if_slow(self, batcher: Batcher, batch: Batch) -> None:
-        seconds = perf_counter() - max(batch.sent_at, batcher.timer.freed_at)
-        if seconds > self.monitor.options.slow_job_seconds and not batch.reported:
-            batch.reported = True
-            warn(
-                f"{names([batch])} has been running on {batcher.opened.device} for "
-                f"{seconds:.1f} s. Drivers may reset a GPU after about 2 s: split the work into "
-                "shorter dispatches."
-            )
 
     def _flush(self) -> None:
         """The flusher's step."""

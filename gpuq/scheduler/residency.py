@@ -12,17 +12,17 @@ from time import perf_counter
 
 from gpuq._errors import OutOfMemoryError
 from gpuq.device.memory import Allocation
-from gpuq.memory import transfer
 from gpuq.memory.eviction import Eviction
 from gpuq.memory.pool import Block
 from gpuq.memory.ranges import Ranges
 from gpuq.memory.storage import Replica
-from gpuq.memory.transfer import BounceBuffer, Extent, Piece
 from gpuq.scheduler.core.device import OpenDevice
 from gpuq.scheduler.core.errors import JOB_ERRORS, to_keep
 from gpuq.scheduler.core.hazards import Resource
+from gpuq.scheduler.core.job import BaseJob
 from gpuq.scheduler.jobs.buffer_job import BufferJob
 from gpuq.scheduler.jobs.host import InternalJob
+from gpuq.scheduler.jobs.transfer import Move
 
 
 class Residency:
@@ -57,7 +57,7 @@ class Residency:
         return True
 
     def grant_waiting(self) -> bool:
-        """Find memory for the waiting jobs, in order. Returns whether any of them can go on."""
+        """Find memory for the waiting jobs, in order. Returns whether anything has gone on."""
         waiting, progress = self.waiting, False
         while waiting and not self.underway:
             job = waiting[0][2]
@@ -65,6 +65,7 @@ class Residency:
                 job.fail(self.opened.halt)
             if job.error is None and not self._grant(job):
                 if self._make_room(job):
+                    progress = True  # a spill, perhaps, which is yet to be sent
                     continue
                 break
             heappop(waiting)
@@ -144,7 +145,7 @@ class Residency:
         sizes = pool.chunks_for(lacking, self.ceiling - pool.reserved)
         chunks: list[Allocation] = []
 
-        def allocate(_: BounceBuffer) -> None:
+        def allocate() -> None:
             while surplus:
                 surplus.pop().free()
             for size in sizes:
@@ -164,8 +165,8 @@ class Residency:
                 job.fail(internal.error)
 
         self.underway += 1
-        internal = InternalJob("allocate", 0, job, self.opened, adopt)
-        job.owner.offload(internal, "memory", iter([allocate]), [])
+        internal = InternalJob("allocate", job, self.opened, adopt)
+        job.owner.offload(internal, "memory", allocate)
 
     def _evict(self, job: BufferJob, resources: list[Resource]) -> bool:
         self.opened.gate = self.waiting[0][0]
@@ -223,34 +224,23 @@ class Residency:
         resource: Resource,
         found: list[tuple[Replica, int, int]],
         target: Replica,
-    ) -> InternalJob:
+    ) -> Move:
         spills = kind == "spill"
-        uses = [target, *(replica for replica, _, _ in found)]
 
-        def arrive(internal: InternalJob) -> None:
-            if internal.error is None:
+        def arrive(move: BaseJob) -> None:
+            if move.error is None:
                 for _, lo, hi in found:
                     target.valid.add(lo, hi)
                     self.opened.device.bytes_moved += hi - lo
             elif spills:
-                job.fail(internal.error)
-            for replica in uses:
-                replica.pins -= 1
+                job.fail(move.error)
             self.underway -= spills
-            resource.moves.remove(internal)
+            resource.moves.remove(move)
             resource.review()
             resource.leave()
 
-        nbytes = sum([hi - lo for _, lo, hi in found])
-        internal = InternalJob(kind, nbytes, job, self.opened, arrive)
-        internal.lo = min([lo for _, lo, _ in found])
-        internal.hi = max([hi for _, _, hi in found])
-        for replica in uses:
-            replica.pins += 1
+        move = Move(kind, job, found, target, arrive)
         self.underway += spills
         resource.users += 1
-        resource.moves.append(internal)
-        pieces = [Piece(lo, hi - lo, Extent.of(replica, lo)) for replica, lo, hi in found]
-        steps = transfer.between_extents(pieces, Extent.of(target, 0))
-        job.owner.offload(internal, "download" if found[0][0].memory else "upload", steps, uses)
-        return internal
+        resource.moves.append(move)
+        return move

@@ -13,7 +13,7 @@ from support.narrowings import NARROWINGS
 
 import gpuq
 from gpuq.memory import raw
-from gpuq.memory.transfer import CHUNK_BYTES
+from gpuq.memory.bounce import CHUNK_BYTES
 
 MIB = 1 << 20
 
@@ -63,7 +63,6 @@ def test_awkward_arrays_span_chunks(gpu, arrange):
 
 @pytest.mark.parametrize("narrow", [None, NARROWINGS["no host import"]], ids=["imports", "staged"])
 def test_staging_is_bounded_whatever_the_size(watch, monkeypatch, narrow):
-    monkeypatch.setattr("gpuq.scheduler.jobs.host._COPY_THREADS", 2)
     array = words(24 * CHUNK_BYTES)
     out = np.empty_like(array)
     with open_scheduler(2, narrow=narrow):

@@ -1,4 +1,6 @@
 cimport cython
+from gpuq.memory.pool cimport Pool
+from gpuq.scheduler.core.fairness cimport FairQueue
 from gpuq.memory.storage cimport DeviceMemory
 from gpuq.scheduler.core.estimates cimport Estimates
 from gpuq.scheduler.core.monitor cimport Monitor
@@ -21,7 +23,16 @@ cdef class DeviceState:
     cpdef OpenDevice open(self)
 
 @cython.final
+cdef class Direction:
+    cdef readonly FairQueue fair_queue, waiting
+    cdef readonly Estimates estimates
+    cdef readonly Pool pool
+    cdef public long long limit
+    cdef public bint growing
+
+@cython.final
 cdef class OpenDevice:
+    cdef readonly Direction up, down
     cdef public DeviceState device
     cdef public DeviceMemory memory
     cdef public Estimates copy_estimates

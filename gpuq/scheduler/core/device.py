@@ -10,8 +10,10 @@ from typing import Any
 from gpuq.device.descriptors import SetPool
 from gpuq.device.device import LogicalDevice
 from gpuq.device.info import DeviceInfo
+from gpuq.device.memory import Allocation
 from gpuq.device.pipeline import Pipeline
 from gpuq.kernel.signature import Signature
+from gpuq.memory import bounce
 from gpuq.memory.storage import DeviceMemory
 from gpuq.scheduler.core.epochs import Epoch
 from gpuq.scheduler.core.estimates import Estimates
@@ -58,6 +60,21 @@ class DeviceState:
         return f"device {self.index} ({self.info.name})"
 
 
+class Direction:
+    """One way across a device's bus: up to it, or down from it.
+
+    `fair_queue` is that of its transfer queue, if the device has one.
+    """
+
+    def __init__(self, fair_queue: FairQueue | None) -> None:
+        self.fair_queue = fair_queue
+        self.estimates = Estimates()
+        self.pool = bounce.new_pool()
+        self.limit = bounce.LIMIT_BYTES  # of the pool, or less once the host has refused more
+        self.growing = False
+        self.waiting = FairQueue(False)  # the transfers that lack a bounce buffer
+
+
 class OpenDevice:
     """One opening of a device: its memory, its pipelines, and the ready jobs of its queues."""
 
@@ -74,6 +91,11 @@ class OpenDevice:
         self._lose = lose
         self.fair_queues = [FairQueue(True) for _ in logical.compute]
         self.copy_estimates = Estimates()
+        transfer = {queue: FairQueue(False) for queue in logical.transfer}
+        self.up, self.down = (
+            Direction(None if queue in logical.compute else transfer[queue])
+            for queue in (logical.transfer[0], logical.transfer[-1])
+        )
         self.programs: weakref.WeakValueDictionary[bytes, Program] = weakref.WeakValueDictionary()
         self.kept: deque[Program] = deque(maxlen=_KEPT_PROGRAMS)
         self.halt: BaseException | None = None  # what every job not yet sent must fail with
@@ -85,6 +107,11 @@ class OpenDevice:
 
     def lose(self, error: BaseException) -> None:
         self._lose(self.memory, error)
+
+    def trim_bounce(self) -> list[Allocation]:
+        """Forget the slabs of bounce buffers that are out of use. Returns them, to be freed."""
+        self.up.limit = self.down.limit = bounce.LIMIT_BYTES
+        return self.up.pool.trim(0) + self.down.pool.trim(0)
 
     def program(self, signature: Signature) -> Program:
         """Needs no lock: a race builds one pipeline twice, at worst."""

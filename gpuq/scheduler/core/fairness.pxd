@@ -25,7 +25,7 @@ cdef class FairQueue:
     cdef public bint ordered
     cdef public list heap
     cdef public Flow current
-    cdef public double clock, weight
+    cdef public double clock, weight, in_flight
     cdef long long serial
 
     cpdef admit(self, Flow flow)

@@ -67,6 +67,7 @@ class FairQueue:
         self.clock = 0.0
         self.weight = 0.0  # of all listed flows
         self.serial = 0
+        self.in_flight = 0.0  # the budget of what it has started and is not yet seen to be done
 
     def admit(self, flow: Flow) -> None:
         flow.listed = True

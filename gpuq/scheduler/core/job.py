@@ -2,14 +2,13 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator
+from collections.abc import Callable
 from time import perf_counter
 from typing import Any, Literal, Protocol
 
 from gpuq._errors import DependencyError
 from gpuq.log.record import Record
-from gpuq.memory.storage import Replica
-from gpuq.memory.transfer import TransferStep
+from gpuq.memory.storage import DeviceMemory
 from gpuq.scheduler.core.device import DeviceState, OpenDevice, Program
 from gpuq.scheduler.core.epochs import Epoch
 from gpuq.scheduler.core.errors import JOB_ERRORS, first_cause, to_keep
@@ -17,7 +16,7 @@ from gpuq.scheduler.core.fairness import FairQueue, Flow
 from gpuq.scheduler.core.scopes import ScopeState
 from gpuq.scheduler.core.streams import StreamState
 
-PoolName = Literal["upload", "download", "build", "memory", "callback"]
+PoolName = Literal["build", "memory", "callback"]
 
 
 class JobOwner(Protocol):
@@ -35,10 +34,11 @@ class JobOwner(Protocol):
     def build(self, program: Program, cause: BaseJob) -> BaseJob:
         """The internal job that is building the program's pipeline."""
 
-    def offload(
-        self, job: BaseJob, pool: PoolName, steps: Iterator[TransferStep], uses: list[Replica]
-    ) -> bool:
-        """Have workers run `steps`, and then call `job.resume`. False if there are no steps."""
+    def offload(self, job: BaseJob, pool: PoolName, work: Callable[[], object]) -> None:
+        """Have a worker call `work`, and then retire the job."""
+
+    def opened_of(self, memory: DeviceMemory) -> OpenDevice:
+        """The device of a replica that the job has pinned."""
 
 
 class BaseJob:
@@ -117,10 +117,6 @@ class BaseJob:
 
     def start(self) -> bool:
         """Begin a job that the host carries out. Returns whether that has finished it."""
-        return True
-
-    def resume(self) -> bool:
-        """Workers have run the steps that it gave them. Returns whether that has finished it."""
         return True
 
     def release(self) -> None:

@@ -1,3 +1,5 @@
+from gpuq.scheduler.core.estimates cimport Estimates
+from gpuq.scheduler.core.fairness cimport FairQueue
 from gpuq.scheduler.core.lock cimport Lock
 
 cdef Lock _lock
@@ -5,6 +7,8 @@ cdef Lock _lock
 cdef class Monitor:
     cdef object __weakref__
     cdef public object options, refusal, dropped, garbage
+    cdef readonly FairQueue host, copies
+    cdef readonly Estimates copy_estimates
     cdef public Py_ssize_t live
     cdef public long long last_id
     cdef public bint broken, closed

@@ -9,6 +9,8 @@ from functools import partial
 from typing import Any, Protocol, TypeVar
 
 from gpuq._errors import ClosedError, GpuqError
+from gpuq.scheduler.core.estimates import Estimates
+from gpuq.scheduler.core.fairness import FairQueue
 from gpuq.scheduler.core.lock import Lock, check_may_wait, interrupting, lock
 from gpuq.scheduler.core.options import Options
 
@@ -32,6 +34,9 @@ class Monitor:
         self.refusal: GpuqError | None = None  # why no call is taken any more
         self.broken = False  # its state is beyond repair, so every wait ends in the refusal
         self.closed = False  # and its threads have ended
+        self.host = FairQueue(False)  # the jobs that need no queue, and go once they are ready
+        self.copies = FairQueue(False)  # those of the host's queue of copies
+        self.copy_estimates = Estimates()
         self.last_id = 0
         self.live = 0  # unfinished jobs, the scheduler's own included
         # Finalizers append to these two, and take no lock.

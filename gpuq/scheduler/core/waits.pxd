@@ -26,6 +26,7 @@ cdef class Waits:
     cdef readonly object failures
     cdef object hooks
     cdef dict awaited
+    cdef readonly long long told
     cdef LoopHook recent
 
     @cython.locals(hook=LoopHook)

@@ -19,9 +19,10 @@ from gpuq.scheduler.core.loops import Loop, Waiter
 from gpuq.scheduler.core.monitor import Monitor
 from gpuq.scheduler.core.waiters import ThreadWaiter
 
-# A wake-up through the poller costs about 60 µs, three times a short job. So the waiting side
-# polls for itself first, for this long: half as much again as the longest that counts as short.
-_POLL_SECONDS = 750e-6
+# A wake-up through the poller costs about 60 µs, three times a short job, and a transfer would pay
+# that at every step. So the waiting side polls for itself first, while short work is in flight, for
+# up to this long. By then the wake-ups are a small part of the wait.
+_POLL_SECONDS = 0.003
 # A blocked thread comes up this often, for a Ctrl-C that another thread received.
 _NAP_SECONDS = 0.1
 _lock: Lock = lock
@@ -70,6 +71,7 @@ class Waits:
     def __init__(self, monitor: Monitor) -> None:
         self.monitor = monitor
         self.awaited: dict[BaseJob, Waiter] = {}  # the first waiter, which has the others
+        self.told = 0  # how many waiters have been told of a job's end
         self.failures = Failures()
         self.recent = LoopHook(monitor, None)
         self.hooks = threading.local()
@@ -136,6 +138,7 @@ class Waits:
 
     def _tell(self, waiter: Waiter) -> bool:
         waiting = not waiter.over
+        self.told += 1
         if waiter.loop is None:
             waiter.resume()
         else:
@@ -170,7 +173,7 @@ class Waits:
             return False
         job.fail(error)
         for part in job.parts():
-            if not part.sent:
+            if not part.begun():
                 part.fail(error)
                 part.release()
         self.settle(job, error)

@@ -5,22 +5,25 @@ from gpuq.scheduler.core.estimates cimport Estimate
 from gpuq.scheduler.core.fairness cimport FairQueue
 from gpuq.scheduler.jobs.operands cimport Access, Operand, Span, Staged
 from gpuq.scheduler.core.device cimport OpenDevice
+from gpuq.scheduler.core.streams cimport StreamState
 
 cdef int _HIGH
 cdef tuple _COPIES, _REPLACES
+
+@cython.locals(fair_queues=list, position=Py_ssize_t)
+cpdef FairQueue compute_queue(OpenDevice opened, StreamState stream, int priority)
 
 cdef class Command(BufferJob):
     cdef public list arrays
     cdef public Estimate estimate
     cdef public double charged
-    cdef public bint transfers
+    cdef public bint transfers, mapped
 
     cdef init_command(self, OpenDevice opened, label, list spans, tuple accesses, list arrays)
-    @cython.locals(fair_queues=list, position=Py_ssize_t)
-    cpdef FairQueue fair_queue(self, int priority)
     @cython.locals(staged=Staged)
     cpdef reserve(self)
     cpdef pack(self, DeviceMemory memory, list parts)
+    cpdef bint resume(self) except -1
     @cython.locals(staged=Staged, ran=bint)
     cpdef release(self)
 

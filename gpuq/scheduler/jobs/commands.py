@@ -1,4 +1,4 @@
-"""What all jobs on a compute queue share, and the simplest two: a copy and a fill."""
+"""What all jobs that go in batches share, and the simplest two: a copy and a fill."""
 
 from __future__ import annotations
 
@@ -13,6 +13,7 @@ from gpuq.memory.storage import DeviceMemory
 from gpuq.scheduler.core.device import OpenDevice
 from gpuq.scheduler.core.estimates import Estimate
 from gpuq.scheduler.core.fairness import HIGH, FairQueue
+from gpuq.scheduler.core.streams import StreamState
 from gpuq.scheduler.jobs.buffer_job import BufferJob
 from gpuq.scheduler.jobs.operands import READ, REPLACE, Access, Operand, Span, Staged
 
@@ -20,6 +21,17 @@ _HIGH = HIGH
 _COPIES, _REPLACES = (READ, REPLACE), (REPLACE,)
 # A fill that Vulkan cannot do itself starts from about this many staged bytes.
 _SEED_BYTES = 4096
+
+
+def compute_queue(opened: OpenDevice, stream: StreamState, priority: int) -> FairQueue:
+    """Urgent jobs have the second queue to themselves. Streams take turns at the others."""
+    fair_queues = opened.fair_queues
+    if len(fair_queues) == 1:
+        return fair_queues[0]
+    if priority == _HIGH:
+        return fair_queues[1]
+    position = stream.id % (len(fair_queues) - 1)
+    return fair_queues[position + 1 if position else 0]
 
 
 class Command(BufferJob):
@@ -36,17 +48,11 @@ class Command(BufferJob):
         self.estimate: Estimate  # which each kind sets
         self.charged = 0.0  # the seconds that its flow has paid for it
         self.transfers = True  # whether it needs barriers that cover the transfer stage
+        self.mapped = arrays is not None  # whether the host may read what it writes
 
     def fair_queue(self, priority: int) -> FairQueue | None:
-        """Urgent jobs have the second queue to themselves. Streams take turns at the others."""
         assert self.stream is not None
-        fair_queues = self.opened.fair_queues
-        if len(fair_queues) == 1:
-            return fair_queues[0]
-        if priority == _HIGH:
-            return fair_queues[1]
-        position = self.stream.id % (len(fair_queues) - 1)
-        return fair_queues[position + 1 if position else 0]
+        return compute_queue(self.opened, self.stream, priority)
 
     def reserve(self) -> None:
         if self.arrays is not None:
@@ -63,6 +69,10 @@ class Command(BufferJob):
 
     def pack(self, memory: DeviceMemory, parts: list[bytes]) -> None:
         """Append its commands. Its buffers are pinned in `memory` by now."""
+        raise NotImplementedError
+
+    def resume(self) -> bool:
+        """It was in a batch that has run, but is not yet `sent`. Returns whether it is finished."""
         raise NotImplementedError
 
     def release(self) -> None:
@@ -104,9 +114,7 @@ class CopyJob(Command):
         self.estimate = opened.copy_estimates.of_copy(self.nbytes)
 
     def describe(self) -> tuple[str, int]:
-        if isinstance(self.source, Staged):
-            return "upload", self.nbytes
-        return "download" if isinstance(self.target, Staged) else "copy", self.nbytes
+        return "upload" if isinstance(self.source, Staged) else "copy", self.nbytes
 
     def pack(self, memory: DeviceMemory, parts: list[bytes]) -> None:
         if self.nbytes:

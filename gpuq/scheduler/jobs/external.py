@@ -19,7 +19,6 @@ from gpuq.log.sinks import as_text
 from gpuq.memory.pool import Block
 from gpuq.memory.ranges import Ranges
 from gpuq.memory.storage import Replica
-from gpuq.memory.transfer import BounceBuffer
 from gpuq.scheduler.core.device import OpenDevice
 from gpuq.scheduler.core.hazards import Resource
 from gpuq.scheduler.core.job import BaseJob
@@ -135,12 +134,10 @@ class CallbackJob(BufferJob):
             return True
         opened = self.opened
         locations = [span.locate(opened.memory) for span in self.spans]
-
-        def run(_: BounceBuffer) -> None:
-            logical = opened.logical
-            recording.run(logical.context, logical.compute[0], partial(self._call, locations))
-
-        return not self.owner.offload(self, "callback", iter([run]), [])
+        record, logical = partial(self._call, locations), opened.logical
+        run = partial(recording.run, logical.context, logical.compute[0], record)
+        self.owner.offload(self, "callback", run)
+        return False
 
     def release(self) -> None:
         self.recorder = None

@@ -147,8 +147,7 @@ class Staged(Operand):
         else:
             np.copyto(raw.view(slot.address, borrow.view), borrow.view)
         if self.nbytes > borrow.nbytes:
-            padding = np.empty(self.nbytes - borrow.nbytes, "u1")
-            raw.view(slot.address + borrow.nbytes, padding).fill(0)
+            raw.window(slot.address + borrow.nbytes, self.nbytes - borrow.nbytes).fill(0)
 
     def release(self, memory: DeviceMemory, ran: bool) -> None:
         borrow, slot = self.borrow, self.slot

@@ -3,8 +3,10 @@ from gpuq.scheduler.core.device cimport OpenDevice
 from gpuq.scheduler.core.job cimport BaseJob
 from gpuq.scheduler.jobs.commands cimport CopyJob
 from gpuq.scheduler.jobs.operands cimport Span, Staged
-from gpuq.scheduler.jobs.transfer cimport DownloadJob
+from gpuq.scheduler.jobs.transfer cimport TransferJob
 
-cpdef BaseJob upload_job(OpenDevice opened, label, ArrayBorrow borrow, Span target)
+cdef Py_ssize_t _SMALL_BYTES, _BRIEF_BYTES
+
+cpdef BaseJob upload_job(OpenDevice opened, label, ArrayBorrow borrow, Span target, bint held)
 cpdef BaseJob download_job(OpenDevice opened, label, Span source, ArrayBorrow borrow)
 cpdef BaseJob copy_job(OpenDevice opened, label, Span source, Span target)

@@ -8,19 +8,26 @@ from gpuq.scheduler.core.device import OpenDevice
 from gpuq.scheduler.core.job import BaseJob
 from gpuq.scheduler.jobs.commands import CopyJob
 from gpuq.scheduler.jobs.operands import Span, Staged
-from gpuq.scheduler.jobs.transfer import DownloadJob, TransferJob
+from gpuq.scheduler.jobs.transfer import TransferJob
+
+_SMALL_BYTES = SMALL_BYTES
+# Up to here, copying an array costs the scheduler's thread less than queueing the copy would.
+_BRIEF_BYTES = 64 << 10
 
 
-def upload_job(opened: OpenDevice, label: str, borrow: ArrayBorrow, target: Span) -> BaseJob:
-    if borrow.nbytes > SMALL_BYTES:
+def upload_job(
+    opened: OpenDevice, label: str, borrow: ArrayBorrow, target: Span, held: bool
+) -> BaseJob:
+    """A small array is read during the call, unless the caller must leave it alone anyway."""
+    if borrow.nbytes > (_BRIEF_BYTES if held else _SMALL_BYTES):
         return TransferJob(opened, label, borrow, target)
     return CopyJob(opened, label, Staged(borrow, borrow.nbytes, True), target)
 
 
 def download_job(opened: OpenDevice, label: str, source: Span, borrow: ArrayBorrow) -> BaseJob:
-    if borrow.nbytes > SMALL_BYTES:
+    if borrow.nbytes > _BRIEF_BYTES:
         return TransferJob(opened, label, source, borrow)
-    return DownloadJob(opened, label, source, borrow)
+    return TransferJob(opened, label, source, Staged(borrow, borrow.nbytes, False))
 
 
 def copy_job(opened: OpenDevice, label: str, source: Span, target: Span) -> BaseJob:

@@ -1,17 +1,39 @@
 cimport cython
-from gpuq.memory.borrows cimport ArrayBorrow
-from gpuq.memory.storage cimport DeviceMemory
+from gpuq.memory.borrows cimport ArrayBorrow, Borrows
+from gpuq.memory.storage cimport DeviceMemory, Replica
 from gpuq.scheduler.core.fairness cimport FairQueue
 from gpuq.scheduler.jobs.buffer_job cimport BufferJob
-from gpuq.scheduler.jobs.commands cimport CopyJob
+from gpuq.scheduler.jobs.chunks cimport Chunk, Transfer
+from gpuq.scheduler.jobs.commands cimport Command
 from gpuq.scheduler.jobs.operands cimport Span, Staged
+from gpuq.scheduler.jobs.routes cimport Piece, Place, in_array, in_replica
 
-cdef tuple _FETCHES
+cdef Borrows _borrows
+cdef object _copy
+cdef long long _CHUNK_BYTES
+cdef tuple _FETCHES, _REPLACES, _COPIES
 
-cdef class DownloadJob(CopyJob):
-    cdef list local
+cdef class TransferJob(Transfer):
+    cdef readonly object source, target
+    cdef readonly long long nbytes
+    cdef long long foreign
 
     @cython.locals(span=Span)
     cpdef FairQueue fair_queue(self, int priority)
-    @cython.locals(span=Span, memory=DeviceMemory, staged=Staged)
-    cpdef bint admit(self) except -1
+    @cython.locals(span=Span, staged=Staged, source=tuple, target=tuple)
+    cpdef pack(self, DeviceMemory memory, list parts)
+    @cython.locals(ran=bint)
+    cpdef release(self)
+    @cython.locals(span=Span, sole=Replica)
+    cdef bint _is_local(self) except -1
+    @cython.locals(
+        goal=Place, origin=Place, memory=DeviceMemory, span=Span, replica=Replica, pieces=list,
+        lo=cython.longlong, hi=cython.longlong,
+    )
+    cdef list _pieces(self)
+    @cython.locals(span=Span)
+    cdef Place _destination(self)
+
+cdef class Move(Transfer):
+    cdef readonly long long nbytes, lo, hi
+    cdef object kind, then

@@ -2,61 +2,105 @@
 
 from __future__ import annotations
 
+from collections.abc import Callable
+from typing import Any
+
 from gpuq.device import commands
-from gpuq.memory import transfer
-from gpuq.memory.borrows import ArrayBorrow, borrows
-from gpuq.memory.storage import DeviceMemory
-from gpuq.memory.transfer import Extent, Piece
+from gpuq.memory.borrows import ArrayBorrow, Borrows, borrows
+from gpuq.memory.bounce import CHUNK_BYTES
+from gpuq.memory.storage import DeviceMemory, Replica
 from gpuq.scheduler.core.device import OpenDevice
 from gpuq.scheduler.core.fairness import FairQueue
-from gpuq.scheduler.core.job import PoolName
+from gpuq.scheduler.core.job import BaseJob
 from gpuq.scheduler.jobs.buffer_job import BufferJob
-from gpuq.scheduler.jobs.commands import CopyJob
+from gpuq.scheduler.jobs.chunks import Chunk, Transfer
+from gpuq.scheduler.jobs.commands import Command
 from gpuq.scheduler.jobs.operands import FETCH, REPLACE, Span, Staged
+from gpuq.scheduler.jobs.routes import Piece, Place, in_array, in_replica
 
-_FETCHES = (FETCH,)
+_borrows: Borrows = borrows
+_copy = commands.copy
+_CHUNK_BYTES = CHUNK_BYTES
+_FETCHES, _REPLACES, _COPIES = (FETCH,), (REPLACE,), (FETCH, REPLACE)
 
 
-class TransferJob(BufferJob):
-    """A large upload or download, or a copy from wherever the source is. Workers run it."""
+class TransferJob(Transfer):
+    """An upload, a download or a copy. It reads a buffer's bytes wherever they are at its turn.
+
+    So a spilled buffer need not come back for it. A small download goes by way of a `Staged`.
+    """
 
     def __init__(
-        self, opened: OpenDevice, label: str, source: Span | ArrayBorrow, target: Span | ArrayBorrow
+        self,
+        opened: OpenDevice,
+        label: str,
+        source: Span | ArrayBorrow,
+        target: Span | ArrayBorrow | Staged,
     ) -> None:
-        ends = [(source, FETCH), (target, REPLACE)]
-        spans = [end for end, _ in ends if isinstance(end, Span)]
-        accesses = tuple(access for end, access in ends if isinstance(end, Span))
-        BufferJob.__init__(self, opened, label, spans, accesses)
-        self.source: Span | ArrayBorrow | None = source
-        self.target: Span | ArrayBorrow | None = target
-        self.nbytes = spans[0].hi - spans[0].lo
+        self.source: Any = source  # these two until it is released
+        self.target: Any = target
+        if not isinstance(source, Span):
+            assert isinstance(target, Span)
+            self.init_transfer(opened, label, [target], _REPLACES, None)
+        elif isinstance(target, Span):
+            self.init_transfer(opened, label, [source, target], _COPIES, None)
+        else:
+            arrays = [target] if isinstance(target, Staged) else None
+            self.init_transfer(opened, label, [source], _FETCHES, arrays)
+        span: Span = self.spans[0]
+        self.nbytes = span.hi - span.lo
         self.foreign = 0  # the bytes that were not on its device
+        self.leads = True
 
     def describe(self) -> tuple[str, int]:
         if isinstance(self.source, ArrayBorrow):
             return "upload", self.nbytes
-        return "download" if isinstance(self.target, ArrayBorrow) else "copy", self.nbytes
+        return "copy" if isinstance(self.target, Span) else "download", self.nbytes
+
+    def fair_queue(self, priority: int) -> FairQueue | None:
+        """A short download lines up behind its producers, so that it can go in their batch."""
+        if isinstance(self.target, Span) or self.nbytes > _CHUNK_BYTES:
+            return None
+        span: Span = self.spans[0]
+        if None in span.resource.replicas:
+            return None
+        if self.arrays is None and (self.device.info.unified_memory or not span.resource.users):
+            return None
+        self.estimate = self.opened.down.estimates.of_copy(self.nbytes)
+        return Command.fair_queue(self, priority)
 
     def reserve(self) -> None:
-        for end in (self.source, self.target):
-            if isinstance(end, ArrayBorrow):
-                borrows.hold(end)
-
-    def start(self) -> bool:
-        source, target = self.source, self.target
-        if self.error is not None:
-            return True
-        if isinstance(source, ArrayBorrow):
-            steps = transfer.from_array(source.view, self._destination())
-        elif isinstance(target, ArrayBorrow):
-            steps = transfer.into_array(self._pieces(), target.view)
+        if isinstance(self.source, ArrayBorrow):
+            _borrows.hold(self.source)
+        elif isinstance(self.target, ArrayBorrow):
+            _borrows.hold(self.target)
         else:
-            steps = transfer.between_extents(self._pieces(), self._destination())
-        pool: PoolName = "upload" if isinstance(source, ArrayBorrow) else "download"
-        return not self.owner.offload(self, pool, steps, self.pinned or [])
+            Command.reserve(self)
+
+    def admit(self) -> bool:
+        if self.admitted:
+            return Transfer.admit(self)
+        if not BufferJob.admit(self):
+            return False
+        if self.error is not None or not self.nbytes:
+            return True
+        if self.flow.fair_queue.ordered:
+            self.lane = self.flow.fair_queue
+            if self.arrays is not None and self._is_local():
+                return True  # most downloads are this: one command, which goes at once
+        self.begin(self._pieces(), self.nbytes)
+        return False
+
+    def pack(self, memory: DeviceMemory, parts: list[Any]) -> None:
+        if self.grain:
+            Chunk.pack(self, memory, parts)
+        elif self.nbytes:
+            span: Span = self.source
+            staged: Staged = self.target
+            source, target = span.locate(memory), staged.locate(memory)
+            parts.append(_copy(source[0], source[1], target[0], target[1], self.nbytes))
 
     def clone(self) -> TransferJob:
-        assert isinstance(self.target, Span) and self.source is not None
         source = self.source
         if isinstance(source, ArrayBorrow):
             source = ArrayBorrow(source.array, False, source.label, None)
@@ -65,88 +109,89 @@ class TransferJob(BufferJob):
     def release(self) -> None:
         source, target = self.source, self.target
         self.source = self.target = None
-        for end in (source, target):
-            if isinstance(end, ArrayBorrow):
-                borrows.release(end)
-        if self.sent and self.error is None:
-            if isinstance(source, ArrayBorrow):
-                self.device.bytes_uploaded += self.nbytes
-            elif isinstance(target, ArrayBorrow):
-                self.device.bytes_downloaded += self.nbytes
-            elif source is not None:
-                self.device.bytes_moved += self.foreign
+        ran = self.sent and self.error is None
+        if isinstance(source, ArrayBorrow):
+            _borrows.release(source)
+            self.device.bytes_uploaded += self.nbytes if ran else 0
+        elif isinstance(target, ArrayBorrow):
+            _borrows.release(target)
+            self.device.bytes_downloaded += self.nbytes if ran else 0
+        elif isinstance(target, Span):
+            self.device.bytes_moved += self.foreign if ran else 0
+        else:
+            Command.release(self)
 
-    def _destination(self) -> Extent:
-        assert isinstance(self.target, Span)
-        return Extent.of(self.target.replica(self.opened.memory), self.target.lo)
+    def _is_local(self) -> bool:
+        span: Span = self.source
+        sole = span.resource.sole
+        return sole is not None and sole.memory is self.opened.memory and bool(self.pinned)
 
     def _pieces(self) -> list[Piece]:
-        span = self.source
-        assert isinstance(span, Span)
-        near = self.opened.memory if isinstance(self.target, Span) else None
+        goal, memory = self._destination(), self.opened.memory
+        if isinstance(self.source, ArrayBorrow):
+            return [Piece(in_array(self.source), goal, self.nbytes)]
+        span: Span = self.source
+        near = memory if self.lane is not None or isinstance(self.target, Span) else None
         pieces = []
         for replica, lo, hi in span.resource.sources(span.lo, span.hi, near):
             self.pin(replica)
-            self.foreign += 0 if replica.memory is self.opened.memory else hi - lo
-            pieces.append(Piece(lo - span.lo, hi - lo, Extent.of(replica, lo)))
+            origin = self.place(replica, lo)
+            if replica.memory is not memory:
+                self.foreign += hi - lo
+            elif self.lane is not None:
+                origin.address = 0  # its producer may still be running
+            pieces.append(Piece(origin, goal.shifted(lo - span.lo), hi - lo))
         return pieces
 
+    def _destination(self) -> Place:
+        if isinstance(self.target, ArrayBorrow):
+            return in_array(self.target)
+        if isinstance(self.target, Staged):
+            slot = self.target.slot
+            assert slot is not None
+            return Place(slot.address, self.opened, slot.buffer, slot.offset)
+        span: Span = self.target
+        return in_replica(span.replica(self.opened.memory), self.opened, span.lo)
 
-class DownloadJob(CopyJob):
-    """A small download, by way of a staging slot. It reads the bytes where they are at its turn.
 
-    Those on its device go by a command. Workers fetch any others, so that a spilled buffer need not
-    come back for it. One that is spilled already waits for no queue, and workers fetch it all.
+class Move(Transfer):
+    """Copies the `found` ranges of a resource to its replica `target`, for the sake of `cause`.
+
+    `then` runs under the lock as it retires.
     """
 
-    def __init__(self, opened: OpenDevice, label: str, source: Span, borrow: ArrayBorrow) -> None:
-        staged = Staged(borrow, borrow.nbytes, False)
-        self.init_copy(opened, label, [source], _FETCHES, [staged], source, staged)
-        self.local: list[tuple[int, int]] | None = None  # what commands copy, unless that is all
+    def __init__(
+        self,
+        kind: str,
+        cause: BufferJob,
+        found: list[tuple[Replica, int, int]],
+        target: Replica,
+        then: Callable[[BaseJob], None],
+    ) -> None:
+        self.init_transfer(cause.opened, f"{kind} for {cause.name}", [], (), None)
+        assert cause.stream is not None and cause.flow is not None
+        self.kind = kind
+        self.then: Callable[[BaseJob], None] | None = then
+        self.nbytes = sum([hi - lo for _, lo, hi in found])
+        self.lo = min([lo for _, lo, _ in found])
+        self.hi = max([hi for _, _, hi in found])
+        self.stream, self.flow = cause.stream, cause.flow
+        self.internal, self.counted, self.admitted = True, False, True
+        cause.owner.spawn(self, cause)
+        self.pinned = [target, *[replica for replica, _, _ in found]]
+        for replica in self.pinned:
+            replica.pins += 1  # which is no use of it, as far as eviction goes
+        pieces = [
+            Piece(self.place(replica, lo), self.place(target, lo), hi - lo)
+            for replica, lo, hi in found
+        ]
+        self.begin(pieces, self.nbytes)
 
-    def fair_queue(self, priority: int) -> FairQueue | None:
-        span = self.spans[0]
-        return None if None in span.resource.replicas else CopyJob.fair_queue(self, priority)
+    def describe(self) -> tuple[str, int]:
+        return self.kind, self.nbytes
 
-    def admit(self) -> bool:
-        if self.admitted:  # back from the workers
-            return True
-        if not BufferJob.admit(self):
-            return False
-        assert self.flow is not None
-        span, memory, queued = self.spans[0], self.opened.memory, self.flow.fair_queue.ordered
-        if self.error is not None or (queued and self.pinned and span.resource.sole is not None):
-            return True
-        self.local, pieces = [], []
-        for replica, lo, hi in span.resource.sources(span.lo, span.hi, memory if queued else None):
-            self.pin(replica)
-            if queued and replica.memory is memory:  # where its producer may still be running
-                self.local.append((lo, hi))
-            else:
-                pieces.append(Piece(lo - span.lo, hi - lo, Extent.of(replica, lo)))
-        staged = self.target
-        steps = transfer.between_extents(pieces, Extent(staged.slot.address))
-        if self.owner.offload(self, "download", steps, self.pinned or []):
-            self.waiting += 1
-        return not self.waiting
-
-    def resume(self) -> bool:
-        if self.local:
-            self.unblock()
-        else:
-            self.sent, self.producer, self.producers = True, None, None
-        return self.sent
-
-    def begun(self) -> bool:
-        return self.admitted
-
-    def pack(self, memory: DeviceMemory, parts: list[bytes]) -> None:
-        if self.local is None:
-            CopyJob.pack(self, memory, parts)
-            return
-        assert self.target is not None
-        span, (slot, start) = self.spans[0], self.target.locate(memory)
-        for lo, hi in self.local:
-            buffer, offset = span.locate(memory)
-            skipped = lo - span.lo
-            parts.append(commands.copy(buffer, offset + skipped, slot, start + skipped, hi - lo))
+    def leave(self) -> None:
+        Chunk.leave(self)
+        then, self.then = self.then, None
+        if then is not None:
+            then(self)

@@ -1,0 +1,51 @@
+"""Bounce buffers: host memory that a device reaches, which large transfers pass through."""
+
+from __future__ import annotations
+
+from typing import cast
+
+from gpuq.device.device import LogicalDevice
+from gpuq.device.memory import Allocation
+from gpuq.memory.pages import Imports, Pages
+from gpuq.memory.pool import Pool
+
+# The most that one chunk of a transfer takes of them. Its copy on the host takes about 150 µs,
+# which is ten times what it costs to schedule.
+CHUNK_BYTES = 4 << 20
+# For each direction of each device. It holds 2 ms of the host's copies, which covers a late poller.
+LIMIT_BYTES = 64 << 20
+SLAB_BYTES = 2 * CHUNK_BYTES
+_ALIGNMENT = 4096
+
+
+class Slab:
+    """What a pool of bounce buffers is cut from. Making one takes milliseconds.
+
+    Where the device can import them, it has `pages`, which other devices may import too.
+    """
+
+    def __init__(self, device: LogicalDevice, imports: Imports) -> None:
+        self.nbytes = SLAB_BYTES
+        pages = Pages(SLAB_BYTES)
+        imported = imports.reach(pages)
+        self.pages = pages if imported else None
+        self.allocation = imported or device.allocate(SLAB_BYTES, host=True)
+
+    def window(self, offset: int, nbytes: int) -> tuple[int, int]:
+        """Only copies use it, and they need no bounds."""
+        return self.allocation.buffer, offset
+
+    def close_window(self, buffer: int) -> None:
+        pass
+
+    def free(self) -> None:
+        if self.pages is None:
+            self.allocation.free()
+        self.pages = None  # every import ends with them
+
+    def join(self, pool: Pool) -> None:
+        pool.add(cast("Allocation", self))
+
+
+def new_pool() -> Pool:
+    return Pool(_ALIGNMENT, 8 * SLAB_BYTES)  # which makes its chunks one slab each

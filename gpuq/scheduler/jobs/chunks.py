@@ -1,0 +1,305 @@
+"""How a transfer runs: in chunks, each of which takes a turn in a queue for each step of its route.
+
+Steps follow one another as jobs on different queues do, once the host has seen the last one finish.
+While one chunk is on the bus, the host copies the next.
+"""
+
+from __future__ import annotations
+
+from functools import partial
+from time import perf_counter
+from typing import TYPE_CHECKING, Any
+
+from gpuq.log.record import Record
+from gpuq.memory.bounce import CHUNK_BYTES, SLAB_BYTES, Slab
+from gpuq.memory.copier import piece_bytes
+from gpuq.memory.storage import DeviceMemory, Replica
+from gpuq.scheduler.core.device import Direction, OpenDevice
+from gpuq.scheduler.core.fairness import FairQueue, Flow
+from gpuq.scheduler.core.job import BaseJob
+from gpuq.scheduler.core.streams import StreamState
+from gpuq.scheduler.jobs.commands import Command, compute_queue
+from gpuq.scheduler.jobs.host import InternalJob
+from gpuq.scheduler.jobs.operands import Access, Span, Staged
+from gpuq.scheduler.jobs.routes import Piece, Place, Route, Step, in_replica
+
+_CHUNK_BYTES = CHUNK_BYTES
+# A lone chunk shares a batch with its kernel, which saves a round trip. Behind more work than this,
+# it is better off on a transfer queue.
+_IDLE_SECONDS = 500e-6
+# Flows pay for bounce buffers as for a queue's time, at this rate.
+_BYTES_PER_SECOND = 25e9
+
+
+class Chunk(Command):
+    """It counts as sent only with its last step, so that no follower starts before."""
+
+    if TYPE_CHECKING:
+        flow: Flow  # until it retires
+        stream: StreamState
+
+    def init_chunk(
+        self,
+        opened: OpenDevice,
+        label: str,
+        spans: list[Span],
+        accesses: tuple[Access, ...],
+        arrays: list[Staged] | None,
+    ) -> None:
+        self.init_command(opened, label, spans, accesses, arrays)
+        self.mapped = True
+        self.whole: Transfer | None = None  # the transfer, unless this is the whole of it
+        self.route: Route | None = None
+        self.position = 0  # of the next step
+        self.step: Step | None = None  # the one that it is queued for
+        # The compute queue of producers that may not have run yet. Its device's steps go there.
+        self.lane: FairQueue | None = None
+        self.leads = False  # whether followers may go in the batch of its last step
+        self.log: Record | None = None  # its record, which is on show only for its main step
+
+    def run(self, route: Route) -> None:
+        self.route = route
+        self._take_step()
+
+    def admit(self) -> bool:
+        self.check_devices()
+        return True
+
+    def take_turn(self) -> bool:
+        if not BaseJob.take_turn(self):
+            return False
+        if self.route is not None:
+            last = self.position == len(self.route.steps)
+            if not (last and self.leads and self.flow.fair_queue.ordered):
+                self.sent, self.waiting = False, 1
+        return True
+
+    def pack(self, memory: DeviceMemory, parts: list[Any]) -> None:
+        if self.step is not None:
+            parts.append(self.step.packed)
+
+    def resume(self) -> bool:
+        assert self.route is not None
+        self.waiting, self.level, self.charged = 0, 0, 0.0
+        self.check_devices()
+        self.sent = self.error is not None or self.position == len(self.route.steps)
+        if not self.sent:
+            self._take_step()
+        return self.sent
+
+    def fail(self, error: BaseException) -> None:
+        Command.fail(self, error)
+        if self.whole is not None:
+            self.whole.fail(error)
+
+    def leave(self) -> None:
+        Command.leave(self)
+        if self.route is not None:
+            self.route.release()
+        if self.whole is not None:
+            self.whole.finish(self)
+            self.record = None
+        elif self.log is not None:
+            self.record = self.log
+        self.whole = self.route = self.step = self.lane = self.producer = self.producers = None
+
+    def begun(self) -> bool:
+        return self.admitted
+
+    def check_devices(self) -> None:
+        """Fail if the transfer has, or any device that it uses."""
+        whole = self if self.whole is None else self.whole
+        error = whole.error if whole.error is not None else self.opened.halt
+        for replica in whole.pinned or ():
+            if error is None and replica.memory is not None:
+                error = replica.memory.lost
+        if error is not None:
+            self.fail(error)
+
+    def join(self, fair_queue: FairQueue) -> None:
+        """Move to that queue, and be ready there unless it is waiting."""
+        self.flow = self.stream.flow(fair_queue, self.flow.priority)
+        if not self.waiting:
+            self.flow.push(self)
+
+    def _take_step(self) -> None:
+        route, monitor = self.route, self.device.monitor
+        assert route is not None
+        self.step = step = route.steps[self.position]
+        self.position += 1
+        if self.log is not None:
+            self.record = self.log if step is route.main() else None
+        if step.direction is None:
+            self.estimate = monitor.copy_estimates.of_copy(route.nbytes)
+            self.join(monitor.copies)
+            return
+        assert step.opened is not None
+        self.estimate = step.direction.estimates.of_copy(route.nbytes)
+        if self.lane is not None and step.opened is self.opened:
+            self.join(self.lane)
+            return
+        compute, own = (
+            compute_queue(step.opened, self.stream, self.flow.priority),
+            step.direction.fair_queue,
+        )
+        lone = self.whole is None and route.nbytes <= _CHUNK_BYTES
+        self.join(compute if own is None or (lone and compute.in_flight < _IDLE_SECONDS) else own)
+
+
+class Transfer(Chunk):
+    """Moves some pieces. If they make one chunk it is that chunk, and else it waits for all."""
+
+    def init_transfer(
+        self,
+        opened: OpenDevice,
+        label: str,
+        spans: list[Span],
+        accesses: tuple[Access, ...],
+        arrays: list[Staged] | None,
+    ) -> None:
+        self.init_chunk(opened, label, spans, accesses, arrays)
+        self.pieces: list[Piece] | None = None  # what is left to start, the next one last
+        self.grain = 0  # as in `Route`, once it has begun
+        self.chunks: list[BaseJob] | None = None  # those that are under way
+
+    def place(self, replica: Replica, start: int) -> Place:
+        memory = replica.memory
+        if memory is self.opened.memory:
+            return in_replica(replica, self.opened, start)
+        return in_replica(replica, None if memory is None else self.owner.opened_of(memory), start)
+
+    def begin(self, pieces: list[Piece], nbytes: int) -> None:
+        """Call at its turn. It then finds its own way to its next."""
+        pieces.reverse()
+        self.pieces, self.grain = pieces, piece_bytes(nbytes)
+        self.log, self.record = self.record, None
+        self.feed(None)
+
+    def feed(self, turn: Direction | None) -> int:
+        """Start all the chunks that it can, or in its `turn` for a bounce buffer, one.
+
+        Returns their bytes.
+        """
+        pieces, started = self.pieces, 0
+        self.check_devices()
+        while pieces and self.error is None:
+            if started and turn is not None:
+                return started
+            piece = pieces[len(pieces) - 1]
+            route = Route(piece, self.grain, turn)
+            if not route.steps:
+                self._wait(route, turn)
+                return started
+            started += route.nbytes
+            if route.nbytes < piece.nbytes:
+                piece.skip(route.nbytes)
+            else:
+                pieces.pop()
+            first: Step = route.steps[0]
+            if (
+                not pieces
+                and self.chunks is None
+                and (self.lane is None or first.opened is self.opened)
+            ):
+                self.pieces = None
+                self.run(route)
+                return started
+            self._spawn(route)
+        self.pieces = None
+        self.waiting = len(self.chunks) if self.chunks else 0
+        self.estimate = self.opened.copy_estimates.of_copy(0)
+        # By way of its lane, so that it outlasts its producers there.
+        self.join(self.device.monitor.host if self.lane is None else self.lane)
+        return started
+
+    def admit(self) -> bool:
+        if self.pieces is None:
+            return self.route is None or Chunk.admit(self)
+        self.feed(None)
+        return False
+
+    def finish(self, chunk: Chunk) -> None:
+        assert self.chunks is not None
+        self.chunks.remove(chunk)
+        if self.log is not None and chunk.log is not None:
+            self.log.add_part(chunk.log)
+        if self.pieces is None:
+            self.unblock()
+
+    def _spawn(self, route: Route) -> None:
+        chunk = Chunk.__new__(Chunk)
+        chunk.init_chunk(self.opened, self.name, [], (), None)
+        chunk.id, chunk.stream, chunk.flow, chunk.level = (
+            self.id,
+            self.stream,
+            self.flow,
+            self.level,
+        )
+        chunk.whole, chunk.lane = self, self.lane
+        chunk.internal, chunk.counted = True, False
+        self.owner.spawn(chunk, self)
+        if self.log is not None:
+            chunk.log = Record(self.log.kind, route.nbytes, perf_counter(), None)
+        if self.chunks is None:
+            self.chunks = []
+        self.chunks.append(chunk)
+        self.producer, self.producers = chunk, self.chunks  # so that they are promoted with it
+        chunk.run(route)
+
+    def _wait(self, route: Route, turn: Direction | None) -> None:
+        """For what the route lacks."""
+        if route.lacks is not None:
+            if route.lacks is not turn:
+                self.join(route.lacks.waiting)
+            return
+        assert route.unreached is not None
+        opened, pages = route.unreached
+        internal = InternalJob(None, self, opened, self._imported)
+        self.owner.offload(internal, "memory", partial(opened.memory.imports.reach, pages))
+        self.waiting = 1
+        self.join(self.device.monitor.host)
+
+    def _imported(self, internal: InternalJob) -> None:
+        if internal.error is not None:
+            self.fail(internal.error)
+        self.unblock()
+
+
+def serve(opened: OpenDevice, direction: Direction) -> bool:
+    """Give bounce buffers to the transfers that wait, in turn. Returns whether any has gone on."""
+    waiting, progress = direction.waiting, False
+    while (flow := waiting.turn()) is not None:
+        job: Transfer = flow.first()
+        started = job.feed(direction) if job.flow is flow else 0
+        waiting.charge(flow, started / _BYTES_PER_SECOND)
+        stays = job.flow is flow
+        if not stays:
+            flow.pop()
+        waiting.end_turn()
+        if stays and not started:
+            _grow(opened, direction, job)
+            break
+        progress = True
+    return progress
+
+
+def _grow(opened: OpenDevice, direction: Direction, cause: Transfer) -> None:
+    """Have a worker make one more slab, if the limit allows."""
+    pool = direction.pool
+    slabs: list[Slab] = []
+    if direction.growing or pool.reserved + SLAB_BYTES > direction.limit:
+        return
+
+    def adopt(internal: InternalJob) -> None:
+        direction.growing = False
+        if internal.error is None:
+            slabs.pop().join(pool)
+        elif pool.reserved:
+            direction.limit = pool.reserved
+        else:
+            cause.fail(internal.error)
+
+    direction.growing = True
+    internal = InternalJob(None, cause, opened, adopt)
+    make = partial(Slab, opened.logical, opened.memory.imports)
+    cause.owner.offload(internal, "memory", lambda: slabs.append(make()))
