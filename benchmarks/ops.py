@@ -18,6 +18,7 @@ import gpuq
 from gpuq import ops
 
 from . import subject
+from .targets import number
 
 Array = np.ndarray[Any, Any]
 
@@ -26,7 +27,7 @@ ROUND = 0.03  # seconds of calls that are queued together
 ROUNDS = 5
 CHECKED_ROWS = 16  # of a large product, spread over it
 # Of CuPy's speed. float16 is held to our own float32 instead.
-TARGETS = {"sum": 0.85, "astype": 0.85, "matmul": 0.5}
+TARGETS = {"sum": 0.85, "astype": 0.85, "matmul": 0.5, "small": 1.25}
 MIN_HALF_GAIN = 4
 
 
@@ -37,7 +38,7 @@ class Case(NamedTuple):
     theirs: Callable[..., Any]
     """Takes numpy's arrays as well as CuPy's."""
     work: float
-    """Gigabytes moved, or TFLOP, to go with `unit`."""
+    """Gigabytes moved, TFLOP or thousands of calls, to go with `unit`."""
     unit: str
     target: float | None = None
     alone: bool = False
@@ -51,6 +52,11 @@ def cases(words: int, side: int) -> Iterator[Case]:
     def numbers(dtype: str, *shape: int) -> Array:
         return rng.integers(-2, 3, shape, np.int8).astype(dtype)
 
+    a = numbers("float32", 64, 64)  # so small that only the call counts
+    yield Case("sum, 64x64", (a,), ops.sum, lambda x: x.sum(), 1e-3, "k/s", TARGETS["small"])
+    yield Case(
+        "matmul, 64x64", (a, a), ops.matmul, lambda a, b: a @ b, 1e-3, "k/s", TARGETS["small"]
+    )
     x = numbers("float32", words)
     size, gigabytes = f"{x.nbytes >> 20} MiB float32", x.nbytes / 1e9
     yield Case(f"sum, {size}", (x,), ops.sum, lambda x: x.sum(), gigabytes, "GB/s", TARGETS["sum"])
@@ -156,10 +162,10 @@ def main() -> int:
     times, met = {}, True
     for case in cases(words, side):
         ours = times[case.name] = time_gpuq(case)
-        cells = [f"{ours * 1e6:.0f}", "", f"{case.work / ours:.4g} {case.unit}", "", ""]
+        cells = [number(ours * 1e6), "", f"{case.work / ours:.4g} {case.unit}", "", ""]
         if peer:
             theirs = time_cupy(case)
-            cells[1], cells[3] = f"{theirs * 1e6:.0f}", f"{theirs / ours:.2f}x"
+            cells[1], cells[3] = number(theirs * 1e6), f"{theirs / ours:.2f}x"
             if case.target is not None and not quick:
                 cells[4] = f"{case.target}x"
                 met &= theirs / ours >= case.target

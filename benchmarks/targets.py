@@ -4,7 +4,7 @@ import operator
 from collections.abc import Callable
 from dataclasses import dataclass
 
-from .catalog import BY_HAND, FIGURES, PEERS, PLAIN, SETS, Result, Run
+from .catalog import BY_HAND, FIGURES, PEERS, PLAIN, SETS, THREE_CALLS, Result, Run
 
 _COMPARISONS = {"<": operator.lt, "≤": operator.le, "≥": operator.ge, ">": operator.gt}
 _RATES = ("k/s", "GB/s")
@@ -122,6 +122,11 @@ def _beyond_driver(method: str) -> Measure:
     return measure
 
 
+def _three_calls(run: Run) -> tuple[float, str]:
+    value, base = _own(run, "requests", THREE_CALLS), _own(run, "requests", PLAIN)
+    return value / base, f"{value / base:.2f}x: {number(value)} / {number(base)}"
+
+
 def _larger_share(run: Run) -> tuple[float, str]:
     share = _own(run, "shares", PLAIN)
     return max(share, 100 - share), f"{share:.0f}:{100 - share:.0f}"
@@ -174,8 +179,10 @@ TARGETS = [
     _race("dependent dispatch / C", "chain", _floor, "≤", 1.1),
     _race("dependent dispatch / best peer, even by hand", "chain", _any_peer, "<", 1),
     _race("3 buffers and 2 scalars / CuPy", "chain3", _cupy, "<", 1),
+    _bound("dispatch on a new buffer", "fresh", "<", 6),
     _race("one awaited dispatch / C spinning", "roundtrip", _spinning_floor, "≤", 1.5),
     *_race_peers("256 tasks", "requests", "≥", 4),
+    Target("requests", f"{THREE_CALLS} / plain call", _three_calls, "≥", 0.4),
     *(
         Target(figure, f"{figure}: descriptor sets / plain call", _sets(figure), "≤", 1.5)
         for figure in ("chain", "chain3", "roundtrip", "requests")
@@ -213,6 +220,8 @@ TARGETS = [
     _bound("↳ p99", "latency.p99", "<", 3, "high priority"),
     _bound("↳ small jobs served", "latency.rate", "≥", 90, "high priority"),
     _bound("↳ the flood's throughput", "latency.flood", "≥", 90, "high priority"),
+    _bound("small request beside large uploads, p99", "uploads.p99", "<", 3),
+    _bound("↳ three calls", "uploads.p99", "<", 3, THREE_CALLS),
     Target("shares", "two floods, the larger share", _larger_share, "≤", 60),
     Target("crowd", "10,000 tasks / 256", _ratio("crowd.many", "crowd.few"), "≥", 0.7),
     _bound("a chain with the file log on", "logged", "≥", 50),

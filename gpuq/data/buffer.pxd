@@ -12,5 +12,9 @@ cdef class Buffer:
     cdef readonly Buffer _base
     cdef readonly bint _owns
 
+    cpdef Buffer _alias(self, Span span, tuple shape, dtype)
+
 cpdef Buffer allocate(tuple shape, dtype, DeviceState home, scope)
+@cython.locals(span=Span)
+cpdef Buffer temporary(DeviceState home, nbytes)
 cpdef Span new_span(nbytes, DeviceState home, scope)

@@ -16,6 +16,8 @@ from gpuq.memory.raw import Array, native
 from gpuq.scheduler.core.future import Future
 
 _MOST_DIMENSIONS = 32
+_LONGEST = 1 << 62
+_ndarray = np.ndarray
 
 
 def misplaced(label: str, value: object, wanted: str, way_out: str = "") -> ArgumentError:
@@ -43,7 +45,7 @@ def not_an_array(label: str, value: object, wanted: str) -> ArgumentError:
 
 def check_array(label: str, array: Array) -> None:
     """Refuse an array whose bytes are not the whole of its meaning."""
-    if type(array) is not np.ndarray:
+    if type(array) is not _ndarray:
         masked = sys.modules.get("numpy.ma")
         if masked is not None and isinstance(array, masked.MaskedArray):
             raise ArgumentError(
@@ -63,7 +65,7 @@ def check_dtype(label: str, dtype: np.dtype[Any]) -> None:
 
 def to_array(label: str, value: Any, dtype: Any = None) -> Array:
     """`value` as an array, without a copy where it is one."""
-    if isinstance(value, np.ndarray):
+    if isinstance(value, _ndarray):
         check_array(label, value)
         if dtype is None:
             return value
@@ -96,18 +98,27 @@ def to_dtype(dtype: Any) -> np.dtype[Any]:
 
 def to_layout(shape: Any, dtype: Any) -> tuple[tuple[int, ...], np.dtype[Any]]:
     """The shape and element type, with a sub-array dtype unfolded as numpy does."""
-    try:
-        lengths = (shape,) if hasattr(shape, "__index__") and not np.ndim(shape) else tuple(shape)
-        lengths = tuple([operator.index(length) for length in lengths])
-    except TypeError:
-        lengths = (-1,)
-    if len(lengths) > _MOST_DIMENSIONS or not all(0 <= each < 1 << 62 for each in lengths):
-        way_out = f"Give an int or up to {_MOST_DIMENSIONS} ints, each from 0 to 2**62."
-        if getattr(shape, "ndim", 0) and lengths == (-1,):
-            way_out = "Pass its .shape, and use gpuq.upload for its contents."
-        raise ArgumentError(f"shape is {shown(shape)}, which is not a shape. {way_out}")
+    lengths = shape if type(shape) is tuple else (shape,)
+    if not _is_shape(lengths):
+        try:
+            single = hasattr(shape, "__index__") and not np.ndim(shape)
+            lengths = tuple([operator.index(length) for length in (lengths if single else shape)])
+        except TypeError:
+            lengths = (-1,)
+        if not _is_shape(lengths):
+            way_out = f"Give an int or up to {_MOST_DIMENSIONS} ints, each from 0 to 2**62."
+            if getattr(shape, "ndim", 0) and lengths == (-1,):
+                way_out = "Pass its .shape, and use gpuq.upload for its contents."
+            raise ArgumentError(f"shape is {shown(shape)}, which is not a shape. {way_out}")
     element = to_dtype(dtype)
     return lengths + element.shape, element.base
+
+
+def _is_shape(lengths: tuple[Any, ...]) -> bool:
+    for length in lengths:
+        if type(length) is not int or not 0 <= length < _LONGEST:
+            return False
+    return len(lengths) <= _MOST_DIMENSIONS
 
 
 def to_pattern(value: Any, dtype: np.dtype[Any]) -> bytes:

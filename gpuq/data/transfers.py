@@ -30,6 +30,7 @@ if TYPE_CHECKING:
 
     from gpuq.runtime.handles import Device, Job
 
+_ndarray = np.ndarray
 _DIRECTIONS = (
     "upload goes from an array to a buffer, download from a buffer to an array, and copy from a "
     "buffer to a buffer."
@@ -135,7 +136,7 @@ def upload(
         if target is not out:
             _match_rows("upload", "the array", source, target)
     borrow = ArrayBorrow(source, False, label, None)
-    job = upload_job(state.open(), "upload", borrow, target._span, False)
+    job = upload_job(state.open(), "upload", borrow, target._span)
     job.value = out
     job.settled = borrow.nbytes <= SMALL_BYTES
     return context.submit(job)
@@ -156,7 +157,7 @@ def download(buffer: Buffer | Image, *, out: Array | None = None) -> Job[Array]:
     source, label = _data("download: the source", buffer), "download: out"
     if out is None:
         out = _new_array(source)
-    elif not isinstance(out, np.ndarray):
+    elif not isinstance(out, _ndarray):
         raise misplaced(label, out, "a numpy array", _DIRECTIONS)
     else:
         check_array(label, out)
@@ -247,13 +248,13 @@ def _writer(context: Context, device: object, home: DeviceState) -> DeviceState:
 
 
 def _match(call: str, what: str, source: Buffer | Array, out: Buffer | Array) -> None:
-    given, wanted = native(source.dtype), native(out.dtype)
-    if given != wanted:
+    given, wanted = source.dtype, out.dtype
+    if given is not wanted and (given := native(given)) != (wanted := native(wanted)):
         raise ArgumentError(
             f"{call}: {what} is {given}, but out is {wanted}. Convert an array with .astype(), "
             "or reinterpret a buffer's bytes with .view()."
         )
-    if source.size != out.size:
+    if source.nbytes != out.nbytes:
         raise ArgumentError(
             f"{call}: {what} has shape {source.shape}, but out has shape {out.shape}. "
             "They need the same number of elements: slice the larger one."

@@ -147,13 +147,15 @@ class Binder:
     def _transfer(self, parameter: Parameter, array: Array, span: Span, writes: bool) -> None:
         temporaries = self._temporaries()
         borrow = ArrayBorrow(array, False, parameter.label, temporaries.owner)
-        temporaries.before.append(upload_job(self.opened, self.label, borrow, span, writes))
+        borrow.covered = writes
+        temporaries.before.append(upload_job(self.opened, self.label, borrow, span))
         if writes:
             borrow = ArrayBorrow(array, True, parameter.label, temporaries.owner)
             temporaries.behind.append(download_job(self.opened, self.label, span, borrow))
 
     def _temporaries(self) -> Temporaries:
-        self.temporaries = self.temporaries or Temporaries()
+        if self.temporaries is None:
+            self.temporaries = Temporaries()
         return self.temporaries
 
     def _shared_array(
@@ -261,7 +263,7 @@ class Binder:
         if used < nbytes:
             last_word = Span(resource, nbytes - 4, nbytes)
             temporaries.before.append(FillJob(self.opened, self.label, b"\0", last_word))
-        return buffer._span, Span(resource, 0, used)
+        return buffer._span, buffer._span if used == nbytes else Span(resource, 0, used)
 
     def _aliases(
         self, plan: Plan, args: tuple[Any, ...], parameter: Parameter

@@ -10,6 +10,7 @@ from gpuq.scheduler.core.job cimport BaseJob
 
 cdef object _Kernel, _NONE
 
+cpdef BaseJob dispatch_job(kernel, tuple args, threads, device, name)
 @cython.locals(chosen=DeviceState, device_plan=DevicePlan, call=CachedLaunch, binder=Binder, others=list)
 cdef BaseJob _job(Context context, Plan plan, tuple args, dict named, threads, groups, device, name, list listed)
 @cython.locals(parameter=Parameter, volume=cython.longlong)

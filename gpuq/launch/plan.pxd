@@ -31,6 +31,7 @@ cdef class CachedLaunch:
     cdef bint matches(self, threads, tuple args, Py_ssize_t start) except -1
 
 cdef bint _same(given, old) except -1
+cdef bint _is_constant(threads) except -1
 
 @cython.final
 cdef class DevicePlan:

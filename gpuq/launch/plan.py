@@ -102,6 +102,16 @@ def _same(given: Any, old: Any) -> bool:
     return given is old or (type(given) is int and type(old) is int and given == old)
 
 
+def _is_constant(threads: Any) -> bool:
+    """Anything else may change while it is the same object."""
+    if type(threads) is not tuple:
+        return type(threads) is int
+    for length in threads:  # noqa: SIM110
+        if type(length) is not int:
+            return False
+    return True
+
+
 class DevicePlan:
     """A kernel on one open device, with that device's limits."""
 
@@ -312,7 +322,7 @@ class Plan:
         size_class = self._size_class(count, bulk, values if plain else memoryview(push).cast("I"))
         launch = Launch(device_plan.program, packed, push, size_class)
         call = CachedLaunch(launch, threads, values, count * device_plan.local_threads, bulk)
-        if plain and type(threads) is int:  # anything else may change while it is the same object
+        if plain and _is_constant(threads):
             device_plan.recent = call
         return call
 

@@ -1,4 +1,5 @@
 cimport cython
+from gpuq.memory.freezer cimport Freezer, Frozen
 
 cdef object _locate, _last_native
 
@@ -8,9 +9,10 @@ cdef class Bounds:
     cdef public long long lo, hi
 
 cdef class ArrayBorrow(Bounds):
-    cdef public object array, view, label, owner, address, frozen
+    cdef public object array, view, label, owner, address
+    cdef public Frozen frozen
     cdef public Py_ssize_t nbytes
-    cdef public bint writes, writable, plain, held
+    cdef public bint writes, writable, plain, held, covered
 
 cdef class Zone(Bounds):
     cdef public object readers, writers
@@ -26,7 +28,7 @@ cdef _refuse(ArrayBorrow borrow, ArrayBorrow other)
 @cython.final
 cdef class Borrows:
     cdef public list zones
-    cdef object freezer
+    cdef Freezer freezer
 
     cpdef check(self, ArrayBorrow borrow)
     @cython.locals(first=Py_ssize_t, last=Py_ssize_t, zone=Zone)

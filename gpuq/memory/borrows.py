@@ -62,6 +62,7 @@ class ArrayBorrow(Bounds):
         self.lo = self.address
         self.hi = self.lo + self.nbytes
         self.held = False
+        self.covered = False  # by a borrow of the same call that writes it, and lasts longer
         self.frozen: Frozen | None = None
         # Our own view: it stays writable if `array` is frozen, and runs no code of a subclass.
         self.view = array if self.plain else np.asarray(array).view()
@@ -139,6 +140,9 @@ class Borrows:
 
     def hold(self, borrow: ArrayBorrow) -> None:
         """Like `check`, and remember the borrow. An array that is only read becomes read-only."""
+        if borrow.covered:
+            borrow.frozen = self.freezer.freeze(borrow.array, borrow.writable)
+            return
         first = self._position(borrow.lo)
         last = self._search(borrow, first) if borrow.nbytes else first
         if borrow.writes and not borrow.writable:
@@ -161,12 +165,12 @@ class Borrows:
         self.zones[first:last] = [zone]
 
     def release(self, borrow: ArrayBorrow) -> None:
-        if not borrow.held:
-            return
-        borrow.held = False
         if borrow.frozen is not None:
             self.freezer.thaw(borrow.frozen)
             borrow.frozen = None
+        if not borrow.held:
+            return
+        borrow.held = False
         position = self._position(borrow.lo)
         if self.zones[position] is borrow:
             del self.zones[position]

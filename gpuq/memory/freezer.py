@@ -2,11 +2,13 @@
 
 from __future__ import annotations
 
-import contextlib
+from collections.abc import Callable
 
 import numpy as np
 
 from gpuq.memory.raw import Array
+
+_set_writable: Callable[[Array, bool], None] = np.ndarray.setflags  # type: ignore[assignment]
 
 
 class Frozen:
@@ -27,10 +29,12 @@ class Freezer:
         """Count one more reader. Gives what to `thaw`, or None if the array is left as it is."""
         frozen = self._frozen.get(id(array))
         if frozen is None:
-            if not writable or (self._base(array) is None and not _make_writable(array)):
+            if not writable:
+                return None
+            if array.base is not None and self._base(array) is None and not _make_writable(array):
                 return None  # numpy could not undo it: it cannot ask the owner, as with DLPack
             frozen = self._frozen[id(array)] = Frozen(array)
-        array.flags.writeable = False
+        _set_writable(array, False)
         frozen.readers += 1
         return frozen
 
@@ -59,7 +63,8 @@ class Freezer:
 
 
 def _make_writable(array: Array) -> bool:
-    with contextlib.suppress(ValueError):
-        array.flags.writeable = True
-        return True
-    return False
+    try:
+        _set_writable(array, True)
+    except ValueError:
+        return False
+    return True

@@ -5,8 +5,6 @@ The pool only keeps the books: its owner allocates chunks, off the loop, and fre
 
 from __future__ import annotations
 
-from bisect import bisect_left, insort
-
 from gpuq.device.images import Texture
 from gpuq.device.memory import Allocation
 
@@ -23,7 +21,7 @@ class Block:
         self.size = size
         self.before: Block | None = None
         self.after: Block | None = None
-        self.key: tuple[int, int, Block] | None = None  # its entry in the free list, if free
+        self.serial = 0  # while it is free, its rank among the free blocks of its size
         self.buffer = 0
         self.offset = 0
         self.texture: Texture | None = None  # an image that lies in it, and ends with it
@@ -42,7 +40,7 @@ class Pool:
         self.used = 0
         self.reserved = 0
         self._idle = 0
-        self.free: list[tuple[int, int, Block]] = []
+        self.free: list[Block] = []  # by size, and then by serial
         self.serial = 0
 
     def round(self, nbytes: int) -> int:
@@ -50,10 +48,10 @@ class Pool:
 
     def take(self, nbytes: int) -> Block | None:
         size = self.round(nbytes)
-        position = bisect_left(self.free, (size,))
+        position = self._position(size, 0)
         if position == len(self.free):
             return None
-        block = self.free[position][2]
+        block = self.free[position]
         alone = block.allocation.nbytes > self.chunk_bytes
         if alone and (block.size > size + size // 4 or not block.allocation.suits(size)):
             return None
@@ -77,10 +75,10 @@ class Pool:
             block.texture = None
         self.used -= block.size
         before, after = block.before, block.after
-        if after is not None and after.key is not None:
+        if after is not None and after.serial:
             self._unlist(after)
             self._merge(block, after)
-        if before is not None and before.key is not None:
+        if before is not None and before.serial:
             self._unlist(before)
             self._merge(before, block)
             block = before
@@ -115,27 +113,38 @@ class Pool:
         for position in range(len(self.free) - 1, -1, -1):
             if self._idle <= keep:
                 break
-            block = self.free[position][2]
+            block = self.free[position]
             if block.size == block.allocation.nbytes:
                 self._delete(position)
                 self.reserved -= block.size
                 chunks.append(block.allocation)
         return chunks
 
+    def _position(self, size: int, serial: int) -> int:
+        """That of the first free block that does not come before these."""
+        low, high = 0, len(self.free)
+        while low < high:
+            middle = (low + high) >> 1
+            block = self.free[middle]
+            if block.size < size or (block.size == size and block.serial < serial):
+                low = middle + 1
+            else:
+                high = middle
+        return low
+
     def _list(self, block: Block) -> None:
         self.serial += 1
-        block.key = (block.size, self.serial, block)
-        insort(self.free, block.key)
+        block.serial = self.serial
+        self.free.insert(self._position(block.size, block.serial), block)
         if block.before is None and block.after is None:
             self._idle += block.size
 
     def _unlist(self, block: Block) -> None:
-        assert block.key is not None
-        self._delete(bisect_left(self.free, block.key))
+        self._delete(self._position(block.size, block.serial))
 
     def _delete(self, position: int) -> None:
-        block = self.free.pop(position)[2]
-        block.key = None
+        block = self.free.pop(position)
+        block.serial = 0
         if block.before is None and block.after is None:
             self._idle -= block.size
 

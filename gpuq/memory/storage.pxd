@@ -27,12 +27,12 @@ cdef class Storage:
     cdef public Replica sole
     cdef public object spoiled, form
 
-    cpdef room(self, DeviceMemory memory)
+    cdef init_storage(self, long long nbytes)
+    cpdef long long room(self, DeviceMemory memory) except -1
     @cython.locals(replica=Replica)
     cpdef Replica add(self, DeviceMemory memory, Block block)
     @cython.locals(memory=DeviceMemory)
     cpdef drop(self, Replica replica)
-    @cython.locals(replica=Replica)
     cpdef clear(self)
     @cython.locals(alone=bint, memory=DeviceMemory, replica=Replica)
     cpdef review(self)

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-import weakref
+from weakref import ref
 
 from gpuq.device.device import LogicalDevice
 from gpuq.device.images import ImageForm
@@ -36,11 +36,12 @@ class Replica:
     def __init__(self, storage: Storage, memory: DeviceMemory | None, block: Block | None) -> None:
         # Weak, or its device would keep alive the errors on a storage, their tracebacks, and
         # through those the very buffer whose end should release it.
-        self.storage = weakref.ref(storage)
+        self.storage = ref(storage)
         self.memory = memory
         self.block = block
         self.array: Array | None = host_array(storage.nbytes) if memory is None else None
-        self.valid = Ranges()
+        # The first has never been written, so any bytes will do.
+        self.valid = Ranges(0, 0 if storage.replicas else storage.nbytes)
         self.pins = 0  # jobs that count on it staying where it is
         self.fixed = False  # its address is out, so it stays until its storage is freed
         self.used = 0  # the id of the last such job
@@ -54,6 +55,9 @@ class Storage:
     """
 
     def __init__(self, nbytes: int) -> None:
+        self.init_storage(nbytes)
+
+    def init_storage(self, nbytes: int) -> None:
         self.nbytes = nbytes
         self.replicas: dict[DeviceMemory | None, Replica] = {}
         self.sole: Replica | None = None  # set while one whole replica is all there is to know
@@ -72,7 +76,6 @@ class Storage:
         if memory is not None:
             memory.replicas.add(replica)
         if len(self.replicas) == 1:
-            replica.valid.add(0, self.nbytes)  # never written: any bytes will do
             self.sole = replica
         else:
             self.review()
@@ -88,8 +91,10 @@ class Storage:
         self.review()
 
     def clear(self) -> None:
-        for replica in list(self.replicas.values()):
-            self.drop(replica)
+        if self.sole is not None:
+            self.drop(self.sole)
+        while self.replicas:
+            self.drop(next(iter(self.replicas.values())))
         self.spoiled = None
 
     def review(self) -> None:
@@ -122,6 +127,8 @@ class Storage:
 
         Bytes that nobody holds are left out.
         """
+        if self.sole is not None and lo < hi:
+            return [(self.sole, lo, hi)]
         wanted, found = Ranges(lo, hi), []
         for memory in dict.fromkeys([near, None, *self.replicas]):
             replica = self.replicas.get(memory)

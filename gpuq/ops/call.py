@@ -9,7 +9,7 @@ from gpuq.data.buffer import Buffer, allocate
 from gpuq.data.checks import misplaced, to_pattern
 from gpuq.launch.affinity import Use, choose_device
 from gpuq.launch.call import dispatch_job
-from gpuq.ops.script import Form, Script, Shape, Slice
+from gpuq.ops.script import DType, Form, Script, Shape
 from gpuq.runtime.context import current
 from gpuq.runtime.handles import Device
 from gpuq.scheduler.core.estimates import Estimate
@@ -29,24 +29,24 @@ class OpCall:
 
     def __init__(self, op: str, out: Buffer | None, **given: Buffer) -> None:
         self.op = op
-        self.out = out
         self.inputs = list(given.values())
         if out is not None:
             given["out"] = out
+        uses: list[Use] = []
         for name, buffer in given.items():
+            label = f"{op}: '{name}'"
             if not isinstance(buffer, Buffer):
-                raise misplaced(f"{op}: '{name}'", buffer, "a Buffer, as gpuq.asarray makes")
-        uses: list[Use] = [
-            (f"{op}: '{name}'", buffer._span.resource.home, WRITE if name == "out" else READ)
-            for name, buffer in given.items()
-        ]
+                raise misplaced(label, buffer, "a Buffer, as gpuq.asarray makes")
+            each: Buffer = buffer
+            uses.append((label, each._span.resource.home, WRITE if name == "out" else READ))
+        self.out = out
         context = current()
         self.scope = context.scope
         self.state = choose_device(context, None, uses)
         self.device: Device = self.state.handle
         self.state.monitor.check_open()
-        for name, buffer in given.items():
-            if buffer._span.resource.freed:
+        for name, each in given.items():
+            if each._span.resource.freed:
                 raise ClosedError(f"{op}: '{name}' has been freed. Free it after its last use.")
         self.forms = [(each._shape, each._dtype) for each in self.inputs]
 
@@ -77,16 +77,18 @@ class OpCall:
             buffers.append(allocate(shape, dtype, self.state, self.scope))
         opened, jobs = self.state.open(), []
         for action, slices, values, threads in script.steps:
-            views = [_view(buffers[part.slot], part) for part in slices]
-            if action == "copy":
-                jobs.append(copy_job(opened, "copy", views[0]._span, views[1]._span))
-            elif action == "fill":
-                pattern = to_pattern(values[0], views[0]._dtype)
-                jobs.append(FillJob(opened, "fill", pattern, views[0]._span))
-            else:
+            views = []
+            for slot, offset, size, dtype in slices:
+                views.append(_view(buffers[slot], offset, size, dtype))
+            if not isinstance(action, str):
                 jobs.append(dispatch_job(action, (*views, *values), threads, self.device, self.op))
                 if estimates is not None:
                     estimates.append(time_alone(jobs[-1]))
+            elif action == "copy":
+                jobs.append(copy_job(opened, "copy", views[0]._span, views[1]._span))
+            else:
+                pattern = to_pattern(values[0], views[0]._dtype)
+                jobs.append(FillJob(opened, "fill", pattern, views[0]._span))
         result = buffers[script.result]
         if out is not None and out is not result:
             jobs.append(copy_job(opened, "copy", result._span, out._span))
@@ -103,11 +105,10 @@ class OpCall:
                 f"{self.op}: 'out' is {out.dtype} of shape {out.shape}, but the result is "
                 f"{result.dtype} of shape {result.shape}. Pass such a buffer, or leave out= out."
             )
-        return not any(out._span.overlaps(each._span) for each in self.inputs)
+        return not any([out._span.overlaps(each._span) for each in self.inputs])  # noqa: C419
 
 
-def _view(buffer: Buffer, part: Slice) -> Buffer:
-    _, offset, size, dtype = part
+def _view(buffer: Buffer, offset: int, size: int, dtype: DType) -> Buffer:
     span, nbytes = buffer._span, size * dtype.itemsize
     if nbytes != span.hi - span.lo:
         span = Span(span.resource, span.lo + offset, span.lo + offset + nbytes)

@@ -11,6 +11,8 @@ cdef class Context:
     cdef public unsigned long collector
 
     cpdef submit(self, BaseJob job)
+    @cython.locals(first=BaseJob)
+    cpdef submit_all(self, list jobs)
     cpdef Engine engine(self)
     cpdef DeviceState choose_device(self, device, DeviceState home)
 

@@ -61,10 +61,11 @@ class Context:
 
     def submit_all(self, jobs: list[BaseJob]) -> None:
         """As `submit`, for the jobs of one call on one device. No other job comes between them."""
+        first = jobs[0]
         if self.capture is not None and self.capture.is_mine():
-            self.capture.take(Group(jobs[0].device, jobs[0].label, jobs), self.scope)
+            self.capture.take(Group(first.device, first.label, jobs), self.scope)
         else:
-            engine_of(jobs[0].device).enqueue(jobs[0], self.scope, jobs[1:])
+            engine_of(first.device).enqueue(first, self.scope, jobs[1:])
 
     def capturing(self) -> Capturing | None:
         return self.capture if self.capture is not None and self.capture.is_mine() else None

@@ -1,6 +1,6 @@
 cimport cython
 from gpuq.memory.pool cimport Block, Pool
-from gpuq.memory.storage cimport DeviceMemory
+from gpuq.memory.storage cimport DeviceMemory, Replica
 from gpuq.scheduler.jobs.buffer_job cimport BufferJob
 from gpuq.scheduler.core.hazards cimport Resource
 from gpuq.scheduler.jobs.operands cimport Access, Span
@@ -18,7 +18,7 @@ cdef class Residency:
     cpdef bint bring(self, BufferJob job) except -1
     @cython.locals(lacking=list, resource=Resource, block=Block)
     cpdef list _take(self, list resources, dict blocks)
-    @cython.locals(resources=list, blocks=dict, enough=bint, resource=Resource)
+    @cython.locals(resources=list, blocks=dict, enough=bint, resource=Resource, replica=Replica)
     cpdef bint _grant(self, BufferJob job) except -1
     @cython.locals(position=Py_ssize_t, span=Span, access=Access, resource=Resource, stale=dict)
     cpdef _fetch(self, BufferJob job)

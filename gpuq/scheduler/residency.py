@@ -106,7 +106,7 @@ class Residency:
         job.grant()
         for resource in resources:
             replica = resource.replicas.get(self.memory)
-            job.pin(replica or resource.add(self.memory, blocks[resource]))
+            job.pin(resource.add(self.memory, blocks[resource]) if replica is None else replica)
         return True
 
     def _make_room(self, job: BufferJob) -> bool:

@@ -176,8 +176,8 @@ def test_a_finalizer_on_a_thread_that_is_starting_does_not_wait_for_its_starter(
             except gpuq.GpuqError as error:
                 errors.append(str(error))
 
-    monkeypatch.setattr(OwnThread, "_set_native_id", collect, raising=False)
     with open_scheduler():
         device = gpuq.current_device()
+        monkeypatch.setattr(OwnThread, "_set_native_id", collect, raising=False)
         assert value(counter()) == 0
     assert "has interrupted gpuq itself" in errors[0]

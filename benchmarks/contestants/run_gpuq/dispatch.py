@@ -4,14 +4,15 @@ import asyncio
 import dataclasses
 from collections.abc import Awaitable, Callable
 from functools import partial
+from statistics import median
 
 import numpy as np
 
 import gpuq
 
 from ... import measure
-from ...case import GROUP, REQUEST, SHADERS, Array, Case, Figures
-from ...catalog import PLAIN, SETS
+from ...case import CHAIN, GROUP, REQUEST, SHADERS, Array, Case, Figures, verify
+from ...catalog import PLAIN, SETS, THREE_CALLS
 from .kernels import inc
 
 
@@ -47,6 +48,20 @@ async def chain3(named: bool) -> Figures:
 
     run = by_name if named else by_position
     return await measure.chain(run, lambda: gpuq.download(z), "chain3", gain=3 * 2 + 1)
+
+
+async def fresh() -> Figures:
+    """Each dispatch has a new buffer, which is dropped at once, as a real program's results are."""
+
+    async def run() -> None:
+        for _ in range(CHAIN):
+            gpuq.dispatch(inc, gpuq.empty(REQUEST, "uint32"), REQUEST, threads=REQUEST)
+        await gpuq.synchronize()
+
+    await run()
+    before, times = gpuq.stats(), await measure.repeat(run)
+    verify(gpuq.stats().jobs - before.jobs, CHAIN * len(times), "the count of jobs")
+    return {"fresh": median(times) / CHAIN * 1e6}
 
 
 async def roundtrip() -> Figures:
@@ -105,6 +120,7 @@ CASES = [
     Case("chain3", PLAIN, partial(chain3, named=False)),
     Case("chain3", "named arguments", partial(chain3, named=True)),
     Case("chain3", SETS, partial(with_sets, partial(chain3, named=False))),
+    Case("fresh", PLAIN, fresh),
     Case("roundtrip", PLAIN, roundtrip),
     Case("roundtrip", SETS, partial(with_sets, roundtrip)),
     Case("roundtrip", "uvloop", roundtrip, uvloop=True),
@@ -113,5 +129,5 @@ CASES = [
     Case("requests", SETS, partial(with_sets, partial(measure.requests, lambda: request))),
     Case("requests", "uvloop", partial(measure.requests, lambda: request), uvloop=True),
     Case("requests", "named arguments", partial(measure.requests, lambda: named_request)),
-    Case("requests", "upload, dispatch, download", partial(measure.requests, lambda: three_calls)),
+    Case("requests", THREE_CALLS, partial(measure.requests, lambda: three_calls)),
 ]

@@ -4,13 +4,16 @@ import asyncio
 from collections.abc import Callable
 from contextlib import AbstractAsyncContextManager, nullcontext
 from functools import partial
+from time import perf_counter
+
+import numpy as np
 
 import gpuq
 
 from ... import measure, spin
-from ...case import GROUP, QUICK, TASKS, WINDOW, Case, Figures
-from ...catalog import PLAIN
-from .dispatch import request
+from ...case import GROUP, LARGE, QUICK, REQUEST, TASKS, WINDOW, Case, Figures, verify
+from ...catalog import PLAIN, THREE_CALLS
+from .dispatch import request, three_calls
 from .kernels import Spinner, inc
 
 _CROWD = 500 if QUICK else 10_000
@@ -35,6 +38,37 @@ async def latency(context: Callable[[], AbstractAsyncContextManager[object]]) ->
     )
     await spinner.verify()
     return figures
+
+
+async def uploads(small: measure.Request) -> Figures:
+    """One task keeps two large uploads queued, while another makes a request every millisecond."""
+    source, buffers = np.arange(LARGE, dtype=np.uint32), [gpuq.empty(LARGE, "u4") for _ in "ab"]
+    array, times, count = await small(np.zeros(REQUEST, np.uint32)), [], 0
+    await asyncio.gather(*[gpuq.upload(source, out=buffer) for buffer in buffers])
+    began = perf_counter()
+    end = began + 4 * WINDOW
+
+    async def flood() -> None:
+        nonlocal count
+        pending = gpuq.upload(source, out=buffers[0])
+        while perf_counter() < end:
+            count += 1
+            last, pending = pending, gpuq.upload(source, out=buffers[count % 2])
+            await last
+        await pending
+
+    task = asyncio.create_task(flood())
+    while not task.done():
+        await asyncio.sleep(0.001)
+        start = perf_counter()
+        array = await small(array)
+        times.append(perf_counter() - start)
+    await task
+    rate = (count + 1) * source.nbytes / (perf_counter() - began) / 1e9
+    verify(array, len(times) + 1, "the small array")
+    verify(await gpuq.download(buffers[0]), source, "the large buffer")
+    middle, p99 = np.percentile(times, [50, 99]) * 1e3
+    return {"uploads.median": middle, "uploads.p99": p99, "uploads.rate": rate}
 
 
 async def shares() -> Figures:
@@ -72,6 +106,8 @@ async def crowd() -> Figures:
 CASES = [
     Case("latency", "same priority", partial(latency, nullcontext)),
     Case("latency", "high priority", partial(latency, lambda: gpuq.scope(priority="high"))),
+    Case("uploads", PLAIN, partial(uploads, request)),
+    Case("uploads", THREE_CALLS, partial(uploads, three_calls)),
     Case("shares", PLAIN, shares),
     Case("crowd", PLAIN, crowd),
 ]

@@ -3,7 +3,7 @@ from gpuq.memory.storage cimport DeviceMemory, Storage
 from gpuq.scheduler.core.job cimport BaseJob
 from gpuq.scheduler.core.device cimport DeviceState
 
-cdef Py_ssize_t _MOST_INTERVALS, _MOST_READERS, _PAGE
+cdef Py_ssize_t _MOST_INTERVALS, _MOST_READERS, _PAGE, _SWEEP_FLOOR
 
 @cython.final
 cdef class SharedReaders:

@@ -101,7 +101,7 @@ class Resource(Storage):
     """
 
     def __init__(self, nbytes: int, home: DeviceState, scope: ScopeState | None) -> None:
-        Storage.__init__(self, nbytes)
+        self.init_storage(nbytes)
         self.serial = next(serials)  # tells a recording whether its block made it
         self.home = home
         self.latest = home  # where the last job that was called writes it

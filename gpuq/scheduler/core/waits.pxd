@@ -35,7 +35,7 @@ cdef class Waits:
     cpdef add_waiter(self, BaseJob job, Waiter waiter)
     @cython.locals(first=Waiter, waiter=Waiter, heard=bint)
     cpdef bint settle(self, BaseJob job, failure) except -1
-    @cython.locals(waiting=bint)
+    @cython.locals(waiting=bint, untyped=object)
     cdef bint _tell(self, Waiter waiter) except -1
     @cython.locals(first=Waiter, others=list)
     cdef bint _add(self, BaseJob job, Waiter waiter) except -1

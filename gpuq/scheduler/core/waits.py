@@ -144,7 +144,8 @@ class Waits:
         else:
             waiter.loop.inbox.append(waiter)
             if not waiter.loop.expected:
-                _lock.afterwards(waiter.loop.deliver)
+                untyped = waiter.loop  # or Cython would wrap the method's C function
+                _lock.afterwards(untyped.deliver)
         return waiting
 
     def outcome(self, job: BaseJob) -> Any:

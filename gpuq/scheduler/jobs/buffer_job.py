@@ -125,6 +125,9 @@ class BufferJob(BaseJob):
 
     def resources(self) -> list[Resource]:
         """What must be on its device, largest first."""
+        if len(self.spans) == 1:
+            span, access = self.spans[0], self.accesses[0]
+            return [] if access.remote else [span.resource]
         found: dict[Resource, None] = {}
         for position in range(len(self.spans)):
             span, access = self.spans[position], self.accesses[position]

@@ -1,1 +1,16 @@
-# Compiled as it stands, with no declarations.
+cimport cython
+from gpuq.scheduler.core.job cimport BaseJob
+
+cdef class Group(BaseJob):
+    cdef public list members
+    cdef public BaseJob lead
+    cdef public object temporaries, seconds
+
+    @cython.locals(member=BaseJob)
+    cpdef check(self)
+    @cython.locals(member=BaseJob)
+    cpdef reserve(self)
+    @cython.locals(member=BaseJob)
+    cpdef enter(self)
+    @cython.locals(member=BaseJob)
+    cpdef leave(self)

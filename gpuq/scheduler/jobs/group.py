@@ -23,7 +23,7 @@ class Group(BaseJob):
         lead: BaseJob | None = None,
         temporaries: object = None,
     ) -> None:
-        BaseJob.__init__(self, device, label)
+        self.init_job(device, label)
         self.members = members
         self.lead = lead
         self.temporaries = temporaries  # must live until the members are queued

@@ -45,10 +45,10 @@ class Place:
 
 def in_array(borrow: ArrayBorrow) -> Place:
     place = Place(borrow.address, None, 0, 0)
-    if borrow.plain:
-        place.pages = Pages.under(borrow.array)
-    else:
+    if not borrow.plain:
         place.layout = Layout(borrow.view, not borrow.writes)
+    elif borrow.array.base is not None:
+        place.pages = Pages.under(borrow.array)
     return place
 
 

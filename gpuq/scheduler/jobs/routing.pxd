@@ -7,6 +7,6 @@ from gpuq.scheduler.jobs.transfer cimport TransferJob
 
 cdef Py_ssize_t _SMALL_BYTES, _BRIEF_BYTES
 
-cpdef BaseJob upload_job(OpenDevice opened, label, ArrayBorrow borrow, Span target, bint held)
+cpdef BaseJob upload_job(OpenDevice opened, label, ArrayBorrow borrow, Span target)
 cpdef BaseJob download_job(OpenDevice opened, label, Span source, ArrayBorrow borrow)
 cpdef BaseJob copy_job(OpenDevice opened, label, Span source, Span target)

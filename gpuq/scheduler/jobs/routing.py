@@ -15,11 +15,9 @@ _SMALL_BYTES = SMALL_BYTES
 _BRIEF_BYTES = 64 << 10
 
 
-def upload_job(
-    opened: OpenDevice, label: str, borrow: ArrayBorrow, target: Span, held: bool
-) -> BaseJob:
+def upload_job(opened: OpenDevice, label: str, borrow: ArrayBorrow, target: Span) -> BaseJob:
     """A small array is read during the call, unless the caller must leave it alone anyway."""
-    if borrow.nbytes > (_BRIEF_BYTES if held else _SMALL_BYTES):
+    if borrow.nbytes > (_BRIEF_BYTES if borrow.covered else _SMALL_BYTES):
         return TransferJob(opened, label, borrow, target)
     return CopyJob(opened, label, Staged(borrow, borrow.nbytes, True), target)
 
