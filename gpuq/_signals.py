@@ -50,6 +50,7 @@ _locked: Callable[[], bool] = bool
 # Functions with a local variable `shielded`, which counts as true until it is set.
 _wrappers: set[CodeType] = set()
 _indivisible: set[CodeType] = set()
+_WEAK_MODULES = ("weakref", "_weakrefset")
 
 
 def install(locked: Callable[[], bool]) -> bool:
@@ -188,6 +189,8 @@ def _shelter(frame: FrameType | None) -> tuple[bool, bool]:
                 shielded = False
         elif code in _indivisible or code.co_name == "__del__":
             indivisible = indivisible or frame.f_globals.get("__name__", "").startswith("gpuq.")
+        elif code.co_name in ("remove", "_remove"):  # a weak container's callback, such as ours
+            indivisible = indivisible or frame.f_globals.get("__name__") in _WEAK_MODULES
         frame = frame.f_back
     return bool(shielded), indivisible
 

@@ -3,6 +3,7 @@ from gpuq.memory.raw cimport native
 
 cdef Py_ssize_t _MOST_DIMENSIONS
 cdef object _LONGEST, _ndarray
+cdef dict _NUMBERS
 
 cpdef check_array(label, array)
 cpdef check_dtype(label, dtype)

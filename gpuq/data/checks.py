@@ -18,6 +18,10 @@ from gpuq.scheduler.core.future import Future
 _MOST_DIMENSIONS = 32
 _LONGEST = 1 << 62
 _ndarray = np.ndarray
+# numpy takes longer to parse one of these than gpuq takes to make a buffer.
+_NUMBERS = {
+    name: dtype for dtype in map(np.dtype, "?bBhHiIlLefd") for name in (dtype.name, dtype.str[1:])
+}
 
 
 def misplaced(label: str, value: object, wanted: str, way_out: str = "") -> ArgumentError:
@@ -85,6 +89,8 @@ def to_array(label: str, value: Any, dtype: Any = None) -> Array:
 
 
 def to_dtype(dtype: Any) -> np.dtype[Any]:
+    if type(dtype) is str and dtype in _NUMBERS:
+        return _NUMBERS[dtype]
     try:
         result = np.dtype(dtype)
     except (TypeError, ValueError):

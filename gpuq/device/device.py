@@ -108,6 +108,7 @@ class LogicalDevice:
         self.compute = tuple(self._queues[: len(compute)])
         self.transfer = tuple(self._queues[len(compute) :]) or self.compute[:1]
         self.alignment = self._allocator.alignment
+        self.needs_windows = not self._allocator.confines_to_range  # see `Allocation.window`
         self.images = Images(self._allocator, instance, physical, info)
 
     def allocate(self, nbytes: int, *, host: bool) -> Allocation:

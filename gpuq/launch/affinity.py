@@ -18,7 +18,7 @@ def choose_device(context: Context, device: Any, uses: list[Use]) -> DeviceState
     chosen = context.choose_device(device, preferred_home(uses))
     for label, home, _ in uses:
         if home is not chosen:
-            _check_home(label, home, chosen)
+            check_home(label, home, chosen)
     return chosen
 
 
@@ -32,7 +32,7 @@ def preferred_home(uses: list[Use]) -> DeviceState | None:
     return best
 
 
-def _check_home(label: str, home: DeviceState, chosen: DeviceState) -> None:
+def check_home(label: str, home: DeviceState, chosen: DeviceState) -> None:
     if home.monitor is not chosen.monitor:
         raise mixed(label, home.monitor, chosen.monitor)
     if not home.monitor.options.migrate:

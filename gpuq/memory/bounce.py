@@ -12,6 +12,8 @@ from gpuq.memory.pool import Pool
 # The most that one chunk of a transfer takes of them. Its copy on the host takes about 150 µs,
 # which is ten times what it costs to schedule.
 CHUNK_BYTES = 4 << 20
+# With no copy to overlap, and no kernel to hold up, longer chunks waste less of the bus.
+DIRECT_BYTES = 32 << 20
 # For each direction of each device. It holds 2 ms of the host's copies, which covers a late poller.
 LIMIT_BYTES = 64 << 20
 SLAB_BYTES = 2 * CHUNK_BYTES
@@ -30,13 +32,7 @@ class Slab:
         imported = imports.reach(pages)
         self.pages = pages if imported else None
         self.allocation = imported or device.allocate(SLAB_BYTES, host=True)
-
-    def window(self, offset: int, nbytes: int) -> tuple[int, int]:
-        """Only copies use it, and they need no bounds."""
-        return self.allocation.buffer, offset
-
-    def close_window(self, buffer: int) -> None:
-        pass
+        self.buffer, self.address = self.allocation.buffer, self.allocation.address
 
     def free(self) -> None:
         if self.pages is None:
@@ -48,4 +44,5 @@ class Slab:
 
 
 def new_pool() -> Pool:
-    return Pool(_ALIGNMENT, 8 * SLAB_BYTES)  # which makes its chunks one slab each
+    """Its chunks are one slab each. Only copies use it, and they need no windows."""
+    return Pool(_ALIGNMENT, 8 * SLAB_BYTES, False)

@@ -31,10 +31,11 @@ class Pool:
     """Best fit, with free neighbours merged.
 
     A large block has a chunk to itself, which is never split: one small buffer would otherwise
-    keep gigabytes from going back to the driver.
+    keep gigabytes from going back to the driver. With `windows`, a block has a VkBuffer of its own.
     """
 
-    def __init__(self, alignment: int, limit: int) -> None:
+    def __init__(self, alignment: int, limit: int, windows: bool = True) -> None:
+        self.windows = windows
         self.alignment = alignment
         self.chunk_bytes = self.round(min(CHUNK_BYTES, limit // 8))
         self.used = 0
@@ -55,7 +56,10 @@ class Pool:
         alone = block.allocation.nbytes > self.chunk_bytes
         if alone and (block.size > size + size // 4 or not block.allocation.suits(size)):
             return None
-        block.buffer, block.offset = block.allocation.window(block.start, size)
+        if self.windows:
+            block.buffer, block.offset = block.allocation.window(block.start, size)
+        else:
+            block.buffer, block.offset = block.allocation.buffer, block.start
         self._delete(position)
         if not alone and block.size > size:
             rest = Block(block.allocation, block.start + size, block.size - size)
@@ -69,7 +73,8 @@ class Pool:
 
     def give(self, block: Block) -> None:
         """Take back a block that no submitted command uses any more."""
-        block.allocation.close_window(block.buffer)
+        if self.windows:
+            block.allocation.close_window(block.buffer)
         if block.texture is not None:
             block.texture.destroy()
             block.texture = None
@@ -143,7 +148,8 @@ class Pool:
         self._delete(self._position(block.size, block.serial))
 
     def _delete(self, position: int) -> None:
-        block = self.free.pop(position)
+        block = self.free[position]
+        del self.free[position]
         block.serial = 0
         if block.before is None and block.after is None:
             self._idle -= block.size

@@ -19,7 +19,8 @@ class DeviceMemory:
 
     def __init__(self, device: LogicalDevice, limit: int, defer: Defer) -> None:
         self.device = device
-        self.pool = Pool(device.alignment, min(limit, 8 * device.info.limits.max_allocation))
+        limit = min(limit, 8 * device.info.limits.max_allocation)
+        self.pool = Pool(device.alignment, limit, device.needs_windows)
         self.staging = Staging(device)
         self.imports = Imports(device, defer)
         self.defer = defer

@@ -1,6 +1,5 @@
 cimport cython
 from gpuq.data.buffer cimport Buffer, allocate
-from gpuq.launch.affinity cimport choose_device
 from gpuq.launch.call cimport dispatch_job
 from gpuq.runtime.context cimport Context, current
 from gpuq.scheduler.core.device cimport DeviceState
@@ -15,6 +14,9 @@ cdef class OpCall:
     cdef Buffer out
     cdef DeviceState state
 
+    cdef _check_kinds(self, dict given)
+    @cython.locals(context=Context, buffer=Buffer, state=DeviceState)
+    cdef _choose_device(self, dict given)
     @cython.locals(out=Buffer, result=Buffer, buffers=list, forms=list, jobs=list, views=list)
     cpdef Buffer queue(self, script, list estimates=*)
     @cython.locals(each=Buffer)

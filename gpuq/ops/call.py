@@ -7,14 +7,14 @@ from collections.abc import Callable, Hashable
 from gpuq._errors import ArgumentError, ClosedError
 from gpuq.data.buffer import Buffer, allocate
 from gpuq.data.checks import misplaced, to_pattern
-from gpuq.launch.affinity import Use, choose_device
+from gpuq.launch.affinity import check_home
 from gpuq.launch.call import dispatch_job
 from gpuq.ops.script import DType, Form, Script, Shape
 from gpuq.runtime.context import current
 from gpuq.runtime.handles import Device
 from gpuq.scheduler.core.estimates import Estimate
 from gpuq.scheduler.jobs.commands import FillJob
-from gpuq.scheduler.jobs.operands import READ, WRITE, Span
+from gpuq.scheduler.jobs.operands import Span
 from gpuq.scheduler.jobs.routing import copy_job
 from gpuq.tuning.trial import time_alone
 
@@ -32,23 +32,31 @@ class OpCall:
         self.inputs = list(given.values())
         if out is not None:
             given["out"] = out
-        uses: list[Use] = []
-        for name, buffer in given.items():
-            label = f"{op}: '{name}'"
-            if not isinstance(buffer, Buffer):
-                raise misplaced(label, buffer, "a Buffer, as gpuq.asarray makes")
-            each: Buffer = buffer
-            uses.append((label, each._span.resource.home, WRITE if name == "out" else READ))
+        self._check_kinds(given)
         self.out = out
+        self._choose_device(given)
+
+    def _check_kinds(self, given: dict[str, Buffer]) -> None:
+        for name, value in given.items():
+            if not isinstance(value, Buffer):
+                raise misplaced(f"{self.op}: '{name}'", value, "a Buffer, as gpuq.asarray makes")
+
+    def _choose_device(self, given: dict[str, Buffer]) -> None:
         context = current()
         self.scope = context.scope
-        self.state = choose_device(context, None, uses)
-        self.device: Device = self.state.handle
-        self.state.monitor.check_open()
-        for name, each in given.items():
-            if each._span.resource.freed:
-                raise ClosedError(f"{op}: '{name}' has been freed. Free it after its last use.")
-        self.forms = [(each._shape, each._dtype) for each in self.inputs]
+        buffer = self.inputs[0] if self.out is None else self.out
+        self.state = state = context.choose_device(None, buffer._span.resource.home)
+        self.device: Device = state.handle
+        for name, buffer in given.items():
+            if buffer._span.resource.home is not state:
+                check_home(f"{self.op}: '{name}'", buffer._span.resource.home, state)
+        state.monitor.check_open()
+        for name, buffer in given.items():
+            if buffer._span.resource.freed:
+                raise ClosedError(
+                    f"{self.op}: '{name}' has been freed. Free it after its last use."
+                )
+        self.forms = [(buffer._shape, buffer._dtype) for buffer in self.inputs]
 
     def run(self, write: Callable[..., None], *options: Hashable) -> Buffer:
         return self.queue(self.script(write, *options))
@@ -105,7 +113,10 @@ class OpCall:
                 f"{self.op}: 'out' is {out.dtype} of shape {out.shape}, but the result is "
                 f"{result.dtype} of shape {result.shape}. Pass such a buffer, or leave out= out."
             )
-        return not any([out._span.overlaps(each._span) for each in self.inputs])  # noqa: C419
+        for each in self.inputs:  # noqa: SIM110
+            if out._span.overlaps(each._span):
+                return False
+        return True
 
 
 def _view(buffer: Buffer, offset: int, size: int, dtype: DType) -> Buffer:

@@ -105,9 +105,8 @@ class DeviceManager:
         for fair_queue, (name, queue) in queues.items():
             timer = BatchTimer(queue.timed)
             if self.tracer is not None:
-                labels = (
-                    logical.labels and fair_queue.ordered
-                )  # which Vulkan asks of kernels' queues
+                # Vulkan allows labels only on a queue that can run kernels.
+                labels = logical.labels and fair_queue.ordered
                 timer = JobTimer(queue.timed, self.tracer, name, labels)
             yield DeviceBatcher(opened, queue, fair_queue, timer)
 

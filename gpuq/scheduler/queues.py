@@ -45,10 +45,8 @@ class DeviceBatcher(Batcher):
             self.opened.device.monitor.locked(partial(self.opened.lose, error))
 
     def _report_if_slow(self, batch: Batch) -> None:
-        seconds, device = (
-            perf_counter() - max(batch.sent_at, self.timer.freed_at),
-            self.opened.device,
-        )
+        device = self.opened.device
+        seconds = perf_counter() - max(batch.sent_at, self.timer.freed_at)
         if seconds > device.monitor.options.slow_job_seconds and not batch.reported:
             batch.reported = True
             warn(

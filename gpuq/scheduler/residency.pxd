@@ -16,7 +16,7 @@ cdef class Residency:
 
     @cython.locals(position=Py_ssize_t, span=Span, access=Access)
     cpdef bint bring(self, BufferJob job) except -1
-    @cython.locals(lacking=list, resource=Resource, block=Block)
+    @cython.locals(lacking=list, absent=list, resource=Resource, block=Block)
     cpdef list _take(self, list resources, dict blocks)
     @cython.locals(resources=list, blocks=dict, enough=bint, resource=Resource, replica=Replica)
     cpdef bint _grant(self, BufferJob job) except -1

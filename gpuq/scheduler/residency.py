@@ -8,6 +8,7 @@ cannot deadlock.
 from __future__ import annotations
 
 from heapq import heappop, heappush
+from operator import attrgetter
 from time import perf_counter
 
 from gpuq._errors import OutOfMemoryError
@@ -23,6 +24,8 @@ from gpuq.scheduler.core.job import BaseJob
 from gpuq.scheduler.jobs.buffer_job import BufferJob
 from gpuq.scheduler.jobs.host import InternalJob
 from gpuq.scheduler.jobs.transfer import Move
+
+_size = attrgetter("nbytes")
 
 
 class Residency:
@@ -81,15 +84,17 @@ class Residency:
         return self.pool.round(resource.room(self.memory))
 
     def _take(self, resources: list[Resource], blocks: dict[Resource, Block]) -> list[int]:
-        """Fill `blocks` from the pool. Returns the sizes that it could not supply."""
+        """Fill `blocks` from the pool, largest first. Returns the sizes that it lacks."""
         lacking = []
-        for resource in resources:
-            if self.memory not in resource.replicas:
-                block = self.pool.take(resource.room(self.memory))
-                if block is None:
-                    lacking.append(self._room(resource))
-                else:
-                    blocks[resource] = block
+        absent = [resource for resource in resources if self.memory not in resource.replicas]
+        if len(absent) > 1:
+            absent.sort(key=_size, reverse=True)
+        for resource in absent:
+            block = self.pool.take(resource.room(self.memory))
+            if block is None:
+                lacking.append(self._room(resource))
+            else:
+                blocks[resource] = block
         return lacking
 
     def _grant(self, job: BufferJob) -> bool:
@@ -235,12 +240,12 @@ class Residency:
             elif spills:
                 job.fail(move.error)
             self.underway -= spills
-            resource.moves.remove(move)
+            resource.moves = tuple([each for each in resource.moves if each is not move])
             resource.review()
             resource.leave()
 
         move = Move(kind, job, found, target, arrive)
         self.underway += spills
         resource.users += 1
-        resource.moves.append(move)
+        resource.moves += (move,)
         return move

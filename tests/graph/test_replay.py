@@ -59,7 +59,7 @@ def test_independent_work_shares_a_level():
 def test_kept_commands_are_ordered_like_any_others(monkeypatch):
     monkeypatch.setattr("gpuq.graph.segments.BATCH_SECONDS", 1.0)  # one segment on any machine
     with open_scheduler() as scheduler:
-        ledger = Ledger(scheduler, {"inc": "u", "add": "ru"}, monkeypatch)
+        ledger = Ledger(scheduler, {"inc": "u", "add": "ru"})
         x, y, z = (gpuq.zeros(64, "u4") for _ in range(3))
         with gpuq.record() as graph:
             increment(x)

@@ -35,7 +35,7 @@ def test_an_indirect_count_is_read_in_its_turn(device):
 
 def test_barriers_cover_the_reading_of_an_indirect_count(monkeypatch):
     with open_scheduler() as scheduler:
-        ledger = Ledger(scheduler, {"inc": "u", "count": "u"}, monkeypatch)
+        ledger = Ledger(scheduler, {"inc": "u", "count": "u"})
         counts, total = gpuq.asarray([0, 1, 1], "u4"), gpuq.zeros(1, "u4")
         for _ in range(40):
             increment(counts[:1])

@@ -1,7 +1,6 @@
-"""Large transfers: chunked, on several threads, in bounded memory, and direct where they can be."""
+"""Large transfers: in chunks that take turns, in bounded memory, and direct where they can be."""
 
 import gc
-import threading
 import tracemalloc
 import weakref
 
@@ -9,11 +8,12 @@ import numpy as np
 import pytest
 from numpy.testing import assert_array_equal
 from support import increment, open_scheduler
-from support.narrowings import NARROWINGS
+from support.copies import watch_copies, with_short_chunks
+from support.narrowings import NARROWINGS, with_several_queues
+from support.rig import in_thread, until
 
 import gpuq
-from gpuq.memory import raw
-from gpuq.memory.bounce import CHUNK_BYTES
+from gpuq.memory.bounce import CHUNK_BYTES, LIMIT_BYTES
 
 MIB = 1 << 20
 
@@ -23,11 +23,10 @@ def words(nbytes):
 
 
 @pytest.fixture
-def host_copies(monkeypatch):
-    """The sizes of the copies that transfers make on the host."""
-    sizes, copy = [], raw.copy
-    monkeypatch.setattr(raw, "copy", lambda *args: (sizes.append(args[2]), copy(*args)))
-    return sizes
+def copies(gpu):
+    made = watch_copies(gpu)
+    yield made
+    made.remove()
 
 
 @pytest.fixture
@@ -36,7 +35,7 @@ def importing(gpu):
         pytest.skip("this device cannot import host memory")
 
 
-@pytest.mark.parametrize("nbytes", [(256 << 10) + 1, CHUNK_BYTES, 2 * CHUNK_BYTES + 3])
+@pytest.mark.parametrize("nbytes", [65_537, 262_145, CHUNK_BYTES, 2 * CHUNK_BYTES + 3])
 def test_sizes_around_a_chunk_go_up_across_and_down(gpu, nbytes):
     values = np.random.default_rng(0).integers(1, 256, nbytes, "u1")
     there = gpuq.zeros(nbytes + 2, "u1", device=1)
@@ -63,7 +62,8 @@ def test_awkward_arrays_span_chunks(gpu, arrange):
 
 @pytest.mark.parametrize("narrow", [None, NARROWINGS["no host import"]], ids=["imports", "staged"])
 def test_staging_is_bounded_whatever_the_size(watch, monkeypatch, narrow):
-    array = words(24 * CHUNK_BYTES)
+    with_short_chunks(monkeypatch, 256 << 10)
+    array = words(32 * MIB)
     out = np.empty_like(array)
     with open_scheduler(2, narrow=narrow):
         drivers = watch(0), watch(1)
@@ -74,63 +74,132 @@ def test_staging_is_bounded_whatever_the_size(watch, monkeypatch, narrow):
         finally:
             tracemalloc.stop()
     assert np.array_equal(out, array[::-1])
-    assert 0 < peak + sum(driver.mapped for driver in drivers) < array.nbytes / 2
+    assert 0 < peak + sum(driver.mapped for driver in drivers) < array.nbytes / 4
 
 
-def test_host_copies_run_side_by_side_and_off_the_calling_thread(gpu, monkeypatch):
-    both, threads, copy = threading.Barrier(2), set(), raw.copy
+def test_a_direction_stages_up_to_its_limit_and_trim_gives_that_back(watch):
+    with open_scheduler(narrow=NARROWINGS["no host import"]) as scheduler:
+        driver, copies = watch(), watch_copies(scheduler)
+        copies.hold()
+        array = words(LIMIT_BYTES + CHUNK_BYTES)
+        job = gpuq.upload(array)
+        until(lambda: driver.mapped == LIMIT_BYTES)
+        copies.open()
+        buffer = job.result()
+        assert driver.mapped == LIMIT_BYTES
+        gpuq.trim()
+        assert not scheduler._engine.devices[0].opened.up.pool.reserved
+        assert np.array_equal(gpuq.download(buffer).result(), array)
 
-    def meeting(*args):
-        threads.add(threading.current_thread())
-        both.wait(20)
-        copy(*args)
 
-    monkeypatch.setattr(raw, "copy", meeting)
-    array = words(2 * CHUNK_BYTES)
-    assert np.array_equal(gpuq.download(gpuq.asarray(array)).result(), array)
-    assert threading.current_thread() not in threads
+def test_a_host_that_refuses_more_staging_only_slows_a_transfer(watch, monkeypatch):
+    with_short_chunks(monkeypatch)
+    array = words(MIB)
+    with open_scheduler(narrow=NARROWINGS["no host import"]):
+        driver, slabs = watch(), 0
+
+        def allocate(nbytes, *, host):
+            if host and driver.mapped >= slabs * (64 << 10):
+                raise gpuq.OutOfMemoryError("the host is full")
+            return driver.allocate(nbytes, host=host)
+
+        monkeypatch.setattr(driver.logical, "allocate", allocate)
+        with pytest.raises(gpuq.OutOfMemoryError, match="the host is full"):
+            gpuq.upload(array).result()
+        assert array.flags.writeable
+        slabs = 1
+        buffer = gpuq.upload(array).result()
+        slabs = 2
+        assert np.array_equal(gpuq.download(buffer).result(), array)
 
 
-def test_kernels_run_while_a_transfer_is_under_way(gpu, monkeypatch):
-    go, copy, array = threading.Event(), raw.copy, words(MIB)
-    other = gpuq.zeros(1, "u4")
-    monkeypatch.setattr(raw, "copy", lambda *args: (go.wait(20), copy(*args)))
+def test_kernels_and_small_arrays_go_on_while_a_transfer_is_under_way(copies):
+    array, small = words(MIB), np.zeros(4, "u4")
+    copies.hold()
     upload = gpuq.upload(array)
-    try:
-        increment(other).result(10)
-        assert not upload.done() and not array.flags.writeable
-    finally:
-        go.set()
+    increment(small).result(10)
+    assert (gpuq.download(gpuq.asarray(small)).result(10) == 1).all()
+    assert not upload.done() and not array.flags.writeable
+    copies.open()
     assert_array_equal(gpuq.download(upload.result()).result(), array)
     assert array.flags.writeable
 
 
-def test_chunks_take_the_transfer_queues(gpu, watch):
-    up, down = (watch().logical.transfer[end] for end in (0, -1))
-    before = up.completed()
-    buffer = gpuq.asarray(words(5 * CHUNK_BYTES))
-    assert up.completed() == before + 5
-    before = down.completed()
-    gpuq.download(buffer).result()
-    assert down.completed() == before + 5
+def test_an_array_that_a_dispatch_updates_is_guarded_until_its_end(copies):
+    array = words(100 << 10)
+    copies.hold()
+    job = increment(array)
+    assert not array.flags.writeable
+    with pytest.raises(gpuq.ArgumentError, match="pending job will write"):
+        gpuq.upload(array[5:])
+    copies.open()
+    job.result()
+    assert array.flags.writeable and np.array_equal(array, words(100 << 10) + 1)
 
 
-def test_unified_memory_needs_no_staging(watch, host_copies):
+def race(monkeypatch, *priorities):
+    """Who had each of the host's copies, when one task for each priority uploads 64 chunks."""
+    with_short_chunks(monkeypatch)
+    arrays, jobs = [words(2 * MIB) for _ in priorities], []
+
+    def upload(array, priority, buffer):
+        with gpuq.scope(priority=priority):
+            jobs.append(gpuq.upload(array, out=buffer))
+
+    with open_scheduler() as scheduler:
+        buffers = [gpuq.asarray(array) for array in arrays]
+        copies = watch_copies(scheduler)
+        copies.hold()
+        for count, each in enumerate(zip(arrays, priorities, buffers, strict=True), 1):
+            in_thread(lambda each=each: upload(*each))
+            until(lambda count=count: len(jobs) == count and copies.batches)
+        copies.open()
+        gpuq.synchronize().result(30)
+    starts = [array.ctypes.data for array in arrays]
+    sources = [source for batch in copies.batches for _, source, _ in batch]
+    assert len(sources) == 64 * len(arrays)
+    return [[0 <= source - start < 2 * MIB for start in starts].index(True) for source in sources]
+
+
+def test_a_later_upload_shares_with_one_that_is_under_way(monkeypatch):
+    assert 20 <= race(monkeypatch, "normal", "normal")[:64].count(1) <= 44
+
+
+def test_an_urgent_upload_overtakes_one_that_is_under_way(monkeypatch):
+    assert race(monkeypatch, "low", "high")[:80].count(1) == 64
+
+
+def test_many_chunks_take_the_transfer_queues_and_a_lone_one_goes_with_its_kernel(monkeypatch):
+    with_several_queues(monkeypatch)
+    with open_scheduler():
+        logical = gpuq.current_device()._state.open().logical
+        up, down = logical.transfer
+        array = words(MIB)
+        increment(array).result()
+        assert (up.completed(), down.completed()) == (0, 0)
+        buffer = gpuq.asarray(words(2 * CHUNK_BYTES))
+        assert up.completed() > 0 == down.completed()
+        gpuq.download(buffer).result()
+        assert down.completed() > 0
+    assert np.array_equal(array, words(MIB) + 1)
+
+
+def test_unified_memory_needs_no_staging(watch):
     array = words(5 * MIB)
-    with open_scheduler(2, narrow=NARROWINGS["unified memory"]):
-        drivers = watch(0), watch(1)
+    with open_scheduler(2, narrow=NARROWINGS["unified memory"]) as scheduler:
+        drivers, copies = (watch(0), watch(1)), watch_copies(scheduler)
         buffer = gpuq.asarray(array)
         increment(buffer, device=1)
         assert np.array_equal(gpuq.download(buffer).result(), array + 1)
-    assert sum(host_copies) == 3 * array.nbytes
+    assert sum(copies.sizes) == 3 * array.nbytes
     assert not any(driver.mapped or driver.imports for driver in drivers)
 
 
-def test_devices_that_import_exchange_data_with_no_host_copy(importing, host_copies):
+def test_devices_that_import_exchange_data_with_no_host_copy(importing, copies):
     buffer = gpuq.empty(5 * MIB // 4, "u4")
     gpuq.fill(buffer, 1)
     increment(buffer, device=1).result()
-    assert host_copies == [] and (gpuq.download(buffer).result() == 2).all()
+    assert copies.sizes == [] and (gpuq.download(buffer).result() == 2).all()
 
 
 @pytest.mark.parametrize(("shape", "dtype"), [((), "f4"), (0, "u1"), ((3, 5), "i2"), (7, "f4,u1")])
@@ -147,7 +216,7 @@ def test_a_bad_pinned_array_is_refused(shape, dtype):
         gpuq.pinned(shape, dtype)
 
 
-def test_pinned_arrays_and_their_views_move_with_no_host_copy(importing, watch, host_copies):
+def test_pinned_arrays_and_their_views_move_with_no_host_copy(importing, watch, copies):
     driver = watch()
     source, target = gpuq.pinned(MIB, "u4"), gpuq.pinned(MIB, "u4")
     source[:], target[:] = words(4 * MIB), 0
@@ -155,7 +224,7 @@ def test_pinned_arrays_and_their_views_move_with_no_host_copy(importing, watch, 
         buffer = gpuq.upload(source[3:-1]).result()
         gpuq.download(buffer, out=target[1:-3].reshape(4, -1)).result()
     assert np.array_equal(target, np.pad(source[3:-1], (1, 3)))
-    assert host_copies == [] and len(driver.imports) == 2
+    assert copies.sizes == [] and len(driver.imports) == 2
 
 
 def test_a_pinned_array_may_change_once_its_upload_is_done(gpu):

@@ -132,6 +132,30 @@ assert len(reader.recv(8)) == 1
 """)
 
 
+def test_a_signal_in_the_callback_of_a_weak_container_is_not_lost(script):
+    script(f"""{PRELUDE}
+import sys, time, weakref
+signal.signal(signal.SIGUSR1, signal.default_int_handler)
+counter()
+class Thing: pass
+def land(frame, event, _):
+    if event == "call" and frame.f_code.co_name in ("remove", "_remove"):
+        sys.setprofile(None)
+        signal.raise_signal(signal.SIGUSR1)
+for make in weakref.WeakSet, lambda things: weakref.WeakValueDictionary(enumerate(things)):
+    things = [Thing()]
+    container = make(things)
+    try:
+        sys.setprofile(land)
+        things.clear()
+        time.sleep(0)
+    except KeyboardInterrupt:
+        assert not container
+    else:
+        raise AssertionError("it was lost")
+""")
+
+
 def test_a_handler_is_no_part_of_the_scope_or_recording_that_it_meets(script):
     script(f"""{PRELUDE}
 x, jobs = counter(), []

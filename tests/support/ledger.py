@@ -13,7 +13,7 @@ from typing import NamedTuple
 
 from gpuq.device import commands
 from gpuq.device.api import as_int
-from gpuq.memory import raw
+from support.copies import watch_copies
 
 # VkPipelineStageFlagBits and VkAccessFlagBits, stated apart from the code under test.
 INDIRECT, COMPUTE, TRANSFER, HOST = 0x2, 0x800, 0x1000, 0x4000
@@ -21,6 +21,7 @@ _READ = {INDIRECT: 0x1, COMPUTE: 0x20, TRANSFER: 0x800, HOST: 0x2000}
 _WRITE = {INDIRECT: 0, COMPUTE: 0x40, TRANSFER: 0x1000, HOST: 0x4000}
 # Mapped memory goes by its address, so two devices that import the same pages are seen to meet.
 MAPPED = "mapped"
+HOST_QUEUE = "host"
 _LETTERS = {"none": "", "read": "r", "write": "w", "read_write": "u"}
 
 
@@ -56,7 +57,7 @@ class Seen(NamedTuple):
 
 
 class Copied(NamedTuple):
-    """A copy by the host, which may start or end in mapped memory."""
+    """A write by the host that is over at once."""
 
     touches: list
 
@@ -67,7 +68,7 @@ class Ledger:
     Those of any other kernel, such as an op's, come from its signature.
     """
 
-    def __init__(self, scheduler, uses, monkeypatch):
+    def __init__(self, scheduler, uses):
         self._events = []
         self._uses = uses
         self._pipelines = {}
@@ -78,20 +79,42 @@ class Ledger:
         self.executed = 0  # how often a batch has run kept commands
         for state in scheduler._engine.devices:
             self._watch_device(state.open().logical)
-        copy = raw.copy
-
-        def copying(target, source, nbytes):
-            ends = ((source, "r"), (target, "w"))
-            self._events.append(Copied([Touch(MAPPED, a, a + nbytes, HOST, u) for a, u in ends]))
-            copy(target, source, nbytes)
-
-        monkeypatch.setattr(raw, "copy", copying)
+        self._watch_host(watch_copies(scheduler))
 
     def take(self):
         """The events since the last call."""
         events = self._events[:]
         del self._events[: len(events)]
         return events
+
+    def _watch_host(self, queue):
+        """Its queue has no barriers, and its copies run in any order."""
+
+        def touches(target, source, nbytes, _, layout):
+            # An awkward array's end counts as contiguous, which says nothing of its real bytes.
+            awkward = layout and ("r" if layout.gathers else "w")
+            return [
+                Touch(layout if use == awkward else MAPPED, at, at + nbytes, HOST, use)
+                for at, use in ((source, "r"), (target, "w"))
+            ]
+
+        def note_sent(tick, copies):
+            self._events.append(Sent(HOST_QUEUE, tick, [touches(*copy) for copy in copies]))
+
+        _after(queue, "submit", note_sent)
+        self._watch_ticks(queue, HOST_QUEUE)
+
+    def _watch_ticks(self, queue, name):
+        seen = 0
+
+        def note_tick(tick):
+            nonlocal seen
+            if tick != seen:
+                self._events.append(Seen(name, tick))
+                seen = tick
+
+        _after(queue, "completed", note_tick)
+        _after(queue, "wait", lambda done, tick, _: done and note_tick(tick))
 
     def _watch_device(self, device):
         def note_pipeline(pipeline, shader):
@@ -134,7 +157,7 @@ class Ledger:
 
     def _watch_queue(self, device, queue):
         submit, lock, name = queue.submit, threading.Lock(), object()
-        sent = seen = 0
+        sent = 0
 
         def note_kept(kept, batch):
             (execute,) = commands.decode(kept.packed)
@@ -158,16 +181,9 @@ class Ledger:
                 assert submission.tick == sent
                 return submission
 
-        def note_tick(tick):
-            nonlocal seen
-            if tick != seen:
-                self._events.append(Seen(name, tick))
-                seen = tick
-
         queue.submit = submitting
         _after(queue, "keep", note_kept)
-        _after(queue, "completed", note_tick)
-        _after(queue, "wait", lambda done, tick, _: done and note_tick(tick))
+        self._watch_ticks(queue, name)
 
     def _entry(self, device, command):
         def touch(buffer, offset, nbytes, stage, use):
@@ -278,7 +294,7 @@ def faults(events):
                     else:
                         check(entry, queue)
                         pending[queue] += [_Pending(touch, tick) for touch in entry]
-                for each in pending[queue]:
+                for each in pending[queue] if queue != HOST_QUEUE else ():
                     wrote = each.tick == tick and each.touch.use != "r"
                     if wrote and each.touch.space == MAPPED and not each.visible & _READ[HOST]:
                         found.append(f"the host cannot see {each.touch}")

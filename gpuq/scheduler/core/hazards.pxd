@@ -34,7 +34,8 @@ cdef class Resource(Storage):
     cdef public object scope
     cdef public DeviceMemory external, anchor
     cdef public long long serial, version, replayed
-    cdef public list edges, intervals, moves
+    cdef public list edges, intervals
+    cdef public tuple moves
     cdef public Py_ssize_t users, keepers
     cdef list pages
     cdef Py_ssize_t paged, sweep_at

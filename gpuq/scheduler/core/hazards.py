@@ -122,7 +122,7 @@ class Resource(Storage):
         self.released = False  # and its memory goes once it has no users
         self.orphaned = False  # its last Buffer is gone
         self.keepers = 0  # graphs that need it all the same
-        self.moves: list[Any] = []  # the moves and spills of it that are under way
+        self.moves: tuple[Any, ...] = ()  # the moves and spills of it that are under way
 
     def vet(self, job: BaseJob, writes: bool) -> None:
         """Raise if `job` may not use it so. Only one with a `external` has any objection."""

@@ -124,16 +124,13 @@ class BufferJob(BaseJob):
         raise NotImplementedError
 
     def resources(self) -> list[Resource]:
-        """What must be on its device, largest first."""
-        if len(self.spans) == 1:
-            span, access = self.spans[0], self.accesses[0]
-            return [] if access.remote else [span.resource]
+        """What must be on its device."""
         found: dict[Resource, None] = {}
         for position in range(len(self.spans)):
             span, access = self.spans[position], self.accesses[position]
             if not access.remote:
                 found[span.resource] = None
-        return sorted(found, key=_size, reverse=True) if len(found) > 1 else list(found)
+        return list(found)
 
     def check_fit(self, room: int) -> None:
         memory = self.opened.memory
@@ -199,7 +196,3 @@ class BufferJob(BaseJob):
             span, access = self.spans[position], self.accesses[position]
             if access.writes:
                 span.resource.spoil(span.lo, span.hi, first_cause(error))
-
-
-def _size(resource: Resource) -> int:
-    return resource.nbytes

@@ -8,7 +8,6 @@ from gpuq.scheduler.core.monitor cimport Monitor
 from gpuq.scheduler.jobs.commands cimport Command, compute_queue
 from gpuq.scheduler.jobs.routes cimport Piece, Place, Route, Step, in_replica
 
-cdef long long _CHUNK_BYTES
 cdef double _IDLE_SECONDS, _BYTES_PER_SECOND
 
 cdef class Transfer

@@ -11,7 +11,8 @@ from time import perf_counter
 from typing import TYPE_CHECKING, Any
 
 from gpuq.log.record import Record
-from gpuq.memory.bounce import CHUNK_BYTES, SLAB_BYTES, Slab
+from gpuq.memory import bounce
+from gpuq.memory.bounce import Slab
 from gpuq.memory.copier import piece_bytes
 from gpuq.memory.storage import DeviceMemory, Replica
 from gpuq.scheduler.core.device import Direction, OpenDevice
@@ -23,7 +24,6 @@ from gpuq.scheduler.jobs.host import InternalJob
 from gpuq.scheduler.jobs.operands import Access, Span, Staged
 from gpuq.scheduler.jobs.routes import Piece, Place, Route, Step, in_replica
 
-_CHUNK_BYTES = CHUNK_BYTES
 # A lone chunk shares a batch with its kernel, which saves a round trip. Behind more work than this,
 # it is better off on a transfer queue.
 _IDLE_SECONDS = 500e-6
@@ -138,11 +138,9 @@ class Chunk(Command):
         if self.lane is not None and step.opened is self.opened:
             self.join(self.lane)
             return
-        compute, own = (
-            compute_queue(step.opened, self.stream, self.flow.priority),
-            step.direction.fair_queue,
-        )
-        lone = self.whole is None and route.nbytes <= _CHUNK_BYTES
+        compute = compute_queue(step.opened, self.stream, self.flow.priority)
+        own = step.direction.fair_queue
+        lone = self.whole is None and route.nbytes <= bounce.CHUNK_BYTES
         self.join(compute if own is None or (lone and compute.in_flight < _IDLE_SECONDS) else own)
 
 
@@ -229,12 +227,8 @@ class Transfer(Chunk):
     def _spawn(self, route: Route) -> None:
         chunk = Chunk.__new__(Chunk)
         chunk.init_chunk(self.opened, self.name, [], (), None)
-        chunk.id, chunk.stream, chunk.flow, chunk.level = (
-            self.id,
-            self.stream,
-            self.flow,
-            self.level,
-        )
+        chunk.id, chunk.level = self.id, self.level
+        chunk.stream, chunk.flow = self.stream, self.flow
         chunk.whole, chunk.lane = self, self.lane
         chunk.internal, chunk.counted = True, False
         self.owner.spawn(chunk, self)
@@ -287,7 +281,7 @@ def _grow(opened: OpenDevice, direction: Direction, cause: Transfer) -> None:
     """Have a worker make one more slab, if the limit allows."""
     pool = direction.pool
     slabs: list[Slab] = []
-    if direction.growing or pool.reserved + SLAB_BYTES > direction.limit:
+    if direction.growing or pool.reserved + bounce.SLAB_BYTES > direction.limit:
         return
 
     def adopt(internal: InternalJob) -> None:

@@ -4,7 +4,6 @@ from gpuq.memory.pool cimport Block
 from gpuq.memory.storage cimport Replica
 from gpuq.scheduler.core.device cimport Direction, OpenDevice
 
-cdef long long _CHUNK_BYTES, _DIRECT_BYTES
 cdef object _copy
 
 @cython.final

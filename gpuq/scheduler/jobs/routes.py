@@ -5,18 +5,15 @@ from __future__ import annotations
 from typing import Any
 
 from gpuq.device import commands
-from gpuq.memory import raw
+from gpuq.memory import bounce, raw
 from gpuq.memory.borrows import ArrayBorrow
-from gpuq.memory.bounce import CHUNK_BYTES, Slab
+from gpuq.memory.bounce import Slab
 from gpuq.memory.layout import Layout
 from gpuq.memory.pages import Pages
 from gpuq.memory.pool import Block
 from gpuq.memory.storage import Replica
 from gpuq.scheduler.core.device import Direction, OpenDevice
 
-_CHUNK_BYTES = CHUNK_BYTES
-# With no copy to overlap, and no kernel to hold up, longer chunks waste less of the bus.
-_DIRECT_BYTES = 32 << 20
 _copy = commands.copy
 
 
@@ -94,7 +91,7 @@ class Route:
     """
 
     def __init__(self, piece: Piece, grain: int, turn: Direction | None) -> None:
-        self.nbytes = min(piece.nbytes, _CHUNK_BYTES)
+        self.nbytes = min(piece.nbytes, bounce.CHUNK_BYTES)
         self.grain = grain
         self.turn = turn
         self.steps: list[Step] = []
@@ -141,7 +138,7 @@ class Route:
                 return False
             return self._join(source, between, 0) and self._join(between, target, 0)
         if direction.fair_queue is not None:
-            self.nbytes = max(self.nbytes, min(most, _DIRECT_BYTES))
+            self.nbytes = max(self.nbytes, min(most, bounce.DIRECT_BYTES))
         if upward:
             packed = _copy(buffer, offset, near.buffer, near.offset, self.nbytes)
         else:
@@ -157,6 +154,6 @@ class Route:
             return None
         self.blocks.append((direction, block))
         slab: Slab = block.allocation  # type: ignore[assignment]
-        place = Place(slab.allocation.address + block.start, opened, block.buffer, block.offset)
+        place = Place(slab.address + block.start, opened, block.buffer, block.offset)
         place.pages = slab.pages
         return place

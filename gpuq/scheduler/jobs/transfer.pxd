@@ -10,7 +10,6 @@ from gpuq.scheduler.jobs.routes cimport Piece, Place, in_array, in_replica
 
 cdef Borrows _borrows
 cdef object _copy
-cdef long long _CHUNK_BYTES
 cdef tuple _FETCHES, _REPLACES, _COPIES
 
 cdef class TransferJob(Transfer):

@@ -6,8 +6,8 @@ from collections.abc import Callable
 from typing import Any
 
 from gpuq.device import commands
+from gpuq.memory import bounce
 from gpuq.memory.borrows import ArrayBorrow, Borrows, borrows
-from gpuq.memory.bounce import CHUNK_BYTES
 from gpuq.memory.storage import DeviceMemory, Replica
 from gpuq.scheduler.core.device import OpenDevice
 from gpuq.scheduler.core.fairness import FairQueue
@@ -20,7 +20,6 @@ from gpuq.scheduler.jobs.routes import Piece, Place, in_array, in_replica
 
 _borrows: Borrows = borrows
 _copy = commands.copy
-_CHUNK_BYTES = CHUNK_BYTES
 _FETCHES, _REPLACES, _COPIES = (FETCH,), (REPLACE,), (FETCH, REPLACE)
 
 
@@ -59,7 +58,7 @@ class TransferJob(Transfer):
 
     def fair_queue(self, priority: int) -> FairQueue | None:
         """A short download lines up behind its producers, so that it can go in their batch."""
-        if isinstance(self.target, Span) or self.nbytes > _CHUNK_BYTES:
+        if isinstance(self.target, Span) or self.nbytes > bounce.CHUNK_BYTES:
             return None
         span: Span = self.spans[0]
         if None in span.resource.replicas:

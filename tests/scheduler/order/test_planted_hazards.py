@@ -2,11 +2,13 @@
 
 import asyncio
 
+import numpy as np
 import pytest
 from support import VALIDATE, open_scheduler
 from support.ledger import (
     COMPUTE,
     HOST,
+    HOST_QUEUE,
     MAPPED,
     TRANSFER,
     Copied,
@@ -36,6 +38,7 @@ PAIRS = {
     "atomics": lambda a, b: (run("tally", a, b), run("tally", a, b)),
     "fill and kernel": lambda a, b: (gpuq.fill(a, 1), run("mirror", a, b)),
     "kernel and copy": lambda a, b: (run("stripe", a), gpuq.copy(a, out=b)),
+    "kernel and download": lambda a, b: (run("stripe", a), gpuq.download(a)),
 }
 
 
@@ -50,15 +53,17 @@ async def repeat(pair):
 
 @pytest.fixture(scope="module")
 def recorded():
-    """The events of each pair, and of a buffer that goes to another device."""
+    """The events of each pair, of a buffer that goes to another device, and of a large array."""
     uses = {name: shader.uses for name, shader in SHADERS.items()}
     pairs = {**PAIRS, "move": lambda a, b: (run("stripe", a), run("mirror", a, b, device=1))}
     events = {}
-    with pytest.MonkeyPatch.context() as patch, open_scheduler(2) as scheduler:
-        ledger = Ledger(scheduler, uses, patch)
+    with open_scheduler(2) as scheduler:
+        ledger = Ledger(scheduler, uses)
         for name, pair in pairs.items():
             asyncio.run(repeat(pair))
             events[name] = ledger.take()
+        run("tally", *np.zeros((2, 1 << 18), "u4")).result()
+        events["array"] = ledger.take()
     return events
 
 
@@ -102,6 +107,21 @@ def test_the_ledger_misses_no_skipped_wait_between_devices(recorded):
     assert has([event for event in events if not isinstance(event, Seen)], "no wait")
 
 
+@pytest.mark.parametrize("of_host", [True, False], ids=["the host's copy", "the device's"])
+def test_the_ledger_misses_no_skipped_wait_between_the_steps_of_a_transfer(recorded, of_host):
+    def skipped(event):
+        return isinstance(event, Seen) and (event.queue == HOST_QUEUE) == of_host
+
+    assert faults(recorded["array"]) == []
+    assert has([event for event in recorded["array"] if not skipped(event)], "no wait")
+
+
+def test_two_copies_by_the_host_are_in_no_order():
+    first, second = (Sent(HOST_QUEUE, tick, [[Touch(MAPPED, 0, 8, HOST, "w")]]) for tick in (1, 2))
+    assert faults([first, Seen(HOST_QUEUE, 1), second]) == []
+    assert has([first, second], "no barrier")
+
+
 def test_the_ledger_misses_no_write_hidden_from_the_host(recorded):
     def hide(barrier):
         return barrier._replace(dst_stages=barrier.dst_stages & ~HOST)
@@ -118,8 +138,9 @@ def test_only_a_wait_for_the_right_batch_orders_the_host():
 
 
 @pytest.mark.skipif(not VALIDATE, reason="the validation layer is missing, or older than 1.4")
-def test_the_layer_reports_a_scheduler_that_drops_its_barriers():
-    pair = PAIRS["read after write"]
+@pytest.mark.parametrize("name", ["read after write", "kernel and download"])
+def test_the_layer_reports_a_scheduler_that_drops_its_barriers(name):
+    pair = PAIRS[name]
     with open_scheduler() as scheduler:
         asyncio.run(repeat(pair))
         queue = scheduler._engine.devices[0].open().logical.compute[0]

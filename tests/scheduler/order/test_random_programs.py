@@ -9,6 +9,7 @@ from collections import Counter
 
 import pytest
 from support import open_scheduler
+from support.copies import with_short_chunks
 from support.ledger import Ledger, Sent, faults
 from support.narrowings import NARROWINGS, with_several_queues
 from support.programs import EVENTS, SHADERS, TIGHT_LIMIT, Run, program
@@ -39,12 +40,12 @@ def check(seed, ledger, images):
 
 
 @pytest.fixture
-def prove(request, monkeypatch):
+def prove(request):
     def run(count, images=True, **options):
         events = EVENTS if images else EVENTS - OF_IMAGES
         with open_scheduler(count, **options) as scheduler:
             uses = {name: shader.uses for name, shader in SHADERS.items()}
-            ledger = Ledger(scheduler, uses, monkeypatch)
+            ledger = Ledger(scheduler, uses)
             seen = Counter()
             for number in range(PROGRAMS + SPARE_PROGRAMS):
                 seen += check(f"{request.node.name} {number}", ledger, images)
@@ -81,3 +82,12 @@ def test_programs_keep_their_order_in_short_batches_and_streams(prove):
 def test_programs_keep_their_order_across_queues(prove, monkeypatch, count, limit):
     with_several_queues(monkeypatch)
     prove(count, memory_limit=limit, queues=3)
+
+
+@pytest.mark.parametrize("queues", [1, 3])
+@pytest.mark.parametrize("name", [None, "no host import"], ids=["imports", "no host import"])
+def test_programs_keep_their_order_in_many_chunks(prove, monkeypatch, name, queues):
+    with_short_chunks(monkeypatch)
+    if queues > 1:
+        with_several_queues(monkeypatch)
+    prove(2, narrow=NARROWINGS.get(name), memory_limit=TIGHT_LIMIT, queues=queues)
