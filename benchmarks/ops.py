@@ -1,10 +1,11 @@
 """gpuq.ops beside CuPy, where that is installed. Every result is checked against numpy.
 
-python -m benchmarks.ops [--quick]
+python -m benchmarks.ops [--quick] [--small]
 """
 
 import argparse
 import importlib.util
+import itertools
 import statistics
 import sys
 from collections.abc import Callable, Iterator
@@ -153,14 +154,16 @@ def time_cupy(case: Case) -> float:
 def main() -> int:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--quick", action="store_true", help="small sizes, held to no target")
-    quick = parser.parse_args().quick
+    parser.add_argument("--small", action="store_true", help="only the cases of 64x64")
+    options = parser.parse_args()
+    quick = options.quick
     print(subject(quick=quick))
     words, side = (1 << 18, 128) if quick else (1 << 28, 4096)
     peer = importlib.util.find_spec("cupy") is not None
     print(f"{gpuq.current_device().name}. Each call allocates its result.\n")
     print("| case | gpuq µs | CuPy µs | gpuq's rate | of CuPy's | target |\n" + "|---" * 6 + "|")
     times, met = {}, True
-    for case in cases(words, side):
+    for case in itertools.islice(cases(words, side), 2 if options.small else None):
         ours = times[case.name] = time_gpuq(case)
         cells = [number(ours * 1e6), "", f"{case.work / ours:.4g} {case.unit}", "", ""]
         if peer:
@@ -171,6 +174,8 @@ def main() -> int:
                 met &= theirs / ours >= case.target
         print(f"| {case.name} | {' | '.join(cells)} |", flush=True)
 
+    if options.small:
+        return 0 if met else 1
     single, half = (times[f"matmul, float{n} {side}x{side} @ {side}x{side}"] for n in (32, 16))
     print(f"\nmatmul {side} is {single / half:.1f} times as fast in float16 as in float32.")
     if quick:

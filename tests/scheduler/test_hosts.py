@@ -9,6 +9,7 @@ import threading
 import numpy as np
 import pytest
 from support import increment, open_scheduler
+from support.copies import watch_copies
 from support.rig import PATIENCE, counter, new_kernel, until, value
 
 import gpuq
@@ -59,18 +60,29 @@ def test_a_thread_that_cannot_start_fails_one_call_or_job_at_any_point():
 
 
 def test_a_long_queue_of_jobs_that_get_no_thread_fails_one_by_one():
-    with open_scheduler():
-        x, array, release = counter(70_000), np.ones(70_000, "u4"), threading.Event()
-        gpuq.vulkan.record(lambda _: release.wait(PATIENCE), writes=[x])
-        until(lambda: "gpuq-callback" in {each.name for each in ours()})
+    with open_scheduler() as scheduler:
+        x, array, copies = counter(70_000), np.ones(70_000, "u4"), watch_copies(scheduler)
+        copies.hold()
+        gpuq.upload(array, out=x)
+        until(lambda: copies.batches)
         with no_threads():
-            jobs = [gpuq.upload(array, out=x) for _ in range(600)]
-            release.set()
+            jobs = [gpuq.vulkan.record(lambda _: None, writes=[x]) for _ in range(600)]
+            copies.open()
             for job in jobs:
                 with pytest.raises(gpuq.GpuqError, match="could not start"):
                     job.result(PATIENCE)
         gpuq.upload(array, out=x)
         assert value(x) == 1
+
+
+def test_large_arrays_move_though_no_copier_can_start():
+    array, before = np.ones(1 << 20, "u4"), ours()
+    with open_scheduler():
+        increment(counter()).result(PATIENCE)  # which starts the workers that it needs
+        with no_threads():
+            increment(array).result(PATIENCE)
+            assert "gpuq-copier" not in {each.name for each in ours() - before}
+    assert (array == 2).all()
 
 
 @pytest.mark.parametrize("where", ["submit", "allocate", "budget", "create_pipeline"])
