@@ -24,43 +24,82 @@ static void copy_past_cache(char *target, const char *source, size_t nbytes)
 
 enum { MOST_AXES = 65 }; /* numpy's 64, and one that layout.py adds */
 
-/* As layout.py packs it. `tables` has the shape, the strides, and if `ordered` the item's order. */
+/* As layout.py packs these. `tables` has the shape, the strides, and then the runs. */
 typedef struct {
-    int64_t address, gathers, itemsize, axes, ordered, tables[];
+    int64_t address, gathers, itemsize, axes, runs, tables[];
 } Layout;
 
+typedef struct {
+    int64_t start, place, length, word;
+} Run;
+
+/* Each of an item's runs is a pass over this many items, which stay in the cache meanwhile. */
+enum { PASS_BYTES = 16 << 10 };
+
+/* Compilers make one instruction of each. */
+static uint16_t swap16(uint16_t x) { return (uint16_t)(x << 8 | x >> 8); }
+static uint32_t swap32(uint32_t x) { return (uint32_t)swap16((uint16_t)x) << 16 | swap16(x >> 16); }
+static uint64_t swap64(uint64_t x) { return (uint64_t)swap32((uint32_t)x) << 32 | swap32(x >> 32); }
+
+/* `count` times `length` bytes, with the bytes of each `word` reversed. */
 static void copy_items(char *target, int64_t target_stride, const char *source,
-                       int64_t source_stride, int64_t count, int64_t size)
+                       int64_t source_stride, int64_t count, int64_t length, int64_t word)
 {
-#define ITEMS(size) \
-    for (int64_t i = 0; i < count; i++) \
-        memcpy(target + i * target_stride, source + i * source_stride, size); \
+#define EACH for (; count--; target += target_stride, source += source_stride)
+#define ITEMS(length) \
+    EACH memcpy(target, source, length); \
     break
-    switch (size) { /* a memcpy of a constant size is one move */
-    case 1: ITEMS(1);
-    case 2: ITEMS(2);
-    case 4: ITEMS(4);
-    case 8: ITEMS(8);
-    default: ITEMS(size);
-    }
+#define WORDS(bits) \
+    EACH for (int64_t at = 0; at < length; at += bits / 8) { \
+        uint##bits##_t value; \
+        memcpy(&value, source + at, bits / 8); \
+        value = swap##bits(value); \
+        memcpy(target + at, &value, bits / 8); \
+    } \
+    break
+    if (word == 1)
+        switch (length) { /* a memcpy of a constant size is one move */
+        case 1: ITEMS(1);
+        case 2: ITEMS(2);
+        case 4: ITEMS(4);
+        case 8: ITEMS(8);
+        default: ITEMS(length);
+        }
+    else
+        switch (word) {
+        case 2: WORDS(16);
+        case 4: WORDS(32);
+        case 8: WORDS(64);
+        default:
+            EACH for (int64_t at = 0; at < length; at++)
+                target[at] = source[at + word - 1 - 2 * (at % word)];
+        }
+#undef EACH
 #undef ITEMS
+#undef WORDS
 }
 
-/* Byte by byte, from the `skip`th of a row's first item. */
-static void copy_bytes(const Layout *layout, char *item, int64_t stride, int64_t skip, char *dense,
-                       int64_t nbytes)
+static void exchange(const Layout *layout, char *dense, char *item, int64_t stride, int64_t count,
+                     int64_t length, int64_t word)
 {
-    const int64_t *order = layout->tables + 2 * layout->axes;
-    for (int64_t i = 0; i < nbytes; i++) {
-        int64_t place = order[skip];
-        if (place >= 0 && layout->gathers)
-            dense[i] = item[place];
-        else if (place >= 0)
-            item[place] = dense[i];
-        else if (layout->gathers)
-            dense[i] = 0;
-        if (++skip == layout->itemsize)
-            skip = 0, item += stride;
+    if (layout->gathers)
+        copy_items(dense, layout->itemsize, item, stride, count, length, word);
+    else
+        copy_items(item, stride, dense, layout->itemsize, count, length, word);
+}
+
+/* The bytes [lo, hi) of one item, as far as they are in the run. `dense` is where `lo` goes. */
+static void copy_part(const Layout *layout, const Run *run, char *dense, char *item, int64_t lo,
+                      int64_t hi)
+{
+    const int64_t word = run->word, end = Py_MIN(hi - run->start, run->length);
+    for (int64_t at = Py_MAX(lo - run->start, 0), length; at < end; at += length) {
+        char *there = dense + (run->start + at - lo), *own = item + run->place + at;
+        length = at % word ? 0 : (end - at) / word * word;
+        if (length)
+            exchange(layout, there, own, 0, 1, length, word);
+        else /* one byte of a word that another piece shares */
+            exchange(layout, there, own + word - 1 - 2 * (at % word), 0, 1, length = 1, 1);
     }
 }
 
@@ -68,30 +107,28 @@ static void copy_bytes(const Layout *layout, char *item, int64_t stride, int64_t
 static void copy_strided(const Layout *layout, char *target, char *source, int64_t nbytes)
 {
     const int64_t *shape = layout->tables, *strides = shape + layout->axes;
+    const Run *runs = (const Run *)(strides + layout->axes), *end = runs + layout->runs;
     const int64_t size = layout->itemsize, last = layout->axes - 1, stride = strides[last];
-    const int gathers = layout->gathers != 0;
-    char *dense = gathers ? target : source, *item = (char *)(uintptr_t)layout->address;
-    int64_t start = (int64_t)(uintptr_t)(gathers ? source : target) - layout->address;
+    const int64_t most = layout->runs > 1 ? PASS_BYTES / size + 1 : nbytes;
+    char *dense = layout->gathers ? target : source, *item = (char *)(uintptr_t)layout->address;
+    int64_t start = (int64_t)(uintptr_t)(layout->gathers ? source : target) - layout->address;
     int64_t index[MOST_AXES], skip = start % size;
     for (int64_t axis = last, rest = start / size; axis >= 0; rest /= shape[axis--]) {
         index[axis] = rest % shape[axis];
         item += index[axis] * strides[axis];
     }
     while (nbytes) {
-        int64_t count = shape[last] - index[last], length = count * size - skip;
-        if (layout->ordered) {
-            length = Py_MIN(length, nbytes);
-            copy_bytes(layout, item, stride, skip, dense, length);
-        } else if (skip || nbytes < size) {
+        int64_t count = Py_MIN(shape[last] - index[last], most), length = count * size;
+        if (skip || nbytes < size) {
             count = 1, length = Py_MIN(size - skip, nbytes);
-            memcpy(gathers ? dense : item + skip, gathers ? item + skip : dense, length);
+            for (const Run *run = runs; run < end; run++)
+                copy_part(layout, run, dense, item, skip, skip + length);
         } else {
             if (length > nbytes)
                 count = nbytes / size, length = count * size;
-            if (gathers)
-                copy_items(dense, size, item, stride, count, size);
-            else
-                copy_items(item, stride, dense, size, count, size);
+            for (const Run *run = runs; run < end; run++)
+                exchange(layout, dense + run->start, item + run->place, stride, count, run->length,
+                         run->word);
         }
         dense += length, nbytes -= length, skip = 0;
         index[last] += count, item += count * stride;

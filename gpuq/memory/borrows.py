@@ -62,7 +62,7 @@ class ArrayBorrow(Bounds):
         self.lo = self.address
         self.hi = self.lo + self.nbytes
         self.held = False
-        self.covered = False  # by a borrow of the same call that writes it, and lasts longer
+        self.covered = False  # by one of the same call that writes it, and is held in its place
         self.frozen: Frozen | None = None
         # Our own view: it stays writable if `array` is frozen, and runs no code of a subclass.
         self.view = array if self.plain else np.asarray(array).view()
@@ -140,9 +140,6 @@ class Borrows:
 
     def hold(self, borrow: ArrayBorrow) -> None:
         """Like `check`, and remember the borrow. An array that is only read becomes read-only."""
-        if borrow.covered:
-            borrow.frozen = self.freezer.freeze(borrow.array, borrow.writable)
-            return
         first = self._position(borrow.lo)
         last = self._search(borrow, first) if borrow.nbytes else first
         if borrow.writes and not borrow.writable:
@@ -165,12 +162,12 @@ class Borrows:
         self.zones[first:last] = [zone]
 
     def release(self, borrow: ArrayBorrow) -> None:
-        if borrow.frozen is not None:
-            self.freezer.thaw(borrow.frozen)
-            borrow.frozen = None
         if not borrow.held:
             return
         borrow.held = False
+        if borrow.frozen is not None:
+            self.freezer.thaw(borrow.frozen)
+            borrow.frozen = None
         position = self._position(borrow.lo)
         if self.zones[position] is borrow:
             del self.zones[position]

@@ -4,12 +4,29 @@ from __future__ import annotations
 
 import functools
 import struct
-from typing import Any
+from collections.abc import Iterator
+from itertools import chain
+from typing import Any, NamedTuple
 
 import numpy as np
 
 from gpuq.memory import raw
 from gpuq.memory.raw import Array
+
+# A short last axis, such as a picture's channels, becomes part of the item up to so many runs.
+_MOST_RUNS = 8
+
+
+class Run(NamedTuple):
+    """Bytes of an item: from `start` in the contiguous form, and from `place` in the array.
+
+    The bytes of each `word` are reversed between the two.
+    """
+
+    start: int
+    place: int
+    length: int
+    word: int
 
 
 class Layout:
@@ -22,19 +39,25 @@ class Layout:
         self.array = array
         self.gathers = gathers
         self.address = raw.locate(array)[0]
-        self.order = _order(array.dtype)
-        itemsize = array.itemsize
-        axes = [
-            (1, 0),
-            *(axis for axis in zip(array.shape, array.strides, strict=True) if axis[0] > 1),
-        ]
-        while self.order is None and axes[-1][1] == itemsize:  # a contiguous run is one item
-            itemsize *= axes.pop()[0]
-        shape, strides = zip(*axes, strict=True)
-        fields = (self.address, gathers, itemsize, len(axes), self.order is not None)
-        self.packed = struct.pack(f"={5 + 2 * len(axes)}q", *fields, *shape, *strides)
-        if self.order is not None:
-            self.packed += self.order.tobytes()
+        self.runs = runs = _runs(array.dtype, gathers)
+        size, axes = array.itemsize, [(1, 0)]
+        axes += [axis for axis in zip(array.shape, array.strides, strict=True) if axis[0] > 1]
+        while len(axes) > 1:
+            count, stride = axes[-1]
+            if stride == size and runs == [(0, 0, size, runs[0].word)]:
+                runs = [Run(0, 0, size * count, runs[0].word)]
+            elif count * len(runs) <= _MOST_RUNS:
+                runs = [
+                    Run(start + index * size, place + index * stride, length, word)
+                    for index in range(count)
+                    for start, place, length, word in runs
+                ]
+            else:
+                break
+            size *= axes.pop()[0]
+        head = self.address, gathers, size, len(axes), len(runs)
+        fields = [*head, *chain(*zip(*axes, strict=True), *runs)]
+        self.packed = struct.pack(f"={len(fields)}q", *fields)
 
     def copy(self, target: int, source: int, nbytes: int) -> None:
         """What `copy_strided` does, for the interpreted install."""
@@ -48,11 +71,13 @@ class Layout:
             np.copyto(*((other, part) if self.gathers else (part, other)))
         elif not part.ndim:
             item, other = raw.window(raw.locate(part)[0], part.nbytes), raw.window(dense, hi - lo)
-            places = np.arange(lo, hi) if self.order is None else self.order[lo:hi]
-            if self.gathers:
-                other[:] = np.where(places < 0, 0, item[places])
-            else:
-                item[places[places >= 0]] = other[places >= 0]
+            for start, _, length, word in self.runs:
+                at = np.arange(max(lo, start), min(hi, start + length))
+                places = at + word - 1 - 2 * ((at - start) % word)
+                if self.gathers:
+                    other[at - lo] = item[places]
+                else:
+                    item[places] = other[at - lo]
         else:
             row = part.nbytes // len(part)
             while lo < hi:  # the end of one row, whole rows, and the start of another
@@ -65,25 +90,35 @@ class Layout:
 
 
 @functools.lru_cache(16)
-def _order(dtype: np.dtype[Any]) -> Array | None:
-    """For each byte of a native item, its place in one of `dtype`, or None if all are in place.
+def _runs(dtype: np.dtype[Any], gathers: bool) -> list[Run]:
+    """Padding is read but never written: in a view of some fields, it belongs to the others."""
+    runs: list[Run] = []
+    end = 0
+    for run in sorted(_fields(dtype, 0)):
+        if gathers and end < run.start:
+            _append(runs, Run(end, end, run.start - end, 1))
+        _append(runs, run)
+        end = max(end, run.start + run.length)
+    if not runs or (gathers and end < dtype.itemsize):
+        _append(runs, Run(end, end, (dtype.itemsize - end) * gathers, 1))
+    return runs
 
-    Padding has -1: in a view of some fields, those bytes belong to the others.
-    """
-    order = _places(dtype)
-    return None if np.array_equal(order, np.arange(dtype.itemsize)) else order
+
+def _append(runs: list[Run], run: Run) -> None:
+    if runs and runs[-1].word == run.word and runs[-1].start + runs[-1].length == run.start:
+        runs[-1] = runs[-1]._replace(length=runs[-1].length + run.length)
+    else:
+        runs.append(run)
 
 
-def _places(dtype: np.dtype[Any]) -> Array:
-    if dtype.fields is not None:
-        order = np.full(dtype.itemsize, -1, np.int64)
-        for field, offset, *_ in dtype.fields.values():
-            inner = _places(field)
-            order[offset : offset + field.itemsize] = np.where(inner < 0, -1, inner + offset)
-        return order
-    if dtype.shape and dtype.itemsize:
-        inner, starts = _places(dtype.base), np.arange(0, dtype.itemsize, dtype.base.itemsize)
-        return np.where(inner < 0, -1, inner + starts[:, None]).ravel()
-    word = {"c": dtype.itemsize // 2, "U": 4}.get(dtype.kind, dtype.itemsize)
-    order = np.arange(dtype.itemsize, dtype=np.int64)
-    return order if dtype.isnative else order.reshape(-1, word)[:, ::-1].ravel()
+def _fields(dtype: np.dtype[Any], start: int) -> Iterator[Run]:
+    base = dtype
+    while base.subdtype is not None:
+        base = base.base
+    if base.fields is None:
+        word = {"c": base.itemsize // 2, "U": 4}.get(base.kind, base.itemsize)
+        yield Run(start, start, dtype.itemsize, 1 if base.isnative else max(word, 1))
+    elif base.itemsize:
+        for at in range(start, start + dtype.itemsize, base.itemsize):
+            for name in base.names or ():
+                yield from _fields(base[name], at + base.fields[name][1])

@@ -18,7 +18,8 @@ KINDS = [PythonCopier]
 if copier.COMPILED:
     KINDS += [lambda: copier.Copier(0.0), lambda: copier.Copier(1e-4)]
 every_kind = pytest.mark.parametrize("kind", KINDS, ids=["python", "c", "spinning"][: len(KINDS)])
-DTYPES = ["u1", "u2", ">u4", "f8", ">c8", "S3", ">U2", "u1,>i4", [("v", ">f2", 3), ("w", "u1")]]
+DTYPES = ["u1", "u2", ">u4", "f8", ">i8", ">c8", ">g", "S3", ">U2", "u1,>i4"]
+DTYPES += [[("v", ">f2", 3), ("w", "u1")], [("s", ">u2,u1", (2, 2)), ("t", "u2")]]
 
 
 @contextlib.contextmanager
@@ -57,7 +58,7 @@ def views(draw):
 
 
 @every_kind
-@settings(max_examples=150, derandomize=True, deadline=None, database=None)
+@settings(max_examples=400, derandomize=True, deadline=None, database=None)
 @given(views(), st.sampled_from(DTYPES), st.floats(0, 1), st.integers(3, 40))
 def test_an_awkward_array_is_copied_as_numpy_would(kind, view, dtype, share, grain):
     dtype, queue = np.dtype(dtype), kind()

@@ -1,5 +1,6 @@
 """Large transfers: in chunks that take turns, in bounded memory, and direct where they can be."""
 
+import asyncio
 import gc
 import tracemalloc
 import weakref
@@ -9,6 +10,7 @@ import pytest
 from numpy.testing import assert_array_equal
 from support import increment, open_scheduler
 from support.copies import watch_copies, with_short_chunks
+from support.ledger import HOST_QUEUE, MAPPED, Ledger, Sent
 from support.narrowings import NARROWINGS, with_several_queues
 from support.rig import in_thread, until
 
@@ -125,16 +127,70 @@ def test_kernels_and_small_arrays_go_on_while_a_transfer_is_under_way(copies):
     assert array.flags.writeable
 
 
-def test_an_array_that_a_dispatch_updates_is_guarded_until_its_end(copies):
+def test_an_array_that_a_dispatch_updates_is_guarded_but_not_frozen(copies):
     array = words(100 << 10)
     copies.hold()
     job = increment(array)
-    assert not array.flags.writeable
+    until(lambda: copies.batches)
+    view = array[5:]
     with pytest.raises(gpuq.ArgumentError, match="pending job will write"):
-        gpuq.upload(array[5:])
+        gpuq.upload(view)
+    assert job.cancel()
+    again = increment(array)
     copies.open()
-    job.result()
-    assert array.flags.writeable and np.array_equal(array, words(100 << 10) + 1)
+    again.result()
+    assert view.flags.writeable and np.array_equal(array, words(100 << 10) + 1)
+
+
+def test_a_copy_that_needs_two_bounce_buffers_gets_past_two_full_pools(monkeypatch):
+    with_short_chunks(monkeypatch)
+    array, results = words(2 * MIB), []
+    with open_scheduler(2, narrow=NARROWINGS["no host import"]) as scheduler:
+        here, there = gpuq.asarray(array), gpuq.asarray(array, device=1)
+        small, far = gpuq.asarray(array[:1024]), gpuq.zeros(1024, "u4", device=1)
+        copies = watch_copies(scheduler)
+        copies.hold()
+        jobs = gpuq.download(here), gpuq.upload(array, out=there)
+        down, up = (scheduler._engine.devices[i].opened for i in (0, 1))
+        until(lambda: down.down.waiting.heap and up.up.waiting.heap)
+        in_thread(lambda: results.append(gpuq.copy(small, out=far))).join()
+        with pytest.raises(TimeoutError):
+            results[0].result(0.05)
+        copies.open()
+        assert np.array_equal(jobs[0].result(30), array)
+        assert np.array_equal(gpuq.download(far).result(30), array[:1024])
+
+
+def test_a_download_goes_in_its_producers_batch_before_a_later_job():
+    async def calls():
+        gpuq.fill(buffer, 3)
+        job = gpuq.download(buffer)
+        gpuq.copy(buffer, out=other)
+        return await job
+
+    with open_scheduler() as scheduler:
+        ledger = Ledger(scheduler, {})
+        buffer, other = gpuq.zeros(1 << 16, "u4"), gpuq.zeros(1 << 16, "u4")
+        for _ in range(10):  # for its bounce buffer, and for estimates
+            assert (asyncio.run(calls()) == 3).all()
+            gpuq.synchronize().result()
+            sent = [event for event in ledger.take() if isinstance(event, Sent)]
+    entries = [entry for event in sent if event.queue != HOST_QUEUE for entry in event.entries]
+    writes = [entry[-1] for entry in entries if entry and isinstance(entry, list)]
+    assert [each.space == MAPPED for each in writes] == [False, True, False]
+
+
+def test_a_buffer_in_thousands_of_pieces_pins_each_replica_once(copies):
+    buffer = gpuq.zeros((2000, 64), "u4")
+    for row in range(0, 2000, 2):
+        increment(buffer[row], device=1)
+    gpuq.synchronize().result()
+    copies.hold()
+    job = gpuq.download(buffer)
+    until(lambda: copies.batches)
+    assert [replica.pins for replica in buffer._span.resource.replicas.values()] == [1, 1]
+    copies.open()
+    assert job.result()[:, 0].tolist() == [1, 0] * 1000
 
 
 def race(monkeypatch, *priorities):

@@ -16,9 +16,8 @@ cdef class Chunk(Command):
     cdef Transfer whole
     cdef Route route
     cdef Step step
-    cdef FairQueue lane
     cdef Record log
-    cdef Py_ssize_t position
+    cdef Py_ssize_t position, index
     cdef bint leads
 
     cdef init_chunk(self, OpenDevice opened, label, list spans, tuple accesses, list arrays)
@@ -28,8 +27,10 @@ cdef class Chunk(Command):
     @cython.locals(whole=Chunk, replica=Replica)
     cdef check_devices(self)
     cdef join(self, FairQueue fair_queue)
-    @cython.locals(route=Route, monitor=Monitor, step=Step, compute=FairQueue, own=FairQueue, lone=bint)
-    cdef _take_step(self)
+    @cython.locals(route=Route, step=Step)
+    cdef Step take_step(self)
+    @cython.locals(step=Step, compute=FairQueue, own=FairQueue, lone=bint, idle=bint)
+    cdef _queue_step(self)
 
 cdef class Transfer(Chunk):
     cdef list pieces, chunks
@@ -39,8 +40,11 @@ cdef class Transfer(Chunk):
     @cython.locals(memory=DeviceMemory)
     cdef Place place(self, Replica replica, long long start)
     cdef begin(self, list pieces, nbytes)
-    @cython.locals(pieces=list, started=cython.longlong, piece=Piece, route=Route, first=Step)
+    @cython.locals(piece=Piece, route=Route)
+    cdef go_with_batch(self)
+    @cython.locals(pieces=list, started=cython.longlong, piece=Piece, route=Route)
     cdef long long feed(self, Direction turn) except -1
+    @cython.locals(last=Chunk)
     cdef finish(self, Chunk chunk)
     @cython.locals(chunk=Chunk)
     cdef _spawn(self, Route route)

@@ -51,15 +51,14 @@ class Chunk(Command):
         self.whole: Transfer | None = None  # the transfer, unless this is the whole of it
         self.route: Route | None = None
         self.position = 0  # of the next step
+        self.index = 0  # in its transfer's `chunks`
         self.step: Step | None = None  # the one that it is queued for
-        # The compute queue of producers that may not have run yet. Its device's steps go there.
-        self.lane: FairQueue | None = None
         self.leads = False  # whether followers may go in the batch of its last step
         self.log: Record | None = None  # its record, which is on show only for its main step
 
     def run(self, route: Route) -> None:
         self.route = route
-        self._take_step()
+        self._queue_step()
 
     def admit(self) -> bool:
         self.check_devices()
@@ -84,7 +83,7 @@ class Chunk(Command):
         self.check_devices()
         self.sent = self.error is not None or self.position == len(self.route.steps)
         if not self.sent:
-            self._take_step()
+            self._queue_step()
         return self.sent
 
     def fail(self, error: BaseException) -> None:
@@ -101,7 +100,7 @@ class Chunk(Command):
             self.record = None
         elif self.log is not None:
             self.record = self.log
-        self.whole = self.route = self.step = self.lane = self.producer = self.producers = None
+        self.whole = self.route = self.step = self.producer = self.producers = None
 
     def begun(self) -> bool:
         return self.admitted
@@ -122,26 +121,30 @@ class Chunk(Command):
         if not self.waiting:
             self.flow.push(self)
 
-    def _take_step(self) -> None:
-        route, monitor = self.route, self.device.monitor
+    def take_step(self) -> Step:
+        route = self.route
         assert route is not None
         self.step = step = route.steps[self.position]
         self.position += 1
         if self.log is not None:
             self.record = self.log if step is route.main() else None
         if step.direction is None:
-            self.estimate = monitor.copy_estimates.of_copy(route.nbytes)
-            self.join(monitor.copies)
+            self.estimate = self.device.monitor.copy_estimates.of_copy(route.nbytes)
+        else:
+            self.estimate = step.direction.estimates.of_copy(route.nbytes)
+        return step
+
+    def _queue_step(self) -> None:
+        step = self.take_step()
+        if step.direction is None:
+            self.join(self.device.monitor.copies)
             return
-        assert step.opened is not None
-        self.estimate = step.direction.estimates.of_copy(route.nbytes)
-        if self.lane is not None and step.opened is self.opened:
-            self.join(self.lane)
-            return
+        assert step.opened is not None and self.route is not None
         compute = compute_queue(step.opened, self.stream, self.flow.priority)
         own = step.direction.fair_queue
-        lone = self.whole is None and route.nbytes <= bounce.CHUNK_BYTES
-        self.join(compute if own is None or (lone and compute.in_flight < _IDLE_SECONDS) else own)
+        lone = self.whole is None and self.route.nbytes <= bounce.CHUNK_BYTES
+        idle = compute.in_flight < _IDLE_SECONDS and not compute.heap
+        self.join(compute if own is None or (lone and idle) else own)
 
 
 class Transfer(Chunk):
@@ -158,7 +161,7 @@ class Transfer(Chunk):
         self.init_chunk(opened, label, spans, accesses, arrays)
         self.pieces: list[Piece] | None = None  # what is left to start, the next one last
         self.grain = 0  # as in `Route`, once it has begun
-        self.chunks: list[BaseJob] | None = None  # those that are under way
+        self.chunks: list[Any] | None = None  # those that are under way
 
     def place(self, replica: Replica, start: int) -> Place:
         memory = replica.memory
@@ -167,11 +170,39 @@ class Transfer(Chunk):
         return in_replica(replica, None if memory is None else self.owner.opened_of(memory), start)
 
     def begin(self, pieces: list[Piece], nbytes: int) -> None:
-        """Call at its turn. It then finds its own way to its next."""
+        """Call at its turn, and then `feed` or `go_with_batch`."""
         pieces.reverse()
         self.pieces, self.grain = pieces, piece_bytes(nbytes)
         self.log, self.record = self.record, None
+
+    def go_with_batch(self) -> None:
+        """Its turn is on a compute queue, where its producers may not have run yet.
+
+        If it can, it makes its first copy in this batch. Else it starts once the batch has run.
+        """
+        assert self.pieces is not None
+        piece = self.pieces[0] if len(self.pieces) == 1 else None
+        if piece is not None and piece.source.opened is self.opened:
+            route = Route(piece, self.grain, False)
+            if route.steps:
+                self.pieces, self.route = None, route
+                self.take_step()
+                return
+        self.estimate = self.opened.copy_estimates.of_copy(0)
+
+    def take_turn(self) -> bool:
+        if not Chunk.take_turn(self):
+            return False
+        if self.pieces is not None:
+            self.sent, self.waiting = False, 1
+        return True
+
+    def resume(self) -> bool:
+        if self.pieces is None:
+            return Chunk.resume(self)
+        self.waiting, self.level, self.charged = 0, 0, 0.0
         self.feed(None)
+        return False
 
     def feed(self, turn: Direction | None) -> int:
         """Start all the chunks that it can, or in its `turn` for a bounce buffer, one.
@@ -184,7 +215,7 @@ class Transfer(Chunk):
             if started and turn is not None:
                 return started
             piece = pieces[len(pieces) - 1]
-            route = Route(piece, self.grain, turn)
+            route = Route(piece, self.grain, turn is not None)
             if not route.steps:
                 self._wait(route, turn)
                 return started
@@ -193,21 +224,14 @@ class Transfer(Chunk):
                 piece.skip(route.nbytes)
             else:
                 pieces.pop()
-            first: Step = route.steps[0]
-            if (
-                not pieces
-                and self.chunks is None
-                and (self.lane is None or first.opened is self.opened)
-            ):
+            if not pieces and self.chunks is None:
                 self.pieces = None
                 self.run(route)
                 return started
             self._spawn(route)
         self.pieces = None
         self.waiting = len(self.chunks) if self.chunks else 0
-        self.estimate = self.opened.copy_estimates.of_copy(0)
-        # By way of its lane, so that it outlasts its producers there.
-        self.join(self.device.monitor.host if self.lane is None else self.lane)
+        self.join(self.device.monitor.host)
         return started
 
     def admit(self) -> bool:
@@ -218,7 +242,9 @@ class Transfer(Chunk):
 
     def finish(self, chunk: Chunk) -> None:
         assert self.chunks is not None
-        self.chunks.remove(chunk)
+        last: Chunk = self.chunks.pop()
+        if last is not chunk:
+            self.chunks[chunk.index], last.index = last, chunk.index
         if self.log is not None and chunk.log is not None:
             self.log.add_part(chunk.log)
         if self.pieces is None:
@@ -227,15 +253,14 @@ class Transfer(Chunk):
     def _spawn(self, route: Route) -> None:
         chunk = Chunk.__new__(Chunk)
         chunk.init_chunk(self.opened, self.name, [], (), None)
-        chunk.id, chunk.level = self.id, self.level
-        chunk.stream, chunk.flow = self.stream, self.flow
-        chunk.whole, chunk.lane = self, self.lane
+        chunk.id, chunk.stream, chunk.flow, chunk.whole = self.id, self.stream, self.flow, self
         chunk.internal, chunk.counted = True, False
         self.owner.spawn(chunk, self)
         if self.log is not None:
             chunk.log = Record(self.log.kind, route.nbytes, perf_counter(), None)
         if self.chunks is None:
             self.chunks = []
+        chunk.index = len(self.chunks)
         self.chunks.append(chunk)
         self.producer, self.producers = chunk, self.chunks  # so that they are promoted with it
         chunk.run(route)

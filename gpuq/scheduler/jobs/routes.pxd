@@ -39,7 +39,7 @@ cdef class Route:
     cdef readonly list steps, blocks
     cdef readonly Direction lacks
     cdef readonly tuple unreached
-    cdef Direction turn
+    cdef bint due
     cdef object grain
 
     @cython.locals(direction=Direction, block=Block)

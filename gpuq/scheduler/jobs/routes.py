@@ -86,14 +86,14 @@ class Route:
     """The `steps` that move the first `nbytes` of a piece, and the bounce buffers between them.
 
     It takes all the bounce buffers that it needs or none, so waiting for them cannot deadlock.
-    Where others wait for one, it takes none unless it has the `turn` there. The host's threads
-    share its copies in parts of `grain` bytes.
+    Where others wait for one, it takes none unless it is `due`, having waited for its turn. The
+    host's threads share its copies in parts of `grain` bytes.
     """
 
-    def __init__(self, piece: Piece, grain: int, turn: Direction | None) -> None:
+    def __init__(self, piece: Piece, grain: int, due: bool) -> None:
         self.nbytes = min(piece.nbytes, bounce.CHUNK_BYTES)
         self.grain = grain
-        self.turn = turn
+        self.due = due
         self.steps: list[Step] = []
         self.blocks: list[tuple[Direction, Block]] = []
         # With no steps, one of these says why.
@@ -147,7 +147,7 @@ class Route:
         return True
 
     def _bounce(self, opened: OpenDevice, direction: Direction) -> Place | None:
-        due = direction is self.turn or not direction.waiting.heap
+        due = self.due or not direction.waiting.heap
         block = direction.pool.take(self.nbytes) if due else None
         if block is None:
             self.lacks = direction

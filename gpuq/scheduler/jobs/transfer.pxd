@@ -29,7 +29,7 @@ cdef class TransferJob(Transfer):
         goal=Place, origin=Place, memory=DeviceMemory, span=Span, replica=Replica, pieces=list,
         lo=cython.longlong, hi=cython.longlong,
     )
-    cdef list _pieces(self)
+    cdef list _pieces(self, bint behind)
     @cython.locals(span=Span)
     cdef Place _destination(self)
 

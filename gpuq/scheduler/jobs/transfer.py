@@ -70,7 +70,8 @@ class TransferJob(Transfer):
 
     def reserve(self) -> None:
         if isinstance(self.source, ArrayBorrow):
-            _borrows.hold(self.source)
+            if not self.source.covered:
+                _borrows.hold(self.source)
         elif isinstance(self.target, ArrayBorrow):
             _borrows.hold(self.target)
         else:
@@ -83,12 +84,15 @@ class TransferJob(Transfer):
             return False
         if self.error is not None or not self.nbytes:
             return True
-        if self.flow.fair_queue.ordered:
-            self.lane = self.flow.fair_queue
-            if self.arrays is not None and self._is_local():
-                return True  # most downloads are this: one command, which goes at once
-        self.begin(self._pieces(), self.nbytes)
-        return False
+        behind = self.flow.fair_queue.ordered
+        if behind and self.arrays is not None and self._is_local():
+            return True  # most downloads are this: one command, which goes at once
+        self.begin(self._pieces(behind), self.nbytes)
+        if behind:
+            self.go_with_batch()
+        else:
+            self.feed(None)
+        return behind
 
     def pack(self, memory: DeviceMemory, parts: list[Any]) -> None:
         if self.grain:
@@ -125,20 +129,22 @@ class TransferJob(Transfer):
         sole = span.resource.sole
         return sole is not None and sole.memory is self.opened.memory and bool(self.pinned)
 
-    def _pieces(self) -> list[Piece]:
+    def _pieces(self, behind: bool) -> list[Piece]:
+        """`behind` says that its producers may still be running."""
         goal, memory = self._destination(), self.opened.memory
         if isinstance(self.source, ArrayBorrow):
             return [Piece(in_array(self.source), goal, self.nbytes)]
         span: Span = self.source
-        near = memory if self.lane is not None or isinstance(self.target, Span) else None
+        near = memory if behind or isinstance(self.target, Span) else None
         pieces = []
         for replica, lo, hi in span.resource.sources(span.lo, span.hi, near):
-            self.pin(replica)
+            if replica not in (self.pinned or ()):
+                self.pin(replica)
             origin = self.place(replica, lo)
             if replica.memory is not memory:
                 self.foreign += hi - lo
-            elif self.lane is not None:
-                origin.address = 0  # its producer may still be running
+            elif behind:
+                origin.address = 0  # so that the device reads it, in order
             pieces.append(Piece(origin, goal.shifted(lo - span.lo), hi - lo))
         return pieces
 
@@ -177,7 +183,7 @@ class Move(Transfer):
         self.stream, self.flow = cause.stream, cause.flow
         self.internal, self.counted, self.admitted = True, False, True
         cause.owner.spawn(self, cause)
-        self.pinned = [target, *[replica for replica, _, _ in found]]
+        self.pinned = [target, *{replica for replica, _, _ in found}]
         for replica in self.pinned:
             replica.pins += 1  # which is no use of it, as far as eviction goes
         pieces = [
@@ -185,6 +191,7 @@ class Move(Transfer):
             for replica, lo, hi in found
         ]
         self.begin(pieces, self.nbytes)
+        self.feed(None)
 
     def describe(self) -> tuple[str, int]:
         return self.kind, self.nbytes
