@@ -223,7 +223,8 @@ def main() -> int:
     ways = {} if options.alone else {"CuPy": cupy_way, "torch": torch_way}
     peers = {who: way for who, way in ways.items() if importlib.util.find_spec(who.lower())}
     print(f"{gpuq.current_device().name}. One request in µs, and {CLIENTS} clients' in a second.\n")
-    rows = asyncio.run(sweep(MIB if options.quick else 256 * MIB, peers))
+    reach = 4 * inc.local_size[0] * gpuq.current_device().info.limits.max_groups[0]
+    rows = asyncio.run(sweep(min(MIB if options.quick else 256 * MIB, reach), peers))
     if options.json:
         options.json.write_text(json.dumps(rows, indent=1))
     if options.quick:
