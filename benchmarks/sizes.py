@@ -28,12 +28,12 @@ Way = Callable[[int], Callable[[Array], None]]
 Row = dict[str, float]
 
 KIB, MIB = 1 << 10, 1 << 20
-# Past each, gpuq moves an array in another way: by a transfer, off the calling thread, in pieces
-# that bypass the cache, in several chunks, and in several pinned ones.
-THRESHOLDS = 64 * KIB, 256 * KIB, 2 * MIB, 4 * MIB, 32 * MIB
+# Past each, gpuq moves an array in another way: into device memory, by the host's queue if it is
+# written, and if it is only read, in pieces that bypass the cache, in chunks, and in pinned chunks.
+THRESHOLDS = 64 * KIB, 128 * KIB, 256 * KIB, 2 * MIB, 4 * MIB, 32 * MIB
 PICTURE = 600 * KIB  # about 224 x 224 x 3 float32
 CLIENTS, THREADS = 32, 8
-WINDOW = 0.04  # seconds for which a figure is measured, after a warm-up of half that
+WINDOW = 0.05  # seconds for which a figure is measured, after a warm-up of half that
 SAMPLES = 4099  # words of each array that are checked, spread over it
 
 inc = gpuq.Kernel.load(Path(__file__).parent / "shaders" / "inc.comp")

@@ -37,7 +37,7 @@ def importing(gpu):
         pytest.skip("this device cannot import host memory")
 
 
-@pytest.mark.parametrize("nbytes", [65_537, 262_145, CHUNK_BYTES, 2 * CHUNK_BYTES + 3])
+@pytest.mark.parametrize("nbytes", [131_073, 262_145, CHUNK_BYTES, 2 * CHUNK_BYTES + 3])
 def test_sizes_around_a_chunk_go_up_across_and_down(gpu, nbytes):
     values = np.random.default_rng(0).integers(1, 256, nbytes, "u1")
     there = gpuq.zeros(nbytes + 2, "u1", device=1)
@@ -128,7 +128,7 @@ def test_kernels_and_small_arrays_go_on_while_a_transfer_is_under_way(copies):
 
 
 def test_an_array_that_a_dispatch_updates_is_guarded_but_not_frozen(copies):
-    array = words(100 << 10)
+    array = words(200 << 10)
     copies.hold()
     job = increment(array)
     until(lambda: copies.batches)
@@ -139,7 +139,7 @@ def test_an_array_that_a_dispatch_updates_is_guarded_but_not_frozen(copies):
     again = increment(array)
     copies.open()
     again.result()
-    assert view.flags.writeable and np.array_equal(array, words(100 << 10) + 1)
+    assert view.flags.writeable and np.array_equal(array, words(200 << 10) + 1)
 
 
 def test_a_copy_that_needs_two_bounce_buffers_gets_past_two_full_pools(monkeypatch):

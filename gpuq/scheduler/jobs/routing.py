@@ -12,7 +12,7 @@ from gpuq.scheduler.jobs.transfer import TransferJob
 
 _SMALL_BYTES = SMALL_BYTES
 # Up to here, copying an array costs the scheduler's thread less than queueing the copy would.
-_BRIEF_BYTES = 64 << 10
+_BRIEF_BYTES = 128 << 10
 
 
 def upload_job(opened: OpenDevice, label: str, borrow: ArrayBorrow, target: Span) -> BaseJob:

@@ -5,7 +5,7 @@ from typing import NamedTuple
 
 from support.programs.work import OPS, SHADERS
 
-# In words. Arrays take one path up to 64 KiB, another up to 256 KiB, and a third beyond.
+# In words. An array's path changes at 64, 128 and 256 KiB.
 SIZES = (1001, 3072, 20_000, 66_000, 70_001, 75_000, 80_000, 80_000)
 # Of images of words. Each fits the buffer of its index times two, and all later ones.
 SHAPES = ((25, 40), (125, 160), (256, 257))
