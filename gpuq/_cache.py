@@ -20,11 +20,11 @@ class Location:
     """Where kernels are cached. They have no scheduler, but use the current one's folder."""
 
     configured: Path | None = None
-    entered: ContextVar[Path] = ContextVar("gpuq.cache_dir")
+    entered: ContextVar[Path | None] = ContextVar("gpuq.cache_dir", default=None)
 
     @classmethod
     def current(cls) -> Path:
-        return cls.entered.get(None) or cls.configured or default_directory()
+        return cls.entered.get() or cls.configured or default_directory()
 
 
 def default_directory() -> Path:

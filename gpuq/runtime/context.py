@@ -86,7 +86,7 @@ class Context:
     def install(self) -> Token[Context]:
         if self.scope is not None or self.capture is not None:
             _collections.watch()
-        return _variable.set(self)
+        return assign(_variable, self)
 
     def for_intruder(self) -> Context:
         """A finalizer or a signal's handler is no part of the scope or recording that it meets."""
@@ -200,6 +200,15 @@ def current() -> Context:
     if context.collector and context.collector == threading.get_ident():
         return context.for_intruder()
     return context
+
+
+def assign(variable: ContextVar[Any], value: object) -> Token[Any]:
+    """Set a variable that has a default, so that `restore` will set it back and not delete it.
+
+    On Python 3.11, a collection that reads it during a deletion leaves a freed value in its cache.
+    """
+    variable.set(variable.get())
+    return variable.set(value)
 
 
 def restore(token: Token[Any]) -> None:

@@ -14,7 +14,7 @@ from gpuq._errors import ArgumentError, GpuqError
 from gpuq._signals import entering, uninterrupted
 from gpuq.device import queue as _queue
 from gpuq.device.loader import StrPath
-from gpuq.runtime.context import Context, current, replace_default, restore, start
+from gpuq.runtime.context import Context, assign, current, replace_default, restore, start
 from gpuq.runtime.handles import Device, Job, Stream
 from gpuq.scheduler import engine as _engine
 from gpuq.scheduler import lifetime
@@ -167,7 +167,7 @@ class Scheduler:
             )
         self._tokens = [
             Context(self._engine, None, current().scope, current().capture).install(),
-            Location.entered.set(self._engine.options.cache_dir),
+            assign(Location.entered, self._engine.options.cache_dir),
         ]
         return self
 

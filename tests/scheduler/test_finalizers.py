@@ -181,3 +181,21 @@ def test_a_finalizer_on_a_thread_that_is_starting_does_not_wait_for_its_starter(
         monkeypatch.setattr(OwnThread, "_set_native_id", collect, raising=False)
         assert value(counter()) == 0
     assert "has interrupted gpuq itself" in errors[0]
+
+
+def test_a_collection_as_a_block_ends_does_not_leave_its_context_behind(script):
+    script("""
+        import contextvars, gc, gpuq
+        from gpuq.runtime.context import current
+        other = contextvars.ContextVar("other")
+        def run():
+            other.set(1)
+            with gpuq.scope():
+                pass
+            assert current().scope is None
+        gpuq.devices()
+        for threshold in range(1, 200):
+            gc.set_threshold(threshold, 10**9)
+            gc.collect(0)
+            contextvars.Context().run(run)
+    """)

@@ -5,6 +5,7 @@ import inspect
 import signal
 import sys
 import threading
+from functools import partial
 
 from support.interrupts import Interrupt
 
@@ -14,6 +15,13 @@ _SIGNAL = signal.SIGURG
 
 def possible():
     return threading.current_thread() is threading.main_thread()
+
+
+def _pass_on(hook, dropped):
+    """Hypothesis has a callback in the collector, where Python drops any signal's error."""
+    where = dropped.exc_type is Interrupt and dropped.exc_traceback.tb_frame.f_globals["__name__"]
+    if not (where and where.startswith("hypothesis.")):
+        hook(dropped)
 
 
 class Interrupter:
@@ -26,6 +34,8 @@ class Interrupter:
         with contextlib.ExitStack() as stack:
             if possible():
                 stack.callback(signal.signal, _SIGNAL, signal.signal(_SIGNAL, self._handle))
+                stack.callback(setattr, sys, "unraisablehook", sys.unraisablehook)
+                sys.unraisablehook = partial(_pass_on, sys.unraisablehook)
             yield
 
     def call(self, function, step):
