@@ -262,10 +262,7 @@ def allocate(
     shape: tuple[int, ...], dtype: np.dtype[Any], home: DeviceState, scope: ScopeState | None
 ) -> Buffer:
     """A new buffer. It takes no device memory until a job needs it."""
-    nbytes = dtype.itemsize
-    for length in shape:
-        nbytes *= length
-    return Buffer(new_span(nbytes, home, scope), shape, dtype, None)
+    return Buffer(new_span(prod(shape) * dtype.itemsize, home, scope), shape, dtype, None)
 
 
 def temporary(home: DeviceState, nbytes: int) -> Buffer:

@@ -9,8 +9,7 @@ from gpuq.device.memory import Allocation
 from gpuq.memory.pages import Imports, Pages
 from gpuq.memory.pool import Pool
 
-# The most that one chunk of a transfer takes of them. Its copy on the host takes about 150 µs,
-# which is ten times what it costs to schedule.
+# The most that one chunk of a transfer takes of them. Copying it far outweighs scheduling it.
 CHUNK_BYTES = 4 << 20
 # With no copy to overlap, and no kernel to hold up, longer chunks waste less of the bus.
 DIRECT_BYTES = 32 << 20

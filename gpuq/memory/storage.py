@@ -92,8 +92,6 @@ class Storage:
         self.review()
 
     def clear(self) -> None:
-        if self.sole is not None:
-            self.drop(self.sole)
         while self.replicas:
             self.drop(next(iter(self.replicas.values())))
         self.spoiled = None

@@ -99,9 +99,9 @@ class DeviceManager:
             fair_queue: (f"compute {position}", logical.compute[position])
             for position, fair_queue in enumerate(opened.fair_queues)
         }
-        if opened.up.fair_queue is not None and opened.down.fair_queue is not None:
-            queues[opened.down.fair_queue] = "download", logical.transfer[-1]
-            queues[opened.up.fair_queue] = "upload", logical.transfer[0]
+        for name, direction in ("download", opened.down), ("upload", opened.up):
+            if direction.fair_queue is not None:
+                queues[direction.fair_queue] = name, direction.queue
         for fair_queue, (name, queue) in queues.items():
             timer = BatchTimer(queue.timed)
             if self.tracer is not None:

@@ -24,6 +24,7 @@ cdef class DeviceState:
 
 @cython.final
 cdef class Direction:
+    cdef readonly object queue
     cdef readonly FairQueue fair_queue, waiting
     cdef readonly Estimates estimates
     cdef readonly Pool pool

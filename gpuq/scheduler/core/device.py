@@ -12,6 +12,7 @@ from gpuq.device.device import LogicalDevice
 from gpuq.device.info import DeviceInfo
 from gpuq.device.memory import Allocation
 from gpuq.device.pipeline import Pipeline
+from gpuq.device.queue import Queue
 from gpuq.kernel.signature import Signature
 from gpuq.memory import bounce
 from gpuq.memory.storage import DeviceMemory
@@ -63,10 +64,11 @@ class DeviceState:
 class Direction:
     """One way across a device's bus: up to it, or down from it.
 
-    `fair_queue` is that of its transfer queue, if the device has one.
+    `fair_queue` is that of its `queue`, unless that is a compute queue, which has one already.
     """
 
-    def __init__(self, fair_queue: FairQueue | None) -> None:
+    def __init__(self, queue: Queue, fair_queue: FairQueue | None) -> None:
+        self.queue = queue
         self.fair_queue = fair_queue
         self.estimates = Estimates()
         self.pool = bounce.new_pool()
@@ -93,7 +95,7 @@ class OpenDevice:
         self.copy_estimates = Estimates()
         transfer = {queue: FairQueue(False) for queue in logical.transfer}
         self.up, self.down = (
-            Direction(None if queue in logical.compute else transfer[queue])
+            Direction(queue, None if queue in logical.compute else transfer[queue])
             for queue in (logical.transfer[0], logical.transfer[-1])
         )
         self.programs: weakref.WeakValueDictionary[bytes, Program] = weakref.WeakValueDictionary()

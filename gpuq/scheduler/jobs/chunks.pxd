@@ -4,7 +4,6 @@ from gpuq.memory.storage cimport DeviceMemory, Replica
 from gpuq.scheduler.core.device cimport Direction, OpenDevice
 from gpuq.scheduler.core.fairness cimport FairQueue, Flow
 from gpuq.scheduler.core.job cimport BaseJob
-from gpuq.scheduler.core.monitor cimport Monitor
 from gpuq.scheduler.jobs.commands cimport Command, compute_queue
 from gpuq.scheduler.jobs.routes cimport Piece, Place, Route, Step, in_replica
 
@@ -23,7 +22,8 @@ cdef class Chunk(Command):
     cdef init_chunk(self, OpenDevice opened, label, list spans, tuple accesses, list arrays)
     cdef run(self, Route route)
     @cython.locals(last=bint)
-    cpdef bint take_turn(self) except -1
+    cdef bint comes_back(self) except -1
+    cdef bint go_on(self) except -1
     @cython.locals(whole=Chunk, replica=Replica)
     cdef check_devices(self)
     cdef join(self, FairQueue fair_queue)
@@ -42,6 +42,8 @@ cdef class Transfer(Chunk):
     cdef begin(self, list pieces, nbytes)
     @cython.locals(piece=Piece, route=Route)
     cdef go_with_batch(self)
+    cdef bint comes_back(self) except -1
+    cdef bint go_on(self) except -1
     @cython.locals(pieces=list, started=cython.longlong, piece=Piece, route=Route)
     cdef long long feed(self, Direction turn) except -1
     @cython.locals(last=Chunk)

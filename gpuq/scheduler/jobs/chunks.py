@@ -67,19 +67,28 @@ class Chunk(Command):
     def take_turn(self) -> bool:
         if not BaseJob.take_turn(self):
             return False
-        if self.route is not None:
-            last = self.position == len(self.route.steps)
-            if not (last and self.leads and self.flow.fair_queue.ordered):
-                self.sent, self.waiting = False, 1
+        if self.comes_back():
+            self.sent, self.waiting = False, 1
         return True
+
+    def comes_back(self) -> bool:
+        """Whether it must be resumed after this turn's batch, before any follower may start."""
+        if self.route is None:
+            return False
+        last = self.position == len(self.route.steps)
+        return not (last and self.leads and self.flow.fair_queue.ordered)
 
     def pack(self, memory: DeviceMemory, parts: list[Any]) -> None:
         if self.step is not None:
             parts.append(self.step.packed)
 
     def resume(self) -> bool:
-        assert self.route is not None
         self.waiting, self.level, self.charged = 0, 0, 0.0
+        return self.go_on()
+
+    def go_on(self) -> bool:
+        """Queue what comes next. Returns whether there is nothing."""
+        assert self.route is not None
         self.check_devices()
         self.sent = self.error is not None or self.position == len(self.route.steps)
         if not self.sent:
@@ -190,17 +199,12 @@ class Transfer(Chunk):
                 return
         self.estimate = self.opened.copy_estimates.of_copy(0)
 
-    def take_turn(self) -> bool:
-        if not Chunk.take_turn(self):
-            return False
-        if self.pieces is not None:
-            self.sent, self.waiting = False, 1
-        return True
+    def comes_back(self) -> bool:
+        return self.pieces is not None or Chunk.comes_back(self)
 
-    def resume(self) -> bool:
+    def go_on(self) -> bool:
         if self.pieces is None:
-            return Chunk.resume(self)
-        self.waiting, self.level, self.charged = 0, 0, 0.0
+            return Chunk.go_on(self)
         self.feed(None)
         return False
 

@@ -12,6 +12,8 @@ cdef tuple _COPIES, _REPLACES
 
 @cython.locals(fair_queues=list, position=Py_ssize_t)
 cpdef FairQueue compute_queue(OpenDevice opened, StreamState stream, int priority)
+@cython.locals(origin=tuple, goal=tuple)
+cpdef bytes copy_command(DeviceMemory memory, Operand source, Operand target, nbytes)
 
 cdef class Command(BufferJob):
     cdef public list arrays

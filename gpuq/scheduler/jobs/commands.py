@@ -34,6 +34,11 @@ def compute_queue(opened: OpenDevice, stream: StreamState, priority: int) -> Fai
     return fair_queues[position + 1 if position else 0]
 
 
+def copy_command(memory: DeviceMemory, source: Operand, target: Operand, nbytes: int) -> bytes:
+    origin, goal = source.locate(memory), target.locate(memory)
+    return commands.copy(origin[0], origin[1], goal[0], goal[1], nbytes)
+
+
 class Command(BufferJob):
     def init_command(
         self,
@@ -118,8 +123,7 @@ class CopyJob(Command):
 
     def pack(self, memory: DeviceMemory, parts: list[bytes]) -> None:
         if self.nbytes:
-            source, target = self.source.locate(memory), self.target.locate(memory)
-            parts.append(commands.copy(source[0], source[1], target[0], target[1], self.nbytes))
+            parts.append(copy_command(memory, self.source, self.target, self.nbytes))
 
     def leave(self) -> None:
         BufferJob.leave(self)
@@ -159,7 +163,7 @@ class FillJob(CopyJob):
             parts.append(commands.fill(buffer, offset, self.nbytes, self.word))
             return
         done = self.source.nbytes
-        parts.append(commands.copy(*self.source.locate(memory), buffer, offset, done))
+        parts.append(copy_command(memory, self.source, self.target, done))
         while done < self.nbytes:
             length = min(done, self.nbytes - done)
             parts.append(commands.BARRIER_ALL)

@@ -4,12 +4,11 @@ from gpuq.memory.storage cimport DeviceMemory, Replica
 from gpuq.scheduler.core.fairness cimport FairQueue
 from gpuq.scheduler.jobs.buffer_job cimport BufferJob
 from gpuq.scheduler.jobs.chunks cimport Chunk, Transfer
-from gpuq.scheduler.jobs.commands cimport Command
+from gpuq.scheduler.jobs.commands cimport Command, copy_command
 from gpuq.scheduler.jobs.operands cimport Span, Staged
 from gpuq.scheduler.jobs.routes cimport Piece, Place, in_array, in_replica
 
 cdef Borrows _borrows
-cdef object _copy
 cdef tuple _FETCHES, _REPLACES, _COPIES
 
 cdef class TransferJob(Transfer):
@@ -19,8 +18,6 @@ cdef class TransferJob(Transfer):
 
     @cython.locals(span=Span)
     cpdef FairQueue fair_queue(self, int priority)
-    @cython.locals(span=Span, staged=Staged, source=tuple, target=tuple)
-    cpdef pack(self, DeviceMemory memory, list parts)
     @cython.locals(ran=bint)
     cpdef release(self)
     @cython.locals(span=Span, sole=Replica)

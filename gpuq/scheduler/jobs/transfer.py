@@ -5,7 +5,6 @@ from __future__ import annotations
 from collections.abc import Callable
 from typing import Any
 
-from gpuq.device import commands
 from gpuq.memory import bounce
 from gpuq.memory.borrows import ArrayBorrow, Borrows, borrows
 from gpuq.memory.storage import DeviceMemory, Replica
@@ -14,12 +13,11 @@ from gpuq.scheduler.core.fairness import FairQueue
 from gpuq.scheduler.core.job import BaseJob
 from gpuq.scheduler.jobs.buffer_job import BufferJob
 from gpuq.scheduler.jobs.chunks import Chunk, Transfer
-from gpuq.scheduler.jobs.commands import Command
+from gpuq.scheduler.jobs.commands import Command, copy_command
 from gpuq.scheduler.jobs.operands import FETCH, REPLACE, Span, Staged
 from gpuq.scheduler.jobs.routes import Piece, Place, in_array, in_replica
 
 _borrows: Borrows = borrows
-_copy = commands.copy
 _FETCHES, _REPLACES, _COPIES = (FETCH,), (REPLACE,), (FETCH, REPLACE)
 
 
@@ -98,10 +96,7 @@ class TransferJob(Transfer):
         if self.grain:
             Chunk.pack(self, memory, parts)
         elif self.nbytes:
-            span: Span = self.source
-            staged: Staged = self.target
-            source, target = span.locate(memory), staged.locate(memory)
-            parts.append(_copy(source[0], source[1], target[0], target[1], self.nbytes))
+            parts.append(copy_command(memory, self.source, self.target, self.nbytes))
 
     def clone(self) -> TransferJob:
         source = self.source
