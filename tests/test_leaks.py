@@ -14,6 +14,7 @@ import numpy as np
 import pytest
 from support import increment
 from support.common import LARGE, PATIENCE, assign, each_path, ramp, read, shader
+from support.rig import until
 
 import gpuq
 
@@ -87,6 +88,16 @@ def test_a_finished_job_keeps_no_array(n):
     del x, y
     settle()
     assert [ref() for ref in watched] == [None] * 3 and all(job.done() for job in jobs)
+
+
+def test_a_finished_batch_that_a_poller_still_holds_keeps_no_buffer(rig, gpu):
+    before = settle()
+    rig.hold()
+    gpuq.upload(ramp(4))
+    until(lambda: any(batcher.flight for batcher in gpu._engine.batchers))
+    held = [batch for batcher in gpu._engine.batchers for batch in batcher.flight]
+    rig.open()
+    assert settle() == before and held
 
 
 def test_finished_tasks_leave_nothing(run):

@@ -284,6 +284,7 @@ class Engine(Monitor):
                     for job in batch.jobs:
                         if job.sent or job.resume():
                             self.retire(job)
+                    batch.jobs.clear()  # a poller may hold the batch a while yet
         progress = True
         while progress:
             progress = False
