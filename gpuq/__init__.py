@@ -5,10 +5,11 @@ Results are those of running the jobs one at a time in the order of the calls. S
 
 Kernels: Kernel, dispatch, tune, and gpuq.ops for those that everyone needs.
 Data: Buffer, Image, empty, zeros, asarray, upload, download, copy, fill, pinned.
-Waiting: Job, synchronize, scope.
+Waiting: Job, synchronize, and scope, which also gives tenants and timeouts.
 Many items and requests: map, imap, batched, and gpuq.cluster for many machines.
 Repeated work: record, recorded.
 Devices: devices, use, configure, Scheduler, stats, and gpuq.vulkan for your own Vulkan code.
+Your own tests: gpuq.testing.
 """
 
 import typing as _typing
@@ -16,12 +17,14 @@ import typing as _typing
 from gpuq._errors import (
     ArgumentError,
     ClosedError,
+    DeadlineError,
     DependencyError,
     DeviceLostError,
     GpuqError,
     JobCancelledError,
     NoDeviceError,
     OutOfMemoryError,
+    OverloadedError,
     ShaderError,
     UnsupportedError,
 )
@@ -63,15 +66,16 @@ from gpuq.tuning import tune
 if _typing.TYPE_CHECKING:
     from gpuq import cluster as cluster
     from gpuq import ops as ops
+    from gpuq import testing as testing
     from gpuq import vulkan as vulkan
 else:
     globals().pop("launch")  # a subpackage, but whoever types it wants `dispatch`, and is told so
 
-    def __dir__():  # the subpackages are attributes too, but only these three are public
-        return [*__all__, "cluster", "ops", "vulkan"]
+    def __dir__():  # the subpackages are attributes too, but only these four are public
+        return [*__all__, "cluster", "ops", "testing", "vulkan"]
 
     def __getattr__(name):
-        if name not in ("cluster", "ops", "vulkan"):
+        if name not in ("cluster", "ops", "testing", "vulkan"):
             from gpuq._wording import MODULE_HABITS, no_attribute
 
             raise no_attribute("module 'gpuq'", name, MODULE_HABITS)
@@ -84,6 +88,7 @@ __all__ = [
     "ArgumentError",
     "Buffer",
     "ClosedError",
+    "DeadlineError",
     "DependencyError",
     "Device",
     "DeviceInfo",
@@ -96,6 +101,7 @@ __all__ = [
     "Kernel",
     "NoDeviceError",
     "OutOfMemoryError",
+    "OverloadedError",
     "Scheduler",
     "ShaderError",
     "Stats",

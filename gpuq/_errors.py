@@ -43,6 +43,22 @@ class JobCancelledError(GpuqError):
     """The job was dropped before it was sent to the device."""
 
 
+class OverloadedError(GpuqError):
+    """A scope or a batched call was refused, with nothing queued: too much work is ahead of it.
+
+    Attributes:
+        retry_after: The seconds until there is likely to be room.
+    """
+
+    def __init__(self, message: str = "", retry_after: float = 0.0) -> None:
+        super().__init__(message)
+        self.retry_after = retry_after
+
+
+class DeadlineError(GpuqError, TimeoutError):
+    """A scope was still waiting when its timeout ran out."""
+
+
 class ClosedError(GpuqError):
     """The scheduler was closed, or the buffer was freed."""
 

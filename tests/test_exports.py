@@ -21,12 +21,14 @@ void main() { imageStore(image, ivec2(A), vec4(a)); }"""
 ERRORS = {
     "ArgumentError": (ValueError,),
     "ClosedError": (),
+    "DeadlineError": (TimeoutError,),
     "DependencyError": (),
     "DeviceLostError": (),
     "GpuqError": (Exception,),
     "JobCancelledError": (),
     "NoDeviceError": (),
     "OutOfMemoryError": (MemoryError,),
+    "OverloadedError": (),
     "ShaderError": (),
     "UnsupportedError": (),
 }
@@ -56,7 +58,7 @@ SIGNATURES = {
     "fill": "(buffer, value)",
     "pinned": "(shape, dtype='float32')",
     "record": "(before=None)",
-    "recorded": "(function)",
+    "recorded": "(function=None, *, by='buffer', max_graphs=32)",
     "stats": "(device=None)",
     "synchronize": "(device=None)",
     "trim": "(device=None)",
@@ -75,7 +77,7 @@ def test_the_export_list():
 
 def test_nothing_else_is_public():
     public = {name for name in dir(gpuq) if not name.startswith("_")}
-    assert public - {"cluster", "ops", "vulkan"} == set(gpuq.__all__)
+    assert public - {"cluster", "ops", "testing", "vulkan"} == set(gpuq.__all__)
 
 
 def test_the_cluster_module():
@@ -114,7 +116,7 @@ def named_in(name):
     return {code for cell in row[1:] for code in code_in(cell)}
 
 
-@pytest.mark.parametrize("name", ["ops", "cluster", "vulkan"])
+@pytest.mark.parametrize("name", ["ops", "cluster", "testing", "vulkan"])
 def test_a_module_shows_what_the_reference_lists(name):
     assert shown(getattr(gpuq, name)) == listed(name)
 

@@ -16,6 +16,7 @@ from gpuq.data.checks import to_dtype
 from gpuq.runtime.context import current
 from gpuq.runtime.handles import Device
 from gpuq.scheduler.core.device import DeviceState
+from gpuq.scheduler.core.future import until_deadline
 from gpuq.scheduler.core.hazards import Resource
 from gpuq.scheduler.core.scopes import ScopeState
 from gpuq.scheduler.engine import engine_of
@@ -103,7 +104,8 @@ class Buffer:
         if replica is not None and replica.fixed and not resource.freed:
             return self._span.device_address(opened.memory)
         job = PinAddress(opened, "address", [Span(resource, 0, 0)], (READ,))
-        return engine_of(resource.home).enqueue(job, None, None).result() + self._span.lo  # type: ignore[no-any-return]
+        pinned = until_deadline(engine_of(resource.home).enqueue(job, None, None), None)
+        return pinned.result() + self._span.lo  # type: ignore[no-any-return]
 
     def __len__(self) -> int:
         if not self._shape:

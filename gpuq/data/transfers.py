@@ -19,6 +19,7 @@ from gpuq.memory.raw import Array, native
 from gpuq.memory.staging import SMALL_BYTES
 from gpuq.runtime.context import Context, current, mixed
 from gpuq.scheduler.core.device import DeviceState
+from gpuq.scheduler.core.future import until_deadline
 from gpuq.scheduler.jobs.commands import FillJob
 from gpuq.scheduler.jobs.group import Group
 from gpuq.scheduler.jobs.routing import copy_job, download_job, upload_job
@@ -92,7 +93,7 @@ def asarray(
     `await upload(array)` keeps the loop running meanwhile.
     """
     source = to_array("asarray: the array", array, None if dtype is None else to_dtype(dtype))
-    return upload(source, device=device).result()
+    return until_deadline(upload(source, device=device), None).result()  # type: ignore[no-any-return]
 
 
 if TYPE_CHECKING:

@@ -17,7 +17,7 @@
 static_assert(sizeof(VkBuffer) == 8, "gpuq needs a 64-bit Python");
 
 enum { OP_DISPATCH = 1, OP_COPY, OP_FILL, OP_BARRIER, OP_MARK, OP_LABEL, OP_EXECUTE };
-enum { OP_LOAD_IMAGE = 16, OP_STORE_IMAGE };
+enum { OP_LOAD_IMAGE = 16, OP_STORE_IMAGE, OP_BASE };
 enum { MAX_DESCRIPTORS = 64, MAX_PUSH_BYTES = 4096 };
 
 /* What follows each opcode. Packed, so these can be read at any address. */
@@ -30,6 +30,7 @@ typedef struct {
 } Header;
 typedef struct { uint32_t binding, type; } Slot;
 typedef struct { uint32_t x, y, z; VkBuffer buffer; uint64_t offset; } Groups;
+typedef struct { uint32_t x, y, z; } Base;
 typedef struct { VkDescriptorSet handle; } Set;
 typedef struct { VkImage image; VkBuffer buffer; uint64_t offset; uint32_t x, y, z; } Texels;
 typedef struct { VkBuffer buffer; uint64_t offset, size; } Descriptor;
@@ -44,7 +45,7 @@ typedef struct { uint32_t src_stages, dst_stages, src_access, dst_access; } Barr
     X(vkResetQueryPool) X(vkGetQueryPoolResults) X(vkCmdBindPipeline) X(vkCmdPushConstants) \
     X(vkCmdPushDescriptorSetKHR) X(vkCmdDispatch) X(vkCmdCopyBuffer) X(vkCmdFillBuffer) \
     X(vkCmdPipelineBarrier) X(vkCmdWriteTimestamp) X(vkWaitSemaphores) \
-    X(vkCmdBindDescriptorSets) X(vkCmdDispatchIndirect) \
+    X(vkCmdBindDescriptorSets) X(vkCmdDispatchIndirect) X(vkCmdDispatchBase) \
     X(vkCmdCopyBufferToImage) X(vkCmdCopyImageToBuffer) X(vkCmdExecuteCommands) \
     X(vkCmdBeginDebugUtilsLabelEXT) X(vkCmdEndDebugUtilsLabelEXT)
 
@@ -55,6 +56,7 @@ typedef struct {
     VkQueryPool queries;
     uint32_t marks, marks_found;
     bool labelled;
+    const Base *base; /* of the next dispatch */
     /* The previous dispatch, whose state is still bound. */
     VkPipeline pipeline;
     const Descriptor *descriptors;
@@ -150,8 +152,12 @@ static bool record_dispatch(const Driver *vk, Pass *pass)
         push_constants(vk, pass, header, push);
     if (groups->buffer)
         vk->vkCmdDispatchIndirect(pass->target, groups->buffer, groups->offset);
+    else if (pass->base)
+        vk->vkCmdDispatchBase(pass->target, pass->base->x, pass->base->y, pass->base->z,
+                              groups->x, groups->y, groups->z);
     else
         vk->vkCmdDispatch(pass->target, groups->x, groups->y, groups->z);
+    pass->base = NULL;
     pass->pipeline = header->pipeline;
     pass->descriptors = descriptors;
     pass->push = push;
@@ -233,6 +239,8 @@ static bool record(const Driver *vk, Pass *pass)
     switch (opcode ? opcode->value : 0) {
     case OP_DISPATCH:
         return record_dispatch(vk, pass);
+    case OP_BASE:
+        return (pass->base = take(pass, sizeof *pass->base)) != NULL;
     case OP_LOAD_IMAGE:
     case OP_STORE_IMAGE:
         return record_texels(vk, pass, opcode->value == OP_LOAD_IMAGE);

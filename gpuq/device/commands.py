@@ -3,6 +3,7 @@
     dispatch   pipeline.header + grid + bindings + push bytes
                  grid      groups(x, y, z), or indirect(buffer, offset)
                  bindings  a descriptor(...) per used binding; if pipeline.sets, what that gives
+    base       base(x, y, z), the first workgroup of the dispatch that comes next
     image      load_image(image, buffer, offset, x, y, z) from tight texels, or store_image(...)
     copy       copy(src, src_offset, dst, dst_offset, nbytes)
     fill       fill(buffer, offset, nbytes, word), with offset and nbytes multiples of 4
@@ -26,13 +27,15 @@ MAX_DESCRIPTORS = 64
 MAX_PUSH_BYTES = 4096
 
 _OP_DISPATCH, _OP_COPY, _OP_FILL, _OP_BARRIER, _OP_MARK, _OP_LABEL, _OP_EXECUTE = range(1, 8)
-_OP_LOAD_IMAGE, _OP_STORE_IMAGE = 16, 17
+_OP_LOAD_IMAGE, _OP_STORE_IMAGE, _OP_BASE = 16, 17, 18
 
 _OPCODE = Struct("=I")
 # pipeline, layout, the set to push, its descriptors, sets to bind, push size; then the slots
 _HEADER = Struct("=I2Q4I")
 _SLOT = Struct("=2I")  # binding, VkDescriptorType
 _GRID = Struct("=3I2Q")  # counts, or else the buffer and offset that hold them
+_COUNTS = Struct("=3I16x")
+_BASE = Struct("=4I")
 _SET = Struct("=Q")
 _TEXELS = Struct("=I3Q3I")
 _DESCRIPTOR = Struct("=3Q")  # as VkDescriptorBufferInfo
@@ -54,7 +57,9 @@ _WRITES_DEVICE = _SHADER_WRITE | _TRANSFER_WRITE
 # The stages and accesses that a queue lacks if it only transfers.
 OF_KERNELS = STAGE_INDIRECT | STAGE_COMPUTE, _INDIRECT_READ | ACCESS_COMPUTE
 
-groups: Callable[[int, int, int], bytes] = Struct("=3I16x").pack
+groups: Callable[[int, int, int], bytes] = _COUNTS.pack
+counts: Callable[[bytes], tuple[int, int, int]] = _COUNTS.unpack
+base: Callable[[int, int, int], bytes] = functools.partial(_BASE.pack, _OP_BASE)
 indirect: Callable[[int, int], bytes] = Struct("=12x2Q").pack
 # An image is in the general layout from its first load on. Loading discards what it held.
 load_image: Callable[..., bytes] = functools.partial(_TEXELS.pack, _OP_LOAD_IMAGE)
@@ -126,6 +131,7 @@ class Dispatch(NamedTuple):
     push: bytes
     sets: tuple[int, ...]  # by number, with 0 in the gaps
     indirect: tuple[int, int] | None
+    base: tuple[int, ...] = (0, 0, 0)
 
 
 class Texels(NamedTuple):
@@ -176,6 +182,7 @@ Command = Dispatch | Texels | Copy | Fill | Execute | Barrier | Mark | Label
 def decode(batch: bytes) -> Iterator[Command]:
     """The commands of `batch`. Raises ValueError at the first that is unknown or cut short."""
     start = at = marks = 0
+    first = [0, 0, 0]
 
     def malformed() -> ValueError:
         return ValueError(f"The batch is malformed at byte {start}.")
@@ -203,7 +210,11 @@ def decode(batch: bytes) -> Iterator[Command]:
             descriptors = tuple(Descriptor(*slot, *read(_DESCRIPTOR)) for slot in slots)
             sets = tuple(read(_SET)[0] for _ in range(set_count))
             push, source = take(push_size), (buffer, offset) if buffer else None
-            yield Dispatch(pipeline, layout, set_number, (x, y, z), descriptors, push, sets, source)
+            bindings = descriptors, push, sets
+            yield Dispatch(pipeline, layout, set_number, (x, y, z), *bindings, source, (*first,))
+            first = [0, 0, 0]
+        elif opcode == _OP_BASE:
+            _, *first = read(_BASE)
         elif opcode in (_OP_LOAD_IMAGE, _OP_STORE_IMAGE):
             _, image, buffer, offset, *extent = read(_TEXELS)
             yield Texels(opcode == _OP_LOAD_IMAGE, image, buffer, offset, tuple(extent))

@@ -192,6 +192,8 @@ class PythonEncoder:
             call("vkCmdPushConstants", target, layout, stage, 0, len(words), words)
         if command.indirect:
             call("vkCmdDispatchIndirect", target, _buffer(command.indirect[0]), command.indirect[1])
+        elif any(command.base):
+            call("vkCmdDispatchBase", target, *command.base, *command.groups)
         else:
             call("vkCmdDispatch", target, *command.groups)
 

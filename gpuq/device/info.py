@@ -43,6 +43,8 @@ class Limits:
     max_allocations: int
     import_alignment: int  # 0 without VK_EXT_external_memory_host
     timestamp_period: float  # nanoseconds per count
+    cores: int = 0  # multiprocessors or compute units, or 0 where the driver does not say
+    threads_per_core: int = 0  # that one can hold at once
 
 
 @dataclass(frozen=True)

@@ -143,6 +143,7 @@ def _compile(
         _require_subgroups(arena, stage, info, shader)
         create = arena.struct(
             "VkComputePipelineCreateInfo",
+            flags=VK.PIPELINE_CREATE_DISPATCH_BASE_BIT if shader.divisible else 0,
             stage=stage[0],
             layout=layout.pointer,
             basePipelineIndex=-1,
@@ -188,7 +189,7 @@ def _specialization(arena: Arena, shader: Shader) -> CData:
 def _cache_name(info: DeviceInfo, shader: Shader) -> str:
     device = (info.vendor_id, info.device_id, sorted(enabled_features(info)))
     driver = (info.driver_name, info.driver_version, info.pipeline_cache_uuid)
-    kernel = (shader.key, shader.entry, shader.specialization)
+    kernel = (shader.key, shader.entry, shader.specialization, shader.divisible)
     return hashlib.sha256(repr((device, driver, kernel)).encode()).hexdigest()
 
 

@@ -88,11 +88,15 @@ def probe(api: Api, physical: CData, only: Enabled | None = None) -> DeviceInfo:
     host = arena.struct("VkPhysicalDeviceExternalMemoryHostPropertiesEXT")
     sizes = arena.struct("VkPhysicalDeviceMaintenance4Properties")
     control = arena.struct("VkPhysicalDeviceSubgroupSizeControlProperties")
+    nvidia = arena.struct("VkPhysicalDeviceShaderSMBuiltinsPropertiesNV")
+    amd = arena.struct("VkPhysicalDeviceShaderCorePropertiesAMD")
     optional = {
         PUSH_DESCRIPTOR: push,
         IMPORT_HOST: host,
         "maintenance4": sizes,
         "subgroupSizeControl": control,
+        "VK_NV_shader_sm_builtins": nvidia,
+        "VK_AMD_shader_core_properties": amd,
     }
     known = [struct for need, struct in optional.items() if need in extensions + features]
     head = chain([arena.struct("VkPhysicalDeviceProperties2"), v11, v12, *known])
@@ -118,7 +122,7 @@ def probe(api: Api, physical: CData, only: Enabled | None = None) -> DeviceInfo:
         driver_version=as_text(v12.driverInfo) or str(base.driverVersion),
         memory=rank_memory(heaps, host=False, unified=unified)[0][0].size,
         unified_memory=unified,
-        limits=_limits(base.limits, v11, push, host, sizes, sparse),
+        limits=_limits(base.limits, v11, push, host, sizes, sparse, _cores(nvidia, amd, v11)),
         queue_families=families,
         heaps=heaps,
         subgroups=Subgroups(
@@ -148,8 +152,23 @@ def _uuid(raw: CData) -> str:
     return "-".join([digits[:8], digits[8:12], digits[12:16], digits[16:20], digits[20:]])
 
 
+def _cores(nvidia: CData, amd: CData, v11: CData) -> tuple[int, int]:
+    """How many there are, and the threads of each. A struct that was not asked for is all zeros."""
+    if nvidia.shaderSMCount:
+        return nvidia.shaderSMCount, nvidia.shaderWarpsPerSM * v11.subgroupSize
+    arrays = amd.shaderEngineCount * amd.shaderArraysPerEngineCount
+    waves = amd.simdPerComputeUnit * amd.wavefrontsPerSimd
+    return arrays * amd.computeUnitsPerShaderArray, waves * amd.wavefrontSize
+
+
 def _limits(
-    core: CData, v11: CData, push: CData, host: CData, sizes: CData, sparse: bool
+    core: CData,
+    v11: CData,
+    push: CData,
+    host: CData,
+    sizes: CData,
+    sparse: bool,
+    cores: tuple[int, int],
 ) -> Limits:
     # Without maintenance4, a buffer has no stated limit, and only one allocation's worth is sure.
     buffer = sizes.maxBufferSize or v11.maxMemoryAllocationSize
@@ -189,6 +208,8 @@ def _limits(
         max_allocations=core.maxMemoryAllocationCount,
         import_alignment=host.minImportedHostPointerAlignment,
         timestamp_period=core.timestampPeriod,
+        cores=cores[0],
+        threads_per_core=cores[1],
     )
 
 

@@ -1,145 +1,50 @@
-"""The graphs of one recorded function, and the keys that find them."""
+"""The graphs of one recorded function."""
 
 from __future__ import annotations
 
-import dataclasses
-import enum
 import functools
 import inspect
-import numbers
 import weakref
-from collections.abc import Callable, Iterable, Mapping, Sequence, Set
-from pathlib import PurePath
-from types import SimpleNamespace
+from collections import OrderedDict
+from collections.abc import Callable
 from typing import Any
-
-import numpy as np
 
 from gpuq._errors import ArgumentError
 from gpuq._signals import uninterrupted
 from gpuq._warn import warn
-from gpuq.data.buffer import Buffer
-from gpuq.data.image import Image, SampledImage
 from gpuq.graph.capture import Captured, KeepAlive, capturing
 from gpuq.graph.graph import Graph, record
+from gpuq.graph.keys import Key
+from gpuq.graph.temporaries import Arena
+from gpuq.graph.variables import Variable, reachable
 from gpuq.runtime.context import current
-from gpuq.runtime.handles import Device, Job
+from gpuq.runtime.handles import Job
 from gpuq.scheduler.core.future import Future
 from gpuq.scheduler.core.hazards import Resource
 
-# Each holds the temporaries of its recording.
-_MOST_GRAPHS = 32
-# Of the recordings since the last hit, those that are gone again. The others may yet be replayed.
+# So many recordings that were of no use earn a warning.
 _MOST_WASTED = 16
-# Compiled code has no recursion limit of its own.
-_MOST_DEPTH = 64
-_EXACT = frozenset({int, bool, str, bytes, type(None)})
-_BY_VALUE = (numbers.Number, str, bytes, range, enum.Enum, np.dtype, PurePath)
-
-
-class _Key:
-    """What a recording depends on. `objects` are those that `value` names only by their id."""
-
-    def __init__(self, name: str, args: tuple[Any, ...], keywords: dict[str, Any]) -> None:
-        context = current()
-        self._name = name
-        self.objects: list[object] = []
-        device = None if context.active is None else id(context.active)
-        self._depth = 0
-        self.value = device, self._all(tuple, args), self._of(keywords) if keywords else None
-
-    def _all(self, kind: type, values: Iterable[Any]) -> tuple[object, ...]:
-        self._depth += 1
-        if self._depth > _MOST_DEPTH:
-            what = f"one that contains itself, or is nested over {_MOST_DEPTH} deep"
-            raise self._unfit(what, "Pass its buffers and scalars instead.")
-        members = [self._of(each) for each in values]
-        self._depth -= 1
-        return kind, *members
-
-    def _of(self, value: Any) -> object:
-        kind = type(value)
-        if kind is Buffer:
-            buffer = value
-            whole = buffer if buffer._base is None else buffer._base
-            self.objects.append(whole)
-            return id(whole), buffer._span.lo, buffer._shape, buffer._dtype
-        if kind in _EXACT:
-            return kind, value
-        if isinstance(value, (tuple, list)):
-            return self._all(kind, value)
-        if kind is float or kind is complex:
-            return kind, repr(value)  # 0.0 equals -0.0, and NaN nothing
-        if isinstance(value, np.generic):
-            return value.dtype, value.tobytes()
-        if isinstance(value, _BY_VALUE):
-            return kind, value
-        if isinstance(value, Device):
-            return kind, id(value._state)
-        if isinstance(value, Set) or _has_memory(value):
-            raise self._unfit(
-                f"a {kind.__name__}",
-                "Upload an array to a Buffer first, and pass a tuple for a few numbers.",
-            )
-        return self._composite(kind, value)
-
-    def _composite(self, kind: type, value: Any) -> object:
-        if isinstance(value, Mapping):
-            return self._all(kind, value.items())
-        if isinstance(value, Sequence):
-            return self._all(kind, value)
-        if isinstance(value, SimpleNamespace):
-            return self._all(kind, vars(value).items())
-        if isinstance(value, slice):
-            return self._all(kind, (value.start, value.stop, value.step))
-        if isinstance(value, SampledImage):
-            return self._all(kind, (value.image, value.filter, value.address))
-        if not dataclasses.is_dataclass(value) or isinstance(value, type):
-            return self._identity(value._texels if isinstance(value, Image) else value)
-        names = [field.name for field in dataclasses.fields(value)]
-        fields = self._all(kind, [getattr(value, name, None) for name in names])
-        more = getattr(value, "__dict__", {}).keys() - names
-        return (fields, self._identity(value)) if more else fields
-
-    def _identity(self, value: object) -> int:
-        try:
-            weakref.ref(value)
-        except TypeError:
-            raise self._unfit(
-                f"a {type(value).__name__}, which allows no weak reference",
-                "Add '__weakref__' to its __slots__, or pass its buffers and scalars instead.",
-            ) from None
-        self.objects.append(value)
-        return id(value)
-
-    def _unfit(self, what: str, remedy: str) -> ArgumentError:
-        return ArgumentError(
-            f"{self._name} is recorded, so it must tell whether an argument has changed, and "
-            f"cannot for {what}. {remedy}"
-        )
-
-
-def _has_memory(value: Any) -> bool:
-    try:
-        memoryview(value).release()
-    except (TypeError, ValueError):
-        return isinstance(value, np.ndarray)
-    return True
+_MOST_EVICTED = 4096  # that are remembered
 
 
 class _Entry:
     """A graph that holds only the buffers which nobody else has."""
 
-    def __init__(
-        self, graph: Graph, objects: list[object], forget: Callable[[Any], object]
-    ) -> None:
+    def __init__(self, graph: Graph, key: Key) -> None:
         self.graph = graph
         self.used = 0  # the number of the last call that replayed it
-        everything, own = graph._keep, KeepAlive()
-        self.borrowed: list[Resource] = []
+        self.operands = key.operands
+        self.watches: list[object] = []
+        given = set(graph._parameters)
+        self.borrowed = {r for r in graph._keep.resources if not r.orphaned and r not in given}
+
+    def settle(self, objects: list[object], forget: Callable[[Any], object]) -> None:
+        """Let go of the caller's buffers."""
+        everything, own = self.graph._keep, KeepAlive()
         for resource in everything.resources:
-            (own.add if resource.orphaned else self.borrowed.append)(resource)
-        graph._keep = own
+            if resource not in self.borrowed:
+                own.add(resource)
+        self.graph._keep = own
         everything.let_go()
         # Each takes the entry along, before its id can come back as another object's.
         self.watches = [weakref.ref(each, forget) for each in objects]
@@ -151,24 +56,42 @@ class _Entry:
         home = self.graph._home
         return home is None or (home.monitor.refusal is None and not self.graph._lost())
 
+    def shares_with(self, key: Key) -> bool:
+        """Whether an argument is a buffer that the graph also has by another name."""
+        for target in key.targets:  # noqa: SIM110
+            if target.resource in self.borrowed:
+                return True
+        return False
+
 
 def _last_use(item: tuple[object, _Entry]) -> int:
     return item[1].used
 
 
 class Recordings:
-    """Threads and finalizers share it with no lock, so each use of the dict is one step."""
+    """Threads and finalizers share it with no lock, so each use of a dict is one step."""
 
-    def __init__(self, function: Callable[..., object], name: str) -> None:
+    def __init__(
+        self, function: Callable[..., object], name: str, by_shape: bool, most_graphs: int
+    ) -> None:
         self._function = function
         self._name = name
+        self._by_shape = by_shape
+        self._most_graphs = most_graphs
         self._entries: dict[object, _Entry] = {}
+        self._arena: Callable[[], Arena | None] = type(None)  # a weak reference: its graphs hold it
+        self._variables: list[Variable] = []  # whose buffers are part of a key
+        # Those that the function itself rebinds, as it last left them. A replay does not.
+        self._own: list[tuple[Variable, object]] = []
         self._calls = 0
-        self._misses = 0
-        self._warned = False
+        self._misses = 0  # since the last hit
+        self._evicted: OrderedDict[int, list[object]] = OrderedDict()  # operands, by a key's hash
+        self._returned = 0  # calls that an evicted graph would have served
+        self._warned: set[str] = set()
 
     def __reduce__(self) -> tuple[Any, ...]:
-        return Recordings, (self._function, self._name)  # graphs stay with their devices
+        # Graphs stay with their devices.
+        return Recordings, (self._function, self._name, self._by_shape, self._most_graphs)
 
     def call(self, args: tuple[Any, ...], keywords: dict[str, Any]) -> Job[None]:
         context = current()
@@ -177,19 +100,68 @@ class Recordings:
             self._run(args, keywords)
             home = context.choose_device(None, None)
             return capture.job_for(home, self._name, first)
-        key = _Key(self._name, args, keywords)
+        return self._find(args, keywords, self._by_shape, True)
+
+    def prepare(self, args: tuple[Any, ...], keywords: dict[str, Any]) -> Job[None]:
+        if capturing(current()):
+            raise ArgumentError(
+                f"{self._name}.prepare() cannot be recorded. Call it outside the recording."
+            )
+        return self._find(args, keywords, self._by_shape, False)
+
+    def _find(
+        self, args: tuple[Any, ...], keywords: dict[str, Any], by_shape: bool, runs: bool
+    ) -> Job[None]:
+        key = Key(self._name, args, keywords, by_shape)
         self._calls += 1
-        entry = self._entries.get(key.value)
-        if entry is not None and entry.usable():
+        if self._own:
+            self._check_own()
+        entry = self._entries.get(self._place(key, []))
+        fresh = entry is None or not entry.usable()
+        if entry is None or fresh:
+            entry = self._record(key, args, keywords)
+        else:
             self._misses, entry.used = 0, self._calls
-            return entry.graph.replay()
+        shared = entry.shares_with(key)
+        job = None
+        if not shared:  # first, while a new graph still holds every buffer
+            job = entry.graph._replay(key.targets) if runs else entry.graph.prepare()
+        if fresh:
+            self._remember(key, entry, runs)
+        return self._find(args, keywords, False, runs) if job is None else job
+
+    def _place(self, key: Key, objects: list[object]) -> object:
+        if not self._variables:
+            return key.value
+        states = [key.value]
+        for variable in self._variables:
+            states.append(variable.state(objects))  # type: ignore[arg-type]
+        return tuple(states)
+
+    def _check_own(self) -> None:
+        own = [(variable, variable.state([])) for variable, _ in self._own]
+        if own != self._own:
+            self._own = own
+            self._entries.clear()
+
+    def _record(self, key: Key, args: tuple[Any, ...], keywords: dict[str, Any]) -> _Entry:
+        variables = reachable(self._function, args)
+        before = [each.state([]) for each in variables]
         recording = record()
         recording._name = self._name
-        with recording as graph:
-            self._run(args, keywords)
-        job = graph.replay()  # first, while the graph still holds every buffer
-        self._remember(key, graph)
-        return job
+        recording._arena = self._arena() or Arena()
+        self._arena = weakref.ref(recording._arena)
+        if key.targets:
+            (args, keywords), recording._parameters = key.stand_ins((args, keywords))
+        try:
+            with recording as graph:
+                self._run(args, keywords)
+                self._check_stand_ins(recording._parameters)
+        finally:
+            for resource in recording._parameters:
+                resource.freed = True  # in case the function has kept one
+        self._watch(variables, before)
+        return _Entry(graph, key)
 
     def _run(self, args: tuple[Any, ...], keywords: dict[str, Any]) -> None:
         result = self._function(*args, **keywords)
@@ -206,20 +178,64 @@ class Recordings:
             "out=, and return nothing."
         )
 
+    def _check_stand_ins(self, parameters: list[Resource]) -> None:
+        for resource in parameters:
+            if resource.replicas or resource.users:
+                raise ArgumentError(
+                    f'{self._name} is recorded by="shape", so its buffers only stand for those of '
+                    "later calls, and have no .address or contents. Pass the Buffer as the pointer."
+                )
+
+    def _watch(self, variables: list[Variable], before: list[object]) -> None:
+        """A module's variables are watched for good. A closure's may go out of reach."""
+        own = {each.key: each for each, _ in self._own}
+        watched = {each.key: each for each in self._variables if isinstance(each.home, dict)}
+        known = {each.key for each in self._variables}
+        for variable, state in zip(variables, before, strict=True):
+            if variable.key in known or variable.holds_buffer():
+                (watched if variable.state([]) == state else own)[variable.key] = variable
+        self._own = [(each, each.state([])) for each in own.values()]
+        if watched.keys() - own.keys() != known:
+            self._variables = [each for each in watched.values() if each.key not in own]
+            self._entries.clear()
+
     @uninterrupted
-    def _remember(self, key: _Key, graph: Graph) -> None:
-        entries = self._entries
+    def _remember(self, key: Key, entry: _Entry, wanted: bool) -> None:
+        entries, objects = self._entries, key.objects.copy()
+        place = self._place(key, objects)
         # The callback's argument, the dead reference, serves as pop's default.
-        entry = _Entry(graph, key.objects, functools.partial(entries.pop, key.value))
+        entry.settle(objects, functools.partial(entries.pop, place))
         entry.used = self._calls
-        entries[key.value] = entry
-        for old, _ in sorted(entries.copy().items(), key=_last_use)[:-_MOST_GRAPHS]:
-            entries.pop(old, None)
-        self._misses += 1
-        if self._misses - len(entries) >= _MOST_WASTED and not self._warned:
-            self._warned = True
+        entries[place] = entry
+        self._returned += self._evicted.pop(hash(place), None) is not None
+        crowded = False  # by graphs for other buffers or shapes, and not only for other scalars
+        if len(entries) > self._most_graphs:
+            for old, last in sorted(entries.copy().items(), key=_last_use)[: -self._most_graphs]:
+                entries.pop(old, None)
+                self._evicted[hash(old)] = last.operands
+                crowded = last.operands != entry.operands
+            if len(self._evicted) > _MOST_EVICTED:
+                self._evicted.popitem(False)
+        self._misses += wanted
+        # Of the recordings since the last hit, the others may yet be replayed.
+        if self._misses - len(entries) >= _MOST_WASTED or self._returned >= _MOST_WASTED:
+            self._warn(crowded or self._returned > 0)
+
+    def _warn(self, capped: bool) -> None:
+        cause = "cap" if capped else "change"
+        if self._warned & {"cap", cause}:
+            return
+        self._warned.add(cause)
+        by_shape = "" if self._by_shape else ', or record by="shape"'
+        if capped:
+            warn(
+                f"{self._name} is recorded again and again, which is slower than not recording it: "
+                f"it is called with more sets of arguments than its max_graphs={self._most_graphs}"
+                f". Raise that, or use fewer shapes and scalars{by_shape}."
+            )
+        else:
             warn(
                 f"{self._name} was recorded {self._misses} times in a row and never replayed, "
-                "which is slower than not recording it. Reuse the same buffers from call to call, "
-                "and keep a value that changes in a buffer."
+                "which is slower than not recording it. Keep a value that changes in a buffer, and "
+                f"reuse the same buffers from call to call{by_shape}."
             )

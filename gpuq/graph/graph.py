@@ -6,20 +6,25 @@ import inspect
 import threading
 from collections.abc import Callable
 from contextvars import Token
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, cast
 
 from gpuq._errors import ArgumentError, ClosedError, DeviceLostError
 from gpuq._signals import entering, uninterrupted
 from gpuq._wording import not_made_by_hand
+from gpuq.data.buffer import Buffer, temporary
 from gpuq.data.checks import misplaced
 from gpuq.graph.capture import Capture, KeepAlive, Step, capturing
 from gpuq.graph.replay import new_replay
 from gpuq.graph.scratch import Scratch
 from gpuq.graph.stages import Stage, plan
+from gpuq.graph.temporaries import Arena
 from gpuq.runtime.context import Context, current, restore
 from gpuq.runtime.handles import Job
 from gpuq.scheduler.core.device import DeviceState, OpenDevice
 from gpuq.scheduler.core.hazards import Resource
+from gpuq.scheduler.engine import engine_of
+from gpuq.scheduler.jobs.dispatch import DispatchJob, PrepareJob
+from gpuq.scheduler.jobs.operands import Span
 
 _UNFINISHED = "This graph is still being recorded. Replay it after its `with` block."
 _ABANDONED = "This graph's `with` block ended in an error, so it is empty. Record it again."
@@ -29,7 +34,7 @@ _FREED = "This graph was freed. Record it again."
 class Graph:
     """Recorded dispatches, copies and fills, as `gpuq.record` gives them.
 
-    It keeps its buffers alive until it is freed or dropped.
+    It keeps its buffers alive, and memory for its temporaries, until it is freed or dropped.
     """
 
     def __init__(
@@ -45,6 +50,11 @@ class Graph:
         self._before = before
         self._lock = threading.RLock()
         self._scratch: Scratch | None = None
+        self._made: dict[Resource, bool] = {}  # its scratch and temporaries, for a graph around it
+        self._arena: Arena | None = None
+        # Resources with no memory, for which each replay has others: its caller's, and new ones.
+        self._parameters: list[Resource] = []
+        self._renewed: list[Resource] = []
         self._steps: list[Step] = []
         self._open_devices: list[OpenDevice] = []
         self._home: DeviceState | None = None
@@ -57,7 +67,21 @@ class Graph:
         It sees its buffers as they are at this point in the order. Inside another recording, its
         work becomes part of that one.
         """
-        context, scratch, stages, home = current(), self._scratch, self._stages, self._home
+        return self._replay(None)
+
+    def prepare(self) -> Job[None]:
+        """A job that builds the graph's pipelines ahead of its first replay, and runs nothing."""
+        context, home = current(), self._home
+        self._check()
+        if home is None:
+            home = context.choose_device(None, None)
+        jobs = [step.job for step in self._steps]
+        programs = {job.launch.program: None for job in jobs if isinstance(job, DispatchJob)}
+        job = PrepareJob(home, self._name, list(programs))
+        return cast("Job[None]", engine_of(home).enqueue(job, context.scope, None))
+
+    def _check(self) -> list[Stage]:
+        stages = self._stages
         if stages is None:
             raise (ClosedError if self._absence is _FREED else ArgumentError)(self._absence)
         if self._lost():
@@ -65,6 +89,13 @@ class Graph:
                 "A device was lost since this graph was recorded for it. Upload the data again, "
                 "and record it again."
             )
+        return stages
+
+    def _replay(self, arguments: list[Span] | None) -> Job[None]:
+        """`arguments` has a span for each of its parameters."""
+        context, scratch, arena, home = current(), self._scratch, self._arena, self._home
+        parameters, renewed, made, steps = self._parameters, self._renewed, self._made, self._steps
+        stages = self._check()  # last, since another thread may be freeing it
         if home is None:
             home = context.choose_device(None, None)
         if context.capture is not None and (capture := capturing(context)):
@@ -73,23 +104,44 @@ class Graph:
                     "A graph with before= cannot be replayed inside a recording, which holds only "
                     "work on the GPU. Give that before= to the outer recording instead."
                 )
-            made = {} if scratch is None else scratch.made
-            return capture.include(self._steps, made, home, self._name)
+            return capture.include(steps, made, home, self._name)
+        targets, buffers = None, None
+        if parameters or renewed:
+            buffers = [_like(resource) for resource in renewed]
+            spans = [*(arguments or ()), *[buffer._span for buffer in buffers]]
+            targets = dict(zip(parameters + renewed, spans, strict=True))
+        job = new_replay(home, self._name, stages, scratch, arena, targets, buffers)
         before = self._before
         if before is None:
-            return context.submit(new_replay(home, self._name, stages, scratch))
+            return context.submit(job)
         with self._lock:  # so that no other thread's inputs come between `before` and its replay
             _refuse_coroutine(before())
-            return context.submit(new_replay(home, self._name, stages, scratch))
+            return context.submit(job)
 
     def free(self) -> None:
         """Let go of its buffers and commands. Replays that are already queued still run."""
         self._discard(_FREED)
 
-    def _finish(self, steps: list[Step], made: dict[Resource, bool]) -> None:
+    def _finish(
+        self,
+        steps: list[Step],
+        made: dict[Resource, bool],
+        parameters: list[Resource],
+        arena: Arena | None,
+    ) -> None:
         if self._absence is _UNFINISHED:  # else it was freed inside its own block
-            self._scratch = Scratch(made) if made else None
-            self._stages, self._steps = plan(steps), steps
+            for resource in parameters:
+                made.pop(resource, None)
+            # A new image is dear, so it is worth having only where replays must be independent.
+            kinds = [r for r, new in made.items() if new and (parameters or r.form is None)]
+            temporaries = {resource: None for resource in kinds if _is_temporary(resource)}
+            for resource in temporaries:
+                resource.private = True
+            stages, self._renewed = plan(steps, parameters, temporaries)
+            held = {r: new for r, new in made.items() if r not in temporaries}
+            self._scratch = Scratch(held) if held else None
+            self._made, self._parameters, self._arena = made, parameters, arena or Arena()
+            self._stages, self._steps = stages, steps
             self._open_devices = list({stage.opened for stage in self._stages})
             self._home = steps[0].device if steps else None
         else:
@@ -104,6 +156,7 @@ class Graph:
     def _discard(self, absence: str) -> None:
         self._absence, self._stages, self._before = absence, None, None
         self._steps, self._open_devices, self._scratch = [], [], None
+        self._made, self._arena, self._parameters, self._renewed = {}, None, [], []
         self._keep.let_go()
 
     def __del__(self) -> None:
@@ -141,6 +194,8 @@ class record:
             raise _not_plain()
         self._before = before
         self._name = "replay"  # of its jobs
+        self._parameters: list[Resource] = []
+        self._arena: Arena | None = None  # one that it shares with other graphs
         self._open: tuple[Graph, Capture, Token[Context]] | None = None
 
     if not TYPE_CHECKING:
@@ -168,9 +223,21 @@ class record:
         restore(token)
         steps, made = capture.end()
         if error is None:
-            graph._finish(steps, made)
+            graph._finish(steps, made, self._parameters, self._arena)
         else:
             graph._discard(_ABANDONED)
+
+
+def _is_temporary(resource: Resource) -> bool:
+    """For one that the block made: whether nothing but the graph's steps can reach its bytes."""
+    alone = resource.private or resource.keepers == 1
+    return resource.orphaned and alone and not resource.version and not resource.replicas
+
+
+def _like(resource: Resource) -> Buffer:
+    buffer = temporary(resource.home, resource.nbytes)
+    buffer._span.resource.form = resource.form
+    return buffer
 
 
 def _refuse_coroutine(result: object) -> None:

@@ -1,6 +1,7 @@
 cimport cython
 from gpuq.graph.scratch cimport Scratch
 from gpuq.graph.segments cimport Encoding, SegmentPlan, Segment
+from gpuq.graph.temporaries cimport Arena, Loan
 from gpuq.memory.storage cimport DeviceMemory
 from gpuq.scheduler.jobs.buffer_job cimport BufferJob
 from gpuq.scheduler.jobs.commands cimport Command
@@ -9,35 +10,44 @@ from gpuq.scheduler.core.job cimport BaseJob
 from gpuq.scheduler.core.device cimport DeviceState
 
 cdef frozenset _NOTHING
-cdef list _NO_JOBS
+cdef list _NO_JOBS, _NO_SPANS, _NOWHERE
 
 @cython.locals(jobs=list, job=BufferJob)
-cpdef BaseJob new_replay(DeviceState home, label, list stages, Scratch scratch)
+cpdef BaseJob new_replay(DeviceState home, label, list stages, Scratch scratch, Arena arena, dict targets, temporaries)
+@cython.locals(span=Span)
+cdef list _moved(list spans, dict targets)
 
 cdef class SegmentJob(Command):
     cdef Segment segment
     cdef Encoding encoding
     cdef bytes packed
 
-    cdef load(self, SegmentPlan plan, Segment segment)
+    cdef load(self, Segment segment, Encoding encoding)
 
 cdef class ReplayJob(SegmentJob):
     cdef object stage, skipped
-    cdef list outside
+    cdef list outside, loans, given, whereabouts
+    cdef dict targets
+    cdef Arena arena
+    cdef double seconds
     cdef SegmentPlan plan
     cdef Scratch scratch
     cdef public frozenset fresh
     cdef Py_ssize_t position
-    cdef SegmentJob ahead
+    cdef Command ahead
     cdef readonly list records
 
     @cython.locals(plan=SegmentPlan, producer=BaseJob)
     cpdef enter(self)
-    @cython.locals(plan=SegmentPlan, segment=Segment)
     cpdef bint admit(self) except -1
+    @cython.locals(loan=Loan, span=Span, spans=list)
+    cdef _borrow(self, Arena arena)
+    @cython.locals(plan=SegmentPlan, segment=Segment, last=bint, job=Command, ahead=SegmentJob, encoding=Encoding)
+    cdef bint _advance(self) except -1
     cpdef fail(self, error)
+    @cython.locals(loan=Loan)
     cdef _choose_plan(self)
     @cython.locals(span=Span, producer=BaseJob)
     cdef bint _meets_failure(self) except -1
-    @cython.locals(job=SegmentJob)
-    cdef _send_ahead(self, SegmentPlan plan, Segment segment)
+    cdef Command _sliced(self, SegmentPlan plan, Segment segment)
+    cdef _send_ahead(self, SegmentPlan plan, Segment segment, Command job)

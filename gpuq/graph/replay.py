@@ -2,11 +2,12 @@
 
 from __future__ import annotations
 
-from typing import Any
+from typing import Any, cast
 
 from gpuq.graph.scratch import Scratch
 from gpuq.graph.segments import Encoding, Segment, SegmentPlan
 from gpuq.graph.stages import Stage
+from gpuq.graph.temporaries import Arena, Loan
 from gpuq.log.record import Record
 from gpuq.memory.storage import DeviceMemory
 from gpuq.scheduler.core.device import DeviceState
@@ -16,27 +17,44 @@ from gpuq.scheduler.core.job import BaseJob
 from gpuq.scheduler.jobs.buffer_job import BufferJob
 from gpuq.scheduler.jobs.commands import Command
 from gpuq.scheduler.jobs.group import Group
+from gpuq.scheduler.jobs.operands import REPLACE, Clones, Span
+from gpuq.scheduler.jobs.slices import SlicedDispatchJob
 
 _NOTHING: frozenset[Resource] = frozenset()
 _NO_JOBS: list[BaseJob] = []
+_NO_SPANS: list[Span] = []
+_NOWHERE: list[object] = []
 
 
 def new_replay(
-    home: DeviceState, label: str, stages: list[Stage], scratch: Scratch | None
+    home: DeviceState,
+    label: str,
+    stages: list[Stage],
+    scratch: Scratch | None,
+    arena: Arena | None,
+    targets: dict[Resource, Span] | None,
+    temporaries: object,
 ) -> BaseJob:
-    """The job that runs `stages` once."""
+    """The job that runs `stages` once, with `targets` in the place of some resources."""
     if len(stages) == 1 and not stages[0].standalone:
-        return ReplayJob(label, stages[0], scratch)
+        return ReplayJob(label, stages[0], scratch, arena, targets)
     jobs: list[BaseJob] = []
     for stage in stages:
-        job = stage.steps[0].job.clone() if stage.standalone else ReplayJob(label, stage, None)
+        if stage.standalone:
+            job = stage.steps[0].job.clone(Clones(targets))
+        else:
+            job = ReplayJob(label, stage, None, arena, targets)
         if stage.named or (stage.outside and stage.standalone):
             named = [jobs[position] for position in stage.named]
             job.after = stage.outside + named if stage.standalone else named
         jobs.append(job)
-    return (
-        Group(home, label, jobs) if scratch is None else _Stages(home, label, jobs, stages, scratch)
-    )
+    if scratch is None:
+        return Group(home, label, jobs, None, temporaries)
+    return _Stages(home, label, jobs, temporaries, stages, scratch, targets)
+
+
+def _moved(spans: list[Span], targets: dict[Resource, Span] | None) -> list[Span]:
+    return spans if targets is None else [span.moved(targets) for span in spans]
 
 
 class _Stages(Group):
@@ -47,10 +65,13 @@ class _Stages(Group):
         home: DeviceState,
         label: str,
         jobs: list[BaseJob],
+        temporaries: object,
         stages: list[Stage],
         scratch: Scratch,
+        targets: dict[Resource, Span] | None,
     ) -> None:
-        Group.__init__(self, home, label, jobs)
+        Group.__init__(self, home, label, jobs, None, temporaries)
+        self.targets = targets
         self.stages = stages
         self.scratch: Scratch | None = scratch
         self.fresh = _NOTHING
@@ -67,13 +88,13 @@ class _Stages(Group):
                 if stage.fresh is not fresh:
                     stage.declare(list(stage.steps[0].uses(fresh)))
                     stage.fresh = fresh
-                job.spans, job.accesses = stage.spans, stage.accesses
+                job.spans, job.accesses = _moved(stage.spans, self.targets), stage.accesses
         Group.enter(self)
         scratch.claim()
 
     def leave(self) -> None:
         Group.leave(self)
-        self.stages, self.scratch, self.fresh = [], None, _NOTHING
+        self.stages, self.scratch, self.fresh, self.targets = [], None, _NOTHING, None
 
     def written(self) -> list[Any]:
         return _visible(Group.written(self), self.fresh)
@@ -92,23 +113,21 @@ class SegmentJob(Command):
         self.internal, self.counted = True, False
         self.stream, self.flow, self.level = replay.stream, replay.flow, replay.level
 
-    def load(self, plan: SegmentPlan, segment: Segment) -> None:
+    def load(self, segment: Segment, encoding: Encoding) -> None:
         assert self.flow is not None
-        if segment.encoding is None:
-            segment.encoding = Encoding(self.opened, plan.steps[segment.start : segment.stop])
         queue = self.opened.logical.compute[self.opened.fair_queues.index(self.flow.fair_queue)]
         self.segment: Segment | None = segment
-        self.encoding: Encoding | None = segment.encoding
-        self.packed = segment.encoding.packed(queue)
-        self.estimate, self.transfers = segment.estimate, segment.encoding.transfers
+        self.encoding: Encoding | None = encoding
+        self.packed = encoding.packed(queue)
+        self.estimate, self.transfers = segment.estimate, segment.transfers
 
     def describe(self) -> tuple[str, int]:
         return "replay", 0
 
     def pack(self, memory: DeviceMemory, parts: list[bytes]) -> None:
-        assert self.encoding is not None
-        parts.append(self.packed)
-        self.device.barriers += self.encoding.barriers
+        if self.segment is not None:
+            parts.append(self.packed)
+            self.device.barriers += self.segment.levels - 1
 
     def leave(self) -> None:
         if self.error is None and self.segment is not None and self.segment.guesses is not None:
@@ -127,8 +146,21 @@ class ReplayJob(SegmentJob):
     If some steps are not to run, it sends all the others ahead, and then fails with their error.
     """
 
-    def __init__(self, label: str, stage: Stage, scratch: Scratch | None) -> None:
-        self.init_command(stage.opened, label, stage.spans, stage.accesses, None)
+    def __init__(
+        self,
+        label: str,
+        stage: Stage,
+        scratch: Scratch | None,
+        arena: Arena | None,
+        targets: dict[Resource, Span] | None,
+    ) -> None:
+        self.init_command(stage.opened, label, _moved(stage.spans, targets), stage.accesses, None)
+        self.arena = arena if stage.blocks else None
+        self.loans: list[Loan] | None = None  # from its turn until it is sent
+        self.targets = targets
+        self.given: list[Span] = _NO_SPANS  # for its stage's parameters and blocks
+        self.whereabouts: list[object] = _NOWHERE
+        self.seconds = 0.0  # that its segments so far are expected to take
         self.stage: Stage | None = stage
         self.outside = stage.outside
         self.plan = stage.segment_plan
@@ -137,8 +169,12 @@ class ReplayJob(SegmentJob):
         self.skipped: BaseException | None = None  # the error of the first step that is not to run
         self.position = 0  # of the first step that is yet to be sent
         self.segment = self.encoding = None
-        self.ahead: SegmentJob | None = None  # the segment that it sent last
+        self.ahead: Command | None = None  # the segment that it sent last
         self.records: list[Record] | None = None  # its segment jobs', with timing on
+
+    def duration(self) -> float:
+        assert self.plan is not None
+        return self.plan.seconds
 
     def enter(self) -> None:
         plan = self.plan
@@ -158,6 +194,26 @@ class ReplayJob(SegmentJob):
                 self.depend(self.owner.build(program, self))
 
     def admit(self) -> bool:
+        if self.arena is not None and self.loans is None and self.error is None:
+            self._borrow(self.arena)
+        if not self._advance():
+            return False
+        if self.arena is not None and self.loans is not None:
+            self.arena.hand_on(self, self.loans)
+        self.arena = self.loans = None
+        return True
+
+    def _borrow(self, arena: Arena) -> None:
+        """The blocks join its spans only now, and so are in no hazard."""
+        assert self.stage is not None
+        self.loans = arena.borrow(self, self.stage.blocks, self.stage.spare)
+        spans = [loan.span for loan in self.loans]
+        self.spans, self.accesses = self.spans + spans, self.accesses + (REPLACE,) * len(spans)
+        for span in spans:
+            span.resource.users += 1
+
+    def _advance(self) -> bool:
+        """Send a segment ahead, or return True to run the last."""
         if not self.admitted:
             if not BufferJob.admit(self):
                 return False
@@ -173,13 +229,23 @@ class ReplayJob(SegmentJob):
         assert plan is not None
         if self.position == len(plan.steps):
             self.error = self.skipped  # `fail` would spoil what the others write
+            self.estimate = self.opened.copy_estimates.of_copy(0)
             return True
         try:
             segment = plan.segment(self.position)
-            if segment.stop == len(plan.steps) and self.skipped is None:
-                self.load(plan, segment)
-                return True
-            self._send_ahead(plan, segment)
+            self.seconds += segment.estimate.seconds
+            last = segment.stop == len(plan.steps)
+            if last:
+                plan.seconds = self.seconds
+            job = self._sliced(plan, segment) if segment.stop - segment.start == 1 else None
+            if job is None:
+                encoding = plan.encode(segment, self.given, self.whereabouts)
+                if last and self.skipped is None:
+                    self.load(segment, encoding)
+                    return True
+                job = ahead = SegmentJob(self)
+                ahead.load(segment, encoding)
+            self._send_ahead(plan, segment, job)
         except JOB_ERRORS as error:
             self.fail(to_keep(error, self.name))
             return True
@@ -198,8 +264,9 @@ class ReplayJob(SegmentJob):
 
     def leave(self) -> None:
         SegmentJob.leave(self)
-        self.stage = self.plan = self.scratch = self.ahead = None
+        self.stage = self.plan = self.scratch = self.ahead = self.targets = None
         self.fresh, self.outside = _NOTHING, _NO_JOBS
+        self.given, self.whereabouts = _NO_SPANS, _NOWHERE
 
     def gpu_time(self) -> float | None:
         if self.record is None or self.record.gpu < 0:
@@ -211,10 +278,14 @@ class ReplayJob(SegmentJob):
         assert self.stage is not None
         assert self.plan is not None
         if self._meets_failure():
-            steps, self.skipped = self.stage.triage(self.fresh)
+            steps, self.skipped = self.stage.triage(self.fresh, self.targets)
             if self.skipped is not None:
-                self.plan = SegmentPlan(self.opened, steps, [])
-        self.plan.locate()
+                self.plan = self.plan.subset(steps)
+        if self.targets is not None:
+            self.given = [self.targets[resource] for resource in self.stage.parameters]
+        if self.loans is not None:
+            self.given = self.given + [loan.span for loan in self.loans]
+        self.whereabouts = self.plan.locate(self.given)
 
     def _meets_failure(self) -> bool:
         for span in self.spans:
@@ -225,10 +296,20 @@ class ReplayJob(SegmentJob):
                 return True
         return False
 
-    def _send_ahead(self, plan: SegmentPlan, segment: Segment) -> None:
+    def _sliced(self, plan: SegmentPlan, segment: Segment) -> Command | None:
+        """For a segment that is one long dispatch, a job that runs it on this one's buffers."""
+        step = plan.steps[segment.start]
+        if not isinstance(step.job, SlicedDispatchJob) or not step.job.is_long(segment.estimate):
+            return None
+        job = cast("SlicedDispatchJob", step.job.clone(Clones(plan.targets(step, self.given))))
+        job.spans, job.accesses, job.estimate = _NO_SPANS, (), segment.estimate
+        job.internal, job.counted, job.lined_up = True, False, True
+        job.stream, job.flow, job.level = self.stream, self.flow, self.level
+        job.reserve()
+        return job
+
+    def _send_ahead(self, plan: SegmentPlan, segment: Segment, job: Command) -> None:
         assert self.flow is not None
-        job = SegmentJob(self)
-        job.load(plan, segment)
         job.after = None if self.ahead is None else [self.ahead]
         self.owner.spawn(job, self)
         if job.record is not None:

@@ -15,15 +15,45 @@ from gpuq._errors import GpuqError
 from gpuq.device import commands
 from gpuq.device.queue import Queue, SecondaryCommands
 from gpuq.graph.capture import Step
-from gpuq.memory.storage import Replica
+from gpuq.memory.pool import Block
+from gpuq.memory.storage import DeviceMemory, Replica
 from gpuq.scheduler.core.device import OpenDevice
 from gpuq.scheduler.core.estimates import BATCH_SECONDS, Estimate
 from gpuq.scheduler.core.hazards import Resource
 from gpuq.scheduler.jobs.commands import Command
 from gpuq.scheduler.jobs.dispatch import DispatchJob, GeneralDispatchJob
+from gpuq.scheduler.jobs.operands import Clones, Span
 
 # Fewer steps than this are as quick to record again, and not worth a command buffer of their own.
 _LEAST_KEPT = 4
+# The most uses that commands must last for before they are kept.
+_MOST_PROOF = 64
+
+
+class StandIn:
+    """A resource with no memory of its own. In each replay it lies in one of the spans given."""
+
+    def __init__(self, resource: Resource, number: int, offset: int) -> None:
+        self.resource = resource
+        self.number = number
+        self.offset = offset
+        self.replica: Replica | None = None
+        self.hidden: Replica | None = None
+
+    def show(self, memory: DeviceMemory, target: Span) -> None:
+        """Until `hide`, commands that name it are packed for its place in `target`."""
+        real, offset = target.block(memory), target.lo + self.offset
+        if self.replica is None:
+            self.replica = Replica(self.resource, memory, Block(real.allocation, 0, 0))
+        block = self.replica.block
+        assert block is not None
+        block.allocation, block.start = real.allocation, real.start + offset
+        block.buffer, block.offset = real.buffer, real.offset + offset
+        self.hidden, self.resource.sole = self.resource.sole, self.replica
+
+    def hide(self) -> None:
+        if self.resource.sole is self.replica:
+            self.resource.sole, self.hidden = self.hidden, None
 
 
 class SegmentPlan:
@@ -33,27 +63,68 @@ class SegmentPlan:
     been timed as a whole, and is split or joined to the next if it is far from a batch's time.
     """
 
-    def __init__(self, opened: OpenDevice, steps: list[Step], resources: list[Resource]) -> None:
+    def __init__(
+        self,
+        opened: OpenDevice,
+        steps: list[Step],
+        resources: list[Resource],
+        stand_ins: dict[Resource, StandIn],
+    ) -> None:
         self.opened = opened
         self.steps = sorted(steps, key=attrgetter("level"))
         self.estimates = [cast("Command", step.job).estimate for step in self.steps]
         launches = [step.job.launch for step in steps if isinstance(step.job, DispatchJob)]
         self.unbuilt = list({launch.program: None for launch in launches})
         self.segments: dict[int, Segment] = {}  # by their start
+        self.seconds = sum([each.seconds for each in self.estimates])  # of its last replay
+        self.stand_ins = stand_ins
         self._resources = resources
-        self._replicas: list[Replica] = []
+        self._replicas: list[object] = []
         self._whereabouts: list[object] = []
 
-    def locate(self) -> None:
-        """Forget the commands if a buffer has moved since they were packed."""
+    def subset(self, steps: list[Step]) -> SegmentPlan:
+        return SegmentPlan(self.opened, steps, self._resources, self.stand_ins)
+
+    def locate(self, given: list[Span]) -> list[object]:
+        """Where all its buffers are. That is the same object for as long as none of them moves."""
         memory = self.opened.memory
-        replicas = [resource.replicas[memory] for resource in self._resources]
+        replicas: list[object] = [resource.replicas[memory] for resource in self._resources]
+        for span in given:
+            replicas.append(span.replica(memory))
+            replicas.append(span.lo)
         if replicas != self._replicas:
-            whereabouts = [_whereabouts(replica) for replica in replicas]
+            whereabouts = [_whereabouts(each) for each in replicas]
+            self._replicas = replicas
             if whereabouts != self._whereabouts:
-                for segment in self.segments.values():
-                    segment.encoding = None
-            self._replicas, self._whereabouts = replicas, whereabouts
+                self._whereabouts = whereabouts
+        return self._whereabouts
+
+    def encode(self, segment: Segment, given: list[Span], whereabouts: list[object]) -> Encoding:
+        """Its commands, which are packed again if a buffer is no longer where it was."""
+        old = segment.encoding
+        if old is not None and old.whereabouts is whereabouts:
+            return old
+        if segment.jobs is None:
+            segment.read(self.steps[segment.start : segment.stop], self.stand_ins)
+        # Keeping commands costs far more than recording them once, so a waste is not repeated.
+        proof = 1 if old is None else min(_MOST_PROOF, old.proof * (2 if old.is_kept() else 1))
+        try:
+            for stand_in in segment.stand_ins:
+                stand_in.show(self.opened.memory, given[stand_in.number])
+            segment.encoding = Encoding(self.opened, segment, whereabouts, proof)
+        finally:
+            for stand_in in segment.stand_ins:
+                stand_in.hide()
+        return segment.encoding
+
+    def targets(self, step: Step, given: list[Span]) -> dict[Resource, Span]:
+        """What a clone of the step's job should use in this replay."""
+        targets = {}
+        for span in step.job.spans:
+            if (stand_in := self.stand_ins.get(span.resource)) is not None:
+                place = given[stand_in.number]
+                targets[span.resource] = Span(place.resource, place.lo + stand_in.offset, place.hi)
+        return targets
 
     def expected(self, start: int) -> Estimate:
         """For what `segment` will give. It may be too low if that is cut anew."""
@@ -119,6 +190,22 @@ class Segment:
         self.encoding: Encoding | None = None
         # Until it has run: the steps' estimates that it was cut by, with one step's share of it.
         self.guesses: dict[Estimate, float] | None = None
+        # From its first encoding on:
+        self.jobs: list[Command] | None = None
+        self.barriers: list[bytes] = []  # what goes before each job
+        self.stand_ins: list[StandIn] = []
+        self.transfers = False
+        self.levels = 0
+
+    def read(self, steps: list[Step], stand_ins: dict[Resource, StandIn]) -> None:
+        jobs = [cast("Command", step.job) for step in steps]
+        self.transfers = any([job.transfers for job in jobs])  # noqa: C419
+        barrier = commands.BARRIER_ALL if self.transfers else commands.BARRIER_COMPUTE
+        self.barriers = [b"", *[b"" if a.level == b.level else barrier for a, b in pairwise(steps)]]
+        self.levels = 1 + self.barriers.count(barrier)
+        used = {span.resource: None for job in jobs for span in job.spans}
+        self.stand_ins = [stand_ins[resource] for resource in used if resource in stand_ins]
+        self.jobs = jobs
 
     def teach(self, occasion: int) -> None:
         """It has run. Correct the guesses, so that the next cut is better."""
@@ -130,29 +217,26 @@ class Segment:
 class Encoding:
     """A segment's commands, for where its buffers are now. Jobs hold it until they retire."""
 
-    def __init__(self, opened: OpenDevice, steps: list[Step]) -> None:
-        self._held = held = _Held(opened)
-        jobs = [cast("Command", step.job) for step in steps]
-        self.transfers = any(job.transfers for job in jobs)
-        self.barriers = 0
-        barrier = commands.BARRIER_ALL if self.transfers else commands.BARRIER_COMPUTE
-        parts: list[bytes] = []
-        for position, job in enumerate(jobs):
-            if position and steps[position].level != steps[position - 1].level:
-                parts.append(barrier)
-                self.barriers += 1
-            held.ready(job).pack(opened.memory, parts)
-        self._packed = b"".join(parts)
-        self._worth_keeping = len(steps) >= _LEAST_KEPT
-        self._used = False
+    def __init__(
+        self, opened: OpenDevice, segment: Segment, whereabouts: list[object], proof: int
+    ) -> None:
+        self._held = _Held(opened)
+        self.whereabouts = whereabouts
+        self.proof = proof  # the uses after which it is kept
+        self._uses = 0
+        self._packed = self._held.pack(segment)
+        self._worth_keeping = segment.stop - segment.start >= _LEAST_KEPT
+
+    def is_kept(self) -> bool:
+        return bool(self._held.kept)
 
     def packed(self, queue: Queue) -> bytes:
         """What to put in a batch. Commands are kept only once they have proved to last."""
         kept = self._held.kept
-        if self._used and self._worth_keeping and queue.family not in kept:
+        if self._uses >= self.proof and self._worth_keeping and queue.family not in kept:
             with contextlib.suppress(GpuqError):  # they can be recorded each time instead
                 kept[queue.family] = queue.keep(self._packed)
-        self._used = True
+        self._uses += 1
         return kept[queue.family].packed if queue.family in kept else self._packed
 
     def __del__(self) -> None:
@@ -168,11 +252,19 @@ class _Held:
         self.jobs: list[Command] = []  # never queued: they only hold sets, views and constants
         self.kept: dict[int, SecondaryCommands] = {}  # by queue family
 
+    def pack(self, segment: Segment) -> bytes:
+        assert segment.jobs is not None
+        parts: list[bytes] = []
+        for position in range(len(segment.jobs)):
+            parts.append(segment.barriers[position])
+            self.ready(segment.jobs[position]).pack(self.opened.memory, parts)
+        return b"".join(parts)
+
     def ready(self, model: Command) -> Command:
         """A job that can be packed."""
-        if model.arrays is None and not isinstance(model, GeneralDispatchJob):
+        if model.packs_as_is():
             return model
-        job = cast("Command", model.clone())
+        job = cast("Command", model.clone(Clones(None)))
         self.jobs.append(job)
         for staged in job.arrays or ():
             staged.reserve(self.opened.memory)
@@ -191,11 +283,13 @@ class _Held:
             memory.defer(kept.destroy)
 
 
-def _whereabouts(replica: Replica) -> object:
+def _whereabouts(replica: object) -> object:
     """Equal for two replicas that commands would name alike.
 
     Equal handles are not enough: a block's own VkBuffer ends with it, and its value is used again.
     """
+    if not isinstance(replica, Replica):
+        return replica  # an offset
     block = replica.block
     assert block is not None
     shared = block.buffer == getattr(block.allocation, "buffer", None)

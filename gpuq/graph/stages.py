@@ -6,11 +6,12 @@ would not fit together, since a stage holds them all while it runs.
 
 from __future__ import annotations
 
-from collections import defaultdict
-from collections.abc import Iterable, Iterator
+from collections import Counter, defaultdict
+from collections.abc import Collection, Container, Iterable, Iterator
 
 from gpuq.graph.capture import Step, Use
-from gpuq.graph.segments import SegmentPlan
+from gpuq.graph.segments import SegmentPlan, StandIn
+from gpuq.graph.temporaries import Layout
 from gpuq.memory.ranges import Ranges
 from gpuq.scheduler.core.device import OpenDevice
 from gpuq.scheduler.core.errors import first_cause
@@ -43,6 +44,11 @@ class Stage:
         self.accesses: tuple[Access, ...] = ()
         self.fresh: frozenset[Resource] | None = None  # what a standalone one's uses are blind to
         self.segment_plan: SegmentPlan | None = None
+        # A replay gives a span for each of these resources, and then one for each block.
+        self.parameters: list[Resource] = []
+        self.blocks: list[int] = []
+        self.laid_out: list[Resource] = []  # the temporaries in those blocks
+        self.spare = 0  # bytes that the blocks may have beyond their sizes
 
     def declare(self, uses: list[Use]) -> None:
         """Set what its job is ordered and placed by."""
@@ -63,14 +69,35 @@ class Stage:
         self.room = room
         return True
 
-    def triage(self, fresh: frozenset[Resource]) -> tuple[list[Step], BaseException | None]:
+    def lay_out(self, given: Container[Resource], own: Container[Resource]) -> None:
+        """Each replay gives it the resources in `given`. Only it uses those in `own`."""
+        layout = Layout(self.steps, own, self.opened.memory.pool)
+        self.declare(_merged(self.steps, own))
+        outer = list({span.resource: None for span in self.spans})
+        self.parameters = [resource for resource in outer if resource in given]
+        self.blocks, self.laid_out = layout.blocks, list(layout.places)
+        memory, first = self.opened.memory, len(self.parameters)
+        taken = sum([memory.pool.round(each.room(memory)) for each in outer]) + sum(self.blocks)
+        self.spare = max(0, self.most_room - taken)
+        stand_ins = {each: StandIn(each, number, 0) for number, each in enumerate(self.parameters)}
+        for resource, (block, offset) in layout.places.items():
+            stand_ins[resource] = StandIn(resource, first + block, offset)
+        fixed = [resource for resource in outer if resource not in given]
+        self.segment_plan = SegmentPlan(self.opened, self.steps, fixed, stand_ins)
+
+    def triage(
+        self, fresh: frozenset[Resource], given: dict[Resource, Span] | None
+    ) -> tuple[list[Step], BaseException | None]:
         """Spoil and mend bytes as its steps would in turn, were each a job of its own.
 
         Gives the steps that are to run, and the error of the first that is not.
         """
         failed: dict[BaseJob, BaseException] = {}
+        targets = dict(given or {})
+        for resource in self.laid_out:  # each replay has its own, which start out sound
+            targets[resource] = Span(Resource(resource.nbytes, resource.home, None), 0, 0)
         for step in self.steps:
-            uses = list(step.uses(fresh))
+            uses = [(span.moved(targets), access) for span, access in step.uses(fresh)]
             error = _obstacle(step, uses, failed)
             if error is not None:
                 failed[step] = error
@@ -95,8 +122,13 @@ def _obstacle(
     return None
 
 
-def plan(steps: list[Step]) -> list[Stage]:
-    """Stages which, queued in this order, give the results of `steps`."""
+def plan(
+    steps: list[Step], parameters: list[Resource], temporaries: Collection[Resource]
+) -> tuple[list[Stage], list[Resource]]:
+    """Stages which, queued in this order, give the results of `steps`.
+
+    Also gives the temporaries that each replay must make anew, since jobs are ordered by them.
+    """
     stages: list[Stage] = []
     latest: dict[OpenDevice, Stage] = {}
     where: dict[Step, int] = {}
@@ -111,14 +143,18 @@ def plan(steps: list[Step]) -> list[Stage]:
             if not standalone:
                 latest[opened] = stage
         where[step] = stage.position
+    users = Counter([resource for stage in stages for resource in stage.resources])
+    inner = {resource for stage in stages if not stage.standalone for resource in stage.resources}
+    own = {resource for resource in temporaries if users[resource] == 1 and resource in inner}
+    renewed = [resource for resource in temporaries if resource not in own]
+    given = {*parameters, *renewed}
     for stage in stages:
         named = {where[each] for step in stage.steps for each in step.named}
         stage.named = sorted(named - {stage.position})
         stage.outside = list({job: None for step in stage.steps for job in step.outside})
         if not stage.standalone:
-            stage.declare(_merged(stage.steps))
-            stage.segment_plan = SegmentPlan(stage.opened, stage.steps, list(stage.resources))
-    return stages
+            stage.lay_out(given, own)
+    return stages, renewed
 
 
 def _is_standalone(job: BufferJob) -> bool:
@@ -160,12 +196,13 @@ class _Footprint:
             yield from ((lo, hi, _READ) for lo, hi in self.written.gaps(*run))
 
 
-def _merged(steps: list[Step]) -> list[Use]:
+def _merged(steps: list[Step], unseen: Container[Resource]) -> list[Use]:
     """The fewest uses that stand for all of `steps`, so that a replay costs by the buffer."""
     footprints: defaultdict[Resource, _Footprint] = defaultdict(_Footprint)
     for step in steps:
         for span, access in step.uses():
-            footprints[span.resource].add(span.lo, span.hi, access)
+            if span.resource not in unseen:
+                footprints[span.resource].add(span.lo, span.hi, access)
     return [
         (Span(resource, lo, hi), access)
         for resource, footprint in footprints.items()

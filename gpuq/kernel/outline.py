@@ -15,15 +15,17 @@ from typing import NamedTuple
 from gpuq import _cache
 from gpuq.kernel import access, constants, spirv
 from gpuq.kernel.atomics import Atomic, optional_atomics
+from gpuq.kernel.divisible import divisible
 from gpuq.kernel.opcodes import SHAPES, Decoration, Op, StorageClass
 from gpuq.kernel.spirv import Damaged, Declarations, EntryPoint, Instruction, Module
 
-_FORMAT = 3  # Raise it whenever a module would get another outline, to retire old entries.
+_FORMAT = 4  # Raise it whenever a module would get another outline, to retire old entries.
 MIN_CACHED_BYTES = 8 << 10  # A smaller module is read in a millisecond or two.
 
 _USE = 0xFFFF  # Our own instruction: an id, then its READ and WRITE bits.
 _ADDRESSES = 0  # No id is 0, so it stands for all that is reached through addresses.
 _ATOMIC = 0xFFFE  # Another of ours: the fields of an Atomic.
+_DIVISIBLE = 0xFFFD  # And one with no operands.
 
 _INTERFACE = {
     StorageClass.UNIFORM_CONSTANT,
@@ -59,6 +61,7 @@ class Outline(NamedTuple):
     """READ and WRITE bits, for each of those variables that the code mentions."""
     address_use: int
     atomics: list[Atomic]
+    divisible: bool
 
 
 def read(code: bytes, entry: str | None, kernel: str) -> Outline:
@@ -71,7 +74,8 @@ def read(code: bytes, entry: str | None, kernel: str) -> Outline:
         uses = {operands[0]: operands[1] for op, operands in instructions if op == _USE}
         chosen = module.entry_point(entry, kernel)
         atomics = [Atomic(*operands) for op, operands in instructions if op == _ATOMIC]
-        return Outline(code, digest, module, chosen, uses, uses.pop(_ADDRESSES, 0), atomics)
+        address_use, divides = uses.pop(_ADDRESSES, 0), (_DIVISIBLE, []) in instructions
+        return Outline(code, digest, module, chosen, uses, address_use, atomics, divides)
 
     if len(code) < MIN_CACHED_BYTES:
         return parse(_draw(Module(code), entry, kernel))
@@ -96,7 +100,10 @@ def _draw(module: Module, entry: str | None, kernel: str) -> bytes:
             kept.append((op, operands))
         elif op == Op.SOURCE:
             kept.append((op, operands[:2]))  # The rest may be the whole source text.
-    kept += [(_USE, [*use]) for use in access.uses(module, function).items() if use[0] in needed]
+    uses = access.uses(module, function)
+    if divisible(module, function, uses):
+        kept.append((_DIVISIBLE, []))
+    kept += [(_USE, [*use]) for use in uses.items() if use[0] in needed]
     kept.append((_USE, [_ADDRESSES, access.through_addresses(module, function)]))
     kept += [(_ATOMIC, [*atomic]) for atomic in sorted(optional_atomics(module, function))]
     return spirv.assemble(module.code, module.bound, kept)

@@ -130,6 +130,7 @@ def reflect(
         ),
         push_size=push_size,
         address_access=_ACCESS[outline.address_use],
+        divisible=outline.divisible,
         names=names,
         labels=tuple(_keyword(n) or other for n, other in zip(best, unnamed, strict=True)),
         scalars=scalar_struct(members, push_size),

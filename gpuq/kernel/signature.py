@@ -106,6 +106,8 @@ class Signature:
     push_size: int
     address_access: Access
     """What the code does through physical pointers, wherever they come from."""
+    divisible: bool
+    """Whether its grid can run in slices without its noticing."""
     names: dict[str, int]
     """The position for each keyword; -1 if several arguments have that name."""
     labels: tuple[str, ...]

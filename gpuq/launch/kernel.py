@@ -131,7 +131,7 @@ class Kernel:
         """A job that builds its pipeline for a device, by default the active one, ahead of use."""
         context = current()
         chosen = context.choose_device(device, None)
-        job = PrepareJob(self._planned().on(chosen.open()).program)
+        job = PrepareJob(chosen, self.name, [self._planned().on(chosen.open()).program])
         return cast("Job[None]", engine_of(chosen).enqueue(job, context.scope, None))
 
     @property

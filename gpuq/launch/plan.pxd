@@ -2,9 +2,11 @@ cimport cython
 from gpuq.scheduler.jobs.dispatch cimport DispatchJob, Extras, GeneralDispatchJob, Launch
 from gpuq.scheduler.core.estimates cimport magnitude
 from gpuq.scheduler.jobs.operands cimport Access
+from gpuq.scheduler.jobs.slices cimport SlicedDispatchJob
 from gpuq.scheduler.core.device cimport OpenDevice, Program
 
 cdef object _MISSING, _pack_groups
+cdef long long _MOST_GROUPS
 
 @cython.final
 cdef class Parameter:
@@ -38,7 +40,7 @@ cdef class DevicePlan:
     cdef readonly OpenDevice opened
     cdef readonly Program program
     cdef readonly object name, local_size, most_groups, most_threads
-    cdef readonly long long width, local_threads
+    cdef readonly long long width, local_threads, wave, least_sliced
     cdef readonly bint pushes
     cdef CachedLaunch recent
     cdef long long storage_range, uniform_range, storage_mask, uniform_mask, texel_mask

@@ -22,6 +22,7 @@ from gpuq.scheduler.core.device import OpenDevice, Program
 from gpuq.scheduler.core.estimates import magnitude
 from gpuq.scheduler.jobs.dispatch import DispatchJob, Extras, GeneralDispatchJob, Launch
 from gpuq.scheduler.jobs.operands import READ, UPDATE, WRITE, Access, Operand, Span, Staged
+from gpuq.scheduler.jobs.slices import SlicedDispatchJob, least_groups, wave_size
 
 _ACCESSES = {"none": None, "read": READ, "write": WRITE, "read_write": UPDATE}
 _KEYWORDS = ("threads", "groups", "device", "name", "after", "reads", "writes")
@@ -129,6 +130,10 @@ class DevicePlan:
         sizes = zip(info.limits.max_groups, self.local_size, strict=True)
         self.most_groups = [min(most, (1 << 32) // size) for most, size in sizes]
         self.most_threads = self.most_groups[0] * self.width
+        self.wave = wave_size(info, self.local_threads)
+        self.least_sliced = _MOST_GROUPS  # workgroups
+        if signature.divisible and opened.device.monitor.options.slice_seconds is not None:
+            self.least_sliced = least_groups(self.wave, self.local_threads)
         self.recent: CachedLaunch | None = None
         self.storage_range = info.limits.max_storage_range
         self.uniform_range = info.limits.max_uniform_range
@@ -199,9 +204,11 @@ class DevicePlan:
         bound: list[Operand],
         extras: Extras | None,
     ) -> DispatchJob:
-        if self.pushes and extras is None:
-            return DispatchJob(self.opened, label, spans, accesses, arrays, launch, bound, None)
         opened = self.opened
+        if launch.wave:
+            return SlicedDispatchJob(opened, label, spans, accesses, arrays, launch, bound, extras)
+        if self.pushes and extras is None:
+            return DispatchJob(opened, label, spans, accesses, arrays, launch, bound, None)
         return GeneralDispatchJob(opened, label, spans, accesses, arrays, launch, bound, extras)
 
     def _axes(self, keyword: str, value: Any) -> list[int]:
@@ -320,7 +327,8 @@ class Plan:
             plain = plain and (type(value) is int or type(value) is float)
         push = self._push(values, plain)
         size_class = self._size_class(count, bulk, values if plain else memoryview(push).cast("I"))
-        launch = Launch(device_plan.program, packed, push, size_class)
+        wave = device_plan.wave if device_plan.least_sliced <= count < _MOST_GROUPS else 0
+        launch = Launch(device_plan.program, packed, push, size_class, wave)
         call = CachedLaunch(launch, threads, values, count * device_plan.local_threads, bulk)
         if plain and _is_constant(threads):
             device_plan.recent = call

@@ -6,7 +6,8 @@ import json
 import os
 import stat
 from collections.abc import Coroutine
-from contextvars import Context
+from contextvars import Context, ContextVar
+from functools import cached_property
 from typing import Any, Protocol
 
 from gpuq._errors import ArgumentError
@@ -31,15 +32,42 @@ class Sink(Protocol):
     def close(self) -> None: ...
 
 
-def bound_values(context: Context | None, taken: frozenset[str] = RESERVED) -> dict[str, Any]:
-    """What was bound at the call. A key that is `taken` is renamed."""
-    if not context:
-        return {}
-    bound = {
+class Callers:
+    """The contexts of the calls that one batched call serves."""
+
+    def __init__(self, contexts: list[Context]) -> None:
+        self._contexts = contexts
+
+    @cached_property
+    def bound(self) -> dict[str, list[Any]]:
+        """For each key, the distinct values that they had bound."""
+        found: dict[str, dict[str, Any]] = {}
+        for context in self._contexts:
+            own, outer = _own_values(context), context.get(callers)
+            listed = {} if outer is None else outer.bound
+            for key, values in (listed | {key: [own[key]] for key in own}).items():
+                found.setdefault(key, {}).update({_as_json(value): value for value in values})
+        return {key: list(values.values()) for key, values in found.items()}
+
+
+callers: ContextVar[Callers] = ContextVar("gpuq_callers")
+
+
+def _own_values(context: Context) -> dict[str, Any]:
+    return {
         variable.name[len(_PREFIX) :]: value
         for variable, value in context.items()
         if value is not Ellipsis and variable.name.startswith(_PREFIX)
     }
+
+
+def bound_values(context: Context | None, taken: frozenset[str] = RESERVED) -> dict[str, Any]:
+    """What was bound at the call, or by a batch's callers. A key that is `taken` is renamed."""
+    if not context:
+        return {}
+    bound = _own_values(context)
+    if (served := context.get(callers)) is not None:
+        bound = served.bound | bound
     for key in sorted(taken.intersection(bound)):
         free = key
         while free in bound:

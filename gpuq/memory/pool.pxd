@@ -12,7 +12,7 @@ cdef class Block:
 cdef class Pool:
     cdef public long long alignment, chunk_bytes, used, reserved
     cdef list free
-    cdef bint windows
+    cdef readonly bint windows
     cdef long long serial, _idle
 
     cpdef long long round(self, long long nbytes)

@@ -19,7 +19,7 @@ from gpuq.ops.call import OpCall
 from gpuq.ops.matrices import matmul, product_of
 from gpuq.ops.tilings import contenders
 from gpuq.runtime.context import current
-from gpuq.runtime.scope import current_priority, scope
+from gpuq.runtime.scope import part_of_scope
 from gpuq.scheduler.core.estimates import Estimate
 from gpuq.tuning import store
 from gpuq.tuning.compare import gap
@@ -91,7 +91,7 @@ def _signs(seed: int, shape: Shape, dtype: DType) -> Array:
 async def _seconds(call: OpCall, scripts: dict[str, Script], names: Sequence[str]) -> list[float]:
     """They are queued together, so that the GPU does not idle between them."""
     estimates: list[list[Estimate]] = [[] for _ in names]
-    async with scope(priority=current_priority()):
+    async with part_of_scope():
         for name, own in zip(names, estimates, strict=True):
             call.queue(scripts[name], own)
     return [sum(each.seconds for each in own) for own in estimates]

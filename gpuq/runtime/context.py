@@ -23,7 +23,7 @@ from gpuq.scheduler.core.job import BaseJob
 from gpuq.scheduler.core.lock import lock
 from gpuq.scheduler.core.monitor import Monitor
 from gpuq.scheduler.core.options import Options
-from gpuq.scheduler.core.scopes import ScopeState
+from gpuq.scheduler.core.scopes import ScopeState, deadlines
 from gpuq.scheduler.engine import Engine, engine_of
 from gpuq.scheduler.jobs.group import Group
 
@@ -72,6 +72,9 @@ class Context:
 
     def engine(self) -> Engine:
         return self.entered if self.entered is not None else _default.get()
+
+    def started_engine(self) -> Engine | None:
+        return self.entered if self.entered is not None else _default.engine
 
     def choose_device(self, device: object, home: DeviceState | None) -> DeviceState:
         """Where a job runs: on `device`, else the active one, else `home`, its buffers' device."""
@@ -200,6 +203,13 @@ def current() -> Context:
     if context.collector and context.collector == threading.get_ident():
         return context.for_intruder()
     return context
+
+
+def _current_scope() -> ScopeState | None:
+    return current().scope
+
+
+deadlines.current_scope = _current_scope
 
 
 def assign(variable: ContextVar[Any], value: object) -> Token[Any]:

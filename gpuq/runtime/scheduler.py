@@ -65,6 +65,10 @@ class Scheduler:
         max_pending_jobs: The unfinished jobs in a stream at which a call blocks.
         max_staged_bytes: The bytes of small arrays, held for a stream, at which a call blocks.
         slow_job_seconds: How long a batch may run before it is logged by name.
+        max_backlog: The seconds of estimated GPU time that a tenant may have queued on a device.
+            Past that, entering a scope of it raises OverloadedError. By default there is no limit.
+        slice_seconds: A long dispatch is sent in slices of about this long, so that others get
+            their turn. None sends every dispatch whole.
     """
 
     __module__ = "gpuq"
@@ -86,6 +90,8 @@ class Scheduler:
         max_pending_jobs: int = Options.max_pending_jobs,
         max_staged_bytes: int = Options.max_staged_bytes,
         slow_job_seconds: float = Options.slow_job_seconds,
+        max_backlog: float | None = Options.max_backlog,
+        slice_seconds: float | None = Options.slice_seconds,
     ) -> None:
         settings = {name: value for name, value in locals().items() if name != "self"}
         self._engine = start(Options(**settings))
@@ -308,3 +314,14 @@ def covered(device: Device | int | None) -> list[DeviceState]:
     """The devices that an optional `device` means: that one, or all."""
     state = resolve(device)
     return engine_of(state).devices if device is None else [state]
+
+
+def chosen(call: str, devices: Iterable[Device | int] | None) -> list[Device]:
+    """The devices that a `devices=` means: one, several, or with None, all."""
+    if devices is None:
+        return [device.handle for device in covered(None)]
+    several = isinstance(devices, Iterable) and not isinstance(devices, str)
+    named: list[Any] = list(devices) if several else [devices]
+    if not named:
+        raise ArgumentError(f"{call}: devices is empty. Name at least one, or leave it out.")
+    return [resolve(device).handle for device in named]

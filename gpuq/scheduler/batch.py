@@ -31,6 +31,7 @@ class Batch:
         self.jobs.append(job)
         if job.error is None:
             job.charged = job.estimate.seconds
+            job.spent += job.charged
             self.budget += job.estimate.budget
             self.charged += job.charged
             self.transfers = self.transfers or job.transfers

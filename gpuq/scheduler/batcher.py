@@ -118,7 +118,7 @@ class Batcher:
             if not job.take_turn():
                 continue
             batch.add(job)
-            self.fair_queue.charge(flow, job.charged)
+            flow.charge(job.charged)
             job.level = max(job.level, self.level)
             top = max(top, job.level)
             if job.sent:

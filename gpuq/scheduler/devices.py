@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import contextlib
 import os
 import threading
 from collections.abc import Iterator, Sequence
@@ -28,6 +29,9 @@ from gpuq.scheduler.queues import DeviceBatcher, HostBatcher
 from gpuq.scheduler.residency import Residency
 from gpuq.scheduler.timing import BatchTimer
 from gpuq.scheduler.tracer import JobTimer, Tracer
+
+# No driver lets a batch run for longer.
+_DRAIN_SECONDS = 60.0
 
 
 class DeviceManager:
@@ -156,6 +160,15 @@ class DeviceManager:
                 for lo, hi in storage.only_in(replica):
                     storage.spoil(lo, hi, error)
                 storage.drop(replica)
+
+    def lose_idle(self, opened: OpenDevice, cause: BaseException) -> None:
+        """As `lose`, for a device that still works. What it has must end before it is forgotten."""
+        if opened.memory.lost is None:
+            for batcher in self._batchers(opened):
+                assert isinstance(batcher, DeviceBatcher)
+                with contextlib.suppress(GpuqError):
+                    batcher.queue.wait(batcher.tick, _DRAIN_SECONDS)
+            self.lose(opened.memory, cause)
 
     def clear_away(self) -> None:
         """Under the lock: hand back what finalizers left, and lost devices that have drained."""

@@ -8,6 +8,7 @@ from gpuq.scheduler.core.job cimport BaseJob
 from gpuq.scheduler.core.lock cimport Lock
 from gpuq.scheduler.core.loops cimport Loop, running_loop
 from gpuq.scheduler.core.monitor cimport Monitor
+from gpuq.scheduler.core.scopes cimport ScopeState
 from gpuq.scheduler.core.streams cimport Streams, StreamState
 from gpuq.scheduler.core.waits cimport Waits
 from gpuq.scheduler.jobs.buffer_job cimport BufferJob
@@ -32,13 +33,13 @@ cdef class Engine(Monitor):
     cdef readonly Waits waits
 
     @cython.locals(loop=Loop, stream=StreamState)
-    cpdef enqueue(self, BaseJob job, scope, list more)
+    cpdef enqueue(self, BaseJob job, ScopeState scope, list more)
     @cython.locals(other=BaseJob)
     cdef _reserve(self, BaseJob job, list more)
     @cython.locals(other=BaseJob)
-    cdef _place(self, BaseJob job, list more, StreamState stream, scope, bint in_loop)
+    cdef _place(self, BaseJob job, list more, StreamState stream, ScopeState scope, bint in_loop)
     @cython.locals(priority=int, fair_queue=FairQueue, device=DeviceState, producer=BaseJob)
-    cpdef enter(self, BaseJob job, StreamState stream, scope)
+    cpdef enter(self, BaseJob job, StreamState stream, ScopeState scope)
     cdef _register(self, BaseJob job)
     @cython.locals(residency=Residency)
     cpdef bint bring(self, BaseJob job) except -1

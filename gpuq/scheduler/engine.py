@@ -58,6 +58,7 @@ class Engine(Monitor):
         self.manager = DeviceManager(self.progress, self.workers, self.tracer, self.waits.failures)
         self.batchers, self.residencies = self.progress.batchers, self.manager.residencies
         self.devices = self.manager.devices
+        self.alignment = max([device.alignment for device in self.devices])
         try:
             self.progress.start(self.manager.host_batcher)
         except GpuqError:
@@ -157,19 +158,23 @@ class Engine(Monitor):
         self.postpone(enqueue)
 
     def enter(self, job: BaseJob, stream: StreamState, scope: ScopeState | None) -> None:
-        self._register(job)
         job.stream, job.scope = stream, scope
+        self._register(job)
+        job.estimated = job.duration()
+        job.device.queued += job.estimated
         if self.tracer is not None:
             self.tracer.begin(job, None)
         priority = _NORMAL if job.counted else LOW
         if scope is not None:
             priority = scope.priority
+            if scope.policy is not None and scope.policy.holders:
+                job.policy, job.ticket = scope.policy, scope.policy.enter(job.device, job.estimated)
             if job.group is None:
                 self.scope_jobs.add(job, scope)
         fair_queue = job.fair_queue(priority)
         if job.opened is not None and job.opened.memory.lost is not None:
             fair_queue = None  # lost since the call began, and nobody may be left to serve it
-        job.flow = stream.flow(self.host if fair_queue is None else fair_queue, priority)
+        job.flow = job.flow_in(self.host if fair_queue is None else fair_queue, priority)
         if job.counted:
             device = job.device
             if job.group is None:
@@ -231,6 +236,12 @@ class Engine(Monitor):
 
     def spawn(self, job: BaseJob, cause: BaseJob) -> None:
         self._register(job)
+        if job.device is cause.device:
+            job.estimated = min(job.duration(), cause.estimated)  # which is counted already
+            cause.estimated -= job.estimated
+        if cause.policy is not None:
+            job.policy, job.ticket = cause.policy, cause.ticket
+            cause.policy.extend(cause.ticket)
         if self.tracer is not None:
             self.tracer.begin(job, cause)
 
@@ -331,6 +342,10 @@ class Engine(Monitor):
         self.live -= 1
         if job.opened is not None:
             job.opened.live -= 1
+        job.device.queued -= job.estimated
+        if job.policy is not None:
+            job.policy.leave(job.device, job.ticket, job.estimated, job.spent)
+            job.policy = job.ticket = None
         if job.record is not None:
             assert self.tracer is not None
             self.tracer.end(job)

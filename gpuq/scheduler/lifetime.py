@@ -18,6 +18,7 @@ from gpuq._warn import warn
 from gpuq.log.sinks import open_sink
 from gpuq.log.writer import LogWriter
 from gpuq.scheduler.core.device import DeviceState
+from gpuq.scheduler.core.future import until_deadline
 from gpuq.scheduler.core.lock import interrupting, lock
 from gpuq.scheduler.core.options import Options
 from gpuq.scheduler.engine import Engine, engine_of
@@ -68,7 +69,7 @@ def drain(engine: Engine) -> Any:
     """Refuse new calls, and return a marker for the end of the old ones."""
     with lock:
         engine.refusal = engine.refusal or ClosedError(_CLOSED)
-    return everything(engine.devices, "close", reports=False)
+    return until_deadline(everything(engine.devices, "close", reports=False), None)
 
 
 @uninterrupted

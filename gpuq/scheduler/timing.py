@@ -59,7 +59,8 @@ class BatchTimer:
             if job.charged:
                 flow: Flow | None = job.flow
                 assert flow is not None
-                flow.charge(job.charged * (ratio - 1))
+                flow.correct(job.charged * (ratio - 1))
+                job.spent += job.charged * (ratio - 1)
                 job.estimate.learn(job.charged * ratio, batch.id)
 
     def abandon(self, batch: Batch) -> None:

@@ -2,22 +2,26 @@
 
 from __future__ import annotations
 
-import contextlib
 import functools
 import inspect
 import numbers
-from collections.abc import Awaitable, Callable, Coroutine, Iterator, Sequence
-from typing import Any, Protocol, TypeVar, cast, overload
+from collections.abc import Awaitable, Callable, Coroutine, Hashable, Iterable, Sequence
+from math import inf
+from typing import Any, Literal, Protocol, TypeVar, cast, overload
 
-from gpuq._errors import ArgumentError, JobCancelledError
+import numpy as np
+
+from gpuq._errors import ArgumentError
+from gpuq._warn import warn
 from gpuq._wording import shown
-from gpuq.runtime.context import Context, current
-from gpuq.runtime.scope import Priority, current_priority, scope
-from gpuq.scheduler.core.fairness import PRIORITIES
-from gpuq.scheduler.core.lock import lock
+from gpuq.data.buffer import Buffer
+from gpuq.runtime.context import current
+from gpuq.runtime.handles import Device
+from gpuq.runtime.scheduler import chosen
 from gpuq.scheduler.core.loops import running_loop
-from gpuq.scheduler.core.options import count
-from gpuq.scheduler.engine import Engine
+from gpuq.scheduler.core.options import count, positive
+from gpuq.tasks.gathering import Function, Gathering
+from gpuq.tasks.waiting import Caller, Limits
 
 Item = TypeVar("Item")
 Result = TypeVar("Result")
@@ -36,10 +40,20 @@ class _Decorator(Protocol):
     ) -> Callable[[Owner, Item], Coroutine[Any, Any, Result]]: ...
 
 
-def batched(max_size: int = 64, max_wait: float = 0.002) -> _Decorator:
+def batched(
+    max_size: int = 64,
+    max_wait: float = 0.002,
+    *,
+    key: Callable[[Any], Hashable] | None = None,
+    cost: Callable[[Any], float] | None = None,
+    max_cost: float | None = None,
+    concurrency: int | None = None,
+    max_queue: int | None = None,
+    devices: Iterable[Device | int] | Literal["all"] | None = None,
+) -> _Decorator:
     """Turn an async function or method from a list to a list into one that takes a single item.
 
-        @gpuq.batched(max_size=64)
+        @gpuq.batched(max_size=64, concurrency=2)
         async def halve(rows):
             batch = np.stack(rows)
             await gpuq.dispatch(scale, batch, 0.5, batch.size, threads=batch.size)
@@ -51,132 +65,102 @@ def batched(max_size: int = 64, max_wait: float = 0.002) -> _Decorator:
     function then runs in a task of its own, at its callers' highest priority, and with none of
     their context but their scheduler. An exception in its list is raised to that caller alone; a
     raise, or a list of the wrong length, fails them all. A cancelled caller harms no other.
+
+    Args:
+        key: Only items with equal `key(item)` share a batch.
+        cost: An item's part of its batch's work, such as its length. By default all are 1.
+        max_cost: The most that the costs in one batch add up to. A dearer item goes alone.
+        concurrency: The most calls in progress. Batches that wait go on gathering, so they grow
+            with the load. By default there is no cap, or with `devices`, two for each.
+        max_queue: The most waiting items of one tenant. The next caller gets OverloadedError.
+        devices: A list, or "all". Each call has the least busy of them active.
     """
     if callable(max_size):  # written without parentheses
         return cast("_Decorator", batched()(max_size))
-    size = count("max_size", max_size)
     if not isinstance(max_wait, numbers.Real) or not max_wait >= 0:
         raise ArgumentError(f"max_wait must be 0 or more seconds, not {max_wait!r}.")
+    for name, given in ("key", key), ("cost", cost):
+        if given is not None and not callable(given):
+            raise ArgumentError(f"{name} must be a function of one item, not {shown(given)}.")
+    if max_cost is not None and cost is None:
+        raise ArgumentError("max_cost needs cost=, a function that gives an item's cost.")
+    most_cost = inf if max_cost is None else positive("max_cost", max_cost)
+    limits = Limits(count("max_size", max_size), most_cost, float(max_wait))
+    most_calls = None if concurrency is None else count("concurrency", concurrency)
+    most_waiting = None if max_queue is None else count("max_queue", max_queue)
+    named = _named(devices)
 
     def decorate(fn: Any, /) -> Any:
         if not inspect.iscoroutinefunction(fn):
             raise ArgumentError(f"batched needs an `async def` function, not {shown(fn)}.")
-        gathering: dict[object, _Batch] = {}
+        name = getattr(fn, "__name__", "The function")
+        function = Function(fn, name, limits, most_calls, most_waiting)
+        gatherings: dict[object, Gathering] = {}
 
         @functools.wraps(fn)
         async def call(*args: Any) -> Any:
-            if not 1 <= len(args) <= 2:
-                raise ArgumentError(
-                    f"{fn.__name__} is batched, so it takes one item, by position, not "
-                    f"{len(args)}. Put several values in a tuple."
-                )
-            loop, engine, owner = running_loop(), current().entered, args[:-1]
+            if len(args) != 1:
+                _check_arguments(function, args)
+            item, owner, context, loop = args[-1], args[:-1], current(), running_loop()
             assert loop is not None
-            key = (loop, engine, *map(id, owner))
-            batch = gathering.get(key)
-            if batch is None:
-                batch = gathering[key] = _Batch(functools.partial(gathering.pop, key))
-                loop.spawn(functools.partial(batch.run, fn, owner, engine, max_wait))
-            return await batch.join(args[-1], size)
+            kind = None if key is None else _hashable(name, key(item))
+            part = 1.0 if cost is None else _amount(name, cost(item))
+            place = (loop, context.entered, *map(id, owner))
+            gathering = gatherings.get(place)
+            if gathering is None:
+                handles = [] if devices is None else chosen("batched", named)
+                states = [handle._state for handle in handles]
+                forget = functools.partial(gatherings.pop, place, None)
+                gathering = Gathering(function, owner, loop, context.entered, states, forget)
+                gatherings[place] = gathering
+            return await gathering.join(Caller(item, kind, part, context.scope))
 
         return call
 
     return decorate
 
 
-class _Caller:
-    def __init__(self, item: object, priority: Priority) -> None:
-        self.item = item
-        self.priority = priority
-        self.scope = current().scope
-        self.outcome: object = None
-
-
-class _Batch:
-    def __init__(self, unlist: Callable[[], object]) -> None:
-        import anyio
-
-        self._unlist = unlist
-        self._callers: list[_Caller] = []
-        self._closed = anyio.Event()
-        self._done = anyio.Event()
-
-    async def join(self, item: object, max_size: int) -> object:
-        caller = _Caller(item, current_priority())
-        self._callers.append(caller)
-        if len(self._callers) >= max_size:
-            self._close()
-        try:
-            await self._done.wait()
-        except BaseException:
-            self._callers.remove(caller)
-            if not self._callers:
-                self._close()
-            raise
-        if isinstance(caller.outcome, BaseException):
-            raise caller.outcome
-        return caller.outcome
-
-    async def run(
-        self, fn: Any, owner: tuple[object, ...], engine: Engine | None, max_wait: float
-    ) -> None:
-        import anyio
-
-        outcomes: Sequence[object] | None = None
-        callers = self._callers
-        try:
-            with anyio.move_on_after(max_wait):
-                await self._closed.wait()
-            self._close()
-            callers = self._callers.copy()
-            if callers:
-                Context(engine, None, None).install()
-                with _shielding(callers):
-                    outcomes = await _call(fn, owner, callers)
-        finally:
-            self._close()
-            if outcomes is None:
-                outcomes = [JobCancelledError(f"{fn.__name__} was cancelled.")] * len(callers)
-            for caller, outcome in zip(callers, outcomes, strict=True):
-                caller.outcome = outcome
-            self._done.set()
-
-    def _close(self) -> None:
-        if not self._closed.is_set():
-            self._unlist()
-            self._closed.set()
-
-
-@contextlib.contextmanager
-def _shielding(callers: list[_Caller]) -> Iterator[None]:
-    """While the batch runs, a cancelled caller's scope must not drop the jobs behind its item."""
-    scopes = [each for c in callers if c.scope is not None for each in (c.scope, *c.scope.outer)]
-
-    def add(change: int) -> None:
-        with lock:  # other threads' loops may be in the same scope
-            for each in scopes:
-                each.shields += change
-
-    add(1)
-    try:
-        yield
-    finally:
-        add(-1)
-
-
-async def _call(fn: Any, owner: tuple[object, ...], callers: list[_Caller]) -> Sequence[object]:
-    try:
-        async with scope(priority=max((each.priority for each in callers), key=PRIORITIES.index)):
-            results = await fn(*owner, [caller.item for caller in callers])
-        listed = hasattr(results, "__len__") and not isinstance(results, str | bytes | dict | set)
-        listed = listed and getattr(results, "ndim", 1) > 0
-        if listed and len(results) == len(callers):
-            return list(results)
-        got = f"{len(results)} results" if listed else type(results).__name__
-        error: Exception = ArgumentError(
-            f"{fn.__name__} was given {len(callers)} items, but returned {got}. "
-            "It must return a list with one result, or one exception, for each item."
+def _named(devices: object) -> list[Device | int] | None:
+    """None stands for all. Indices can be checked only at a call, which has a scheduler."""
+    if devices is None or (isinstance(devices, str) and devices == "all"):
+        return None
+    several = isinstance(devices, Iterable) and not isinstance(devices, str)
+    named: list[Any] = list(devices) if several else []  # type: ignore[call-overload]
+    if not named or not all(isinstance(each, Device | numbers.Integral) for each in named):
+        raise ArgumentError(
+            f'devices must be "all", or a list of devices or their indices, not {devices!r}.'
         )
-    except Exception as raised:
-        error = raised
-    return [error] * len(callers)
+    return named
+
+
+def _check_arguments(function: Function, args: tuple[Any, ...]) -> None:
+    name = function.name
+    if len(args) != 2:
+        raise ArgumentError(
+            f"{name} is batched, so it takes one item, by position, not {len(args)}. "
+            "Put several values in a tuple."
+        )
+    is_data = isinstance(args[0], np.ndarray | Buffer | list | numbers.Number)
+    if is_data and not hasattr(type(args[0]), name) and not function.warned_of_self:
+        function.warned_of_self = True
+        warn(
+            f"{name} is batched, so the first of its two arguments is taken for self, and only the "
+            f"second is gathered into a list. But the first is {shown(args[0])}. To gather both, "
+            "pass them as one tuple."
+        )
+
+
+def _hashable(name: str, key: Hashable) -> Hashable:
+    try:
+        hash(key)
+    except TypeError:
+        raise ArgumentError(
+            f"{name}: key= gave {shown(key)}, which cannot be hashed. Return a tuple or a str."
+        ) from None
+    return key
+
+
+def _amount(name: str, cost: object) -> float:
+    if not isinstance(cost, numbers.Real) or not 0 <= float(cost) < inf:
+        raise ArgumentError(f"{name}: cost= gave {shown(cost)}, but must give a number, 0 or more.")
+    return float(cost)

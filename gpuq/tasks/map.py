@@ -13,8 +13,8 @@ from typing import TYPE_CHECKING, Any, Generic, ParamSpec, TypeVar
 from gpuq._errors import ArgumentError, ClosedError, DeviceLostError, JobCancelledError
 from gpuq.data.checks import misplaced
 from gpuq.runtime.handles import Device
-from gpuq.runtime.scheduler import covered, resolve, use
-from gpuq.runtime.scope import current_priority, scope
+from gpuq.runtime.scheduler import chosen, use
+from gpuq.runtime.scope import part_of_scope
 from gpuq.scheduler.core.future import Future
 from gpuq.scheduler.core.options import count
 
@@ -244,7 +244,7 @@ class _LocalRun(MapRun[Item, Result]):
     ) -> None:
         super().__init__(fn, items, ordered)
         # How many items each has. A device goes to the back when it gets one, to break ties.
-        self.load = dict.fromkeys(_chosen(devices), 0)
+        self.load = dict.fromkeys(chosen("map", devices), 0)
         default = ITEMS_PER_DEVICE * len(self.load)
         self.widen(default if concurrency is None else count("concurrency", concurrency))
 
@@ -267,7 +267,7 @@ class _LocalRun(MapRun[Item, Result]):
 async def call_on(fn: Callable[[Item], Awaitable[Result]], item: Item, device: Device) -> Result:
     """Await `fn(item)` on `device`, and then the jobs that it has left."""
     with use(device):
-        async with scope(priority=current_priority()):
+        async with part_of_scope():
             pending = fn(item)
             if not inspect.isawaitable(pending):
                 raise ArgumentError(
@@ -332,16 +332,6 @@ def _iterator(items: Any) -> Any:
         with contextlib.suppress(TypeError):
             return aiter(items) if isinstance(items, AsyncIterable) else iter(items)
     raise misplaced("map: items", items, "an iterable or an async iterable")
-
-
-def _chosen(devices: Iterable[Device | int] | None) -> list[Device]:
-    if devices is None:
-        return [device.handle for device in covered(None)]
-    several = isinstance(devices, Iterable) and not isinstance(devices, str)
-    named: list[Any] = list(devices) if several else [devices]
-    if not named:
-        raise ArgumentError("map: devices is empty. Name at least one, or leave it out for all.")
-    return [resolve(device).handle for device in named]
 
 
 def _not_an_end(error: Exception) -> Exception:

@@ -19,7 +19,7 @@ from anyio.to_thread import run_sync
 from gpuq._errors import ArgumentError, ShaderError, UnsupportedError
 from gpuq.memory.raw import Array
 from gpuq.runtime.handles import Device
-from gpuq.runtime.scope import current_priority, scope
+from gpuq.runtime.scope import part_of_scope
 from gpuq.tuning import store
 from gpuq.tuning.compare import NO_GAP, Gap, gap
 from gpuq.tuning.race import race, stages
@@ -116,7 +116,7 @@ async def _searching(device: Device, candidates: Candidates, title: str) -> Asyn
     report = await run_sync(Report, title, 2 * len(candidates) + stages(len(candidates)))
     search = _Search(device, candidates, report)
     try:
-        async with scope("tune", priority=current_priority()):
+        async with part_of_scope("tune"):
             yield search
     finally:
         search.scratch.free()

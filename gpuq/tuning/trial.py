@@ -12,6 +12,7 @@ from gpuq.scheduler.core.estimates import Estimate, unknown
 from gpuq.scheduler.core.job import BaseJob
 from gpuq.scheduler.jobs.dispatch import DispatchJob
 from gpuq.scheduler.jobs.group import lead_of
+from gpuq.scheduler.jobs.slices import SlicedDispatchJob
 
 
 class Trial(NamedTuple):
@@ -30,10 +31,13 @@ def trial(kernel: Kernel, args: tuple[Any, ...], threads: Any, device: Device) -
 
 
 def time_alone(job: BaseJob) -> Estimate:
-    """Have a dispatch timed in a batch of its own, whether or not timing is on.
+    """Have a dispatch timed whole, in a batch of its own, whether or not timing is on.
 
     Both come from an estimate that no other job shares: an unknown job goes alone, and its estimate
     learns the time of that batch.
     """
-    estimate = cast("DispatchJob", lead_of(job)).estimate = unknown()
+    lead = cast("DispatchJob", lead_of(job))
+    if isinstance(lead, SlicedDispatchJob):
+        lead.divides = False
+    estimate = lead.estimate = unknown()
     return estimate

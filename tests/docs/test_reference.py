@@ -9,6 +9,7 @@ from docs.pages import ROOT, code_in, rows
 import gpuq
 
 MODULES = {"": gpuq, "ops.": gpuq.ops, "cluster.": gpuq.cluster, "vulkan.": gpuq.vulkan}
+MODULES["testing."] = gpuq.testing
 # Users never call the other classes, so their signatures are private.
 CALLED = {"Image", "Kernel", "Scheduler", "cluster.local", "record", "scope", "use"}
 
@@ -35,7 +36,7 @@ def public():
                 yield f"{prefix}{name}.{member}", getattr(thing, member, None)
 
 
-PUBLIC = dict(public())
+PUBLIC = dict(public()) | {"recorded.prepare": gpuq.recorded(print).prepare}
 
 
 def spelling(name, thing):

@@ -34,3 +34,15 @@ def used():
     gc.collect()
     gpuq.stats()  # what a graph lets go of takes one more turn
     return gpuq.stats().memory_used
+
+
+def tracked(function, **options):
+    """The recorded function, and a list that grows with each recording."""
+    runs = []
+
+    @gpuq.recorded(**options)
+    def counted(*args, **keywords):
+        runs.append(None)
+        function(*args, **keywords)
+
+    return counted, runs

@@ -10,25 +10,13 @@ import weakref
 import cloudpickle
 import numpy as np
 import pytest
-from graph.common import add, used
+from graph.common import add, tracked, used
 from support import increment, open_scheduler
 from support.common import read, refused
 
 import gpuq
 
 pytestmark = pytest.mark.usefixtures("gpu")
-
-
-def tracked(function):
-    """The recorded function, and a list that grows with each recording."""
-    runs = []
-
-    @gpuq.recorded
-    def counted(*args, **keywords):
-        runs.append(None)
-        function(*args, **keywords)
-
-    return counted, runs
 
 
 async def test_it_records_once_for_each_set_of_buffers():
@@ -126,7 +114,7 @@ def test_the_cache_is_bounded_and_warns_once_if_it_never_hits(caplog):
         x = gpuq.zeros(1024, "u4")
         for value in range(200):
             step(x, value)
-        assert used() == 33 * x.nbytes
+        assert used() == 2 * x.nbytes
         step(x, 199)
         assert len(runs) == 200
     assert [each.message.split(",")[0] for each in caplog.records if "never" in each.message] == [

@@ -65,3 +65,12 @@ def with_several_queues(monkeypatch):
     monkeypatch.setattr(device, "place_transfer", lambda families: [first(families)] * 2)
     monkeypatch.setattr(device, "_create", create_with_one)
     monkeypatch.setattr(device, "Queue", queue)
+
+
+WAVE = 128  # workgroups
+
+
+def with_small_waves(info):
+    """So that a grid of 65,536 threads can be sliced, whatever the GPU."""
+    limits = dataclasses.replace(info.limits, cores=WAVE, threads_per_core=1)
+    return dataclasses.replace(info, limits=limits, unified_memory=False)

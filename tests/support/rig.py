@@ -33,7 +33,7 @@ def counter(size=4, **keywords):
 
 
 def value(buffer):
-    (only,) = set(gpuq.download(buffer).result(PATIENCE).tolist())
+    (only,) = set(gpuq.download(buffer).result(PATIENCE).ravel().tolist())
     return only
 
 

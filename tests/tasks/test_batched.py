@@ -1,51 +1,16 @@
 """`@batched`, under asyncio and trio."""
 
 import contextvars
-import functools
-import inspect
 
 import anyio
 import numpy as np
 import pytest
 from support import increment
+from support.batching import NEVER, call_all, on_both_loops
 from support.rig import PATIENCE
 
 import gpuq
 from gpuq.runtime.scope import current_priority
-
-NEVER = 3600  # a `max_wait` that only a full batch can end
-
-
-def on_both_loops(test):
-    @pytest.mark.parametrize("backend", ["asyncio", "trio"])
-    @functools.wraps(test)
-    def run(backend, **fixtures):
-        async def main():
-            with anyio.fail_after(PATIENCE):
-                await test(**fixtures)
-
-        anyio.run(main, backend=backend)
-
-    own = inspect.signature(test).parameters.values()
-    backend = inspect.Parameter("backend", inspect.Parameter.POSITIONAL_OR_KEYWORD)
-    run.__signature__ = inspect.Signature([backend, *own])
-    return run
-
-
-async def call_all(function, items):
-    """Each item's result or error, from concurrent calls."""
-    outcomes = [None] * len(items)
-
-    async def call(position):
-        try:
-            outcomes[position] = await function(items[position])
-        except Exception as error:
-            outcomes[position] = error
-
-    async with anyio.create_task_group() as group:
-        for position in range(len(items)):
-            group.start_soon(call, position)
-    return outcomes
 
 
 @on_both_loops

@@ -3,6 +3,7 @@ from gpuq.memory.pool cimport Pool
 from gpuq.scheduler.core.fairness cimport FairQueue
 from gpuq.memory.storage cimport DeviceMemory
 from gpuq.scheduler.core.estimates cimport Estimates
+from gpuq.scheduler.core.load cimport DeviceLoad
 from gpuq.scheduler.core.monitor cimport Monitor
 from gpuq.scheduler.core.epochs cimport Epoch
 
@@ -12,15 +13,18 @@ cdef class OpenDevice
 cdef class DeviceState:
     cdef readonly Monitor monitor
     cdef object _opener
-    cdef public object info, handle, limit, largest
+    cdef public object info, handle, limit, largest, alignment
     cdef public Py_ssize_t index
     cdef public OpenDevice opened
     cdef public Epoch epoch
+    cdef public double queued
+    cdef readonly DeviceLoad load
     cdef public long long jobs, pending, batches, barriers
     cdef public long long bytes_uploaded, bytes_downloaded, bytes_moved
 
     @cython.locals(opened=OpenDevice)
     cpdef OpenDevice open(self)
+    cpdef double backlog(self) noexcept
 
 @cython.final
 cdef class Direction:

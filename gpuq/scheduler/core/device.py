@@ -19,10 +19,12 @@ from gpuq.memory.storage import DeviceMemory
 from gpuq.scheduler.core.epochs import Epoch
 from gpuq.scheduler.core.estimates import Estimates
 from gpuq.scheduler.core.fairness import FairQueue
+from gpuq.scheduler.core.load import DeviceLoad
 from gpuq.scheduler.core.monitor import Monitor
 
 # Pipelines that outlive their kernel, for programs that make the same Kernel again and again.
 _KEPT_PROGRAMS = 256
+_WIDEST_TYPE = 16  # bytes, of a vector that a kernel may reach through a pointer
 
 
 class DeviceState:
@@ -41,11 +43,16 @@ class DeviceState:
         self.info = info
         self.limit = min(monitor.options.memory_limit or info.memory, info.memory)
         self.largest = min(self.limit, info.limits.max_buffer)  # the bytes of one buffer
+        limits = info.limits
+        offsets = limits.storage_alignment, limits.uniform_alignment, limits.texel_alignment
+        self.alignment = max(_WIDEST_TYPE, *offsets)
         self.opened: OpenDevice | None = None
         self.handle: Any = None  # the public Device
         self.epoch = Epoch()
         self.jobs = 0
         self.pending = 0
+        self.queued = 0.0  # their estimated seconds
+        self.load = DeviceLoad()
         self.batches = 0
         self.barriers = 0
         self.bytes_uploaded = 0
@@ -56,6 +63,10 @@ class DeviceState:
         """Call without the lock."""
         opened = self.opened
         return opened if opened is not None else self._opener(self)
+
+    def backlog(self) -> float:
+        """The GPU time that its unfinished jobs are expected to take."""
+        return max(self.queued, 0.0) if self.pending else 0.0
 
     def __str__(self) -> str:
         return f"device {self.index} ({self.info.name})"

@@ -7,6 +7,7 @@ cdef class Estimate:
     cdef public double seconds, budget
     cdef long long batch
 
+    cpdef bint is_unknown(self) noexcept
     cpdef learn(self, double seconds, long long batch)
 
 @cython.final

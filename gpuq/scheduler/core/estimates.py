@@ -5,7 +5,7 @@ from __future__ import annotations
 # The GPU time that a batch aims at. A job that arrives later waits for about two of these.
 BATCH_SECONDS = 0.001
 # How fast trust grows: an unknown kernel goes alone, then about 4, then 32, then a full batch.
-_RAMP = 8.0
+RAMP = _RAMP = 8.0
 _UNKNOWN_SECONDS = 2 * BATCH_SECONDS
 # No job costs less than this, whatever the clock says: it is the driver's time to record one.
 _LEAST_SECONDS = 1e-6
@@ -21,7 +21,10 @@ class Estimate:
     def __init__(self, seconds: float, budget: float) -> None:
         self.seconds = seconds
         self.budget = budget
-        self.batch = -1
+        self.batch = 0  # the last that it learnt from
+
+    def is_unknown(self) -> bool:
+        return not self.batch and self.budget >= _UNKNOWN_SECONDS
 
     def learn(self, seconds: float, batch: int) -> None:
         if batch != self.batch:

@@ -4,21 +4,31 @@ cdef class FairQueue
 
 @cython.final
 cdef class Flow:
-    cdef public FairQueue fair_queue
-    cdef public Flow sibling
+    cdef public FairQueue fair_queue, members, peers
+    cdef public Flow sibling, parent
     cdef public int priority
-    cdef public double weight, served, rank
+    cdef public double weight, served, rank, deadline
     cdef long long serial
     cdef public list jobs
+    cdef public object slicing
     cdef public Py_ssize_t head
     cdef public bint listed
 
     cdef bint precedes(self, Flow other) noexcept
     cdef double due(self) noexcept
+    @cython.locals(flow=Flow)
     cpdef push(self, job)
     cpdef first(self)
     cpdef pop(self)
+    @cython.locals(flow=Flow)
     cpdef charge(self, double seconds)
+    @cython.locals(flow=Flow)
+    cpdef correct(self, double seconds)
+    cpdef reweigh(self, double weight)
+
+@cython.locals(flow=Flow)
+cpdef Flow parent_flow(FairQueue fair_queue, int priority, Flow parent)
+cpdef Flow find_flow(Flow flow, FairQueue fair_queue, int priority)
 
 @cython.final
 cdef class FairQueue:
@@ -29,11 +39,10 @@ cdef class FairQueue:
     cdef long long serial
 
     cpdef admit(self, Flow flow)
-    @cython.locals(flow=Flow)
+    @cython.locals(flow=Flow, member=Flow)
     cpdef Flow turn(self)
     @cython.locals(flow=Flow)
     cpdef end_turn(self)
-    cpdef charge(self, Flow flow, double seconds)
     cdef _queue(self, Flow flow)
     @cython.locals(
         heap=list, first=Flow, last=Flow, flow=Flow, other=Flow, hole=Py_ssize_t, child=Py_ssize_t

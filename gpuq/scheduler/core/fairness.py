@@ -7,23 +7,32 @@ from typing import Any, Final
 PRIORITIES: Final = ("low", "normal", "high")
 LOW, NORMAL, HIGH = range(3)
 # Shares of GPU time. They are finite, so that no priority starves another.
-_WEIGHTS = (1.0, 8.0, 64.0)
+WEIGHTS: Final = (1.0, 8.0, 64.0)
 
 
 class Flow:
-    """The jobs of one stream and priority that one fair queue could start now, oldest first."""
+    """Jobs that one fair queue could start now, oldest first, and the time that they have had.
 
-    def __init__(self, fair_queue: FairQueue, priority: int) -> None:
+    A flow with `members` holds no jobs itself. It passes each of its turns on to the flows in that
+    queue, whose `parent` it is. Flows with a `deadline` go in order of that, and not in turns.
+    """
+
+    def __init__(self, fair_queue: FairQueue, priority: int, parent: Flow | None) -> None:
         self.fair_queue = fair_queue
         self.priority = priority
-        self.weight = _WEIGHTS[priority]
+        self.parent = parent
+        self.members: FairQueue | None = None
+        self.peers: FairQueue = fair_queue if parent is None else parent.members  # type: ignore[assignment]
+        self.weight = WEIGHTS[priority]
+        self.deadline = 0.0
         # Not a deque: every task has a flow, and an empty deque takes 600 bytes.
         self.jobs: list[Any] = []
         self.head = 0
-        self.served = 0.0  # seconds of GPU time over `weight`, on the fair queue's clock
+        self.served = 0.0  # seconds of GPU time over `weight`, on the clock of its `peers`
         self.listed = False
-        self.sibling: Flow | None = None  # the next of its stream
-        self.rank = 0.0  # with `serial`, its key in the fair queue's heap
+        self.slicing: Any = None  # the last of its long jobs to have had a turn
+        self.sibling: Flow | None = None  # the next of its owner's
+        self.rank = 0.0  # with `serial`, its key in the heap of its `peers`
         self.serial = 0
 
     def precedes(self, other: Flow) -> bool:
@@ -31,12 +40,14 @@ class Flow:
 
     def due(self) -> float:
         """When a nominal millisecond of it would end, so that among equals the heavier is first."""
-        return self.served + 0.001 / self.weight
+        return self.deadline or self.served + 0.001 / self.weight
 
     def push(self, job: Any) -> None:
         self.jobs.append(job)
-        if not self.listed:
-            self.fair_queue.admit(self)
+        flow: Flow | None = self
+        while flow is not None and not flow.listed:
+            flow.peers.admit(flow)
+            flow = flow.parent
 
     def first(self) -> Any:
         return self.jobs[self.head]
@@ -51,7 +62,41 @@ class Flow:
             self.head = 0
 
     def charge(self, seconds: float) -> None:
-        self.served += seconds / self.weight
+        """For what it has taken in its turn."""
+        flow: Flow | None = self
+        while flow is not None:
+            flow.served += seconds / flow.weight
+            # The clock must run even when only new flows are served, or they would starve the rest.
+            flow.peers.clock += seconds / flow.peers.weight
+            flow = flow.parent
+
+    def correct(self, seconds: float) -> None:
+        """Its jobs took so much longer than it was charged, or less."""
+        flow: Flow | None = self
+        while flow is not None:
+            flow.served += seconds / flow.weight
+            flow = flow.parent
+
+    def reweigh(self, weight: float) -> None:
+        """What it is owed, or owes, stays the same in seconds."""
+        clock = self.peers.clock
+        self.served = clock + (self.served - clock) * self.weight / weight
+        if self.listed:
+            self.peers.weight += weight - self.weight
+        self.weight = weight
+
+
+def parent_flow(fair_queue: FairQueue, priority: int, parent: Flow | None) -> Flow:
+    flow = Flow(fair_queue, priority, parent)
+    flow.members = FairQueue(False)
+    return flow
+
+
+def find_flow(flow: Flow | None, fair_queue: FairQueue, priority: int) -> Flow | None:
+    """Search a chain of siblings. With 10,000 tasks, a list on the way is one more cache miss."""
+    while flow is not None and (flow.fair_queue is not fair_queue or flow.priority != priority):
+        flow = flow.sibling
+    return flow
 
 
 class FairQueue:
@@ -78,35 +123,34 @@ class FairQueue:
 
     def turn(self) -> Flow | None:
         """The flow to take a job from. It keeps its turn until it is empty, or `end_turn`."""
-        flow = self.current
-        if flow is not None:
-            if flow.jobs:
-                return flow
-            self.end_turn()
-        while self.heap:
+        while True:
+            flow = self.current
+            if flow is not None:
+                if flow.jobs:
+                    return flow
+                if flow.members is not None and (member := flow.members.turn()) is not None:
+                    return member
+                self.end_turn()
+            if not self.heap:
+                return None
             flow = self._pop()
             if flow.due() > flow.rank:  # its last jobs took longer than it was charged
                 self._queue(flow)
             else:
                 self.clock = max(self.clock, flow.served)
                 self.current = flow
-                return flow
-        return None
 
     def end_turn(self) -> None:
         flow, self.current = self.current, None
         if flow is None:
             return
-        if flow.jobs:
+        if flow.members is not None:
+            flow.members.end_turn()
+        if flow.jobs or (flow.members is not None and flow.members.heap):
             self._queue(flow)
         else:
             flow.listed = False
-            self.weight -= flow.weight
-
-    def charge(self, flow: Flow, seconds: float) -> None:
-        flow.charge(seconds)
-        # The clock must run even when only new flows are served, or they would starve the rest.
-        self.clock += seconds / self.weight
+            self.weight = self.weight - flow.weight if self.heap else 0.0  # no rounding builds up
 
     def _queue(self, flow: Flow) -> None:
         self.serial += 1

@@ -4,15 +4,21 @@ from __future__ import annotations
 
 import sys
 from collections.abc import Generator
+from math import inf
+from time import perf_counter
 from typing import TYPE_CHECKING, Any
 
 from gpuq._wording import not_made_by_hand
 from gpuq.scheduler.core.job import BaseJob
 from gpuq.scheduler.core.loops import Loop, TrioLoop, running_loop
+from gpuq.scheduler.core.policy import Policy
+from gpuq.scheduler.core.scopes import Deadlines, deadlines
 from gpuq.scheduler.core.waiters import TaskWaiter, TrioWaiter
-from gpuq.scheduler.core.waits import Waits
+from gpuq.scheduler.core.waits import Waits, awaited
 
 _modules = sys.modules
+_deadlines: Deadlines = deadlines
+_NEVER = inf
 # What people ask of a job that they take for its result.
 _OF_RESULTS = "shape dtype ndim size reshape astype tolist item free get wait".split()  # noqa: SIM905
 
@@ -27,6 +33,7 @@ class Future:
     if TYPE_CHECKING:
         _job: BaseJob
         _waits: Waits
+        _bound: tuple[Policy | None] | None  # whose deadline ends a wait, if not the waiter's own
 
     def __init__(self) -> None:
         raise not_made_by_hand("Job", "Calls such as gpuq.dispatch return one.")
@@ -52,7 +59,7 @@ class Future:
 
     def result(self, timeout: float | None = None) -> Any:
         if not self._job.settled:
-            self._waits.block(self._job, timeout)
+            self._waits.block(self._job, timeout, self._timed())
         return self._waits.outcome(self._job)
 
     def cancel(self) -> bool:
@@ -73,7 +80,7 @@ class Future:
             raise RuntimeError(
                 "A job can be awaited only under asyncio or trio. Elsewhere, use .result()."
             )
-        waiter = TaskWaiter(loop)
+        waiter = TaskWaiter(loop, self._seconds_left())
         self._waits.add_waiter(self._job, waiter)
         return waiter
 
@@ -88,15 +95,29 @@ class Future:
         pass
 
     def _under_trio(self, loop: Loop) -> Generator[Any, Any, Any]:
-        waiter = TrioWaiter(loop)
-        self._waits.add_waiter(self._job, waiter)
-        try:
-            yield from waiter.event.wait().__await__()
-        except BaseException:
-            waiter.over = True
-            self._waits.report_unseen(self._job)
-            raise
+        while True:  # even a job that is done lets other tasks run, as is trio's way
+            waiter = TrioWaiter(loop, _NEVER if self._job.settled else self._seconds_left())
+            self._waits.add_waiter(self._job, waiter)
+            try:
+                yield from waiter.__await__()
+            except BaseException:
+                self._waits.report_unseen(self._job)
+                raise
+            if self._job.settled:
+                break
         return self._waits.outcome(self._job)
+
+    def _timed(self) -> Policy | None:
+        return _deadlines.current() if self._bound is None else self._bound[0]
+
+    def _seconds_left(self) -> float:
+        policy = self._timed()
+        if policy is None:
+            return _NEVER
+        seconds = policy.deadline - perf_counter()
+        if seconds <= 0.0:
+            raise policy.expired(awaited(self._job))
+        return seconds
 
     def __repr__(self) -> str:
         return repr(self._job)
@@ -117,7 +138,14 @@ class Future:
 def future_of(job: BaseJob, waits: Waits) -> Any:
     """What a call returns. To a type checker that is a `gpuq.Job`, which lies above this."""
     future = Future.__new__(Future)  # compiled, this calls no Python
-    future._job, future._waits = job, waits
+    future._job, future._waits, future._bound = job, waits, None
+    return future
+
+
+def until_deadline(future: Any, policy: Policy | None) -> Any:
+    """Have waits for it end at the deadline of `policy`, if any, whatever scope they are in."""
+    typed: Future = future
+    typed._bound = (policy if policy is not None and policy.timed else None,)
     return future
 
 

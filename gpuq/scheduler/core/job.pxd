@@ -3,6 +3,8 @@ from gpuq.log.record cimport Record
 from gpuq.scheduler.core.fairness cimport Flow, FairQueue
 from gpuq.scheduler.core.epochs cimport Epoch
 from gpuq.scheduler.core.device cimport DeviceState, OpenDevice
+from gpuq.scheduler.core.load cimport Ticket
+from gpuq.scheduler.core.policy cimport Policy
 from gpuq.scheduler.core.streams cimport StreamState
 
 cdef class BaseJob:
@@ -13,6 +15,9 @@ cdef class BaseJob:
     cdef public Record record
     cdef public StreamState stream
     cdef public Flow flow
+    cdef public Policy policy
+    cdef public Ticket ticket
+    cdef public double estimated, spent
     cdef public BaseJob group, follower, producer
     cdef public Epoch device_epoch, stream_epoch
     cdef public list followers, producers, after
@@ -22,6 +27,8 @@ cdef class BaseJob:
 
     cdef init_job(self, DeviceState device, label)
     cpdef FairQueue fair_queue(self, int priority)
+    cpdef double duration(self) except -1
+    cdef Flow flow_in(self, FairQueue fair_queue, int priority)
     cpdef check(self)
     cpdef reserve(self)
     cpdef enter(self)

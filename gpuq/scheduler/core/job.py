@@ -13,6 +13,8 @@ from gpuq.scheduler.core.device import DeviceState, OpenDevice, Program
 from gpuq.scheduler.core.epochs import Epoch
 from gpuq.scheduler.core.errors import JOB_ERRORS, first_cause, to_keep
 from gpuq.scheduler.core.fairness import FairQueue, Flow
+from gpuq.scheduler.core.load import Ticket
+from gpuq.scheduler.core.policy import Policy
 from gpuq.scheduler.core.scopes import ScopeState
 from gpuq.scheduler.core.streams import StreamState
 
@@ -63,6 +65,10 @@ class BaseJob:
         self.stream: StreamState | None = None
         self.flow: Flow | None = None
         self.scope: ScopeState | None = None
+        self.policy: Policy | None = None  # these two until it retires
+        self.ticket: Ticket | None = None
+        self.estimated = 0.0  # the seconds that it adds to its device's backlog
+        self.spent = 0.0  # those that it has taken
         self.group: BaseJob | None = None  # the job that this is a part of
         self.counted = True  # by its stream, its device and `synchronize`
         self.internal = False  # nobody can await it: its error is for its followers to report
@@ -93,6 +99,10 @@ class BaseJob:
     def fair_queue(self, priority: int) -> FairQueue | None:
         """The hardware queue's fair queue, or None for a job that the host carries out."""
         return None
+
+    def duration(self) -> float:
+        """The GPU time that it is expected to take, in seconds."""
+        return 0.0
 
     def check(self) -> None:
         """Raise if the call cannot be taken. It changes nothing, and needs no lock."""
@@ -143,6 +153,12 @@ class BaseJob:
     def fail(self, error: BaseException) -> None:
         if self.error is None:
             self.error = error
+
+    def flow_in(self, fair_queue: FairQueue, priority: int) -> Flow:
+        assert self.stream is not None
+        if self.policy is None or fair_queue is self.device.monitor.host:
+            return self.stream.flow(fair_queue, priority)
+        return self.policy.flow(self.stream, fair_queue, priority)
 
     # Edges
 
@@ -256,7 +272,7 @@ class BaseJob:
             job = stack.pop()
             if job.sent or job.flow is None or job.stream is None or job.flow.priority >= priority:
                 continue
-            job.flow = job.stream.flow(job.flow.fair_queue, priority)
+            job.flow = job.flow_in(job.flow.fair_queue, priority)
             if not job.waiting:
                 job.flow.push(job)  # its entry in the old flow is skipped when it comes up
             if job.producer is not None:

@@ -101,6 +101,17 @@ def interrupting() -> bool:
     return _is_owned() or (threading.get_ident() != _MAIN_THREAD and on_own_thread())
 
 
+def update(action: Callable[[], object]) -> None:
+    """Change what spans schedulers, such as a tenant. For a finalizer it is done a little later."""
+    if interrupting() or not lock.enter():
+        lock.postponed.append(action)
+        return
+    try:
+        action()
+    finally:
+        lock.leave()
+
+
 def check_may_wait() -> None:
     if interrupting():
         raise GpuqError(

@@ -14,6 +14,8 @@ _modules = sys.modules
 _native_loop = asyncio._get_running_loop
 _native_task = asyncio.current_task
 
+AsyncCall = Callable[[], Coroutine[Any, Any, None]]
+
 
 class Waiter:
     """One wait for one job. A waiter with no `loop` is a blocked thread."""
@@ -48,8 +50,11 @@ class Loop:
         """The same from any thread. Raises RuntimeError once the loop has closed."""
         raise NotImplementedError
 
-    def spawn(self, function: Callable[[], Coroutine[Any, Any, None]]) -> None:
-        """Start a task that belongs to no caller, in an empty context."""
+    def spawn(self, function: AsyncCall, then: Callable[[], None]) -> None:
+        """Start a task that belongs to no caller, in an empty context.
+
+        `then` is called however it ends, even by a cancellation before its first step.
+        """
         raise NotImplementedError
 
     def deliver(self) -> None:
@@ -100,10 +105,14 @@ class AsyncioLoop(Loop):
     def post(self, callback: Callable[[], None]) -> None:
         self.native.call_soon_threadsafe(callback, context=Context())
 
-    def spawn(self, function: Callable[[], Coroutine[Any, Any, None]]) -> None:
+    def spawn(self, function: AsyncCall, then: Callable[[], None]) -> None:
+        def end(task: asyncio.Task[None]) -> None:
+            self.tasks.discard(task)
+            then()
+
         task = self.native.create_task(function(), context=Context())
         self.tasks.add(task)
-        task.add_done_callback(self.tasks.discard, context=Context())
+        task.add_done_callback(end, context=Context())
 
 
 class TrioLoop(Loop):
@@ -121,8 +130,14 @@ class TrioLoop(Loop):
     def post(self, callback: Callable[[], None]) -> None:
         self.native.run_sync_soon(callback)
 
-    def spawn(self, function: Callable[[], Coroutine[Any, Any, None]]) -> None:
-        _modules["trio"].lowlevel.spawn_system_task(function, context=Context())
+    def spawn(self, function: AsyncCall, then: Callable[[], None]) -> None:
+        async def run() -> None:
+            try:
+                await function()
+            finally:
+                then()
+
+        _modules["trio"].lowlevel.spawn_system_task(run, context=Context())
 
 
 _NOWHERE = Loop(None)

@@ -37,6 +37,7 @@ class Monitor:
         self.host = FairQueue(False)  # the jobs that need no queue, and go once they are ready
         self.copies = FairQueue(False)  # those of the host's queue of copies
         self.copy_estimates = Estimates()
+        self.alignment = 0  # offsets that are equal modulo this bind alike on all its devices
         self.last_id = 0
         self.live = 0  # unfinished jobs, the scheduler's own included
         # Finalizers append to these two, and take no lock.

@@ -44,13 +44,16 @@ class Options:
     max_pending_jobs: int = 16384  # about 8 MiB of job records
     max_staged_bytes: int = 64 << 20
     slow_job_seconds: float = 1.5  # drivers reset a GPU after about 2 s in one submission
+    max_backlog: float | None = None
+    # About two batches. Shorter slices spend more of their time filling and draining the device.
+    slice_seconds: float | None = 0.002
     adoption: Adoption | None = field(default=None, init=False)
 
     def __post_init__(self) -> None:
-        seconds: object = self.slow_job_seconds
-        if not isinstance(seconds, numbers.Real) or not float(seconds) > 0:
-            raise ArgumentError(f"slow_job_seconds must be above 0, not {seconds!r}.")
-        self.slow_job_seconds = float(seconds)
+        self.slow_job_seconds = positive("slow_job_seconds", self.slow_job_seconds)
+        for name in ("max_backlog", "slice_seconds"):
+            if (seconds := getattr(self, name)) is not None:
+                setattr(self, name, positive(name, seconds, " seconds, or None"))
         self.cache_dir = Path(_path("cache_dir", self.cache_dir) or default_directory())
         self.devices = _variable("DEVICES") if self.devices is None else self.devices
         self.validation = bool(self.validation) or _switch("VALIDATION")
@@ -80,6 +83,13 @@ def count(name: str, value: object) -> int:
     if not isinstance(value, numbers.Integral) or isinstance(value, bool) or int(value) < 1:
         raise ArgumentError(f"{name} must be a whole number above 0, not {value!r}.")
     return min(int(value), 1 << 60)
+
+
+def positive(name: str, value: object, unit: str = "") -> float:
+    """`value`, which must be a number above 0."""
+    if (unit and value is True) or not isinstance(value, numbers.Real) or not float(value) > 0:
+        raise ArgumentError(f"{name} must be above 0{unit}, not {value!r}.")
+    return float(value)
 
 
 def _variable(name: str) -> str | None:

@@ -1,1 +1,25 @@
-# Compiled as it stands, with no declarations.
+cimport cython
+from gpuq.scheduler.core.policy cimport Policy
+
+@cython.final
+cdef class ScopeState:
+    cdef object __weakref__
+    cdef readonly object name, prefix
+    cdef readonly int priority
+    cdef public bint ended, finished
+    cdef readonly tuple outer
+    cdef readonly dict monitors
+    cdef public Py_ssize_t shields
+    cdef public object raised
+    cdef public Policy policy
+
+    @cython.locals(each=ScopeState)
+    cpdef ScopeState active(self)
+
+@cython.final
+cdef class Deadlines:
+    cdef public Py_ssize_t scopes
+    cdef public object current_scope
+
+    @cython.locals(scope=ScopeState)
+    cpdef Policy current(self)

@@ -1,8 +1,11 @@
-"""A scope's name, priority and place among the others."""
+"""A scope's name, priority and policy, and its place among the others."""
 
 from __future__ import annotations
 
+from collections.abc import Callable
+
 from gpuq.scheduler.core.monitor import Monitor
+from gpuq.scheduler.core.policy import Policy
 
 
 class ScopeState:
@@ -21,6 +24,7 @@ class ScopeState:
         around = () if parent is None else (parent, *parent.outer)
         self.outer: tuple[ScopeState, ...] = tuple([each for each in around if not each.ended])
         self.prefix: str = "".join([each.name for each in reversed(self.outer)]) + self.name
+        self.policy: Policy | None = None  # with a tenant or a deadline, its own or inherited
         self.monitors: dict[Monitor, None] = {}  # of those that it has had jobs on
         self.shields = 0  # batches under way that may yet use its buffers for other callers too
         # The first cause of the error that ended it. Its owner has seen that, so no job of the
@@ -35,7 +39,10 @@ class ScopeState:
         """The scope that takes new jobs: a child task can outlive the one that it started in."""
         if not self.ended:
             return self
-        return next((each for each in self.outer if not each.ended), None)
+        for each in self.outer:
+            if not each.ended:
+                return each
+        return None
 
     def unfinished(self) -> ScopeState | None:
         return next((each for each in (self, *self.outer) if not each.finished), None)
@@ -45,3 +52,21 @@ class ScopeState:
 
     def has_raised(self, cause: BaseException) -> bool:
         return any(each.raised is cause for each in (self, *self.outer))
+
+
+class Deadlines:
+    """Tells a wait its deadline. The layer that knows the caller's context sets `current_scope`."""
+
+    def __init__(self) -> None:
+        self.scopes = 0  # the timed ones that are open anywhere. With none, a wait looks no further
+        self.current_scope: Callable[[], ScopeState | None] = lambda: None
+
+    def current(self) -> Policy | None:
+        scope = self.current_scope() if self.scopes else None
+        scope = None if scope is None else scope.active()
+        if scope is None or scope.policy is None or not scope.policy.timed:
+            return None
+        return scope.policy
+
+
+deadlines = Deadlines()

@@ -1,6 +1,6 @@
 cimport cython
 from gpuq.scheduler.core.epochs cimport Epoch
-from gpuq.scheduler.core.fairness cimport Flow, FairQueue
+from gpuq.scheduler.core.fairness cimport Flow, FairQueue, find_flow
 from gpuq.scheduler.core.loops cimport Loop
 
 @cython.final
@@ -14,11 +14,12 @@ cdef class StreamState:
     cdef readonly StreamLimit limit
     cdef readonly bint own
     cdef public long long id
-    cdef public object owner, device, handle
+    cdef public object owner, device, handle, tenant
     cdef public Py_ssize_t pending, staged
     cdef public Epoch epoch
     cdef public list blocked
     cdef Flow flows
+    cdef public Flow tenant_flows
     cdef StreamState sibling
 
     cpdef bint full(self) noexcept

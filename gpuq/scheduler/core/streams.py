@@ -11,7 +11,7 @@ from typing import Any
 from gpuq._threads import OwnThread
 from gpuq.scheduler.core.device import DeviceState
 from gpuq.scheduler.core.epochs import Blockable, Epoch
-from gpuq.scheduler.core.fairness import FairQueue, Flow
+from gpuq.scheduler.core.fairness import FairQueue, Flow, find_flow
 from gpuq.scheduler.core.loops import Loop
 
 
@@ -39,8 +39,10 @@ class StreamState:
         self.pending = 0
         self.staged = 0  # bytes
         self.epoch = Epoch()
-        # Chains, not lists: with 10,000 tasks, each further object on the way is a cache miss.
-        self.flows: Flow | None = None
+        self.flows: Flow | None = None  # a chain of them
+        # Those under the last tenant that it has worked for. One task may serve any number in turn.
+        self.tenant: object = None
+        self.tenant_flows: Flow | None = None
         self.sibling: StreamState | None = None  # the same task's stream on another device
         self.blocked: list[Blockable] | None = None  # markers that wait for room under the limit
 
@@ -75,11 +77,9 @@ class StreamState:
             self.blocked = None
 
     def flow(self, fair_queue: FairQueue, priority: int) -> Flow:
-        flow = self.flows
-        while flow is not None and (flow.fair_queue is not fair_queue or flow.priority != priority):
-            flow = flow.sibling
+        flow = find_flow(self.flows, fair_queue, priority)
         if flow is None:
-            flow = Flow(fair_queue, priority)
+            flow = Flow(fair_queue, priority, None)
             flow.sibling, self.flows = self.flows, flow
         return flow
 

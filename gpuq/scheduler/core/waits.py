@@ -17,6 +17,7 @@ from gpuq.scheduler.core.job import BaseJob
 from gpuq.scheduler.core.lock import Lock, check_may_wait, interrupting, lock
 from gpuq.scheduler.core.loops import Loop, Waiter
 from gpuq.scheduler.core.monitor import Monitor
+from gpuq.scheduler.core.policy import Policy
 from gpuq.scheduler.core.waiters import ThreadWaiter
 
 # A wake-up through the poller costs about 60 µs, three times a short job, and a transfer would pay
@@ -96,12 +97,17 @@ class Waits:
         assert waiter.loop is not None
         self.watch(waiter.loop)
 
-    def block(self, job: BaseJob, timeout: float | None) -> None:
+    def block(self, job: BaseJob, timeout: float | None, timed: Policy | None) -> None:
+        """Until the job is settled, `timeout` has passed, or the deadline of `timed` has."""
         now = perf_counter()
         try:
             deadline = now + (1e18 if timeout is None else timeout)
         except TypeError:
             raise ArgumentError(f"timeout must be seconds or None, not {timeout!r}.") from None
+        if timed is not None and timed.deadline <= deadline:
+            deadline = timed.deadline
+        else:
+            timed = None
         until = max(now, min(deadline, now + _POLL_SECONDS))
         check_may_wait()
         waiter = ThreadWaiter()
@@ -111,6 +117,8 @@ class Waits:
                 pass
             while not job.settled:
                 left = deadline - perf_counter()
+                if not left > 0 and timed is not None:
+                    raise timed.expired(awaited(job))
                 if not left > 0:
                     raise TimeoutError(
                         f"{job.name} is not done after {timeout} s. It goes on: wait for it again."
@@ -205,3 +213,9 @@ class Waits:
                 job.failure, job.settled = self.monitor.refusal, True
             self.awaited.pop(job, None)
         return False
+
+
+def awaited(job: BaseJob) -> str:
+    """What a message calls the thing that a wait for `job` is for."""
+    markers = {"scope": "its jobs to end", "ready": "room in its stream"}
+    return repr(job.name) if job.counted else markers.get(job.label, job.label)

@@ -11,7 +11,7 @@ from gpuq.scheduler.core.device import OpenDevice
 from gpuq.scheduler.core.errors import first_cause
 from gpuq.scheduler.core.hazards import Resource
 from gpuq.scheduler.core.job import BaseJob
-from gpuq.scheduler.jobs.operands import Access, Span
+from gpuq.scheduler.jobs.operands import Access, Clones, Span
 
 _NO_SPANS: list[Span] = []
 # In job ids, for each step of priority. Finite, so that no priority starves another.
@@ -119,7 +119,7 @@ class BufferJob(BaseJob):
         uses = zip(self.spans, self.accesses, strict=False)
         return [span.resource for span, access in uses if access.writes]
 
-    def clone(self) -> BufferJob:
+    def clone(self, clones: Clones) -> BufferJob:
         """A new job like this captured one. They share nothing that changes as a job runs."""
         raise NotImplementedError
 

@@ -60,6 +60,9 @@ class Chunk(Command):
         self.route = route
         self._queue_step()
 
+    def duration(self) -> float:
+        return 0.0  # it keeps no kernel waiting
+
     def admit(self) -> bool:
         self.check_devices()
         return True
@@ -126,7 +129,7 @@ class Chunk(Command):
 
     def join(self, fair_queue: FairQueue) -> None:
         """Move to that queue, and be ready there unless it is waiting."""
-        self.flow = self.stream.flow(fair_queue, self.flow.priority)
+        self.flow = self.flow_in(fair_queue, self.flow.priority)
         if not self.waiting:
             self.flow.push(self)
 
@@ -149,7 +152,7 @@ class Chunk(Command):
             self.join(self.device.monitor.copies)
             return
         assert step.opened is not None and self.route is not None
-        compute = compute_queue(step.opened, self.stream, self.flow.priority)
+        compute = compute_queue(step.opened, self, self.flow.priority)
         own = step.direction.fair_queue
         lone = self.whole is None and self.route.nbytes <= bounce.CHUNK_BYTES
         idle = compute.in_flight < _IDLE_SECONDS and not compute.heap
@@ -294,7 +297,7 @@ def serve(opened: OpenDevice, direction: Direction) -> bool:
     while (flow := waiting.turn()) is not None:
         job: Transfer = flow.first()
         started = job.feed(direction) if job.flow is flow else 0
-        waiting.charge(flow, started / _BYTES_PER_SECOND)
+        flow.charge(started / _BYTES_PER_SECOND)
         stays = job.flow is flow
         if not stays:
             flow.pop()

@@ -5,13 +5,13 @@ from gpuq.scheduler.core.estimates cimport Estimate
 from gpuq.scheduler.core.fairness cimport FairQueue
 from gpuq.scheduler.jobs.operands cimport Access, Operand, Span, Staged
 from gpuq.scheduler.core.device cimport OpenDevice
-from gpuq.scheduler.core.streams cimport StreamState
+from gpuq.scheduler.core.job cimport BaseJob
 
 cdef int _HIGH
 cdef tuple _COPIES, _REPLACES
 
 @cython.locals(fair_queues=list, position=Py_ssize_t)
-cpdef FairQueue compute_queue(OpenDevice opened, StreamState stream, int priority)
+cpdef FairQueue compute_queue(OpenDevice opened, BaseJob job, int priority)
 @cython.locals(origin=tuple, goal=tuple)
 cpdef bytes copy_command(DeviceMemory memory, Operand source, Operand target, nbytes)
 
@@ -25,6 +25,7 @@ cdef class Command(BufferJob):
     @cython.locals(staged=Staged)
     cpdef reserve(self)
     cpdef pack(self, DeviceMemory memory, list parts)
+    cpdef bint packs_as_is(self) except -1
     cpdef bint resume(self) except -1
     @cython.locals(staged=Staged, ran=bint)
     cpdef release(self)

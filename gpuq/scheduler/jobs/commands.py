@@ -13,9 +13,9 @@ from gpuq.memory.storage import DeviceMemory
 from gpuq.scheduler.core.device import OpenDevice
 from gpuq.scheduler.core.estimates import Estimate
 from gpuq.scheduler.core.fairness import HIGH, FairQueue
-from gpuq.scheduler.core.streams import StreamState
+from gpuq.scheduler.core.job import BaseJob
 from gpuq.scheduler.jobs.buffer_job import BufferJob
-from gpuq.scheduler.jobs.operands import READ, REPLACE, Access, Operand, Span, Staged
+from gpuq.scheduler.jobs.operands import READ, REPLACE, Access, Clones, Operand, Span, Staged
 
 _HIGH = HIGH
 _COPIES, _REPLACES = (READ, REPLACE), (REPLACE,)
@@ -23,14 +23,20 @@ _COPIES, _REPLACES = (READ, REPLACE), (REPLACE,)
 _SEED_BYTES = 4096
 
 
-def compute_queue(opened: OpenDevice, stream: StreamState, priority: int) -> FairQueue:
-    """Urgent jobs have the second queue to themselves. Streams take turns at the others."""
+def compute_queue(opened: OpenDevice, job: BaseJob, priority: int) -> FairQueue:
+    """Urgent jobs have the second queue to themselves. Streams take turns at the others.
+
+    Tenants all use the first, since shares and deadlines hold only within one queue.
+    """
     fair_queues = opened.fair_queues
     if len(fair_queues) == 1:
         return fair_queues[0]
     if priority == _HIGH:
         return fair_queues[1]
-    position = stream.id % (len(fair_queues) - 1)
+    if job.policy is not None and job.policy.tenant is not None:
+        return fair_queues[0]
+    assert job.stream is not None
+    position = job.stream.id % (len(fair_queues) - 1)
     return fair_queues[position + 1 if position else 0]
 
 
@@ -56,8 +62,10 @@ class Command(BufferJob):
         self.mapped = arrays is not None  # whether the host may read what it writes
 
     def fair_queue(self, priority: int) -> FairQueue | None:
-        assert self.stream is not None
-        return compute_queue(self.opened, self.stream, priority)
+        return compute_queue(self.opened, self, priority)
+
+    def duration(self) -> float:
+        return self.estimate.seconds
 
     def reserve(self) -> None:
         if self.arrays is not None:
@@ -75,6 +83,10 @@ class Command(BufferJob):
     def pack(self, memory: DeviceMemory, parts: list[bytes]) -> None:
         """Append its commands. Its buffers are pinned in `memory` by now."""
         raise NotImplementedError
+
+    def packs_as_is(self) -> bool:
+        """Whether it can be packed with nothing reserved or made for it."""
+        return self.arrays is None
 
     def resume(self) -> bool:
         """It was in a batch that has run, but is not yet `sent`. Returns whether it is finished."""
@@ -129,8 +141,10 @@ class CopyJob(Command):
         BufferJob.leave(self)
         self.source = self.target = None
 
-    def clone(self) -> CopyJob:
-        return CopyJob(self.opened, self.label, self.source.clone({}), self.target)
+    def clone(self, clones: Clones) -> CopyJob:
+        return CopyJob(
+            self.opened, self.label, self.source.clone(clones), self.target.clone(clones)
+        )
 
 
 class FillJob(CopyJob):
@@ -170,5 +184,5 @@ class FillJob(CopyJob):
             parts.append(commands.copy(buffer, offset, buffer, offset + done, length))
             done += length
 
-    def clone(self) -> FillJob:
-        return FillJob(self.opened, self.label, self.pattern, self.target)
+    def clone(self, clones: Clones) -> FillJob:
+        return FillJob(self.opened, self.label, self.pattern, self.target.clone(clones))

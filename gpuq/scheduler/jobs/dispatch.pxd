@@ -18,6 +18,7 @@ cdef class Launch:
     cdef readonly Program program
     cdef readonly Estimate estimate
     cdef readonly bytes groups, push
+    cdef readonly long long wave
 
 cdef class DispatchJob(Command):
     cdef readonly Launch launch
@@ -32,8 +33,11 @@ cdef class DispatchJob(Command):
 cdef class GeneralDispatchJob(DispatchJob):
     @cython.locals(memory=DeviceMemory)
     cpdef bint admit(self) except -1
-    @cython.locals(launch=Launch, extras=Extras, operand=Operand)
     cpdef pack(self, DeviceMemory memory, list parts)
+    cdef pack_loads(self, DeviceMemory memory, list parts)
+    @cython.locals(operand=Operand)
+    cdef pack_dispatch(self, DeviceMemory memory, list parts, bytes grid)
+    cdef pack_stores(self, DeviceMemory memory, list parts)
     @cython.locals(loader=BaseJob)
     cdef bint _follow_loaders(self, Extras extras, DeviceMemory memory) except -1
     @cython.locals(sets=SetPool, operand=Operand, descriptors=list)

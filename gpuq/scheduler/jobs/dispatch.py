@@ -7,7 +7,7 @@ import struct
 from gpuq.device import commands
 from gpuq.device.descriptors import DescriptorSets, SetPool
 from gpuq.memory.storage import DeviceMemory
-from gpuq.scheduler.core.device import OpenDevice, Program
+from gpuq.scheduler.core.device import DeviceState, OpenDevice, Program
 from gpuq.scheduler.core.job import BaseJob
 from gpuq.scheduler.jobs.buffer_job import BufferJob
 from gpuq.scheduler.jobs.commands import Command
@@ -26,7 +26,8 @@ class Extras:
 
     def clone(self, clones: Clones) -> Extras:
         extras = Extras()
-        extras.grid, extras.pointers = self.grid, self.pointers
+        extras.grid = self.grid and self.grid.clone(clones)
+        extras.pointers = [(offset, span.clone(clones)) for offset, span in self.pointers]
         extras.image_uses = [each.clone(clones) for each in self.image_uses]
         extras.views = [each.clone(clones) for each in self.views]
         return extras
@@ -35,10 +36,13 @@ class Extras:
 class Launch:
     """All of a dispatch but its buffers. It never changes, so a run of like calls shares one."""
 
-    def __init__(self, program: Program, groups: bytes, push: bytes, size_class: int) -> None:
+    def __init__(
+        self, program: Program, groups: bytes, push: bytes, size_class: int, wave: int
+    ) -> None:
         self.program = program
         self.groups = groups
         self.push = push
+        self.wave = wave  # the workgroups that fill the device, or 0 if it is never sliced
         self.estimate = program.estimates.of(size_class)
 
 
@@ -87,12 +91,12 @@ class DispatchJob(Command):
         BufferJob.leave(self)
         self.launch = self.bound = None  # type: ignore[assignment]
 
-    def clone(self) -> DispatchJob:
-        clones: Clones = {}
+    def clone(self, clones: Clones) -> DispatchJob:
         arrays = self.arrays and [each.clone(clones) for each in self.arrays]
         bound = [each.clone(clones) for each in self.bound]
         extras = self.extras and self.extras.clone(clones)
-        spans, accesses, launch = self.spans, self.accesses, self.launch
+        spans = [each.clone(clones) for each in self.spans]
+        accesses, launch = self.accesses, self.launch
         return type(self)(self.opened, self.label, spans, accesses, arrays, launch, bound, extras)
 
 
@@ -122,16 +126,25 @@ class GeneralDispatchJob(DispatchJob):
                 image_use.forget()
 
     def pack(self, memory: DeviceMemory, parts: list[bytes]) -> None:
-        launch, extras, loads = self.launch, self.extras, None
-        assert launch.program.header is not None
-        grid = launch.groups
-        if extras is not None:
-            if extras.grid is not None:
-                grid = commands.indirect(*extras.grid.locate(memory))
-            loads = [each.copy(memory, True) for each in extras.image_uses if each.loads]
-        if loads:
-            parts += [*loads, commands.BARRIER_ALL]
-        parts.append(launch.program.header)
+        grid = self.launch.groups
+        if self.extras is not None and self.extras.grid is not None:
+            grid = commands.indirect(*self.extras.grid.locate(memory))
+        self.pack_loads(memory, parts)
+        self.pack_dispatch(memory, parts, grid)
+        self.pack_stores(memory, parts)
+
+    def packs_as_is(self) -> bool:
+        return self.arrays is None and self.extras is None and self.launch.program.sets is None
+
+    def pack_loads(self, memory: DeviceMemory, parts: list[bytes]) -> None:
+        if self.extras is not None:
+            loads = [each.copy(memory, True) for each in self.extras.image_uses if each.loads]
+            if loads:
+                parts += [*loads, commands.BARRIER_ALL]
+
+    def pack_dispatch(self, memory: DeviceMemory, parts: list[bytes], grid: bytes) -> None:
+        assert self.launch.program.header is not None
+        parts.append(self.launch.program.header)
         parts.append(grid)
         if self.descriptor_sets is not None:
             parts.append(self.descriptor_sets.packed)
@@ -139,8 +152,10 @@ class GeneralDispatchJob(DispatchJob):
             for operand in self.bound:
                 parts.append(operand.descriptor(memory))
         parts.append(self.push)
-        if extras is not None:
-            stores = [each.copy(memory, False) for each in extras.image_uses if each.writes]
+
+    def pack_stores(self, memory: DeviceMemory, parts: list[bytes]) -> None:
+        if self.extras is not None:
+            stores = [each.copy(memory, False) for each in self.extras.image_uses if each.writes]
             if stores:
                 parts += [commands.BARRIER_ALL, *stores]
 
@@ -151,7 +166,7 @@ class GeneralDispatchJob(DispatchJob):
     def _follow_loaders(self, extras: Extras, memory: DeviceMemory) -> bool:
         for image_use in extras.image_uses:
             loader = image_use.loader(memory)
-            if loader is not None and self.shares_queue(loader):
+            if loader is not None and loader.sent and self.shares_queue(loader):
                 self.level = max(self.level, loader.level + 1)
             elif loader is not None:
                 self.follow(loader)
@@ -187,20 +202,20 @@ class GeneralDispatchJob(DispatchJob):
 
 
 class PrepareJob(BaseJob):
-    """The end of a pipeline's creation."""
+    """The end of some pipelines' creation."""
 
-    def __init__(self, program: Program) -> None:
-        BaseJob.__init__(self, program.opened.device, f"prepare {program.signature.name}")
-        self.program: Program | None = program
+    def __init__(self, device: DeviceState, name: str, programs: list[Program]) -> None:
+        BaseJob.__init__(self, device, f"prepare {name}")
+        self.programs = programs
 
     def describe(self) -> tuple[str, int]:
         return "prepare", 0
 
     def enter(self) -> None:
-        program, self.program = self.program, None
-        assert program is not None
-        if program.header is None:
-            self.depend(self.owner.build(program, self))
+        programs, self.programs = self.programs, []
+        for program in programs:
+            if program.header is None:
+                self.depend(self.owner.build(program, self))
 
 
 class PinAddress(BufferJob):

@@ -29,7 +29,7 @@ class ImageUse:
         self.texture: Texture | None = None  # from the job's turn until it retires
 
     def clone(self, clones: Clones) -> ImageUse:
-        use: ImageUse = clones.setdefault(self, ImageUse(self.span))
+        use: ImageUse = clones.made.setdefault(self, ImageUse(self.span.clone(clones)))
         use.writes = self.writes
         return use
 
@@ -98,7 +98,7 @@ class TexelView(Operand):
 
     def clone(self, clones: Clones) -> TexelView:
         fresh = TexelView(self.source.clone(clones), self.nbytes, self.format)
-        return cast("TexelView", clones.setdefault(self, fresh))
+        return cast("TexelView", clones.made.setdefault(self, fresh))
 
     def descriptor(self, memory: DeviceMemory) -> bytes:
         if self.view is None:

@@ -22,6 +22,8 @@ cdef class Span(Operand):
     cdef unsigned long long buffer, offset
     cdef bytes packed
 
+    @cython.locals(target=Span)
+    cpdef Span moved(self, dict targets)
     cpdef bint overlaps(self, Span other)
     @cython.locals(replica=Replica)
     cpdef Replica replica(self, DeviceMemory memory)

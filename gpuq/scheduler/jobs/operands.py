@@ -49,8 +49,15 @@ REPLACE = Access(writes=True, replaces=True, unspoils=True)
 FETCH = Access(reads=True, remote=True)
 
 
-# The clones that have been made for one job, by their models. An operand may be bound twice.
-Clones = dict[object, Any]
+class Clones:
+    """The operands of one clone of a job, by their models, since one may be bound twice.
+
+    `targets` gives a span to take the place of each of some resources.
+    """
+
+    def __init__(self, targets: dict[Resource, Span] | None) -> None:
+        self.targets = targets
+        self.made: dict[object, Any] = {}
 
 
 class Operand:
@@ -77,6 +84,15 @@ class Span(Operand):
         self.buffer = 0  # with `offset`, what `packed` was made for
         self.offset = 0
         self.packed = b""
+
+    def clone(self, clones: Clones) -> Span:
+        return self if clones.targets is None else self.moved(clones.targets)
+
+    def moved(self, targets: dict[Resource, Span]) -> Span:
+        target = targets.get(self.resource)
+        if target is None:
+            return self
+        return Span(target.resource, target.lo + self.lo, target.lo + self.hi)
 
     def overlaps(self, other: Span) -> bool:
         return self.resource is other.resource and max(self.lo, other.lo) < min(self.hi, other.hi)
@@ -120,11 +136,11 @@ class Staged(Operand):
         self.slot: Slot | None = None
 
     def clone(self, clones: Clones) -> Staged:
-        if self not in clones:
+        if self not in clones.made:
             assert self.borrow is not None
             borrow = ArrayBorrow(self.borrow.array, False, self.borrow.label, None)
-            clones[self] = Staged(borrow, self.nbytes, self.loads)
-        return cast("Staged", clones[self])
+            clones.made[self] = Staged(borrow, self.nbytes, self.loads)
+        return cast("Staged", clones.made[self])
 
     def snapshot(self) -> None:
         borrow = self.borrow

@@ -14,7 +14,7 @@ from gpuq.scheduler.core.job import BaseJob
 from gpuq.scheduler.jobs.buffer_job import BufferJob
 from gpuq.scheduler.jobs.chunks import Chunk, Transfer
 from gpuq.scheduler.jobs.commands import Command, copy_command
-from gpuq.scheduler.jobs.operands import FETCH, REPLACE, Span, Staged
+from gpuq.scheduler.jobs.operands import FETCH, REPLACE, Clones, Span, Staged
 from gpuq.scheduler.jobs.routes import Piece, Place, in_array, in_replica
 
 _borrows: Borrows = borrows
@@ -98,11 +98,13 @@ class TransferJob(Transfer):
         elif self.nbytes:
             parts.append(copy_command(memory, self.source, self.target, self.nbytes))
 
-    def clone(self) -> TransferJob:
+    def clone(self, clones: Clones) -> TransferJob:
         source = self.source
         if isinstance(source, ArrayBorrow):
             source = ArrayBorrow(source.array, False, source.label, None)
-        return TransferJob(self.opened, self.label, source, self.target)
+        else:
+            source = source.clone(clones)
+        return TransferJob(self.opened, self.label, source, self.target.clone(clones))
 
     def release(self) -> None:
         source, target = self.source, self.target

@@ -11,7 +11,7 @@ import pytest
 from support import open_scheduler
 from support.copies import with_short_chunks
 from support.ledger import Ledger, Sent, faults
-from support.narrowings import NARROWINGS, with_several_queues
+from support.narrowings import NARROWINGS, with_several_queues, with_small_waves
 from support.programs import EVENTS, SHADERS, TIGHT_LIMIT, Run, program
 
 import gpuq
@@ -76,6 +76,11 @@ def test_programs_keep_their_order_on_lesser_devices(gpu, prove, name):
 
 def test_programs_keep_their_order_in_short_batches_and_streams(prove):
     prove(2, memory_limit=TIGHT_LIMIT, max_batch_jobs=2, max_pending_jobs=4)
+
+
+@pytest.mark.parametrize(("count", "limit"), [(1, None), (2, TIGHT_LIMIT)], ids=["roomy", "tight"])
+def test_programs_keep_their_order_in_slices(prove, count, limit):
+    prove(count, narrow=with_small_waves, memory_limit=limit, slice_seconds=1e-7)
 
 
 @pytest.mark.parametrize(("count", "limit"), [(1, None), (2, TIGHT_LIMIT)], ids=["roomy", "tight"])

@@ -76,7 +76,7 @@ class Calls:
         ]
         self.graphs = []  # each with its effects
         self.bodies = []  # the steps that `self.recorded` has been called with
-        self.recorded = gpuq.recorded(_make_all)
+        self.recorded = [gpuq.recorded(_make_all, by=by) for by in ("buffer", "shape")]
 
     def of(self, step, recording=False):
         """The call, or None if there can be none."""
@@ -243,7 +243,7 @@ class Calls:
         if not self.bodies or step.value & 64:
             self.bodies.append(step)
         orders, effects = self._body(self.bodies[step.value % len(self.bodies)])
-        return Call(Order(self.recorded, (orders,), {}), effects)
+        return Call(Order(self.recorded[step.value >> 7 & 1], (orders,), {}), effects)
 
 
 def upload(target, words, form="plain"):

@@ -2,6 +2,7 @@
 
 import asyncio
 import contextlib
+import itertools
 import threading
 
 import numpy as np
@@ -26,6 +27,7 @@ EVENTS = {
 _JOB_ERRORS = gpuq.DependencyError, gpuq.JobCancelledError
 # More than most calls take, as `Interrupter` counts.
 _MANY_STEPS = 10_000
+_names = map(str, itertools.count())
 
 
 class Planned(Exception):
@@ -217,7 +219,11 @@ class Player:
             task.result()
 
     async def _scope(self, body, steps, outer, priority):
-        scope, block = Scope(shed=True), gpuq.scope(priority=priority)
+        number = len(self.run.scopes)
+        tenant, timeout = (None, "a", "b")[number % 3], None if number % 5 < 3 else 1e6 - number
+        # A timed scope of a new name is always admitted.
+        block = gpuq.scope(next(_names), priority=priority, tenant=tenant, timeout=timeout)
+        scope = Scope(shed=True)
         self.run.scopes.append(scope)
         self.run.seen["nested scope"] += bool(outer)
         try:

@@ -1,0 +1,21 @@
+cimport cython
+from gpuq.scheduler.core.job cimport BaseJob
+from gpuq.scheduler.jobs.operands cimport Span
+
+@cython.final
+cdef class Loan:
+    cdef readonly Span span
+    cdef BaseJob last
+
+@cython.final
+cdef class Arena:
+    cdef object __weakref__
+    cdef dict _idle
+    cdef Py_ssize_t _most
+
+    @cython.locals(idle=list, loans=list, loan=Loan, nbytes=cython.longlong)
+    cpdef list borrow(self, BaseJob job, list sizes, long long spare)
+    @cython.locals(idle=list, loan=Loan)
+    cpdef hand_on(self, BaseJob job, list loans)
+    @cython.locals(position=Py_ssize_t, loan=Loan, last=BaseJob)
+    cdef Loan _reuse(self, BaseJob job, list idle, long long least, long long most)
