@@ -2,22 +2,28 @@
 
     python examples/service.py
     head -c 64 /dev/zero | curl --data-binary @- '127.0.0.1:8000/scramble?rounds=3' | od -tu4
-    curl 127.0.0.1:8000/stats
+    curl 127.0.0.1:8000/health
 
 The body is little-endian uint32s. Each goes `rounds` times through a random number generator.
+The header X-Tenant says whose request it is, and `timeout` how many seconds it may take.
+
+    429  refused at once: it could not end in time, and its tenant has other requests in progress
+    503  refused at once for other tenants' work, or the GPU failed. Both come with Retry-After
+    504  admitted, but it ran out of time
 """
 
 import argparse
 import asyncio
 import contextlib
 import logging
+import math
 from collections import Counter
 from collections.abc import AsyncIterator
 from typing import Annotated
 
 import numpy as np
 import uvicorn
-from fastapi import FastAPI, HTTPException, Query, Request, Response
+from fastapi import FastAPI, Header, HTTPException, Query, Request, Response
 from fastapi.responses import JSONResponse
 from starlette.requests import ClientDisconnect
 
@@ -25,7 +31,10 @@ import gpuq
 
 MAX_BYTES = 1 << 20
 MAX_ROUNDS = 100_000
-STEP_ROUNDS = 1000  # in one dispatch: what has been sent can be neither overtaken nor dropped
+MAX_SECONDS = 60.0
+STEP_ROUNDS = 1000  # in one dispatch: slices divide a large grid, but not a long loop
+GRAPH_STEPS = 10
+BATCH_WORDS = 1 << 16
 BACKGROUND_WORDS = 1 << 12
 CLIENT_GONE = 499
 
@@ -43,19 +52,49 @@ scramble = gpuq.Kernel(
     }""",
     name="scramble",
 )
-counts: Counter[str] = Counter(served=0, shed=0, background=0)
+counts: Counter[str] = Counter(served=0, refused=0, late=0, shed=0, background=0)
+in_progress: Counter[str] = Counter()  # by tenant
 
 
-async def compute(words: np.ndarray, rounds: int) -> np.ndarray:
-    """If this is cancelled, the scope drops whatever the GPU has not been sent yet."""
-    async with gpuq.scope("request"):
-        if rounds <= STEP_ROUNDS:
-            await gpuq.dispatch(scramble, words, words.size, rounds, threads=words.size)
-            return words
-        x = await gpuq.upload(words)
-        for done in range(0, rounds, STEP_ROUNDS):
-            gpuq.dispatch(scramble, x, x.size, min(STEP_ROUNDS, rounds - done), threads=x.size)
-        return await gpuq.download(x)
+@gpuq.batched(
+    max_wait=0,  # with a cap, batches grow by themselves once the GPU is busy
+    concurrency=2,
+    key=lambda request: request[1],
+    cost=lambda request: request[0].size,
+    max_cost=BATCH_WORDS,
+    max_queue=256,
+)
+async def compute_small(requests: list[tuple[np.ndarray, int]]) -> list[np.ndarray]:
+    arrays, rounds = [words for words, _ in requests], requests[0][1]
+    joined = np.concatenate(arrays)
+    await gpuq.dispatch(scramble, joined, joined.size, rounds, threads=joined.size)
+    return np.split(joined, np.cumsum([words.size for words in arrays[:-1]], dtype=int))
+
+
+@gpuq.recorded(by="shape")
+def many_steps(x: gpuq.Buffer) -> None:
+    for _ in range(GRAPH_STEPS):
+        gpuq.dispatch(scramble, x, x.size, STEP_ROUNDS, threads=x.size)
+
+
+async def compute_large(words: np.ndarray, rounds: int) -> np.ndarray:
+    x = gpuq.zeros(1 << (words.size - 1).bit_length(), "uint32")  # few shapes need few graphs
+    gpuq.upload(words, out=x[: words.size])
+    replays, rest = divmod(rounds, GRAPH_STEPS * STEP_ROUNDS)
+    for _ in range(replays):
+        many_steps(x)
+    for done in range(0, rest, STEP_ROUNDS):
+        gpuq.dispatch(scramble, x, x.size, min(STEP_ROUNDS, rest - done), threads=x.size)
+    return await gpuq.download(x[: words.size])
+
+
+async def compute(words: np.ndarray, rounds: int, tenant: str, seconds: float) -> np.ndarray:
+    """If this is cancelled or late, the scope drops whatever the GPU has not been sent yet."""
+    small = rounds <= STEP_ROUNDS and words.size <= BATCH_WORDS // 8
+    # A cost is learnt for each name, so requests of one name should cost about the same.
+    name = "small" if small else f"large {(words.size * rounds).bit_length() // 2}"
+    async with gpuq.scope(name, tenant=f"client {tenant}", timeout=seconds):
+        return await (compute_small((words, rounds)) if small else compute_large(words, rounds))
 
 
 async def background() -> None:
@@ -81,6 +120,7 @@ async def lifespan(app: FastAPI) -> AsyncIterator[None]:
     # A `with Scheduler()` here would be current in this task alone, not in the requests' tasks.
     scheduler = gpuq.configure()
     await scramble.prepare()
+    await compute(np.zeros(1, "uint32"), 1, "", MAX_SECONDS)  # a new name admits only a few at once
     task = asyncio.create_task(background())
     try:
         yield
@@ -107,22 +147,38 @@ async def read_words(request: Request) -> np.ndarray:
 
 @app.post("/scramble")
 async def serve(
-    request: Request, rounds: Annotated[int, Query(ge=1, le=MAX_ROUNDS)] = 1
+    request: Request,
+    rounds: Annotated[int, Query(ge=1, le=MAX_ROUNDS)] = 1,
+    seconds: Annotated[float, Query(gt=0, le=MAX_SECONDS, alias="timeout")] = MAX_SECONDS,
+    # A real service would take this from the client's credentials, and not on trust.
+    x_tenant: Annotated[str, Header(max_length=64)] = "",
 ) -> Response:
-    work = asyncio.create_task(compute(await read_words(request), rounds))
+    work = asyncio.create_task(compute(await read_words(request), rounds, x_tenant, seconds))
     # The server does not cancel a handler whose client has gone. But once the body is read, the
     # only message left to receive is the disconnect.
     gone = asyncio.create_task(request.receive())
+    in_progress[x_tenant] += 1
     try:
         await asyncio.wait([work, gone], return_when=asyncio.FIRST_COMPLETED)
     finally:
         gone.cancel()
         abandoned = work.cancel()
+        in_progress[x_tenant] -= 1
+        if not in_progress[x_tenant]:
+            del in_progress[x_tenant]
     if abandoned:
         raise ClientDisconnect
     content = work.result().tobytes()
     counts["served"] += 1
     return Response(content, media_type="application/octet-stream")
+
+
+@app.get("/health")
+async def health() -> dict[str, str]:
+    """A job goes ahead of all the clients' work, so this fails for a sick GPU, not a busy one."""
+    async with gpuq.scope("health", priority="high", tenant="health", timeout=5):
+        await gpuq.dispatch(scramble, np.zeros(1, "uint32"), 1, 1, threads=1)
+    return {"status": "ok"}
 
 
 @app.get("/stats")
@@ -134,6 +190,20 @@ async def stats() -> dict[str, int]:
 async def shed(request: Request, error: ClientDisconnect) -> Response:
     counts["shed"] += 1
     return Response(status_code=CLIENT_GONE)
+
+
+@app.exception_handler(gpuq.OverloadedError)
+async def refuse(request: Request, error: gpuq.OverloadedError) -> Response:
+    counts["refused"] += 1
+    status = 429 if request.headers.get("x-tenant", "") in in_progress else 503
+    headers = {"Retry-After": str(math.ceil(error.retry_after))}
+    return JSONResponse({"detail": "There is too much work. Try again later."}, status, headers)
+
+
+@app.exception_handler(gpuq.DeadlineError)
+async def late(request: Request, error: gpuq.DeadlineError) -> Response:
+    counts["late"] += 1
+    return JSONResponse({"detail": "The request ran out of time."}, 504)
 
 
 @app.exception_handler(gpuq.GpuqError)

@@ -1,6 +1,7 @@
 """The example service, run as its users run it and driven over loopback HTTP."""
 
 import asyncio
+import importlib
 import socket
 from pathlib import Path
 
@@ -35,8 +36,12 @@ def begin_request(client, rounds, declared, sent):
 
 def test_concurrent_clients_each_get_their_own_answer(client):
     rng = np.random.default_rng(0)
-    shapes = [(1, 1), (1000, 3), (257, 1000), (33, 2500)] * 10 + [(MAX_BYTES // 4, 2)]
+    shapes = [(1, 1), (1000, 3), (257, 1000)] * 10 + [(33, 2500), (3, 21_001)] * 4
+    shapes.append((MAX_BYTES // 4, 2))
     requests = [(rng.integers(2**32, size=size, dtype="u4"), rounds) for size, rounds in shapes]
+
+    for words, rounds in requests[-3:] * 2:  # a software driver's first runs are slow
+        client.post(f"/scramble?rounds={rounds}", content=words.tobytes())
 
     async def main():
         options = {"base_url": client.base_url, "timeout": PATIENCE, "trust_env": False}
@@ -63,6 +68,8 @@ def test_the_background_job_advances(client):
         ("rounds=-1", 4, 422),
         ("rounds=many", 4, 422),
         ("rounds=100001", 4, 422),
+        ("timeout=0", 4, 422),
+        ("timeout=nan", 4, 422),
     ],
 )
 def test_a_bad_request_gets_a_4xx_with_a_reason(client, query, size, status):
@@ -74,6 +81,29 @@ def test_a_bad_request_gets_a_4xx_with_a_reason(client, query, size, status):
 def test_a_body_of_undeclared_length_is_limited_too(client):
     chunks = (bytes(1 << 16) for _ in range(17))
     assert client.post("/scramble", content=chunks).status_code == 413
+
+
+async def test_lateness_overload_and_a_lost_device_each_have_their_status(rigged, monkeypatch):
+    monkeypatch.syspath_prepend(SERVICE.parent)
+    service = importlib.import_module(SERVICE.stem)
+    link = httpx.AsyncClient(transport=httpx.ASGITransport(service.app), base_url="http://service")
+
+    def post(tenant, query="rounds=1001"):
+        return link.post(f"/scramble?{query}", content=bytes(4), headers={"X-Tenant": tenant})
+
+    with rigged() as rig:
+        rig.hold()
+        assert (await post("late", "timeout=0.05")).status_code == 504
+        held = [asyncio.create_task(post("flood")) for _ in range(8)]  # all that a new name admits
+        while service.in_progress["flood"] < 8:  # noqa: ASYNC110
+            await asyncio.sleep(0.01)
+        responses = [await post("flood"), await post("other")]
+        rig.lose()
+        responses += await asyncio.gather(*held)
+        assert [each.status_code for each in responses] == [429] + [503] * 9
+        assert all(int(each.headers["Retry-After"]) >= 1 for each in responses)
+        gpuq.testing.lose_device()
+        assert (await link.get("/health")).status_code == (await post("flood")).status_code == 200
 
 
 def test_a_client_that_leaves_in_mid_body_is_forgotten(client):
@@ -92,7 +122,7 @@ def test_the_work_of_clients_that_leave_is_shed(client, gpu):
 
     def queued_or_served():
         _, served, pending = since()
-        return pending > 100 or served == clients
+        return pending > 50 or served == clients
 
     def settled():
         shed, served, pending = since()
