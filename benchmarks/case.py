@@ -12,7 +12,7 @@ Array = NDArray[np.uint32]
 Figures = dict[str, float]
 
 SHADERS = Path(__file__).parent / "shaders"
-SCRATCH = Path(os.environ["BENCHMARK_SCRATCH"])  # shared by the processes of one run
+SCRATCH = Path(os.environ.get("BENCHMARK_SCRATCH", ""))  # shared by the processes of one run
 QUICK = bool(os.environ.get("BENCHMARK_QUICK"))
 
 MIB = 1 << 20

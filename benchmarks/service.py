@@ -58,7 +58,7 @@ def serve_on_cupy(port: int, polled: bool) -> None:
     def launch(x: cupy.ndarray, rounds: int) -> None:
         kernel((-(-x.size // 256),), (256,), (x, np.uint32(x.size), np.uint32(rounds)))
 
-    async def compute(words: np.ndarray, rounds: int) -> np.ndarray:
+    async def compute(words: np.ndarray, rounds: int, *_: object) -> np.ndarray:
         staged = np.frombuffer(cupy.cuda.alloc_pinned_memory(words.nbytes), "u4", words.size)
         staged[:] = words
         with urgent:

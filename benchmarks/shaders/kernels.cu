@@ -13,3 +13,10 @@ extern "C" __global__ void spin(unsigned *x, unsigned factor, unsigned rounds) {
     for (unsigned r = 0; r < rounds; r++) value = value * factor + 1u;
     x[i] = value;
 }
+
+extern "C" __global__ void request(unsigned *x, unsigned factor, unsigned rounds) {
+    unsigned i = blockIdx.x * blockDim.x + threadIdx.x, value = i;
+    for (unsigned r = 0; r < rounds; r++) value = value * factor + 1u;
+    if (i < 64) x[i] = value;
+    else if (value == factor) x[64] = value;
+}

@@ -1,0 +1,121 @@
+"""Requests that arrive faster than the GPU can answer them, on gpuq and on CuPy streams."""
+
+import argparse
+import asyncio
+import importlib.util
+import sys
+from collections.abc import Awaitable, Callable
+from functools import partial
+from typing import Any, NamedTuple
+
+import gpuq
+
+from .. import subject
+from ..case import Figures
+from . import loads, on_gpuq
+from .server import Server
+
+
+class Case(NamedTuple):
+    name: str
+    run: Callable[[Any, float], Awaitable[Figures]]
+    least: Figures
+    most: Figures
+    peers: bool = True
+    cap: int | None = None  # the requests that fit in three quarters of the timeout
+
+
+async def beside_long(server: Server, seconds: float) -> Figures:
+    figures = await loads.beside_long(server, seconds)
+    if server.name != "gpuq":
+        return figures
+    with gpuq.Scheduler(slice_seconds=None):
+        whole = await loads.beside_long(server, seconds / 2)
+    slower = 100 * figures["kernel ms"] / whole["kernel ms"] - 100
+    return figures | {"% slower": slower} | {f"unsliced {k}": v for k, v in whole.items()}
+
+
+def cases() -> list[Case]:
+    ninety, eighty = ({"in time, % of capacity": each} for each in (90.0, 80.0))
+    few_late, close, prompt = (
+        {"late, % of admitted": 2.0},
+        {"points off": 5.0},
+        {"over 3x alone, ms": 3.0},
+    )
+    return [
+        Case("0.8x", partial(loads.steady, load=0.8), {}, {"refused or late, %": 1}, cap=18),
+        Case("2x", partial(loads.steady, load=2), ninety, few_late, cap=18),
+        Case("10x", partial(loads.steady, load=10), ninety, few_late, cap=18),
+        Case("2x, mixed costs", partial(loads.mixed, named=False), eighty, {}, cap=4),
+        Case("2x, mixed costs by name", partial(loads.mixed, named=True), eighty, {}, cap=4),
+        Case("2x, batched", loads.through_batches, eighty, {}, cap=64),
+        Case("2x, cold", loads.cold, eighty, {}, cap=18),
+        Case("refusal", on_gpuq.refusal, {}, {"median µs": 20}, peers=False),
+        Case("shares 1:1", partial(loads.shares, lone=1, crowd=1), {}, close),
+        Case("shares 1:3", partial(loads.shares, lone=1, crowd=3), {}, close),
+        Case("shares 3:1", partial(loads.shares, lone=3, crowd=1), {}, close),
+        Case("polite 2 ms, flood 2 ms", partial(loads.polite, own=2e-3, flood=2e-3), {}, prompt),
+        Case("polite tiny, flood 1 ms", partial(loads.polite, own=0, flood=1e-3), {}, prompt),
+        Case("polite tiny, flood 2 ms", partial(loads.polite, own=0, flood=2e-3), {}, prompt),
+        Case("batch growth", loads.batch_growth, {"mean batch": 8}, {"p99 ms": 20}),
+        Case("beside a 60 ms kernel", beside_long, {}, {"p99 ms": 6, "% slower": 10}),
+        Case("graph by shape", on_gpuq.graphs, {}, {"ratio": 0.25}, peers=False),
+        Case("a million tenants", on_gpuq.million, {}, {"MiB grown": 8}, peers=False),
+    ]
+
+
+async def measure(chosen: list[Case], seconds: float, quick: bool, alone: bool) -> list[str]:
+    """Prints the figures, and returns the targets that were missed."""
+    own, peer, missed = on_gpuq.Gpuq(quick), None, []
+    await own.calibrate()
+    if not alone and importlib.util.find_spec("cupy"):
+        from .on_cupy import Cupy
+
+        peer = Cupy(quick)
+        await peer.calibrate()
+
+    async def row(case: Case, server: Server, who: str) -> Figures:
+        figures = await case.run(server, seconds)
+        shown = "; ".join(f"{name}: {value:.4g}" for name, value in figures.items())
+        print(f"| {case.name} | {who} | {shown} |", flush=True)
+        return figures
+
+    print("| load | on | figures |\n|---|---|---|")
+    for case in chosen:
+        figures = await row(case, own, "gpuq")
+        missed += [
+            f"{case.name}: {k} under {v:g}" for k, v in case.least.items() if not figures[k] >= v
+        ]
+        missed += [
+            f"{case.name}: {k} over {v:g}" for k, v in case.most.items() if not figures[k] <= v
+        ]
+        if peer is not None and case.peers:
+            await row(case, peer, "CuPy")
+            if case.cap is not None:
+                peer.cap = case.cap
+                await row(case, peer, f"CuPy, capped at {case.cap} by hand")
+                peer.cap = None
+    return missed
+
+
+def main() -> int:
+    parser = argparse.ArgumentParser(prog="python -m benchmarks.overload", description=__doc__)
+    parser.add_argument("--quick", action="store_true", help="briefly, held to no target")
+    parser.add_argument("--alone", action="store_true", help="with no peer")
+    parser.add_argument("--seconds", type=float, default=3, help="for each load")
+    parser.add_argument("--only", action="append", metavar="WORD", help="the loads that have it")
+    options = parser.parse_args()
+    chosen = [c for c in cases() if any(word in c.name for word in options.only or [""])]
+    if not chosen or not 0 < options.seconds < float("inf"):
+        parser.error("--seconds must be above 0, and --only a part of some load's name")
+    print(subject(quick=options.quick), gpuq.current_device().name, "", sep="\n")
+    seconds = 0.4 if options.quick else options.seconds
+    missed = asyncio.run(measure(chosen, seconds, options.quick, options.alone))
+    if options.quick:
+        return 0
+    print("", *[f"MISSED: {each}" for each in missed] or ["All targets are met."], sep="\n")
+    return int(bool(missed))
+
+
+if __name__ == "__main__":
+    sys.exit(main())
