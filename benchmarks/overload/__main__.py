@@ -2,6 +2,7 @@
 
 import argparse
 import asyncio
+import gc
 import importlib.util
 import sys
 from collections.abc import Awaitable, Callable
@@ -73,6 +74,8 @@ async def measure(chosen: list[Case], seconds: float, quick: bool, alone: bool) 
 
         peer = Cupy(quick)
         await peer.calibrate()
+
+    gc.freeze()  # as a server would, or a full collection of CuPy's modules takes over 10 ms
 
     async def row(case: Case, server: Server, who: str) -> Figures:
         figures = await case.run(server, seconds)

@@ -71,9 +71,9 @@ async def _timed_load(
     }
 
 
-def _kind(server: Server, name: str, cost: float) -> tuple[str, float, Callable[[], Any]]:
-    work = server.work(cost)
-    return name, cost, lambda: server.run(work)
+async def _kind(server: Server, name: str, cost: float) -> tuple[str, float, Callable[[], Any]]:
+    work = await server.work(cost)
+    return name, work.seconds, lambda: server.run(work)
 
 
 async def _warm(server: Server, kinds: list[tuple[str, float, Callable[[], Any]]]) -> None:
@@ -83,7 +83,7 @@ async def _warm(server: Server, kinds: list[tuple[str, float, Callable[[], Any]]
 
 
 async def steady(server: Server, seconds: float, load: float) -> Figures:
-    kinds = [_kind(server, next(_names), 0.002)]
+    kinds = [await _kind(server, next(_names), 0.002)]
     await _warm(server, kinds)
     return await _timed_load(server, load, seconds, kinds)
 
@@ -91,35 +91,36 @@ async def steady(server: Server, seconds: float, load: float) -> Figures:
 async def mixed(server: Server, seconds: float, named: bool) -> Figures:
     """All the costs come under one name, unless each is `named`."""
     name = next(_names)
-    kinds = [_kind(server, next(_names) if named else name, cost) for cost in MIXED]
+    kinds = [await _kind(server, next(_names) if named else name, cost) for cost in MIXED]
     await _warm(server, kinds)
     return await _timed_load(server, 2, seconds, kinds)
 
 
 async def cold(server: Server, seconds: float) -> Figures:
     """The first second of a new kernel, in scopes of a new name."""
+    kinds = [await _kind(server, next(_names), 0.002)]
     server.forget()
-    return await _timed_load(server, 2, min(seconds, 1), [_kind(server, next(_names), 0.002)])
+    return await _timed_load(server, 2, min(seconds, 1), kinds)
 
 
 async def through_batches(server: Server, seconds: float) -> Figures:
-    item = server.work(ITEM_SECONDS, 1 << 20)
-    call = server.batched(lambda size: item._replace(threads=size * item.threads), 16, [])
-    kinds = [(next(_names), ITEM_SECONDS, call)]
+    most = 16
+    full = await server.work(most * ITEM_SECONDS, 1 << 23)
+    call = server.batched(lambda size: full._replace(threads=size * full.threads // most), most, [])
+    kinds = [(next(_names), full.seconds / most, call)]
     await _warm(server, kinds)
     return await _timed_load(server, 2, seconds, kinds)
 
 
 async def batch_growth(server: Server, seconds: float) -> Figures:
     """A kernel that takes 5 ms for any number of items."""
-    work, sizes, times = server.work(0.005), list[int](), list[float]()
+    work, sizes, times = await server.work(0.005), list[int](), list[float]()
     call = server.batched(lambda size: work, 64, sizes)
 
     async def request(due: float) -> None:
         await call()
         times.append(now() - due)
 
-    await server.run(work)
     await offer(request, 2000, seconds)
     return {"mean batch": float(np.mean(sizes)), "p99 ms": _p99(times)}
 
@@ -151,7 +152,7 @@ async def _flooding(
 
 async def shares(server: Server, seconds: float, lone: float, crowd: float) -> Figures:
     """The arguments are the two tenants' weights."""
-    work = server.work(0.001)
+    work = await server.work(0.001)
     async with (
         _flooding(server, work, "lone", lone, 1, 16) as few,
         _flooding(server, work, "crowd", crowd, 200) as many,
@@ -181,17 +182,16 @@ async def _probe(server: Server, work: Work, tenant: str | None, seconds: float)
 
 async def polite(server: Server, seconds: float, own: float, flood: float) -> Figures:
     """The arguments are the GPU times of its own requests and of the flood's."""
-    work = server.work(own) if own else TINY
+    work = await server.work(own) if own else TINY
     alone = await _probe(server, work, "polite", seconds / 2)
-    async with _flooding(server, server.work(flood), "flood", 1, 200):
+    async with _flooding(server, await server.work(flood), "flood", 1, 200):
         await asyncio.sleep(0.05)
         beside = await _probe(server, work, "polite", seconds)
     return {"alone ms": alone, "beside ms": beside, "over 3x alone, ms": beside - 3 * alone}
 
 
 async def beside_long(server: Server, seconds: float) -> Figures:
-    work = server.work(0.06, 65535 * 256)
-    await server.run(work)
+    work = await server.work(0.06, 65535 * 256)
     async with _flooding(server, work, None, 1, 1) as ends:
         p99 = await _probe(server, TINY, None, seconds)
     return {"p99 ms": p99, "kernel ms": float(np.median(np.diff(ends))) * 1e3}

@@ -64,7 +64,7 @@ async def _after(job: Awaitable[None], x: Array) -> Array:
 
 async def refusal(server: Gpuq, seconds: float) -> Figures:
     """From making the scope to catching its error, behind a full second of admitted work."""
-    work, times = server.work(0.002), []
+    work, times = await server.work(0.002), []
 
     async def request() -> None:
         began = now()

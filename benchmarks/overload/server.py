@@ -4,6 +4,7 @@ import functools
 from abc import ABC, abstractmethod
 from collections.abc import Awaitable, Callable
 from contextlib import AbstractAsyncContextManager
+from time import perf_counter
 from typing import NamedTuple
 
 import numpy as np
@@ -62,9 +63,15 @@ class Server(ABC):
         rounds = await spin.calibrate(lambda n: self.run(Work(threads, n, 0.0)), 1.0)
         self._rate = threads * rounds
 
-    def work(self, seconds: float, threads: int = _TRIAL_THREADS) -> Work:
+    async def work(self, seconds: float, threads: int = _TRIAL_THREADS) -> Work:
+        """About so long. Its true time is taken from a run of them, queued back to back."""
         threads = self._threads(threads)
-        return Work(threads, max(1, round(seconds * self._rate / threads)), seconds)
+        work = Work(threads, max(1, round(seconds * self._rate / threads)), seconds)
+        await self.run(work)
+        count, began = 2 if self.quick else max(2, round(0.1 / seconds)), perf_counter()
+        for job in [self.launch(work, self) for _ in range(count)]:
+            self.check(work, await job)
+        return work._replace(seconds=(perf_counter() - began) / count)
 
     async def run(self, work: Work, lane: object = None) -> None:
         self.check(work, await self.launch(work, lane))

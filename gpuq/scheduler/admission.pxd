@@ -5,7 +5,7 @@ from gpuq.scheduler.core.policy cimport Policy
 from gpuq.scheduler.core.scopes cimport Deadlines
 from gpuq.scheduler.core.tenants cimport Tenant
 
-cdef double _ALLOWED, _DEVIATIONS, _GUESS_SECONDS, _TRIAL_SECONDS, _STALE_SECONDS, _CHOICE_SECONDS
+cdef double _ALLOWED, _DEVIATIONS, _SPARED, _GUESS_SECONDS, _TRIAL_SECONDS, _STALE_SECONDS, _CHOICE_SECONDS
 cdef Py_ssize_t _TRIALS, _MOST_TENANTS
 cdef Deadlines _deadlines
 
@@ -28,3 +28,4 @@ cdef bint _room_for_trial(Cost cost, double now) except -1
 cdef double _lateness(Policy policy, DeviceState device, TenantLoad load, double seconds, double variance, double now) except? -1
 @cython.locals(total=double, count=Py_ssize_t, load=TenantLoad)
 cdef double _of_others(DeviceState device, TenantLoad own, double seconds, double now) except? -1
+cdef double _doubt(double variance, Policy policy) except -1

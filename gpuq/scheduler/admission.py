@@ -23,8 +23,9 @@ from gpuq.scheduler.core.tenants import Tenant
 # The part of its timeout in which a scope must be expected to end. The rest is for what no estimate
 # sees: the loop's lag, and the batches that are in flight.
 _ALLOWED = 0.75
-# Standard deviations of the work ahead that must fit too.
+# So many standard deviations of the work ahead must fit too, but may take this part of the rest.
 _DEVIATIONS = 2.0
+_SPARED = 0.15
 # While a name's cost is unknown, so many of its scopes may run at once, and each counts as this
 # long at most. One that has queued nothing for a while makes room for the next.
 _TRIALS = 8
@@ -156,7 +157,7 @@ def _lateness(
     if load is not None:
         work, untimed, rate = work + load.timed, load.untimed, load.rate.value(now)
         variance += load.variance
-    ahead = work + _DEVIATIONS * sqrt(max(variance, 0.0))
+    ahead = work + _doubt(variance, policy)
     if ahead <= 0.0:
         return 0.0
     # What the device does meanwhile: as much again of its tenant's untimed work, and of every
@@ -177,7 +178,11 @@ def _lateness(
         ahead -= ticket.remaining
         work -= ticket.remaining
         variance -= ticket.variance
-    return (work + _DEVIATIONS * sqrt(max(variance, 0.0))) * stretch - allowed
+    return (work + _doubt(variance, policy)) * stretch - allowed
+
+
+def _doubt(variance: float, policy: Policy) -> float:
+    return max(0.0, _DEVIATIONS * sqrt(max(variance, 0.0)) - _SPARED * policy.source[1])
 
 
 def _of_others(device: DeviceState, own: TenantLoad | None, seconds: float, now: float) -> float:

@@ -4,7 +4,7 @@ from gpuq.scheduler.jobs.commands cimport Command
 from gpuq.scheduler.core.fairness cimport Flow, FairQueue
 from gpuq.scheduler.timing cimport BatchTimer
 
-cdef double _LEAST_WINDOW, _WIDEST_WINDOW
+cdef double _LEAST_WINDOW, _WIDEST_WINDOW, _SHORT_SECONDS, _LONG_SECONDS
 
 cdef class Batcher:
     cdef public FairQueue fair_queue
@@ -22,8 +22,10 @@ cdef class Batcher:
     cpdef list collect(self)
     @cython.locals(oldest=Batch)
     cpdef bint finished(self) except -1
-    @cython.locals(batch=Batch, top=cython.longlong, flow=Flow, job=Command)
+    @cython.locals(batch=Batch, top=cython.longlong, flow=Flow, job=Command, most_seconds=double, ready=Py_ssize_t)
     cdef Batch _gather(self)
+    @cython.locals(job=Command)
+    cdef double _bring_forward(self, Flow flow, Batch batch) except -1
     cdef _submit(self, Batch batch)
     cdef unsigned long long _completed(self) except? 0
     cdef _close(self, Batch batch)

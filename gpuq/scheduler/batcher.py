@@ -6,7 +6,7 @@ from time import perf_counter
 
 from gpuq.scheduler.batch import Batch
 from gpuq.scheduler.core.estimates import BATCH_SECONDS
-from gpuq.scheduler.core.fairness import FairQueue
+from gpuq.scheduler.core.fairness import FairQueue, Flow
 from gpuq.scheduler.timing import BatchTimer
 
 # A copy's next step waits for its whole batch, so a queue of copies has shorter ones.
@@ -17,6 +17,10 @@ _LEAST_WINDOW = 1.5 * BATCH_SECONDS
 # Busy Python can keep the poller from the GIL for 5 ms at a time. The window widens up to this
 # while the queue keeps running dry with jobs ready.
 _WIDEST_WINDOW = 0.012
+# A job this short that follows one this long, such as the download of its result, goes with it.
+# Else the result would wait behind all the other long jobs that are ready, and another turn.
+_SHORT_SECONDS = BATCH_SECONDS / 20
+_LONG_SECONDS = BATCH_SECONDS / 4
 
 
 class Batcher:
@@ -99,7 +103,7 @@ class Batcher:
     def _gather(self) -> Batch:
         self.serial += 1
         batch = Batch(self.serial)
-        top = self.level
+        top, most_seconds = self.level, self.most_seconds
         while len(batch.jobs) < self.most_jobs:
             flow = self.fair_queue.turn()
             if flow is None:
@@ -111,7 +115,7 @@ class Batcher:
             if (
                 batch.jobs
                 and job.error is None
-                and batch.budget + job.estimate.budget > self.most_seconds
+                and batch.budget + job.estimate.budget > most_seconds
             ):
                 break
             flow.pop()
@@ -122,10 +126,21 @@ class Batcher:
             job.level = max(job.level, self.level)
             top = max(top, job.level)
             if job.sent:
+                ready = len(flow.jobs)
                 job.release_followers()
+                if job.charged > _LONG_SECONDS and len(flow.jobs) > ready:
+                    most_seconds = max(most_seconds, self._bring_forward(flow, batch))
         self.fair_queue.end_turn()
         self.level = top + 1
         return batch
+
+    def _bring_forward(self, flow: Flow, batch: Batch) -> float:
+        """Put the flow's newest job first, if it is short. Returns the budget that it needs."""
+        job = flow.jobs[len(flow.jobs) - 1]
+        if not self.fair_queue.ordered or job.estimate.budget > _SHORT_SECONDS:
+            return 0.0
+        flow.jobs.insert(flow.head, flow.jobs.pop())
+        return batch.budget + job.estimate.budget
 
     def _submit(self, batch: Batch) -> None:
         """Give it to the queue and set its tick, or else fail it."""

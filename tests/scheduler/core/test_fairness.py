@@ -77,6 +77,19 @@ async def test_floods_of_unequal_kernels_share_gpu_time(rig, short):
     assert 0.4 <= spent[0] / sum(spent) <= 0.6
 
 
+async def test_a_long_jobs_result_does_not_wait_for_the_next_ones(rig):
+    short, xs = rig.prepared(), [counter() for _ in range(4)]
+    for _ in range(5):
+        await rig.work(xs[0], None, seconds=2 * MS)
+        await rig.work(xs[0], None, kernel=short)
+    rig.plug()
+    for x in xs:
+        rig.work(x, "long", seconds=2 * MS)
+        last = rig.work(x, "short", kernel=short)
+    await finish(rig, last)
+    assert rig.batches == [["long", "short"]] * 4
+
+
 async def test_many_tasks_advance_together(rig):
     rig.plug()
     await finish(rig, *[await start(rig, f"task {n}", 20) for n in range(10)])
