@@ -140,7 +140,7 @@ class Batcher:
         if not self.fair_queue.ordered or job.estimate.budget > _SHORT_SECONDS:
             return 0.0
         flow.jobs.insert(flow.head, flow.jobs.pop())
-        return batch.budget + job.estimate.budget
+        return batch.budget + float(job.estimate.budget)
 
     def _submit(self, batch: Batch) -> None:
         """Give it to the queue and set its tick, or else fail it."""
