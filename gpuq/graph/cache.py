@@ -145,7 +145,7 @@ class Recordings:
             self._entries.clear()
 
     def _record(self, key: Key, args: tuple[Any, ...], keywords: dict[str, Any]) -> _Entry:
-        variables = reachable(self._function, args)
+        variables = reachable(self._function, (args, keywords))
         before = [each.state([]) for each in variables]
         recording = record()
         recording._name = self._name
@@ -192,7 +192,7 @@ class Recordings:
         watched = {each.key: each for each in self._variables if isinstance(each.home, dict)}
         known = {each.key for each in self._variables}
         for variable, state in zip(variables, before, strict=True):
-            if variable.key in known or variable.holds_buffer():
+            if variable.key in known or variable.may_hold_buffer():
                 (watched if variable.state([]) == state else own)[variable.key] = variable
         self._own = [(each, each.state([])) for each in own.values()]
         if watched.keys() - own.keys() != known:

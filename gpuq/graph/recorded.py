@@ -99,9 +99,14 @@ def recorded(
         return recordings.prepare(args, keywords)
 
     call.prepare = prepare  # type: ignore[attr-defined]
-    outer = getattr(function, "__qualname__", "").rpartition(".")[0]
-    in_class = inspect.isfunction(function) and outer and not outer.endswith("<locals>")
-    return _Method(call, ()) if in_class else call
+    return _Method(call, ()) if _is_method(function) else call
+
+
+def _is_method(function: object) -> bool:
+    if not inspect.isfunction(function) or function.__qualname__.count(".") == 0:
+        return False
+    in_class = not function.__qualname__.rpartition(".")[0].endswith("<locals>")
+    return in_class and next(iter(inspect.signature(function).parameters), "") in ("self", "cls")
 
 
 class _Method:

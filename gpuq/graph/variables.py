@@ -6,20 +6,29 @@ run cannot be told without tracing, so this errs towards recording again.
 
 from __future__ import annotations
 
+import contextlib
 import dis
 import functools
 import sys
+import weakref
+from collections import deque
 from collections.abc import Iterable, Iterator
 from itertools import islice
-from types import CellType, CodeType, FunctionType, MethodType, ModuleType
+from types import CellType, CodeType, FunctionType, MemberDescriptorType, MethodType, ModuleType
 from typing import Any
 
 from gpuq.data.buffer import Buffer
 from gpuq.data.image import Image, SampledImage
+from gpuq.graph.graph import Graph
 
-# How far into a variable's value to look. A larger container counts by its identity and length.
-_MOST_DEPTH = 4
+# How far into a variable's value to look. A longer container counts by its identity and length.
+_MOST_DEPTH = 6
 _MOST_MEMBERS = 256
+_MOST_OBJECTS = 10_000
+_HOLDERS = (Buffer, Image, SampledImage, Graph)
+_OPAQUE = (type, ModuleType, *_HOLDERS)
+_CONTAINERS = (list, tuple, dict, deque)
+_PLAIN = frozenset({int, float, bool, str, bytes, type(None)})
 
 
 class Variable:
@@ -29,6 +38,7 @@ class Variable:
         self.home = home
         self.name = name
         self.key = id(home), name
+        self._looked_into: dict[int, tuple[object, bool]] = {}  # whether an object holds a buffer
 
     def value(self) -> object:
         if isinstance(self.home, dict):
@@ -39,83 +49,118 @@ class Variable:
             return None
 
     def state(self, objects: list[object]) -> object:
-        """Equal while it gives the same buffers. `objects` gets those that it names by their id."""
-        return _state(self.value(), objects, _MOST_DEPTH)
+        """Equal while it gives the same buffers, and None if it gives none.
 
-    def holds_buffer(self) -> bool:
-        return _holds(self.value(), _MOST_DEPTH, set())
+        `objects` gets those that it names by their id.
+        """
+        return self._state(self.value(), objects, _MOST_DEPTH)
 
+    def may_hold_buffer(self) -> bool:
+        return self.value() is None or self.state([]) is not None
 
-def _state(value: Any, objects: list[object], depth: int) -> object:
-    if type(value) is Buffer:
-        buffer = value
-        return buffer._span.resource.serial, buffer._span.lo, buffer._shape, buffer._dtype
-    if isinstance(value, SampledImage):
-        return _state(value.image, objects, depth), value.filter, value.address
-    if isinstance(value, Image):
-        return _state(value._texels, objects, depth)
-    if isinstance(value, (list, tuple, dict)):
-        if not depth or len(value) > _MOST_MEMBERS:
-            return id(value), len(value)
-        members = value.values() if isinstance(value, dict) else value
-        return tuple([_state(each, objects, depth - 1) for each in members])
-    kind = type(value)
-    if not kind.__dictoffset__:
-        return None
-    if not kind.__weakrefoffset__:  # so its id could come back unnoticed
-        return _state(vars(value), objects, depth)
-    objects.append(value)
-    return id(value)
+    def _state(self, value: Any, objects: list[object], depth: int) -> object:
+        kind = type(value)
+        if kind is Buffer:
+            buffer = value
+            return buffer._span.resource.serial, buffer._span.lo, buffer._shape, buffer._dtype
+        if kind in _PLAIN or not depth:
+            return None
+        if isinstance(value, SampledImage):
+            return self._state(value.image, objects, depth), value.filter, value.address
+        if isinstance(value, Image):
+            return self._state(value._texels, objects, depth)
+        if isinstance(value, _CONTAINERS):
+            if len(value) > _MOST_MEMBERS:
+                holds = self._state(_members(value)[0][1], [], depth - 1) is not None
+                return (id(value), len(value)) if holds else None
+        elif kind.__weakrefoffset__:  # else its id could come back unnoticed
+            if not self._holds(value):
+                return None
+            objects.append(value)
+            return id(value)
+        states = []
+        for key, member in _members(value):
+            state = self._state(member, objects, depth - 1)
+            if state is not None:
+                states.append((key, state))
+        return tuple(states) or None
 
-
-def _holds(value: object, depth: int, seen: set[int]) -> bool:
-    if isinstance(value, (Buffer, Image, SampledImage)):
-        return True
-    if not depth or id(value) in seen or isinstance(value, (type, ModuleType, FunctionType)):
-        return False
-    seen.add(id(value))
-    if isinstance(value, (list, tuple)):
-        members = value[:_MOST_MEMBERS]
-    elif isinstance(value, dict):
-        members = list(islice(value.values(), _MOST_MEMBERS))
-    else:
-        members = list(vars(value).values()) if type(value).__dictoffset__ else []
-    for member in members:  # noqa: SIM110
-        if _holds(member, depth - 1, seen):
-            return True
-    return False
+    def _holds(self, value: object) -> bool:
+        known = self._looked_into.get(id(value))
+        if known is None:
+            watch = weakref.ref(value, functools.partial(self._looked_into.pop, id(value)))
+            holds = any(isinstance(each, _HOLDERS) for each in _contents(value))
+            known = self._looked_into[id(value)] = watch, holds
+        return known[1]
 
 
-def reachable(function: object, args: Iterable[object]) -> list[Variable]:
-    """Those that it may read, whatever they hold. Methods are looked for on `args`' classes too."""
+def _members(value: Any) -> list[tuple[object, object]]:
+    """What it refers to directly, by index, key or attribute. No property is run."""
+    if isinstance(value, dict):
+        return list(islice(dict.items(value), _MOST_MEMBERS))
+    if isinstance(value, _CONTAINERS):
+        return list(enumerate(islice(value, _MOST_MEMBERS)))
+    if isinstance(value, _OPAQUE):
+        return []
+    if isinstance(value, FunctionType):
+        cells = [Variable(cell, "").value() for cell in value.__closure__ or ()]
+        return list(enumerate(cells + list(value.__defaults__ or ())))
+    members = _members(vars(value)) if type(value).__dictoffset__ else []
+    for base in type(value).__mro__:
+        for name, slot in vars(base).items():
+            if isinstance(slot, MemberDescriptorType) and not name.startswith("__w"):
+                with contextlib.suppress(AttributeError):
+                    members.append((name, slot.__get__(value)))
+    return members
+
+
+def _contents(value: object) -> Iterator[object]:
+    """It, and all that it holds, nearest first."""
+    pending, seen = deque([(value, _MOST_DEPTH)]), {id(value): value}
+    while pending:
+        each, depth = pending.popleft()
+        yield each
+        for _, member in _members(each) if depth and len(seen) < _MOST_OBJECTS else ():
+            if type(member) not in _PLAIN and id(member) not in seen:
+                seen[id(member)] = member
+                pending.append((member, depth - 1))
+
+
+def reachable(function: object, arguments: Iterable[object]) -> list[Variable]:
+    """Those that it may read, whatever they hold.
+
+    It may call any function that it can reach through its arguments or those variables, and any
+    method of such an object whose name it has.
+    """
     first = next(_functions(function), None)
     package = None if first is None else _package(first.__globals__)
-    classes = {type(each) for each in args}
     found: dict[object, Variable] = {}
-    pending, seen = list(_functions(function)), set()
-    while pending:
-        each = pending.pop()
-        if each in seen or not _is_applications(each.__globals__, package):
-            continue
-        seen.add(each)
-        code = each.__code__
-        names, attributes = _names(code)
-        cells = zip(each.__closure__ or (), code.co_freevars, strict=True)
-        variables = [Variable(each.__globals__, name) for name in names]
-        variables += [Variable(cell, name) for cell, name in cells]
-        for variable in variables:  # which grows
-            if found.setdefault(variable.key, variable) is not variable and not attributes:
-                continue
-            value = variable.value()
+    classes: set[type] = set()
+    modules: dict[int, dict[str, Any]] = {}
+    attributes, seen = {"__call__"}, set[FunctionType]()
+    values, functions = list(arguments), list(_functions(function))
+    while values or functions:
+        for value in [each for root in values for each in _contents(root)]:
             if not isinstance(value, ModuleType):
-                pending += _functions(value)
-                classes.add(value if isinstance(value, type) else type(value))
+                functions += _functions(value)
+                classes.update((value if isinstance(value, type) else type(value)).__mro__)
             elif _is_applications(vars(value), package):
-                inner = [Variable(vars(value), name) for name in attributes if name in vars(value)]
-                variables += [member for member in inner if member.key not in found]
-        for base in {base for kind in classes for base in kind.__mro__}:
-            for name in (*attributes, "__call__"):
-                pending += _functions(vars(base).get(name))
+                modules[id(value)] = vars(value)
+        variables = []
+        for each in functions:
+            if each not in seen and _is_applications(each.__globals__, package):
+                seen.add(each)
+                names, used = _names(each.__code__)
+                attributes |= used
+                cells = zip(each.__closure__ or (), each.__code__.co_freevars, strict=True)
+                variables += [Variable(each.__globals__, name) for name in names]
+                variables += [Variable(cell, name) for cell, name in cells]
+        for module in modules.values():
+            variables += [Variable(module, name) for name in attributes & module.keys()]
+        values = [each.value() for each in variables if found.setdefault(each.key, each) is each]
+        methods = [vars(kind)[name] for kind in classes for name in attributes & vars(kind).keys()]
+        functions = [each for method in methods for each in _functions(method) if each not in seen]
+        functions = [each for each in functions if _is_applications(each.__globals__, package)]
     return list(found.values())
 
 
@@ -123,6 +168,8 @@ def _functions(value: object) -> Iterator[FunctionType]:
     """The plain functions behind a callable, innermost first."""
     if isinstance(value, functools.partial):
         yield from _functions(value.func)
+    elif isinstance(value, property):
+        yield from _functions(value.fget)
     elif isinstance(value, MethodType | staticmethod | classmethod):
         yield from _functions(value.__func__)
     elif callable(value) and type(value).__dictoffset__ and not isinstance(value, type):

@@ -20,7 +20,7 @@ cdef _admit(Policy policy, list devices)
 @cython.locals(latest=double, least=double, chosen_at=double, busy=double, device=DeviceState, best=DeviceState)
 cdef DeviceState _least_busy(name, list devices)
 @cython.locals(ticket=Ticket, position=Py_ssize_t)
-cdef bint _room_for_trial(Cost cost, double now) except -1
+cdef bint _room_for_trial(Cost cost, Tenant tenant, double now) except -1
 @cython.locals(
     allowed=double, work=double, untimed=double, rate=double, ahead=double, own=double,
     weight=double, total=double, stretch=double, late=double, position=Py_ssize_t, ticket=Ticket,

@@ -95,7 +95,7 @@ def _admit(policy: Policy, devices: list[DeviceState]) -> None:
         trial, cost.samples = True, 1  # so that what it finds counts for half
     if trial:
         seconds, variance = min(_GUESS_SECONDS, timeout / _TRIALS), 0.0
-        if not idle and not _room_for_trial(cost, now):
+        if not idle and not _room_for_trial(cost, policy.tenant, now):
             raise OverloadedError(
                 f"{_spelt(policy)} is new, so only {_TRIALS} run at once until one has shown what "
                 "it costs. Try again after .retry_after seconds, or run one at start-up.",
@@ -134,12 +134,16 @@ def _least_busy(name: str, devices: list[DeviceState]) -> DeviceState:
     return best
 
 
-def _room_for_trial(cost: Cost, now: float) -> bool:
+def _room_for_trial(cost: Cost, tenant: Tenant, now: float) -> bool:
+    """A few tenants that have none may go past the limit, so that no other can keep them out."""
     for position in range(len(cost.trials) - 1, -1, -1):
         ticket = cost.trials[position]
         if not ticket.pending and now - ticket.admitted_at > _TRIAL_SECONDS:
             del cost.trials[position]
-    return len(cost.trials) < _TRIALS
+    for ticket in cost.trials:
+        if ticket.load.tenant is tenant:
+            return len(cost.trials) < _TRIALS
+    return len(cost.trials) < 2 * _TRIALS
 
 
 def _lateness(

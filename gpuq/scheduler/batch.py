@@ -57,5 +57,6 @@ def names(batches: list[Batch]) -> str:
     for job in jobs:
         first.setdefault(job.name, job.id)
     shown = [f"{name!r} (job {id})" for name, id in first.items()][:_MOST_NAMES]
-    more = f" and {len(jobs) - len(shown)} more" if len(jobs) > len(shown) else ""
+    others = len({job.id for job in jobs}) - len(shown)  # slices and chunks have their job's
+    more = f" and {others} more" if others else ""
     return ", ".join(shown) + more or "a cancelled job"

@@ -2,8 +2,11 @@
 
 from __future__ import annotations
 
+import asyncio
 import itertools
-from collections.abc import Callable, Mapping, Set
+import sys
+import weakref
+from collections.abc import Callable, Mapping
 from contextvars import ContextVar
 from dataclasses import dataclass
 from functools import partial
@@ -19,7 +22,7 @@ from gpuq.runtime.context import Context
 from gpuq.scheduler.core.device import DeviceState
 from gpuq.scheduler.core.estimates import BATCH_SECONDS
 from gpuq.scheduler.core.lock import update
-from gpuq.scheduler.core.loops import Loop
+from gpuq.scheduler.core.loops import Loop, TrioLoop
 from gpuq.scheduler.core.waiters import Sleeper, new_sleeper
 from gpuq.scheduler.engine import Engine, engine_of
 from gpuq.tasks.callers import BatchScope
@@ -31,8 +34,8 @@ CALLS_PER_DEVICE = 2
 _PILE_CALLS = 16
 _PILE_SECONDS = 0.02
 
-# Those that the current task is a call of.
-_within: ContextVar[tuple[Gathering, ...]] = ContextVar("gpuq_batched", default=())
+# The calls that the current task was started by.
+_within: ContextVar[tuple[weakref.ref[BatchScope], ...]] = ContextVar("gpuq_batched", default=())
 
 
 @dataclass
@@ -104,7 +107,7 @@ class Gathering:
 
     def _check_room(self, caller: Caller) -> None:
         function, count = self._function, self._waiting.of_tenant[caller.tenant]
-        if self._most_calls < inf and self in _within.get():
+        if self._most_calls < inf and any(each() in self._running for each in _within.get()):
             raise ArgumentError(
                 f"{function.name} calls itself, and with a cap on its concurrency, would wait for "
                 f"ever. Call {function.name}.__wrapped__ with a list instead."
@@ -127,10 +130,12 @@ class Gathering:
             timer, self._timer = self._timer, None
             timer.wake()
         if not (self._waiting.callers or self._running or self._timing):
-            self._forget()
+            forget, self._forget = self._forget, lambda: None  # another may take its place
+            forget()
 
     async def _time(self) -> None:
         waiting = self._waiting
+        self._start_due()  # whole batches may be left from a call that was cancelled
         while waiting.callers and len(self._running) < self._most_calls:
             ripe_at = waiting.ripe_at()
             if (left := ripe_at - perf_counter()) > 0.0:
@@ -206,11 +211,14 @@ class Gathering:
         try:
             Context(self._engine if device is None else engine_of(device), device, None).install()
             callers.set(Callers([caller.context for caller in batch]))
-            _within.set((self, *{each for c in batch for each in c.context.get(_within, ())}))
+            outer = {each for c in batch for each in c.context.get(_within, ()) if each()}
+            _within.set((weakref.ref(scope), *outer))
             async with scope:
                 results = await function.call(*self._owner, [caller.item for caller in batch])
             outcomes += _listed(function.name, results, len(batch))
-        except Exception as error:
+        except BaseException as error:
+            if _is_for_the_loop(error, self._loop):
+                raise
             outcomes += [error] * len(batch)
 
     @uninterrupted
@@ -240,6 +248,16 @@ class Gathering:
         self._watch()
 
 
+def _is_for_the_loop(error: BaseException, loop: Loop) -> bool:
+    """Any other error goes to the callers. One of trio's own tasks must not end with any."""
+    kinds: tuple[type[BaseException], ...] = (asyncio.CancelledError, KeyboardInterrupt, SystemExit)
+    if isinstance(loop, TrioLoop):
+        kinds = (sys.modules["trio"].Cancelled,)
+    if isinstance(error, BaseExceptionGroup):
+        return error.subgroup(kinds) is not None
+    return isinstance(error, (*kinds, GeneratorExit))
+
+
 def _listed(name: str, results: Any, count: int) -> list[Any]:
     """One outcome for each item. Iterating over a table or a mapping would give its keys."""
     kind, axes = type(results), getattr(results, "ndim", None)
@@ -247,7 +265,11 @@ def _listed(name: str, results: Any, count: int) -> list[Any]:
     way_out = ""
     if keyed or hasattr(kind, "columns"):
         got, way_out = kind.__name__, ' Turn it into its rows, as with .to_dict("records").'
-    elif isinstance(results, str | bytes | Set) or not hasattr(kind, "__len__") or axes == 0:
+    elif (
+        isinstance(results, str | bytes | set | frozenset)
+        or not hasattr(kind, "__len__")
+        or axes == 0
+    ):
         got = kind.__name__
     elif len(results) != count:
         got = f"{len(results)} results"

@@ -97,7 +97,7 @@ async def test_lateness_overload_and_a_lost_device_each_have_their_status(rigged
         held = [asyncio.create_task(post("flood")) for _ in range(8)]  # all that a new name admits
         while service.in_progress["flood"] < 8:  # noqa: ASYNC110
             await asyncio.sleep(0.01)
-        responses = [await post("flood"), await post("other")]
+        responses = [await post("flood"), await post("other", "rounds=1001&timeout=1e-9")]
         rig.lose()
         responses += await asyncio.gather(*held)
         assert [each.status_code for each in responses] == [429] + [503] * 9

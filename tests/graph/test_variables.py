@@ -1,5 +1,8 @@
 """A recorded function notices that a global or closure variable gives another buffer."""
 
+import collections
+import dataclasses
+import pickle
 import types
 
 import pytest
@@ -22,16 +25,41 @@ def through_a_helper():
     [directly() for _ in range(1)]
 
 
+class Layer:
+    @property
+    def weights(self):
+        return state
+
+
 class Model:
+    def __init__(self):
+        self.layers = [Layer()]
+
     def forward(self):
-        directly()
+        increment(self.layers[0].weights)
 
 
-model = Model()
+@dataclasses.dataclass(slots=True)
+class Slots:
+    x: object
+
+
+def graph_of(x):
+    with gpuq.record() as graph:
+        increment(x)
+    return graph
+
+
+model, helpers = Model(), [directly]
 WAYS = {
     "global": (directly, lambda x: x),
     "helper": (through_a_helper, lambda x: x),
     "method": (lambda: model.forward(), lambda x: x),
+    "listed helper": (lambda: helpers[0](), lambda x: x),
+    "slots": (lambda: increment(state.x), Slots),
+    "deque": (lambda: increment(state[0]), lambda x: collections.deque([x])),
+    "graph": (lambda: state.replay(), graph_of),
+    "closure": (lambda: state(), lambda x: lambda: increment(x)),
     "list": (lambda: increment(state[0]), lambda x: [x]),
     "dict": (lambda: increment(state["x"][0]), lambda x: {"x": (x,)}),
     "object": (lambda: increment(state.x), lambda x: types.SimpleNamespace(x=x)),
@@ -97,3 +125,55 @@ def test_a_variable_that_the_function_itself_rebinds_is_no_change():
     for _ in range(5):
         step(x)
     assert (value(result), len(calls)) == (5, 1)
+
+
+def test_a_helper_that_is_an_argument_is_looked_into(monkeypatch):
+    step, xs = gpuq.recorded(lambda helper: helper()), [counter(), counter()]
+    for x in xs:
+        monkeypatch.setitem(globals(), "state", x)
+        step(helper=directly)
+    assert [value(x) for x in xs] == [1, 1]
+
+
+def test_keys_count_and_so_does_a_variable_that_was_none():
+    a, b, named, extra = counter(), counter(), None, None
+
+    @gpuq.recorded
+    def step():
+        increment(named["target"])
+        if extra is not None:
+            increment(extra)
+
+    for named, extra in [  # noqa: B007
+        ({"target": a, "other": b}, None),
+        ({"other": a, "target": b}, None),
+        ({"other": a, "target": b}, b),
+    ]:
+        step()
+    assert (value(a), value(b)) == (1, 3)
+
+
+def test_data_beside_a_buffer_is_no_change():
+    run, calls = {"x": counter(), "losses": [], "last": None}, []
+
+    @gpuq.recorded
+    def step():
+        calls.append(None)
+        increment(run["x"])
+
+    for n in range(300):
+        step()
+        run["losses"].append(0.5 * n)
+        run["last"] = Layer()
+    assert (value(run["x"]), len(calls)) == (300, 1)
+
+
+class Static:
+    @staticmethod
+    @gpuq.recorded
+    def step(x):
+        increment(x)
+
+
+def test_a_static_method_pickles_by_its_name():
+    assert pickle.loads(pickle.dumps(Static.step)) is Static.step

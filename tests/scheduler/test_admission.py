@@ -102,9 +102,22 @@ async def test_a_scope_that_is_cut_short_does_not_lower_the_cost(rig, clients):
 async def test_a_new_name_is_admitted_a_few_at_a_time(rig, clients):
     assert await clients.enter(50, timeout=100) == 8
     assert "is new" in str(clients.errors[0])
+    assert await clients.enter(50, timeout=100, tenant="other") == 1
     await clients.cancel()
     await teach(rig, 0.1)
     assert await clients.enter(50, timeout=100) == 50
+
+
+async def test_work_that_is_left_past_its_deadline_only_halves_the_room(rig, clients):
+    await teach(rig, 10)
+    shared = gpuq.zeros(4, "u4")
+    rig.hold()
+    with contextlib.suppress(gpuq.DeadlineError):
+        async with gpuq.scope("late", timeout=0.05):
+            for _ in range(50):
+                rig.work(shared, seconds=10)
+    assert await clients.enter(20, timeout=100) == 3
+    rig.open()
 
 
 async def test_an_idle_device_admits_anything(rig, clients):

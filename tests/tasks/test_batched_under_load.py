@@ -285,6 +285,48 @@ async def test_no_error_leaves_a_caller_waiting(error):
     assert all(isinstance(each, Exception) for each in await asyncio.wait_for(calls, PATIENCE))
 
 
+async def test_whole_batches_go_on_after_a_call_that_was_cancelled():
+    @gpuq.batched(2, NEVER, concurrency=1)
+    async def model(items):
+        if 0 in items:
+            raise asyncio.CancelledError
+        return items
+
+    calls = asyncio.gather(*map(model, range(6)), return_exceptions=True)
+    assert (await asyncio.wait_for(calls, PATIENCE))[2:] == [2, 3, 4, 5]
+
+
+@on_both_loops
+async def test_an_error_that_is_no_exception_reaches_the_caller():
+    class Odd(BaseException):
+        pass
+
+    @gpuq.batched(max_wait=0)
+    async def model(items):
+        raise Odd
+
+    with pytest.raises(Odd):
+        await model(1)
+
+
+async def test_a_task_that_outlives_its_batch_may_call_the_function():
+    tasks, over = [], asyncio.Event()
+
+    async def prefetch():
+        await over.wait()
+        return await model("next")
+
+    @gpuq.batched(max_wait=0, concurrency=1)
+    async def model(items):
+        if not tasks:
+            tasks.append(asyncio.create_task(prefetch()))
+        return items
+
+    await model("first")
+    over.set()
+    assert await tasks[0] == "next"
+
+
 async def test_a_capped_function_that_calls_itself_is_refused_and_does_not_hang():
     @gpuq.batched(concurrency=1)
     async def nested(items):

@@ -5,9 +5,9 @@ cdef class FairQueue
 @cython.final
 cdef class Flow:
     cdef public FairQueue fair_queue, members, peers
-    cdef public Flow sibling, parent
+    cdef public Flow sibling, parent, fallback
     cdef public int priority
-    cdef public double weight, served, rank, deadline
+    cdef public double weight, served, rank, deadline, expires
     cdef long long serial
     cdef public list jobs
     cdef public object slicing
@@ -16,8 +16,9 @@ cdef class Flow:
 
     cdef bint precedes(self, Flow other) noexcept
     cdef double due(self) noexcept
-    @cython.locals(flow=Flow)
     cpdef push(self, job)
+    @cython.locals(flow=Flow)
+    cdef enlist(self)
     cpdef first(self)
     cpdef pop(self)
     @cython.locals(flow=Flow)
@@ -43,6 +44,8 @@ cdef class FairQueue:
     cpdef Flow turn(self)
     @cython.locals(flow=Flow)
     cpdef end_turn(self)
+    cdef _unlist(self, Flow flow)
+    cdef _demote(self, Flow flow)
     cdef _queue(self, Flow flow)
     @cython.locals(
         heap=list, first=Flow, last=Flow, flow=Flow, other=Flow, hole=Py_ssize_t, child=Py_ssize_t

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from time import perf_counter
 from typing import Any, Final
 
 PRIORITIES: Final = ("low", "normal", "high")
@@ -15,6 +16,7 @@ class Flow:
 
     A flow with `members` holds no jobs itself. It passes each of its turns on to the flows in that
     queue, whose `parent` it is. Flows with a `deadline` go in order of that, and not in turns.
+    Once such a flow `expires`, its `fallback` becomes its parent, and it takes turns there.
     """
 
     def __init__(self, fair_queue: FairQueue, priority: int, parent: Flow | None) -> None:
@@ -24,7 +26,8 @@ class Flow:
         self.members: FairQueue | None = None
         self.peers: FairQueue = fair_queue if parent is None else parent.members  # type: ignore[assignment]
         self.weight = WEIGHTS[priority]
-        self.deadline = 0.0
+        self.deadline = self.expires = 0.0
+        self.fallback: Flow | None = None
         # Not a deque: every task has a flow, and an empty deque takes 600 bytes.
         self.jobs: list[Any] = []
         self.head = 0
@@ -44,6 +47,9 @@ class Flow:
 
     def push(self, job: Any) -> None:
         self.jobs.append(job)
+        self.enlist()
+
+    def enlist(self) -> None:
         flow: Flow | None = self
         while flow is not None and not flow.listed:
             flow.peers.admit(flow)
@@ -134,7 +140,9 @@ class FairQueue:
             if not self.heap:
                 return None
             flow = self._pop()
-            if flow.due() > flow.rank:  # its last jobs took longer than it was charged
+            if flow.fallback is not None and perf_counter() > flow.expires:
+                self._demote(flow)
+            elif flow.due() > flow.rank:  # its last jobs took longer than it was charged
                 self._queue(flow)
             else:
                 self.clock = max(self.clock, flow.served)
@@ -149,8 +157,19 @@ class FairQueue:
         if flow.jobs or (flow.members is not None and flow.members.heap):
             self._queue(flow)
         else:
-            flow.listed = False
-            self.weight = self.weight - flow.weight if self.heap else 0.0  # no rounding builds up
+            self._unlist(flow)
+
+    def _unlist(self, flow: Flow) -> None:
+        flow.listed = False
+        self.weight = self.weight - flow.weight if self.heap else 0.0  # no rounding builds up
+
+    def _demote(self, flow: Flow) -> None:
+        """Work that goes on past its deadline must not stay ahead of all that could be in time."""
+        assert flow.fallback is not None and flow.fallback.members is not None
+        self._unlist(flow)
+        flow.parent, flow.peers, flow.fallback = flow.fallback, flow.fallback.members, None
+        flow.deadline = flow.served = 0.0
+        flow.enlist()
 
     def _queue(self, flow: Flow) -> None:
         self.serial += 1

@@ -59,7 +59,7 @@ cdef class Ticket:
     cdef readonly bint timed, open, listed, whole
 
     cpdef expect(self, Cost cost, double seconds, double variance, double now)
-    @cython.locals(ahead=list)
+    @cython.locals(ahead=list, load=TenantLoad)
     cpdef unlist(self)
     cpdef enter(self, double estimated)
     @cython.locals(now=double)

@@ -89,7 +89,7 @@ class TenantLoad:
         return self.tenant.weight * self.factor
 
     def expire(self, now: float) -> None:
-        """A scope past its deadline counts only with what it has queued."""
+        """A scope past its deadline counts only with what it has queued, and as untimed."""
         while self.ahead:
             first = self.ahead[0]
             if first.deadline > now:
@@ -151,6 +151,12 @@ class Ticket:
             self.load.variance -= self.variance
             self.expected, self.variance, self.listed = 0.0, 0.0, False
             self._update()
+        if self.timed:
+            load, self.timed = self.load, False
+            load.timed -= self.remaining
+            load.untimed += self.remaining
+            load.rate.pending -= self.pending
+            load.rate.busy = load.rate.busy and load.rate.pending > 0
 
     def enter(self, estimated: float) -> None:
         self.pending += 1

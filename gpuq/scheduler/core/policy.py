@@ -52,12 +52,12 @@ class Policy:
         tenant = self.tenant
         if tenant is None:
             return stream.flow(fair_queue, priority)
-        # One that goes on past its deadline must not stay ahead of all that could be in time.
-        if self.timed and perf_counter() < self.deadline:
+        if self.timed:
             flow = find_flow(self.flows, fair_queue, priority)
             if flow is None:
-                flow = Flow(fair_queue, priority, tenant.share(fair_queue, priority).timed)
-                flow.deadline = self.rank
+                share = tenant.share(fair_queue, priority)
+                flow = Flow(fair_queue, priority, share.timed)
+                flow.deadline, flow.expires, flow.fallback = self.rank, self.deadline, share.untimed
                 flow.sibling, self.flows = self.flows, flow
             return flow
         if stream.tenant is not tenant:

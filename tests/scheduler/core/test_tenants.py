@@ -104,6 +104,17 @@ async def test_timed_scopes_never_starve_their_tenants_untimed_ones(rig):
     assert abs(rig.order[:50].count("untimed") - 25) <= 2
 
 
+async def test_work_that_is_left_past_its_deadline_holds_up_no_timed_scope(rig):
+    shared = counter()
+    rig.plug()
+    with pytest.raises(gpuq.DeadlineError):  # noqa: PT012
+        async with gpuq.scope(next(_names), timeout=0.05):
+            for _ in range(50):
+                rig.work(shared, "late", seconds=MS)
+    await finish(rig, start(rig, "timely", 5, timeout=3600))
+    assert value(shared) == 50 and rig.order[:12].count("timely") == 5
+
+
 async def test_timed_scopes_with_no_tenant_have_one_share_between_them(rig):
     rig.plug()
     await finish(rig, start(rig, "timed", 10, 5, timeout=3600), start(rig, "plain", 50))
