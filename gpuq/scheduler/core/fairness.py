@@ -81,6 +81,8 @@ class Flow:
         flow: Flow | None = self
         while flow is not None:
             flow.served += seconds / flow.weight
+            if flow.listed:  # or each wrong estimate would leave it further behind the clock
+                flow.peers.clock += seconds / flow.peers.weight
             flow = flow.parent
 
     def reweigh(self, weight: float) -> None:

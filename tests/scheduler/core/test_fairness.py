@@ -5,7 +5,7 @@ import dataclasses
 
 import numpy as np
 import pytest
-from support.rig import PATIENCE, counter, turns, value
+from support.rig import PATIENCE, counter, turns, until, value
 
 import gpuq
 
@@ -88,6 +88,30 @@ async def test_a_long_jobs_result_does_not_wait_for_the_next_ones(rig):
         last = rig.work(x, "short", kernel=short)
     await finish(rig, last)
     assert rig.batches == [["long", "short"]] * 4
+
+
+async def test_a_flood_whose_cost_varies_earns_no_credit(rig):
+    x, small = counter(), rig.prepared()
+    await rig.work(x, None, kernel=small)
+    rig.plug()
+    for number in range(60):
+        rig.work(x, "flood", seconds=(20 if number < 30 and number % 3 == 1 else 2) * MS)
+    submit, late = rig._queues[0].submit, []
+
+    def stall(batch, marks=0):
+        if len(rig.order) == 40:
+            rig._visible[rig._queues[0]] = rig._queues[0].completed()
+            rig._opened.clear()
+            late.append(None)
+        return submit(batch, marks)
+
+    rig._queues[0].submit = stall
+    rig.open()
+    until(lambda: late)
+    task = await start(rig, "small", 1, seconds=1e-5, kernel=small)
+    sent = len(rig.order)
+    await finish(rig, task)
+    assert rig.order.index("small") <= sent + 1
 
 
 async def test_many_tasks_advance_together(rig):
