@@ -120,7 +120,8 @@ async def lifespan(app: FastAPI) -> AsyncIterator[None]:
     # A `with Scheduler()` here would be current in this task alone, not in the requests' tasks.
     scheduler = gpuq.configure()
     await scramble.prepare()
-    await compute(np.zeros(1, "uint32"), 1, "", MAX_SECONDS)  # a new name admits only a few at once
+    for _ in range(2):  # a new name admits only a few at once, and a first run may be slow
+        await compute(np.zeros(1, "uint32"), 1, "", MAX_SECONDS)
     task = asyncio.create_task(background())
     try:
         yield

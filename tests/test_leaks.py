@@ -164,12 +164,16 @@ async def test_a_job_keeps_neither_its_task_nor_the_tasks_context():
 def test_waits_that_gave_up_do_not_pile_up(gate):
     job = gate.hold()
 
+    def futures():
+        gc.collect()
+        return sum(type(each) is asyncio.Future for each in gc.get_objects())
+
     async def main():
+        before = futures()
         for _ in range(300):
             with anyio.move_on_after(0):
                 await job
-        gc.collect()
-        return sum(type(each) is asyncio.Future for each in gc.get_objects())
+        return futures() - before
 
     assert asyncio.run(main()) < 50
 

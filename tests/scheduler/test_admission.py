@@ -85,6 +85,12 @@ async def test_each_name_has_a_cost_which_follows_the_latest_scopes(rig, clients
     assert await clients.enter(100, timeout=21) == 15
 
 
+async def test_a_slow_first_scope_does_not_count(rig, clients):
+    await teach(rig, 500)
+    await teach(rig, 10)
+    assert await clients.enter(20, timeout=100) == 7
+
+
 async def test_a_cost_that_varies_leaves_more_room(rig, clients):
     for seconds in [1, 19] * 20:
         await teach(rig, seconds)

@@ -20,6 +20,8 @@ _RATE_SECONDS = 0.1
 _PRIOR_SECONDS = 0.005
 # A cost is the mean of about this many scopes, the latest counting most.
 _COST_SAMPLES = 16
+# A first scope that took this many times the second's time did work that is done only once.
+_WARM_UP = 8.0
 _MOST_COSTS = 1024
 _deadline = attrgetter("deadline")
 
@@ -64,6 +66,8 @@ class Cost:
         self.trials: list[Ticket] = []  # those that were admitted on a guess
 
     def learn(self, seconds: float) -> None:
+        if self.samples == 1 and seconds < self.mean / _WARM_UP:
+            self.samples = 0
         self.samples = min(self.samples + 1, _COST_SAMPLES)
         error, gain = seconds - self.mean, 1.0 / self.samples
         self.mean += gain * error
