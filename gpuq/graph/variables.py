@@ -14,7 +14,14 @@ import weakref
 from collections import deque
 from collections.abc import Iterable, Iterator
 from itertools import islice
-from types import CellType, CodeType, FunctionType, MemberDescriptorType, MethodType, ModuleType
+from types import (
+    CellType,
+    CodeType,
+    FunctionType,
+    MemberDescriptorType,
+    MethodType,
+    ModuleType,
+)
 from typing import Any
 
 from gpuq.data.buffer import Buffer
@@ -27,6 +34,8 @@ _MOST_MEMBERS = 256
 _MOST_OBJECTS = 10_000
 _HOLDERS = (Buffer, Image, SampledImage, Graph)
 _OPAQUE = (type, ModuleType, *_HOLDERS)
+# Their objects lead to all the rest of the process, and to none of the application's buffers.
+_UNRELATED = frozenset({"gpuq", "asyncio", "logging", "threading", "_cffi_backend"})
 _CONTAINERS = (list, tuple, dict, deque)
 _PLAIN = frozenset({int, float, bool, str, bytes, type(None)})
 
@@ -105,13 +114,25 @@ def _members(value: Any) -> list[tuple[object, object]]:
     if isinstance(value, FunctionType):
         cells = [Variable(cell, "").value() for cell in value.__closure__ or ()]
         return list(enumerate(cells + list(value.__defaults__ or ())))
-    members = _members(vars(value)) if type(value).__dictoffset__ else []
-    for base in type(value).__mro__:
-        for name, slot in vars(base).items():
-            if isinstance(slot, MemberDescriptorType) and not name.startswith("__w"):
-                with contextlib.suppress(AttributeError):
-                    members.append((name, slot.__get__(value)))
+    slots = _slots(type(value))
+    if slots is None:
+        return []
+    members = _members(getattr(value, "__dict__", {})) if "__dict__" in slots else []
+    for name, slot in slots.items():
+        if name != "__dict__":
+            with contextlib.suppress(AttributeError):
+                members.append((name, slot.__get__(value)))
     return members
+
+
+@functools.lru_cache(1024)
+def _slots(kind: type) -> dict[str, Any] | None:
+    """Where its instances keep their attributes. None if they are not to be looked into."""
+    if str(kind.__module__).partition(".")[0] in _UNRELATED:
+        return None
+    found = [item for base in kind.__mro__ for item in vars(base).items()]
+    kept = {k: v for k, v in found if isinstance(v, MemberDescriptorType) and k[:3] != "__w"}
+    return kept | {k: v for k, v in found if k == "__dict__"}
 
 
 def _contents(value: object) -> Iterator[object]:

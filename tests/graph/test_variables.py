@@ -164,7 +164,7 @@ def test_data_beside_a_buffer_is_no_change():
     for n in range(300):
         step()
         run["losses"].append(0.5 * n)
-        run["last"] = Layer()
+        run["last"] = Layer(), gpuq.download(run["x"]), gpuq.current_device()
     assert (value(run["x"]), len(calls)) == (300, 1)
 
 
