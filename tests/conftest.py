@@ -2,6 +2,7 @@
 
 import asyncio
 import contextlib
+import dataclasses
 import gc
 import os
 import subprocess
@@ -12,7 +13,7 @@ from pathlib import Path
 from typing import NamedTuple
 
 import pytest
-from support import LAYER, MINIMUM, open_scheduler
+from support import LAYER, MINIMUM, VALIDATE, open_scheduler
 from support.common import PATIENCE
 from support.gate import Gate
 from support.rig import Rig
@@ -96,6 +97,25 @@ def rigged():
                 made.open()
 
     return make
+
+
+@pytest.fixture
+def two_drivers(gpu, monkeypatch):
+    """Opens a scheduler on the best device and on SwiftShader, which Chromium brings along."""
+    named = os.environ.get("GPUQ_TEST_SWIFTSHADER")
+    manifest = Path(named or "/usr/lib/chromium/vk_swiftshader_icd.json")
+    if not (named or manifest.exists() or os.environ.get("GPUQ_TEST_BROWSER") == "required"):
+        pytest.skip("needs Debian's chromium, or SwiftShader's manifest in GPUQ_TEST_SWIFTSHADER")
+    chosen = os.environ.get("VK_DRIVER_FILES")
+    variable = "VK_DRIVER_FILES" if chosen else "VK_ADD_DRIVER_FILES"
+    monkeypatch.setenv(variable, os.pathsep.join(filter(None, [chosen, str(manifest)])))
+
+    def pick(infos):
+        (second,) = [each for each in infos if "SwiftShader" in each.name]
+        first = next(each for each in infos if each is not second)
+        return [dataclasses.replace(first, unified_memory=False), second]
+
+    return lambda _, **options: gpuq.Scheduler(pick, validation=VALIDATE, **options)
 
 
 @pytest.fixture

@@ -100,7 +100,7 @@ class Buffer:
         check_addressable(resource.home)
         resource.home.monitor.check_open()
         opened = resource.home.open()
-        replica = resource.replicas.get(opened.memory)
+        replica = resource.find(opened.memory, 0, resource.nbytes)
         if replica is not None and replica.fixed and not resource.freed:
             return self._span.device_address(opened.memory)
         job = PinAddress(opened, "address", [Span(resource, 0, 0)], (READ,))
@@ -276,12 +276,10 @@ def temporary(home: DeviceState, nbytes: int) -> Buffer:
 
 def new_span(nbytes: int, home: DeviceState, scope: ScopeState | None) -> Span:
     home.monitor.check_open()
-    if nbytes > home.largest:
-        limited = home.largest == home.monitor.options.memory_limit
+    if nbytes > home.monitor.capacity:
         raise OutOfMemoryError(
-            f"A buffer of {size_text(nbytes)} cannot fit on {home}, which takes at most "
-            f"{size_text(home.largest)} in one{' under memory_limit' if limited else ''}. "
-            "Split the data into several buffers: those that are idle can spill to the host."
+            f"A buffer of {size_text(nbytes)} cannot fit: the devices and the host hold "
+            f"{size_text(home.monitor.capacity)} between them. Work on the data in parts."
         )
     return Span(Resource(nbytes, home, None if scope is None else scope.active()), 0, nbytes)
 

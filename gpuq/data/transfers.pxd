@@ -3,8 +3,7 @@ from gpuq.data.checks cimport check_array, to_array, to_layout
 from gpuq.memory.borrows cimport ArrayBorrow
 from gpuq.memory.raw cimport native
 from gpuq.runtime.context cimport Context, current
-from gpuq.scheduler.jobs.commands cimport FillJob
-from gpuq.scheduler.jobs.routing cimport upload_job, download_job
+from gpuq.scheduler.jobs.routing cimport upload_job, download_job, fill_job
 
 cdef object _ndarray
 

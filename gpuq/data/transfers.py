@@ -20,9 +20,8 @@ from gpuq.memory.staging import SMALL_BYTES
 from gpuq.runtime.context import Context, current, mixed
 from gpuq.scheduler.core.device import DeviceState
 from gpuq.scheduler.core.future import until_deadline
-from gpuq.scheduler.jobs.commands import FillJob
 from gpuq.scheduler.jobs.group import Group
-from gpuq.scheduler.jobs.routing import copy_job, download_job, upload_job
+from gpuq.scheduler.jobs.routing import copy_job, download_job, fill_job, upload_job
 
 if TYPE_CHECKING:
     from collections.abc import Sequence
@@ -208,12 +207,12 @@ def fill(buffer: Buffer | Image, value: object) -> Job[None]:
             f"fill: one element has {len(pattern)} bytes, over the limit of {SMALL_BYTES}. "
             "Use upload(array, out=buffer)."
         )
-    return context.submit(FillJob(state.open(), "fill", pattern, buffer._span))
+    return context.submit(fill_job(state.open(), pattern, buffer._span))
 
 
 def _cleared(buffer: Buffer) -> Buffer:
     span = buffer._span
-    current().submit(FillJob(span.resource.home.open(), "fill", b"\0", span))
+    current().submit(fill_job(span.resource.home.open(), b"\0", span))
     return buffer
 
 

@@ -8,7 +8,7 @@ from gpuq.scheduler.core.device cimport DeviceState, OpenDevice
 @cython.final
 cdef class Graph:
     cdef object __weakref__
-    cdef object _name, _before, _absence, _lock
+    cdef object _name, _before, _absence, _lock, _schedule
     cdef Scratch _scratch
     cdef public object _keep
     cdef readonly list _steps, _stages, _parameters

@@ -14,6 +14,7 @@ from gpuq._wording import not_made_by_hand
 from gpuq.data.buffer import Buffer, temporary
 from gpuq.data.checks import misplaced
 from gpuq.graph.capture import Capture, KeepAlive, Step, capturing
+from gpuq.graph.long_replay import Schedule, schedule_for
 from gpuq.graph.replay import new_replay
 from gpuq.graph.scratch import Scratch
 from gpuq.graph.stages import Stage, plan
@@ -58,6 +59,7 @@ class Graph:
         self._steps: list[Step] = []
         self._open_devices: list[OpenDevice] = []
         self._home: DeviceState | None = None
+        self._schedule: Schedule | None = None  # if it has many stages
         self._stages: list[Stage] | None = None
         self._absence = _UNFINISHED  # why there are no stages
 
@@ -95,6 +97,7 @@ class Graph:
         """`arguments` has a span for each of its parameters."""
         context, scratch, arena, home = current(), self._scratch, self._arena, self._home
         parameters, renewed, made, steps = self._parameters, self._renewed, self._made, self._steps
+        schedule = self._schedule
         stages = self._check()  # last, since another thread may be freeing it
         if home is None:
             home = context.choose_device(None, None)
@@ -110,7 +113,10 @@ class Graph:
             buffers = [_like(resource) for resource in renewed]
             spans = [*(arguments or ()), *[buffer._span for buffer in buffers]]
             targets = dict(zip(parameters + renewed, spans, strict=True))
-        job = new_replay(home, self._name, stages, scratch, arena, targets, buffers)
+        if schedule is None:
+            job = new_replay(home, self._name, stages, scratch, arena, targets, buffers)
+        else:
+            job = schedule.replay(home, self._name, scratch, arena, targets)
         before = self._before
         if before is None:
             return context.submit(job)
@@ -137,7 +143,9 @@ class Graph:
             temporaries = {resource: None for resource in kinds if _is_temporary(resource)}
             for resource in temporaries:
                 resource.private = True
-            stages, self._renewed = plan(steps, parameters, temporaries)
+            stages, renewed = plan(steps, parameters, temporaries)
+            self._schedule = schedule_for(stages, steps, temporaries)
+            self._renewed = renewed if self._schedule is None else []
             held = {r: new for r, new in made.items() if r not in temporaries}
             self._scratch = Scratch(held) if held else None
             self._made, self._parameters, self._arena = made, parameters, arena or Arena()
@@ -155,7 +163,7 @@ class Graph:
 
     def _discard(self, absence: str) -> None:
         self._absence, self._stages, self._before = absence, None, None
-        self._steps, self._open_devices, self._scratch = [], [], None
+        self._steps, self._open_devices, self._scratch, self._schedule = [], [], None, None
         self._made, self._arena, self._parameters, self._renewed = {}, None, [], []
         self._keep.let_go()
 

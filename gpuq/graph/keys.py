@@ -63,8 +63,7 @@ class Key:
         """
         wholes = []
         for target in self.targets:
-            nbytes = max(target.hi - target.lo, _bulk(target.resource))
-            resource = Resource(nbytes, target.resource.home, None)
+            resource = Resource(target.hi - target.lo, target.resource.home, None)
             resource.form = target.resource.form
             span = Span(resource, 0, resource.nbytes)
             wholes.append(Buffer(span, (resource.nbytes,), np.dtype(np.uint8), None))
@@ -148,8 +147,7 @@ class Key:
         if self._by_shape and resource.anchor is None and resource.external is None:
             self.buffers.append(buffer)
             offset = span.lo % resource.home.monitor.alignment
-            place = resource.home, offset, _bulk(resource)
-            operand: tuple[object, ...] = place, buffer._shape, buffer._dtype
+            operand: tuple[object, ...] = resource.home, offset, buffer._shape, buffer._dtype
         else:
             self.objects.append(buffer if buffer._base is None else buffer._base)
             self._kept.append(buffer)
@@ -202,11 +200,6 @@ class Key:
 def _aligned(resource: Resource, lo: int, hi: int) -> Span:
     """Widened at its start, so that offsets within it are as aligned as they are in `resource`."""
     return Span(resource, lo - lo % resource.home.monitor.alignment, hi)
-
-
-def _bulk(resource: Resource) -> int:
-    """Its size, if that could matter to whether a stage's buffers fit on the device together."""
-    return resource.nbytes if resource.nbytes > resource.home.limit >> 8 else 0
 
 
 def _has_memory(value: Any) -> bool:

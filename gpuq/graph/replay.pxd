@@ -12,10 +12,13 @@ from gpuq.scheduler.core.device cimport DeviceState
 cdef frozenset _NOTHING
 cdef list _NO_JOBS, _NO_SPANS, _NOWHERE
 
-@cython.locals(jobs=list, job=BufferJob)
+@cython.locals(jobs=list)
 cpdef BaseJob new_replay(DeviceState home, label, list stages, Scratch scratch, Arena arena, dict targets, temporaries)
 @cython.locals(span=Span)
-cdef list _moved(list spans, dict targets)
+cpdef list moved(list spans, dict targets)
+@cython.locals(job=BufferJob)
+cpdef BufferJob stage_job(label, stage, Arena arena, dict targets, list earlier)
+cpdef tell_fresh(BufferJob job, stage, frozenset fresh, dict targets)
 
 cdef class SegmentJob(Command):
     cdef Segment segment

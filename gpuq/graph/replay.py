@@ -40,20 +40,44 @@ def new_replay(
         return ReplayJob(label, stages[0], scratch, arena, targets)
     jobs: list[BaseJob] = []
     for stage in stages:
-        if stage.standalone:
-            job = stage.steps[0].job.clone(Clones(targets))
-        else:
-            job = ReplayJob(label, stage, None, arena, targets)
-        if stage.named or (stage.outside and stage.standalone):
-            named = [jobs[position] for position in stage.named]
-            job.after = stage.outside + named if stage.standalone else named
-        jobs.append(job)
+        jobs.append(stage_job(label, stage, arena, targets, jobs))
     if scratch is None:
         return Group(home, label, jobs, None, temporaries)
     return _Stages(home, label, jobs, temporaries, stages, scratch, targets)
 
 
-def _moved(spans: list[Span], targets: dict[Resource, Span] | None) -> list[Span]:
+def stage_job(
+    label: str,
+    stage: Stage,
+    arena: Arena | None,
+    targets: dict[Resource, Span] | None,
+    earlier: list[BaseJob],
+) -> BufferJob:
+    """For one of several stages. `earlier` has the jobs of those before it."""
+    if stage.standalone:
+        job = stage.steps[0].job.clone(Clones(targets))
+    else:
+        job = ReplayJob(label, stage, None, arena, targets)
+    if stage.named or (stage.outside and stage.standalone):
+        named = [earlier[position] for position in stage.named]
+        job.after = stage.outside + named if stage.standalone else named
+    return job
+
+
+def tell_fresh(
+    job: BufferJob, stage: Stage, fresh: frozenset[Resource], targets: dict[Resource, Span] | None
+) -> None:
+    """Tell a stage's job what is scratch, before it is queued."""
+    if isinstance(job, ReplayJob):
+        job.fresh = fresh
+    elif stage.steps[0].unwritten:
+        if stage.fresh is not fresh:
+            stage.declare(list(stage.steps[0].uses(fresh)))
+            stage.fresh = fresh
+        job.spans, job.accesses = moved(stage.spans, targets), stage.accesses
+
+
+def moved(spans: list[Span], targets: dict[Resource, Span] | None) -> list[Span]:
     return spans if targets is None else [span.moved(targets) for span in spans]
 
 
@@ -81,14 +105,7 @@ class _Stages(Group):
         assert scratch is not None
         self.fresh = fresh = scratch.review()
         for stage, job in zip(self.stages, self.members, strict=True):
-            if isinstance(job, ReplayJob):
-                job.fresh = fresh
-            elif stage.steps[0].unwritten:
-                assert isinstance(job, BufferJob)
-                if stage.fresh is not fresh:
-                    stage.declare(list(stage.steps[0].uses(fresh)))
-                    stage.fresh = fresh
-                job.spans, job.accesses = _moved(stage.spans, self.targets), stage.accesses
+            tell_fresh(cast("BufferJob", job), stage, fresh, self.targets)
         Group.enter(self)
         scratch.claim()
 
@@ -97,10 +114,10 @@ class _Stages(Group):
         self.stages, self.scratch, self.fresh, self.targets = [], None, _NOTHING, None
 
     def written(self) -> list[Any]:
-        return _visible(Group.written(self), self.fresh)
+        return visible(Group.written(self), self.fresh)
 
 
-def _visible(written: list[Resource], fresh: frozenset[Resource]) -> list[Resource]:
+def visible(written: list[Resource], fresh: frozenset[Resource]) -> list[Resource]:
     """Nobody could notice the loss of scratch that only graphs hold."""
     return [each for each in written if not (each.orphaned and each in fresh)]
 
@@ -154,7 +171,7 @@ class ReplayJob(SegmentJob):
         arena: Arena | None,
         targets: dict[Resource, Span] | None,
     ) -> None:
-        self.init_command(stage.opened, label, _moved(stage.spans, targets), stage.accesses, None)
+        self.init_command(stage.opened, label, moved(stage.spans, targets), stage.accesses, None)
         self.arena = arena if stage.blocks else None
         self.loans: list[Loan] | None = None  # from its turn until it is sent
         self.targets = targets
@@ -257,7 +274,7 @@ class ReplayJob(SegmentJob):
         BufferJob.fail(self, error)
 
     def written(self) -> list[Any]:
-        return _visible(BufferJob.written(self), self.fresh)
+        return visible(BufferJob.written(self), self.fresh)
 
     def begun(self) -> bool:
         return self.admitted
@@ -285,7 +302,7 @@ class ReplayJob(SegmentJob):
             self.given = [self.targets[resource] for resource in self.stage.parameters]
         if self.loans is not None:
             self.given = self.given + [loan.span for loan in self.loans]
-        self.whereabouts = self.plan.locate(self.given)
+        self.whereabouts = self.plan.locate(self.spans)
 
     def _meets_failure(self) -> bool:
         for span in self.spans:

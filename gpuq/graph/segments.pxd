@@ -14,9 +14,10 @@ cdef class StandIn:
     cdef readonly Resource resource
     cdef readonly Py_ssize_t number
     cdef readonly long long offset
-    cdef Replica replica, hidden
+    cdef list own
+    cdef Replica own_sole
 
-    @cython.locals(real=Block, block=Block, offset=cython.longlong)
+    @cython.locals(resource=Resource, real=Replica, replica=Replica, shift=cython.longlong, shown=list)
     cdef show(self, DeviceMemory memory, Span target)
     cdef hide(self)
 
@@ -58,10 +59,10 @@ cdef class SegmentPlan:
     cdef public list unbuilt
     cdef public double seconds
     cdef readonly dict segments, stand_ins
-    cdef list _resources, _replicas, _whereabouts
+    cdef list _replicas, _whereabouts
 
-    @cython.locals(memory=DeviceMemory, replicas=list, resource=Resource, span=Span)
-    cpdef list locate(self, list given)
+    @cython.locals(memory=DeviceMemory, replicas=list, replica=Replica, span=Span)
+    cpdef list locate(self, list spans)
     @cython.locals(old=Encoding, stand_in=StandIn)
     cpdef Encoding encode(self, Segment segment, list given, list whereabouts)
     @cython.locals(segment=Segment)

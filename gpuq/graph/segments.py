@@ -15,7 +15,6 @@ from gpuq._errors import GpuqError
 from gpuq.device import commands
 from gpuq.device.queue import Queue, SecondaryCommands
 from gpuq.graph.capture import Step
-from gpuq.memory.pool import Block
 from gpuq.memory.storage import DeviceMemory, Replica
 from gpuq.scheduler.core.device import OpenDevice
 from gpuq.scheduler.core.estimates import BATCH_SECONDS, Estimate
@@ -37,23 +36,26 @@ class StandIn:
         self.resource = resource
         self.number = number
         self.offset = offset
-        self.replica: Replica | None = None
-        self.hidden: Replica | None = None
+        self.own: list[Replica] | None = None  # its resource's, while others are on show
+        self.own_sole: Replica | None = None
 
     def show(self, memory: DeviceMemory, target: Span) -> None:
         """Until `hide`, commands that name it are packed for its place in `target`."""
-        real, offset = target.block(memory), target.lo + self.offset
-        if self.replica is None:
-            self.replica = Replica(self.resource, memory, Block(real.allocation, 0, 0))
-        block = self.replica.block
-        assert block is not None
-        block.allocation, block.start = real.allocation, real.start + offset
-        block.buffer, block.offset = real.buffer, real.offset + offset
-        self.hidden, self.resource.sole = self.resource.sole, self.replica
+        resource, shift, shown = self.resource, target.lo + self.offset, []
+        for real in target.resource.replicas:
+            if real.memory is memory and not real.hidden:
+                replica = Replica(
+                    resource, memory, real.block, real.origin - shift, real.end - shift
+                )
+                replica.lo, replica.hi = real.lo - shift, real.hi - shift
+                shown.append(replica)
+        self.own, self.own_sole = resource.replicas, resource.sole
+        resource.replicas, resource.sole = shown, None
 
     def hide(self) -> None:
-        if self.resource.sole is self.replica:
-            self.resource.sole, self.hidden = self.hidden, None
+        if self.own is not None:
+            self.resource.replicas, self.resource.sole = self.own, self.own_sole
+            self.own = self.own_sole = None
 
 
 class SegmentPlan:
@@ -67,7 +69,6 @@ class SegmentPlan:
         self,
         opened: OpenDevice,
         steps: list[Step],
-        resources: list[Resource],
         stand_ins: dict[Resource, StandIn],
     ) -> None:
         self.opened = opened
@@ -78,20 +79,20 @@ class SegmentPlan:
         self.segments: dict[int, Segment] = {}  # by their start
         self.seconds = sum([each.seconds for each in self.estimates])  # of its last replay
         self.stand_ins = stand_ins
-        self._resources = resources
         self._replicas: list[object] = []
         self._whereabouts: list[object] = []
 
     def subset(self, steps: list[Step]) -> SegmentPlan:
-        return SegmentPlan(self.opened, steps, self._resources, self.stand_ins)
+        return SegmentPlan(self.opened, steps, self.stand_ins)
 
-    def locate(self, given: list[Span]) -> list[object]:
-        """Where all its buffers are. That is the same object for as long as none of them moves."""
+    def locate(self, spans: list[Span]) -> list[object]:
+        """Where a replay's spans are. That is the same object for as long as none of them moves."""
         memory = self.opened.memory
-        replicas: list[object] = [resource.replicas[memory] for resource in self._resources]
-        for span in given:
-            replicas.append(span.replica(memory))
-            replicas.append(span.lo)
+        replicas: list[object] = []
+        for span in spans:
+            replica = span.replica(memory)
+            replicas.append(replica)
+            replicas.append(span.lo - replica.origin)
         if replicas != self._replicas:
             whereabouts = [_whereabouts(each) for each in replicas]
             self._replicas = replicas

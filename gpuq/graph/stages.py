@@ -1,7 +1,7 @@
 """Sorts a graph's steps into stages, each of which a replay queues as one job.
 
-Most graphs are a single stage. Another begins where the work changes device, or where its buffers
-would not fit together, since a stage holds them all while it runs.
+Most graphs are a single stage. Another begins where its buffers would not fit together, since a
+stage holds them all while it runs, and where one device must wait for another.
 """
 
 from __future__ import annotations
@@ -35,10 +35,12 @@ class Stage:
         self.opened = opened
         self.standalone = standalone
         self.steps: list[Step] = []  # in the order of the calls
-        self.resources: set[Resource] = set()
-        self.room = 0  # the bytes that those take on the device
+        self.resources: dict[Resource, Ranges] = {}  # with the bytes that need room
+        self.room = 0  # that those take on the device
         self.most_room = 0
-        self.named: list[int] = []  # the positions of the stages that it was told to follow
+        self.earlier: set[int] = set()  # the positions of the stages that must run first
+        self.named: list[int] = []  # those of them that it was told to follow
+        self.awaits = -1  # the last of them that is on another device
         self.outside: list[BaseJob] = []
         self.spans: list[Span] = []
         self.accesses: tuple[Access, ...] = ()
@@ -54,36 +56,49 @@ class Stage:
         """Set what its job is ordered and placed by."""
         self.spans, self.accesses = [span for span, _ in uses], tuple(how for _, how in uses)
 
-    def add(self, step: Step) -> bool:
+    def add(self, step: Step, temporaries: Container[Resource]) -> bool:
         """Returns False if there is no room for it."""
         memory, limit = self.opened.memory, self.opened.limit
-        new = {span.resource for span in step.job.spans} - self.resources
-        room = self.room + sum([memory.pool.round(each.room(memory)) for each in new])
+        new: defaultdict[Resource, Ranges] = defaultdict(Ranges)
+        for span in step.job.spans:
+            resource, lo, hi = span.resource, span.lo, span.hi
+            if resource.form is not None or resource in temporaries:
+                lo, hi = 0, resource.room(memory)
+            ranges = new[resource]
+            for gap in self.resources.get(resource, Ranges()).gaps(lo, hi):
+                ranges.add(*gap)
+        room = self.room + sum([self._room(ranges) for ranges in new.values()])
         if not self.steps:
             # Other work keeps a quarter, unless the first step alone takes about that much.
             self.most_room = min(limit, max(limit * 3 // 4, room + limit // 16))
-        elif new and room > self.most_room:
+        elif room > max(self.room, self.most_room):
             return False
         self.steps.append(step)
-        self.resources |= new
+        for resource, ranges in new.items():
+            held = self.resources.setdefault(resource, Ranges())
+            for gap in ranges.all():
+                held.add(*gap)
         self.room = room
         return True
+
+    def _room(self, ranges: Ranges) -> int:
+        pool = self.opened.memory.pool
+        return sum([pool.round(hi - lo + lo % pool.alignment) for lo, hi in ranges.all()])
 
     def lay_out(self, given: Container[Resource], own: Container[Resource]) -> None:
         """Each replay gives it the resources in `given`. Only it uses those in `own`."""
         layout = Layout(self.steps, own, self.opened.memory.pool)
-        self.declare(_merged(self.steps, own))
+        self.declare(merged(self.steps, own))
         outer = list({span.resource: None for span in self.spans})
         self.parameters = [resource for resource in outer if resource in given]
         self.blocks, self.laid_out = layout.blocks, list(layout.places)
-        memory, first = self.opened.memory, len(self.parameters)
-        taken = sum([memory.pool.round(each.room(memory)) for each in outer]) + sum(self.blocks)
+        first = len(self.parameters)
+        taken = sum([self._room(self.resources[each]) for each in outer]) + sum(self.blocks)
         self.spare = max(0, self.most_room - taken)
         stand_ins = {each: StandIn(each, number, 0) for number, each in enumerate(self.parameters)}
         for resource, (block, offset) in layout.places.items():
             stand_ins[resource] = StandIn(resource, first + block, offset)
-        fixed = [resource for resource in outer if resource not in given]
-        self.segment_plan = SegmentPlan(self.opened, self.steps, fixed, stand_ins)
+        self.segment_plan = SegmentPlan(self.opened, self.steps, stand_ins)
 
     def triage(
         self, fresh: frozenset[Resource], given: dict[Resource, Span] | None
@@ -135,14 +150,23 @@ def plan(
     for step in steps:
         opened, standalone = step.job.opened, _is_standalone(step.job)
         stage = None if standalone else latest.get(opened)
-        # It may go ahead of later stages, as long as it needs nothing from them.
-        behind = max([where[each] for each in step.earlier], default=0)
-        if stage is None or stage.position < behind or not stage.add(step):
+        earlier = {where[each] for each in step.earlier}
+        foreign = [stages[each] for each in earlier if stages[each].opened is not opened]
+        awaits = max([each.position for each in foreign], default=-1)
+        # It may go ahead of later stages, as long as it needs nothing from them. Nor may it make
+        # its stage wait longer for another device, or the two would take turns.
+        joins = stage is not None and max(earlier, default=0) <= stage.position
+        if stage is None or not (joins and awaits <= stage.awaits and stage.add(step, temporaries)):
             stages.append(stage := Stage(len(stages), opened, standalone))
-            stage.add(step)
+            stage.add(step, temporaries)
+            stage.awaits = awaits
             if not standalone:
                 latest[opened] = stage
         where[step] = stage.position
+        stage.earlier |= earlier - {stage.position}
+        for awaited in foreign:  # which must not grow any longer
+            if latest.get(awaited.opened) is awaited:
+                del latest[awaited.opened]
     users = Counter([resource for stage in stages for resource in stage.resources])
     inner = {resource for stage in stages if not stage.standalone for resource in stage.resources}
     own = {resource for resource in temporaries if users[resource] == 1 and resource in inner}
@@ -196,7 +220,7 @@ class _Footprint:
             yield from ((lo, hi, _READ) for lo, hi in self.written.gaps(*run))
 
 
-def _merged(steps: list[Step], unseen: Container[Resource]) -> list[Use]:
+def merged(steps: list[Step], unseen: Container[Resource]) -> list[Use]:
     """The fewest uses that stand for all of `steps`, so that a replay costs by the buffer."""
     footprints: defaultdict[Resource, _Footprint] = defaultdict(_Footprint)
     for step in steps:

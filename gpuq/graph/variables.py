@@ -114,7 +114,8 @@ def _members(value: Any) -> list[tuple[object, object]]:
     if isinstance(value, FunctionType):
         cells = [Variable(cell, "").value() for cell in value.__closure__ or ()]
         return list(enumerate(cells + list(value.__defaults__ or ())))
-    slots = _slots(type(value))
+    kind: Any = type(value)
+    slots = _slots(kind)
     if slots is None:
         return []
     members = _members(getattr(value, "__dict__", {})) if "__dict__" in slots else []

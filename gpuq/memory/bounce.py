@@ -16,6 +16,7 @@ DIRECT_BYTES = 32 << 20
 # For each direction of each device. It holds 2 ms of the host's copies, which covers a late poller.
 LIMIT_BYTES = 64 << 20
 SLAB_BYTES = 2 * CHUNK_BYTES
+PREFETCH_BYTES = 2 * SLAB_BYTES  # for each device
 _ALIGNMENT = 4096
 
 

@@ -2,9 +2,9 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Container
 
-from gpuq.memory.storage import DeviceMemory, Replica, Storage
+from gpuq.memory.storage import DeviceMemory, Replica
 
 
 class Eviction:
@@ -14,7 +14,7 @@ class Eviction:
         # an entry whose stamp has changed is skipped, and the list is rebuilt when it runs out.
         self._order: list[tuple[int, Replica]] = []
 
-    def drop_spare(self, keep: Sequence[Storage]) -> bool:
+    def drop_spare(self, keep: Container[Replica]) -> bool:
         """Drop one replica whose bytes are all held elsewhere, if there is one.
 
         One with bytes of its own is not looked at again until its storage changes.
@@ -25,7 +25,7 @@ class Eviction:
             storage = replica.storage()
             if storage is None or replica.fixed or storage.only_in(replica):
                 continue
-            if replica.pins or storage in keep:
+            if replica.pins or replica in keep:
                 busy.append(replica)
             else:
                 storage.drop(replica)
@@ -33,7 +33,7 @@ class Eviction:
         shared.update(busy)
         return dropped
 
-    def least_recent(self, keep: Sequence[Storage], nbytes: int) -> list[Replica]:
+    def least_recent(self, keep: Container[Replica], nbytes: int) -> list[Replica]:
         """Idle replicas, least recently used first, that add up to `nbytes` if they can."""
         victims = self._pop(keep, nbytes)
         if not victims:
@@ -42,14 +42,14 @@ class Eviction:
             victims = self._pop(keep, nbytes)
         return victims
 
-    def _pop(self, keep: Sequence[Storage], nbytes: int) -> list[Replica]:
+    def _pop(self, keep: Container[Replica], nbytes: int) -> list[Replica]:
         victims = []
         while self._order and nbytes > 0:
             stamp, replica = self._order.pop()
             current = stamp == replica.used and replica in self._memory.replicas
-            if current and (storage := self._idle(replica, keep)) is not None:
+            if current and self._is_idle(replica, keep):
                 victims.append(replica)
-                nbytes -= max(1, storage.nbytes)
+                nbytes -= max(1, replica.end - replica.origin)
         return victims
 
     def orphans(self) -> bool:
@@ -57,6 +57,5 @@ class Eviction:
         return any(replica.storage() is None for replica in self._memory.replicas)
 
     @staticmethod
-    def _idle(replica: Replica, keep: Sequence[Storage]) -> Storage | None:
-        storage = replica.storage()
-        return None if replica.pins or replica.fixed or storage in keep else storage
+    def _is_idle(replica: Replica, keep: Container[Replica]) -> bool:
+        return not (replica.pins or replica.fixed or replica in keep or replica.storage() is None)

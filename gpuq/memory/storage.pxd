@@ -9,30 +9,45 @@ cdef class DeviceMemory:
     cdef public Pool pool
     cdef public Staging staging
     cdef public set replicas, shared
+    cdef readonly long long limit, largest
+    cdef readonly bint alone
 
 @cython.final
 cdef class Replica:
-    cdef public object storage, array
+    cdef public object storage, array, release
     cdef public Ranges valid
     cdef public DeviceMemory memory
     cdef public Block block
     cdef public Py_ssize_t pins
-    cdef public long long used
-    cdef public bint fixed
+    cdef public long long used, origin, end, lo, hi
+    cdef public bint fixed, hidden
+
+    cpdef unpin(self)
 
 cdef class Storage:
     cdef object __weakref__
     cdef readonly long long nbytes
-    cdef public dict replicas
+    cdef public list replicas
     cdef public Replica sole
     cdef public object spoiled, form
 
     cdef init_storage(self, long long nbytes)
     cpdef long long room(self, DeviceMemory memory) except -1
+    @cython.locals(memory=DeviceMemory)
+    cpdef Replica add(self, Replica replica)
+    @cython.locals(replica=Replica, other=Replica)
+    cpdef Replica find(self, DeviceMemory memory, long long lo, long long hi)
     @cython.locals(replica=Replica)
-    cpdef Replica add(self, DeviceMemory memory, Block block)
+    cpdef Replica on_host(self)
     @cython.locals(memory=DeviceMemory)
     cpdef drop(self, Replica replica)
     cpdef clear(self)
     @cython.locals(alone=bint, memory=DeviceMemory, replica=Replica)
     cpdef review(self)
+    @cython.locals(replica=Replica)
+    cpdef written(self, Replica target, long long lo, long long hi)
+    cpdef prune(self, Replica replica)
+    @cython.locals(wanted=Ranges, found=list, rank=int, own=int, replica=Replica)
+    cpdef list sources(self, long long lo, long long hi, DeviceMemory near)
+    @cython.locals(unique=Ranges, other=Replica)
+    cpdef list only_in(self, Replica replica)

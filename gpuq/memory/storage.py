@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections.abc import Callable
 from weakref import ref
 
 from gpuq.device.device import LogicalDevice
@@ -17,8 +18,11 @@ from gpuq.memory.staging import Staging
 class DeviceMemory:
     """The memory of one open device. Where one is None, the host is meant."""
 
-    def __init__(self, device: LogicalDevice, limit: int, defer: Defer) -> None:
+    def __init__(self, device: LogicalDevice, limit: int, defer: Defer, alone: bool) -> None:
         self.device = device
+        self.alone = alone  # whether its scheduler has no other device
+        self.limit = limit
+        self.largest = min(limit, device.info.limits.max_buffer)  # the bytes of one replica
         limit = min(limit, 8 * device.info.limits.max_allocation)
         self.pool = Pool(device.alignment, limit, device.needs_windows)
         self.staging = Staging(device)
@@ -32,20 +36,43 @@ class DeviceMemory:
 
 
 class Replica:
-    """Room for a whole buffer in one memory, of which the `valid` ranges are up to date."""
+    """Room in one memory for a buffer's bytes from `origin` up to `end`.
 
-    def __init__(self, storage: Storage, memory: DeviceMemory | None, block: Block | None) -> None:
+    Jobs find it by the bytes [lo, hi), which no other replica on its device has, unless that one is
+    `hidden`. The rest of its room is a margin to grow into. The `valid` ranges are up to date.
+    """
+
+    def __init__(
+        self,
+        storage: Storage,
+        memory: DeviceMemory | None,
+        block: Block | None,
+        origin: int,
+        end: int,
+    ) -> None:
         # Weak, or its device would keep alive the errors on a storage, their tracebacks, and
         # through those the very buffer whose end should release it.
         self.storage = ref(storage)
         self.memory = memory
         self.block = block
-        self.array: Array | None = host_array(storage.nbytes) if memory is None else None
-        # The first has never been written, so any bytes will do.
-        self.valid = Ranges(0, 0 if storage.replicas else storage.nbytes)
+        self.array: Array | None = host_array(end - origin) if block is None else None
+        self.origin = self.lo = origin
+        self.end = self.hi = end
+        self.valid = Ranges()
         self.pins = 0  # jobs that count on it staying where it is
         self.fixed = False  # its address is out, so it stays until its storage is freed
-        self.used = 0  # the id of the last such job
+        self.hidden = False  # a larger one has taken its place, and only its bytes are of use
+        self.used = 0  # the id of the last job to pin it
+        # Set for bytes that were prefetched to a bounce buffer, which this gives back. Such a
+        # replica lasts only while it is pinned, so no other may count on it.
+        self.release: Callable[[], None] | None = None
+
+    def unpin(self) -> None:
+        self.pins -= 1
+        if self.release is not None and not self.pins:
+            storage = self.storage()
+            if storage is not None:
+                storage.drop(self)
 
 
 class Storage:
@@ -60,64 +87,91 @@ class Storage:
 
     def init_storage(self, nbytes: int) -> None:
         self.nbytes = nbytes
-        self.replicas: dict[DeviceMemory | None, Replica] = {}
+        self.replicas: list[Replica] = []
         self.sole: Replica | None = None  # set while one whole replica is all there is to know
         self.spoiled: Spoilage | None = None  # None while every byte is sound
         self.form: ImageForm | None = None  # set if the bytes are an image's texels
 
     def room(self, memory: DeviceMemory) -> int:
-        """The size of its block there. An image keeps its texture behind its texels."""
+        """The size of a block for all of it. An image keeps its texture behind its texels."""
         if self.form is None:
             return self.nbytes
         return self.nbytes + memory.device.images.room(self.form)
 
-    def add(self, memory: DeviceMemory | None, block: Block | None) -> Replica:
-        replica = Replica(self, memory, block)
-        self.replicas[memory] = replica
+    def find(self, memory: DeviceMemory, lo: int, hi: int) -> Replica | None:
+        """The replica there that has room for [lo, hi). Any will do for no bytes."""
+        other = None
+        for replica in self.replicas:
+            if replica.memory is memory and not replica.hidden:
+                if replica.lo <= lo and hi <= replica.hi:
+                    return replica
+                other = replica
+        return other if lo == hi else None
+
+    def on_host(self) -> Replica | None:
+        for replica in self.replicas:
+            if replica.block is None:
+                return replica
+        return None
+
+    def host_replica(self) -> Replica:
+        """It has room for all the bytes, but takes pages only for those that it is given."""
+        return self.on_host() or self.add(Replica(self, None, None, 0, self.nbytes))
+
+    def add(self, replica: Replica) -> Replica:
+        memory = replica.memory
+        self.replicas.append(replica)
         if memory is not None:
             memory.replicas.add(replica)
-        if len(self.replicas) == 1:
-            self.sole = replica
-        else:
-            self.review()
+        self.review()
         return replica
 
     def drop(self, replica: Replica) -> None:
         memory = replica.memory
-        del self.replicas[memory]
+        self.replicas.remove(replica)
         if memory is not None and replica.block is not None:
             memory.replicas.discard(replica)
             memory.shared.discard(replica)
             memory.pool.give(replica.block)
+        elif replica.release is not None:
+            release, replica.release = replica.release, None
+            release()
         self.review()
 
     def clear(self) -> None:
         while self.replicas:
-            self.drop(next(iter(self.replicas.values())))
+            self.drop(self.replicas[len(self.replicas) - 1])
         self.spoiled = None
 
     def review(self) -> None:
         """Bring `sole` and each device's `shared` up to date, after any change to the replicas."""
         alone = len(self.replicas) == 1
         self.sole = None
-        for memory, replica in self.replicas.items():
-            if alone and not replica.valid.gaps(0, self.nbytes):
-                self.sole = replica
+        for replica in self.replicas:
+            memory = replica.memory
             if memory is not None and alone:
                 memory.shared.discard(replica)
+                if replica.hi - replica.lo == self.nbytes and not replica.hidden:
+                    replica.valid.add(0, self.nbytes)  # for bytes that nobody has, any will do
+                    self.sole = replica
             elif memory is not None:
                 memory.shared.add(replica)
 
-    def written(self, memory: DeviceMemory, lo: int, hi: int) -> None:
-        """Record that `memory` alone holds the latest [lo, hi)."""
-        for replica in list(self.replicas.values()):
-            if replica.memory is memory:
-                replica.valid.add(lo, hi)
-            else:
+    def written(self, target: Replica, lo: int, hi: int) -> None:
+        """Record that `target` alone holds the latest [lo, hi)."""
+        target.valid.add(lo, hi)
+        for replica in self.replicas.copy():
+            if replica is not target and replica.origin < hi and lo < replica.end:
                 replica.valid.remove(lo, hi)
-                if not replica.valid and not replica.pins and not replica.fixed:
-                    self.drop(replica)
+                self.prune(replica)
         self.review()
+
+    def prune(self, replica: Replica) -> None:
+        """Drop it if it is of no more use."""
+        if replica.pins or replica.fixed or replica not in self.replicas:
+            return
+        if not replica.valid or (replica.hidden and not self.only_in(replica)):
+            self.drop(replica)
 
     def sources(
         self, lo: int, hi: int, near: DeviceMemory | None
@@ -129,21 +183,22 @@ class Storage:
         if self.sole is not None and lo < hi:
             return [(self.sole, lo, hi)]
         wanted, found = Ranges(lo, hi), []
-        for memory in dict.fromkeys([near, None, *self.replicas]):
-            replica = self.replicas.get(memory)
-            if replica is not None:
-                for gap in wanted.all():
-                    for start, end in replica.valid.within(*gap):
-                        found.append((replica, start, end))
-                        wanted.remove(start, end)
+        for rank in range(3):
+            for replica in self.replicas:
+                own = 0 if replica.memory is near else 1 if replica.memory is None else 2
+                if own == rank and replica.origin < hi and lo < replica.end:
+                    for gap in wanted.all():
+                        for start, end in replica.valid.within(*gap):
+                            found.append((replica, start, end))
+                            wanted.remove(start, end)
         return found
 
     def only_in(self, replica: Replica) -> list[tuple[int, int]]:
         """The ranges that would be lost with `replica`."""
         unique = replica.valid.copy()
-        for other in self.replicas.values():
-            if other is not replica:
-                for lo, hi in other.valid.all():
+        for other in self.replicas:
+            if other is not replica and other.release is None:
+                for lo, hi in other.valid.within(replica.origin, replica.end):
                     unique.remove(lo, hi)
         return unique.all()
 

@@ -7,6 +7,7 @@ from time import perf_counter
 from gpuq.scheduler.batch import Batch
 from gpuq.scheduler.core.estimates import BATCH_SECONDS
 from gpuq.scheduler.core.fairness import FairQueue, Flow
+from gpuq.scheduler.jobs.moves import prefetch
 from gpuq.scheduler.timing import BatchTimer
 
 # A copy's next step waits for its whole batch, so a queue of copies has shorter ones.
@@ -128,6 +129,8 @@ class Batcher:
             if job.sent:
                 ready = len(flow.jobs)
                 job.release_followers()
+                if job.follower is not None and job.error is None and self.fair_queue.ordered:
+                    prefetch(job)
                 if job.charged > _LONG_SECONDS and len(flow.jobs) > ready:
                     most_seconds = max(most_seconds, self._bring_forward(flow, batch))
         self.fair_queue.end_turn()

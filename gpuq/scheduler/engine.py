@@ -59,6 +59,9 @@ class Engine(Monitor):
         self.batchers, self.residencies = self.progress.batchers, self.manager.residencies
         self.devices = self.manager.devices
         self.alignment = max([device.alignment for device in self.devices])
+        self.device_count = len(self.devices)
+        host = max([heap.size for device in self.devices for heap in device.info.heaps])
+        self.capacity = host + sum([device.limit for device in self.devices])
         try:
             self.progress.start(self.manager.host_batcher)
         except GpuqError:

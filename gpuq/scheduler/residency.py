@@ -8,14 +8,14 @@ cannot deadlock.
 from __future__ import annotations
 
 from heapq import heappop, heappush
-from operator import attrgetter
 from time import perf_counter
+from typing import cast
 
 from gpuq._errors import OutOfMemoryError
 from gpuq.device.memory import Allocation
 from gpuq.memory.eviction import Eviction
+from gpuq.memory.placement import EXACT, GENEROUS, Part, Placement
 from gpuq.memory.pool import Block
-from gpuq.memory.ranges import Ranges
 from gpuq.memory.storage import Replica
 from gpuq.scheduler.core.device import OpenDevice
 from gpuq.scheduler.core.errors import JOB_ERRORS, to_keep
@@ -23,9 +23,15 @@ from gpuq.scheduler.core.hazards import Resource
 from gpuq.scheduler.core.job import BaseJob
 from gpuq.scheduler.jobs.buffer_job import BufferJob
 from gpuq.scheduler.jobs.host import InternalJob
-from gpuq.scheduler.jobs.transfer import Move
+from gpuq.scheduler.jobs.moves import Move, fetch, follow_moves
 
-_size = attrgetter("nbytes")
+_GENEROUS = GENEROUS
+# The share of a device up to which other buffers are evicted for more room than a job must have.
+_GENEROUS_SHARE = 0.75
+
+
+def _size(part: Part) -> int:
+    return part.end - part.origin
 
 
 class Residency:
@@ -37,26 +43,27 @@ class Residency:
         self.eviction = Eviction(opened.memory)
         self.underway = 0  # allocations and spills under way, which `grant_waiting` waits for
         self.ceiling = -1  # what the pool may reserve during this shortage; -1 outside one
+        self.thrift = GENEROUS  # of the first job that waits
 
     def bring(self, job: BufferJob) -> bool:
         """Return whether the job can run now. If not, it waits for something, and comes back."""
-        for span in job.spans:
-            for move in span.resource.moves:
-                if move.lo < span.hi and span.lo < move.hi:
-                    job.follow(move)
+        follow_moves(job)
         if job.waiting:
             return False
-        if job.pinned is None and (job.gated() or not self._grant(job)):
-            job.waiting += 1
-            heappush(self.waiting, (job.seniority(), job.id, job))
-            return False
-        self._fetch(job)
+        if job.pinned is None:
+            if job.gated() or not self._grant(job, _GENEROUS):
+                job.waiting += 1
+                heappush(self.waiting, (job.seniority(), job.id, job))
+                return False
+            follow_moves(job)  # of what its new replicas have absorbed
+        if not job.waiting:
+            fetch(job)
         if job.waiting:
             return False
-        for position, span in enumerate(job.spans):
-            access = job.accesses[position]
-            if access.writes and span.resource.sole is None:
-                span.resource.written(self.memory, span.lo, span.hi)
+        for position in range(len(job.spans)):
+            span, access = job.spans[position], job.accesses[position]
+            if access.writes and not access.remote and span.resource.sole is None:
+                span.resource.written(span.replica(self.memory), span.lo, span.hi)
         return True
 
     def grant_waiting(self) -> bool:
@@ -66,7 +73,7 @@ class Residency:
             job = waiting[0][2]
             if self.opened.halt is not None:
                 job.fail(self.opened.halt)
-            if job.error is None and not self._grant(job):
+            if job.error is None and not self._grant(job, self.thrift):
                 if self._make_room(job):
                     progress = True  # a spill, perhaps, which is yet to be sent
                     continue
@@ -75,62 +82,91 @@ class Residency:
             if job.record is not None:
                 job.record.memory += job.record.lapse(perf_counter())
             job.unblock()
-            self.ceiling, self.opened.gate, progress = -1, 0, True
+            self.ceiling, self.thrift, self.opened.gate, progress = -1, GENEROUS, 0, True
         return progress
 
-    # Memory
+    def _place(self, job: BufferJob, thrift: int) -> Placement:
+        placement = Placement(self.memory, thrift)
+        for resource, ranges in job.needs().items():
+            placement.add(resource, ranges)
+        if len(placement.parts) > 1:
+            placement.parts.sort(key=_size, reverse=True)
+        return placement
 
-    def _room(self, resource: Resource) -> int:
-        return self.pool.round(resource.room(self.memory))
-
-    def _take(self, resources: list[Resource], blocks: dict[Resource, Block]) -> list[int]:
-        """Fill `blocks` from the pool, largest first. Returns the sizes that it lacks."""
+    def _take(self, placement: Placement, blocks: list[Block]) -> list[int]:
+        """Fill `blocks` from the pool. Returns the sizes that it lacks."""
         lacking = []
-        absent = [resource for resource in resources if self.memory not in resource.replicas]
-        if len(absent) > 1:
-            absent.sort(key=_size, reverse=True)
-        for resource in absent:
-            block = self.pool.take(resource.room(self.memory))
+        for part in placement.parts:
+            block = self.pool.take(part.room(self.memory))
             if block is None:
-                lacking.append(self._room(resource))
+                lacking.append(self.pool.round(part.room(self.memory)))
             else:
-                blocks[resource] = block
+                blocks.append(block)
         return lacking
 
-    def _grant(self, job: BufferJob) -> bool:
-        resources = job.resources()
-        blocks: dict[Resource, Block] = {}
+    def _grant(self, job: BufferJob, thrift: int) -> bool:
+        blocks: list[Block] = []
         try:
-            enough = not self._take(resources, blocks)
+            placement = self._place(job, thrift)
+            enough = not _is_held_up(placement) and not self._take(placement, blocks)
         except JOB_ERRORS:
             enough = False  # `_make_room` meets the error again, or finds it gone
         if not enough:
-            for block in blocks.values():
+            for block in blocks:
                 self.pool.give(block)
             return False
         job.grant()
-        for resource in resources:
-            replica = resource.replicas.get(self.memory)
-            job.pin(resource.add(self.memory, blocks[resource]) if replica is None else replica)
+        for replica in placement.kept:
+            job.pin(replica)
+        for position in range(len(blocks)):
+            self._make(job, placement.parts[position], blocks[position])
         return True
+
+    def _make(self, job: BufferJob, part: Part, block: Block) -> None:
+        resource = cast("Resource", part.storage)
+        replica = Replica(resource, self.memory, block, part.origin, part.end)
+        replica.lo, replica.hi = part.lo, part.hi
+        job.pin(resource.add(replica))
+        if not part.absorbed:
+            return
+        found = []
+        for old in part.absorbed:
+            old.hidden = True
+            found += [(old, lo, hi) for lo, hi in old.valid.all()]
+            if not old.valid:
+                resource.drop(old)
+        if found:  # if this fails, they stay as the sources of their bytes
+            Move("move", job, self.opened, resource, found, replica).launch()
 
     def _make_room(self, job: BufferJob) -> bool:
         """Take the cheapest step towards room for `job`. Returns False if there is only waiting."""
         try:
-            resources = job.resources()
             if self.ceiling < 0:
                 self.ceiling = min(self.opened.limit, self.opened.logical.budget())
                 job.check_fit(self.ceiling)
-            return self._grow(job, resources) or self._evict(job, resources)
+            placement = self._place(job, self.thrift)
+            if _is_held_up(placement):
+                self.opened.gate = self.waiting[0][0]
+                return False
+            fits = max([0] + [_size(part) for part in placement.parts]) <= self.memory.largest
+            if fits and self._grow(job, placement):
+                return True
+            share = _GENEROUS_SHARE if self.thrift == GENEROUS else 1.0
+            excessive = not fits or placement.total() > share * self.ceiling
+            spills = self.thrift != GENEROUS and placement.absorbed()
+            if excessive and self.thrift != EXACT and not spills:
+                self.thrift += 1
+                return True
+            return self._evict(job, placement)
         except JOB_ERRORS as error:
             job.fail(to_keep(error, job.name))
             return True
 
-    def _grow(self, job: BufferJob, resources: list[Resource]) -> bool:
+    def _grow(self, job: BufferJob, placement: Placement) -> bool:
         pool = self.pool
-        blocks: dict[Resource, Block] = {}
+        blocks: list[Block] = []
         try:
-            lacking = self._take(resources, blocks)
+            lacking = self._take(placement, blocks)
             if not lacking:
                 return True
             slack = self.ceiling - pool.reserved + pool.idle() - sum(lacking)
@@ -139,7 +175,7 @@ class Residency:
             # Empty chunks are kept for reuse, but not without end when sizes keep changing.
             surplus = pool.trim(min(slack, max(pool.used, 4 * pool.chunk_bytes)))
         finally:
-            for block in blocks.values():
+            for block in blocks:
                 pool.give(block)
         self._trade(job, surplus, lacking)
         return True
@@ -173,11 +209,16 @@ class Residency:
         internal = InternalJob("allocate", job, self.opened, adopt)
         job.owner.offload(internal, "memory", allocate)
 
-    def _evict(self, job: BufferJob, resources: list[Resource]) -> bool:
+    def _evict(self, job: BufferJob, placement: Placement) -> bool:
         self.opened.gate = self.waiting[0][0]
-        needed = sum([self._room(r) for r in resources if self.memory not in r.replicas])
-        # The job's own buffers go last: that helps only where they have fragmented the pool.
-        for keep in (resources, []):
+        needed, absorbed = placement.lacking(), placement.absorbed()
+        if absorbed and self.thrift != GENEROUS:  # there is no room for both them and a larger one
+            for replica in absorbed:
+                self._spill(job, replica)
+            return True
+        # The job's own buffers go last: that helps only where they have fragmented the pool, or
+        # are larger than the parts of them that it needs.
+        for keep in ({*placement.kept, *absorbed}, ()):
             if self.eviction.drop_spare(keep):
                 return True
             if self.opened.running:
@@ -194,58 +235,36 @@ class Residency:
         if idle := self.pool.trim(0):  # one that is a little too large for its buffer wastes room
             self._trade(job, idle, [])
             return True
+        if self.thrift != EXACT:
+            self.thrift += 1
+            return True
         raise job.too_large(needed, self.ceiling)
 
-    # Data
-
-    def _fetch(self, job: BufferJob) -> None:
-        """Start moving whatever the job needs and this device lacks."""
-        stale: dict[Resource, Ranges] = {}
-        for position, span in enumerate(job.spans):
-            resource, access = span.resource, job.accesses[position]
-            if resource.sole is None and not access.remote and not access.replaces:
-                for lo, hi in resource.replicas[self.memory].valid.gaps(span.lo, span.hi):
-                    stale.setdefault(resource, Ranges()).add(lo, hi)
-        for resource, ranges in stale.items():
-            found = [part for lo, hi in ranges.all() for part in resource.sources(lo, hi, None)]
-            if found:
-                job.depend(self._move("move", job, resource, found, resource.replicas[self.memory]))
-
     def _spill(self, job: BufferJob, replica: Replica) -> None:
-        """Copy to the host what only `replica` holds, which makes it a spare."""
-        resource = replica.storage()
+        """Copy to the host what only `replica` holds, which makes it a spare. Drop it if it is."""
+        resource = cast("Resource | None", replica.storage())
         if resource is None:  # the collector has just found it unused
             return
-        assert isinstance(resource, Resource)
-        host = resource.replicas.get(None) or resource.add(None, None)
         found = [(replica, lo, hi) for lo, hi in resource.only_in(replica)]
-        if found:
-            self._move("spill", job, resource, found, host)
-
-    def _move(
-        self,
-        kind: str,
-        job: BufferJob,
-        resource: Resource,
-        found: list[tuple[Replica, int, int]],
-        target: Replica,
-    ) -> Move:
-        spills = kind == "spill"
+        if not found:
+            resource.drop(replica)
+            return
 
         def arrive(move: BaseJob) -> None:
-            if move.error is None:
-                for _, lo, hi in found:
-                    target.valid.add(lo, hi)
-                    self.opened.device.bytes_moved += hi - lo
-            elif spills:
+            self.underway -= 1
+            if move.error is not None:
                 job.fail(move.error)
-            self.underway -= spills
-            resource.moves = tuple([each for each in resource.moves if each is not move])
-            resource.review()
-            resource.leave()
 
-        move = Move(kind, job, found, target, arrive)
-        self.underway += spills
-        resource.users += 1
-        resource.moves += (move,)
-        return move
+        move = Move("spill", job, self.opened, resource, found, resource.host_replica())
+        move.then = arrive
+        self.underway += 1
+        move.launch()
+
+
+def _is_held_up(placement: Placement) -> bool:
+    """A replica cannot be absorbed while a job uses it."""
+    for part in placement.parts:
+        for replica in part.absorbed:
+            if replica.pins:
+                return True
+    return False

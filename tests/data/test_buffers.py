@@ -55,7 +55,7 @@ def test_a_dtype_that_a_device_cannot_hold(dtype):
 
 @pytest.mark.parametrize("shape", [2**50, (2**40, 2**40)], ids=str)
 def test_a_buffer_that_no_device_could_hold(shape):
-    with refused("bytes", gpuq.current_device().name, error=gpuq.OutOfMemoryError):
+    with refused("bytes", "between them", error=gpuq.OutOfMemoryError):
         gpuq.zeros(shape)
 
 

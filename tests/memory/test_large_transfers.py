@@ -188,7 +188,7 @@ def test_a_buffer_in_thousands_of_pieces_pins_each_replica_once(copies):
     copies.hold()
     job = gpuq.download(buffer)
     until(lambda: copies.batches)
-    assert [replica.pins for replica in buffer._span.resource.replicas.values()] == [1, 1]
+    assert [replica.pins for replica in buffer._span.resource.replicas] == [1, 1]
     copies.open()
     assert job.result()[:, 0].tolist() == [1, 0] * 1000
 

@@ -172,9 +172,7 @@ def test_a_job_that_cannot_fit_alone_gives_the_sizes_and_harms_nothing(tight):
     with pytest.raises(gpuq.OutOfMemoryError, match=r"add needs.*\b5 MiB.*\b4 MiB"):
         gpuq.dispatch(add, x, y, 1, threads=1).result()
     with pytest.raises(gpuq.OutOfMemoryError, match=r"\b5 MiB.*\b4 MiB.*memory_limit"):
-        gpuq.empty(5 * MIB, "u1")
-    with pytest.raises(MemoryError):
-        gpuq.upload(np.zeros(5 * MIB, "u1"))
+        increment(gpuq.empty(5 * MIB // 4, "u4"))
     increment(x), increment(y)
     assert holds(x, 2) and holds(y, 3)
 
@@ -189,7 +187,7 @@ def test_arrays_that_cannot_fit_together_are_left_as_they_were(tight):
     assert set(y) == {2}
 
 
-def test_a_buffer_larger_than_any_device_is_refused_at_once(gpu):
+def test_a_buffer_larger_than_the_machine_is_refused_at_once(gpu):
     with pytest.raises(gpuq.OutOfMemoryError, match="cannot fit"):
         gpuq.zeros(1 << 50, "u1")
 

@@ -95,7 +95,7 @@ def test_a_memory_error_fails_one_job(where, monkeypatch):
         logical = kept.device._state.opened.logical
         with monkeypatch.context() as patch:
             patch.setattr(logical.compute[0] if where == "submit" else logical, where, full)
-            x = gpuq.empty(80 << 20, "u4")[:64]  # more than a chunk
+            x = gpuq.empty(20 << 20, "u4")  # more than a chunk
             with pytest.raises(gpuq.OutOfMemoryError):
                 gpuq.dispatch(new_kernel(), x, 1, 0, 1, threads=1).result(PATIENCE)
         increment(kept)

@@ -7,12 +7,15 @@ it sees commands on physical bytes, barriers, and the timeline values that the h
 
 import struct
 import threading
+import weakref
 from collections import defaultdict
 from dataclasses import dataclass
 from typing import NamedTuple
 
 from gpuq.device import commands
 from gpuq.device.api import as_int
+from gpuq.memory import raw
+from gpuq.scheduler.jobs import moves
 from support.copies import watch_copies
 
 # VkPipelineStageFlagBits and VkAccessFlagBits, stated apart from the code under test.
@@ -62,6 +65,20 @@ class Copied(NamedTuple):
     touches: list
 
 
+_ledgers = weakref.WeakSet()
+
+
+def _copy_now(target, source, nbytes):
+    """A move's short copies pass through no queue."""
+    ends = (source, "r"), (target, "w")
+    for ledger in _ledgers:
+        ledger._events.append(Copied([Touch(MAPPED, at, at + nbytes, HOST, u) for at, u in ends]))
+    raw.copy(target, source, nbytes)
+
+
+moves.copy_now = _copy_now
+
+
 class Ledger:
     """Watches a scheduler that has run nothing yet. `uses` gives each kernel's letters by name.
 
@@ -80,6 +97,7 @@ class Ledger:
         for state in scheduler._engine.devices:
             self._watch_device(state.open().logical)
         self._watch_host(watch_copies(scheduler))
+        _ledgers.add(self)
 
     def take(self):
         """The events since the last call."""

@@ -37,7 +37,7 @@ cdef class Direction:
 
 @cython.final
 cdef class OpenDevice:
-    cdef readonly Direction up, down
+    cdef readonly Direction up, down, ahead
     cdef public DeviceState device
     cdef public DeviceMemory memory
     cdef public Estimates copy_estimates

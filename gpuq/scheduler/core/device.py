@@ -42,7 +42,7 @@ class DeviceState:
         self.index = index
         self.info = info
         self.limit = min(monitor.options.memory_limit or info.memory, info.memory)
-        self.largest = min(self.limit, info.limits.max_buffer)  # the bytes of one buffer
+        self.largest = min(self.limit, info.limits.max_buffer)  # the bytes of one replica
         limits = info.limits
         offsets = limits.storage_alignment, limits.uniform_alignment, limits.texel_alignment
         self.alignment = max(_WIDEST_TYPE, *offsets)
@@ -100,7 +100,8 @@ class OpenDevice:
         self.device = device
         self.logical = logical
         self.limit = device.limit
-        self.memory = DeviceMemory(logical, device.limit, device.monitor.defer)
+        monitor = device.monitor
+        self.memory = DeviceMemory(logical, device.limit, monitor.defer, monitor.device_count == 1)
         self._lose = lose
         self.fair_queues = [FairQueue(True) for _ in logical.compute]
         self.copy_estimates = Estimates()
@@ -109,6 +110,10 @@ class OpenDevice:
             Direction(queue, None if queue in logical.compute else transfer[queue])
             for queue in (logical.transfer[0], logical.transfer[-1])
         )
+        # Prefetched bytes wait for a job that may itself wait for a transfer, so they have bounce
+        # buffers of their own.
+        self.ahead = Direction(self.down.queue, None)
+        self.ahead.limit = bounce.PREFETCH_BYTES
         self.programs: weakref.WeakValueDictionary[bytes, Program] = weakref.WeakValueDictionary()
         self.kept: deque[Program] = deque(maxlen=_KEPT_PROGRAMS)
         self.halt: BaseException | None = None  # what every job not yet sent must fail with
@@ -124,7 +129,8 @@ class OpenDevice:
     def trim_bounce(self) -> list[Allocation]:
         """Forget the slabs of bounce buffers that are out of use. Returns them, to be freed."""
         self.up.limit = self.down.limit = bounce.LIMIT_BYTES
-        return self.up.pool.trim(0) + self.down.pool.trim(0)
+        self.ahead.limit = bounce.PREFETCH_BYTES
+        return self.up.pool.trim(0) + self.down.pool.trim(0) + self.ahead.pool.trim(0)
 
     def program(self, signature: Signature) -> Program:
         """Needs no lock: a race builds one pipeline twice, at worst."""

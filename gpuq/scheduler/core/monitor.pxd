@@ -10,7 +10,7 @@ cdef class Monitor:
     cdef readonly FairQueue host, copies
     cdef readonly Estimates copy_estimates
     cdef public Py_ssize_t live
-    cdef public long long last_id, alignment
+    cdef public long long last_id, alignment, capacity, chosen, device_count
     cdef public bint broken, closed
 
     cpdef check_open(self)

@@ -38,6 +38,9 @@ class Monitor:
         self.copies = FairQueue(False)  # those of the host's queue of copies
         self.copy_estimates = Estimates()
         self.alignment = 0  # offsets that are equal modulo this bind alike on all its devices
+        self.device_count = 0
+        self.capacity = 0  # the bytes that its devices and the host hold between them
+        self.chosen = -1  # the index of the device that was last picked for being the least busy
         self.last_id = 0
         self.live = 0  # unfinished jobs, the scheduler's own included
         # Finalizers append to these two, and take no lock.

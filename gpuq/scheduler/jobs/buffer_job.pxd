@@ -1,5 +1,6 @@
 cimport cython
 from gpuq.memory.pool cimport Pool
+from gpuq.memory.ranges cimport Ranges
 from gpuq.memory.storage cimport Replica
 from gpuq.scheduler.core.hazards cimport Resource
 from gpuq.scheduler.core.job cimport BaseJob
@@ -10,9 +11,9 @@ cdef list _NO_SPANS
 cdef long long _HEAD_START
 
 cdef class BufferJob(BaseJob):
-    cdef public list spans, pinned
+    cdef public list spans, pinned, prefetched
     cdef public tuple accesses
-    cdef public bint running, admitted
+    cdef public bint running, admitted, ordered
 
     cdef init_buffer_job(self, OpenDevice opened, label, list spans, tuple accesses)
     @cython.locals(span=Span, pool=Pool, most=cython.longlong, external=bint, access=Access)
@@ -24,8 +25,8 @@ cdef class BufferJob(BaseJob):
     cpdef fail(self, error)
     cpdef pin(self, Replica replica)
     cpdef grant(self)
-    @cython.locals(found=dict, position=Py_ssize_t, span=Span, access=Access)
-    cpdef list resources(self)
+    @cython.locals(found=dict, position=Py_ssize_t, span=Span, access=Access, ranges=Ranges)
+    cpdef dict needs(self)
     cpdef long long seniority(self) noexcept
     cpdef bint gated(self) noexcept
     @cython.locals(replica=Replica, span=Span)

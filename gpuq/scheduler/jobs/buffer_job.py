@@ -6,6 +6,7 @@ from typing import TYPE_CHECKING, Any
 
 from gpuq._errors import ClosedError, OutOfMemoryError
 from gpuq._warn import size_text
+from gpuq.memory.ranges import Ranges
 from gpuq.memory.storage import Replica
 from gpuq.scheduler.core.device import OpenDevice
 from gpuq.scheduler.core.errors import first_cause
@@ -39,28 +40,37 @@ class BufferJob(BaseJob):
         self.pinned: list[Replica] | None = None  # not None once it has been granted memory
         self.running = False  # counted in its open device's `running`
         self.admitted = False
+        self.prefetched: list[Replica] | None = None  # pinned for it before its turn
+        self.ordered = False  # by a job that it is a part of, and so not by its own hazards
 
     def check(self) -> None:
         pool, most, external = self.opened.memory.pool, 0, False
         for span in self.spans:
-            most += span.resource.nbytes + pool.alignment
+            most += span.hi - span.lo + 2 * pool.alignment
+            if span.resource.freed:
+                self.check_freed()
+            external = external or span.resource.external is not None
+        if external:
+            for span, access in zip(self.spans, self.accesses, strict=True):
+                span.resource.vet(self, access.writes)
+        if most > self.opened.memory.largest:
+            self.check_fit(self.opened.limit)
+
+    def check_freed(self) -> None:
+        for span in self.spans:
             if span.resource.freed:
                 raise ClosedError(
                     f"{self.label}: a buffer was used after its .free(). Free it after the last "
                     "call that takes it, or just drop it."
                 )
-            external = external or span.resource.external is not None
-        if external:
-            for span, access in zip(self.spans, self.accesses, strict=True):
-                span.resource.vet(self, access.writes)
-        if most > self.opened.limit:
-            self.check_fit(self.opened.limit)
 
     def enter(self) -> None:
         for position in range(len(self.spans)):
             span, access = self.spans[position], self.accesses[position]
             resource = span.resource
             resource.users += 1
+            if self.ordered:
+                continue
             resource.order(self, span.lo, span.hi, access.writes)
             if access.writes:
                 resource.latest, resource.version = self.device, self.id
@@ -109,8 +119,12 @@ class BufferJob(BaseJob):
         if self.pinned is not None:
             self.opened.running -= self.running
             for replica in self.pinned:
-                replica.pins -= 1
+                replica.unpin()
             self.pinned = None
+        if self.prefetched is not None:
+            for replica in self.prefetched:
+                replica.unpin()
+            self.prefetched = None
         for span in self.spans:
             span.resource.leave()
         self.spans = _NO_SPANS
@@ -123,21 +137,33 @@ class BufferJob(BaseJob):
         """A new job like this captured one. They share nothing that changes as a job runs."""
         raise NotImplementedError
 
-    def resources(self) -> list[Resource]:
-        """What must be on its device."""
-        found: dict[Resource, None] = {}
+    def needs(self) -> dict[Resource, Ranges | None]:
+        """The bytes that must have room on its device. None stands for all of a resource."""
+        found: dict[Resource, Ranges | None] = {}
         for position in range(len(self.spans)):
             span, access = self.spans[position], self.accesses[position]
-            if not access.remote:
+            if access.remote:
+                continue
+            if span.hi - span.lo == span.resource.nbytes:
                 found[span.resource] = None
-        return list(found)
+            elif (ranges := found.setdefault(span.resource, Ranges())) is not None:
+                ranges.add(span.lo, span.hi)
+        return found
 
     def check_fit(self, room: int) -> None:
-        memory = self.opened.memory
-        pooled = [each for each in self.resources() if each.external is not memory]
-        needed = sum([memory.pool.round(each.room(memory)) for each in pooled])
+        memory, sizes = self.opened.memory, []
+        for resource, ranges in self.needs().items():
+            if resource.external is memory:
+                continue
+            if ranges is None or resource.form is not None:
+                sizes.append(resource.room(memory))
+            else:
+                sizes += [hi - lo + lo % memory.pool.alignment for lo, hi in ranges.all()]
+        needed = sum([memory.pool.round(size) for size in sizes])
         if needed > room:
             raise self.too_large(needed, room)
+        if max(sizes, default=0) > memory.largest:
+            raise self.too_large(max(sizes), memory.largest)
 
     def too_large(self, needed: int, room: int) -> OutOfMemoryError:
         limited = room == self.opened.limit < self.device.info.memory
@@ -147,8 +173,8 @@ class BufferJob(BaseJob):
         return OutOfMemoryError(
             f"{self.name} needs {size_text(needed)} at once, but {self.device} can give only "
             f"{size_text(room)}{held}. {'Raise memory_limit, or work' if limited else 'Work'} on "
-            "smaller buffers: a view needs room for its whole buffer, an image for twice its "
-            "texels, and a buffer whose .address was taken cannot spill."
+            "smaller views: a job needs room for the bytes that it is given, and for twice an "
+            "image's texels. A buffer whose .address was taken is whole, and cannot spill."
         )
 
     def _inspect(self, opened: OpenDevice) -> None:

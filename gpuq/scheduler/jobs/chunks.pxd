@@ -30,7 +30,8 @@ cdef class Chunk(Command):
     @cython.locals(route=Route, step=Step)
     cdef Step take_step(self)
     @cython.locals(step=Step, compute=FairQueue, own=FairQueue, lone=bint, idle=bint)
-    cdef _queue_step(self)
+    cdef queue_step(self)
+    cdef bint hurries(self) except -1
 
 cdef class Transfer(Chunk):
     cdef list pieces, chunks
@@ -41,7 +42,7 @@ cdef class Transfer(Chunk):
     cdef Place place(self, Replica replica, long long start)
     cdef begin(self, list pieces, nbytes)
     @cython.locals(piece=Piece, route=Route)
-    cdef go_with_batch(self)
+    cdef bint go_with_batch(self) except -1
     cdef bint comes_back(self) except -1
     cdef bint go_on(self) except -1
     @cython.locals(pieces=list, started=cython.longlong, piece=Piece, route=Route)

@@ -58,7 +58,7 @@ class Chunk(Command):
 
     def run(self, route: Route) -> None:
         self.route = route
-        self._queue_step()
+        self.queue_step()
 
     def duration(self) -> float:
         return 0.0  # it keeps no kernel waiting
@@ -95,7 +95,7 @@ class Chunk(Command):
         self.check_devices()
         self.sent = self.error is not None or self.position == len(self.route.steps)
         if not self.sent:
-            self._queue_step()
+            self.queue_step()
         return self.sent
 
     def fail(self, error: BaseException) -> None:
@@ -146,7 +146,7 @@ class Chunk(Command):
             self.estimate = step.direction.estimates.of_copy(route.nbytes)
         return step
 
-    def _queue_step(self) -> None:
+    def queue_step(self) -> None:
         step = self.take_step()
         if step.direction is None:
             self.join(self.device.monitor.copies)
@@ -156,7 +156,11 @@ class Chunk(Command):
         own = step.direction.fair_queue
         lone = self.whole is None and self.route.nbytes <= bounce.CHUNK_BYTES
         idle = compute.in_flight < _IDLE_SECONDS and not compute.heap
-        self.join(compute if own is None or (lone and idle) else own)
+        self.join(compute if own is None or (lone and (idle or self.hurries())) else own)
+
+    def hurries(self) -> bool:
+        """Whether its next step goes on the compute queue, however busy that is."""
+        return False
 
 
 class Transfer(Chunk):
@@ -187,20 +191,26 @@ class Transfer(Chunk):
         self.pieces, self.grain = pieces, piece_bytes(nbytes)
         self.log, self.record = self.record, None
 
-    def go_with_batch(self) -> None:
+    def go_with_batch(self) -> bool:
         """Its turn is on a compute queue, where its producers may not have run yet.
 
-        If it can, it makes its first copy in this batch. Else it starts once the batch has run.
+        If it can, it makes its first copy in this batch. Else it starts once the batch has run, or
+        if nothing is ahead of it, at once. Returns whether it is in the batch.
         """
         assert self.pieces is not None
         piece = self.pieces[0] if len(self.pieces) == 1 else None
-        if piece is not None and piece.source.opened is self.opened:
+        if piece is not None and (piece.source.opened is self.opened or piece.source.pages):
             route = Route(piece, self.grain, False)
-            if route.steps:
+            if route.steps and route.steps[0].opened is self.opened:
                 self.pieces, self.route = None, route
                 self.take_step()
-                return
+                return True
+            route.release()
+        if not self.level and not self.flow.fair_queue.in_flight:
+            self.feed(None)
+            return False
         self.estimate = self.opened.copy_estimates.of_copy(0)
+        return True
 
     def comes_back(self) -> bool:
         return self.pieces is not None or Chunk.comes_back(self)
@@ -303,14 +313,14 @@ def serve(opened: OpenDevice, direction: Direction) -> bool:
             flow.pop()
         waiting.end_turn()
         if stays and not started:
-            _grow(opened, direction, job)
+            grow(opened, direction, job, True)
             break
         progress = True
     return progress
 
 
-def _grow(opened: OpenDevice, direction: Direction, cause: Transfer) -> None:
-    """Have a worker make one more slab, if the limit allows."""
+def grow(opened: OpenDevice, direction: Direction, cause: BaseJob, needed: bool) -> None:
+    """Have a worker make one more slab, if the limit allows. With none, a `needed` one fails it."""
     pool = direction.pool
     slabs: list[Slab] = []
     if direction.growing or pool.reserved + bounce.SLAB_BYTES > direction.limit:
@@ -320,7 +330,7 @@ def _grow(opened: OpenDevice, direction: Direction, cause: Transfer) -> None:
         direction.growing = False
         if internal.error is None:
             slabs.pop().join(pool)
-        elif pool.reserved:
+        elif pool.reserved or not needed:
             direction.limit = pool.reserved
         else:
             cause.fail(internal.error)

@@ -45,4 +45,4 @@ cdef class GeneralDispatchJob(DispatchJob):
     cpdef dissolve(self, DeviceMemory memory)
 
 cdef class PinAddress(BufferJob):
-    pass
+    cpdef dict needs(self)

@@ -6,8 +6,10 @@ import struct
 
 from gpuq.device import commands
 from gpuq.device.descriptors import DescriptorSets, SetPool
+from gpuq.memory.ranges import Ranges
 from gpuq.memory.storage import DeviceMemory
 from gpuq.scheduler.core.device import DeviceState, OpenDevice, Program
+from gpuq.scheduler.core.hazards import Resource
 from gpuq.scheduler.core.job import BaseJob
 from gpuq.scheduler.jobs.buffer_job import BufferJob
 from gpuq.scheduler.jobs.commands import Command
@@ -220,6 +222,9 @@ class PrepareJob(BaseJob):
 
 class PinAddress(BufferJob):
     """Gives a buffer memory for good. Its span is empty, so it waits for no other job."""
+
+    def needs(self) -> dict[Resource, Ranges | None]:
+        return {self.spans[0].resource: None}
 
     def start(self) -> bool:
         if self.error is None:

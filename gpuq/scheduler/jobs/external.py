@@ -74,7 +74,7 @@ class ExternalResource(Resource):
         allocation = cast("Allocation", _ExternalAllocation(memory.device, self.buffer))
         block = Block(allocation, lo, self.nbytes)
         block.buffer, block.offset = self.buffer, lo
-        self.original = self.add(memory, block)
+        self.original = self.add(Replica(self, memory, block, 0, self.nbytes))
         self.original.pins += 1
         memory.replicas.discard(self.original)
         return True
@@ -93,7 +93,7 @@ class ExternalResource(Resource):
     def leave(self) -> None:
         Resource.leave(self)
         if not self.users and len(self.replicas) > 1:
-            for replica in list(self.replicas.values()):
+            for replica in self.replicas.copy():
                 if replica is not self.original:
                     self.drop(replica)
 

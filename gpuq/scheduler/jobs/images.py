@@ -35,13 +35,14 @@ class ImageUse:
 
     def loader(self, memory: DeviceMemory) -> BaseJob | None:
         """The unfinished job that fills the texture. It may be a reader, which no hazard orders."""
-        replica = self.span.resource.replicas.get(memory)
+        replica = self.span.resource.find(memory, self.span.lo, self.span.hi)
         if replica is None or replica.block is None or replica.block.texture is None:
             return None
         return replica.block.texture.loader  # type: ignore[no-any-return]
 
     def open(self, memory: DeviceMemory, job: BaseJob) -> None:
-        block, form = self.span.block(memory), self.span.resource.form
+        block, form = self.span.replica(memory).block, self.span.resource.form
+        assert block is not None
         assert form is not None
         if block.texture is None:
             start = block.start + form.nbytes

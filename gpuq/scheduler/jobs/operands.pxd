@@ -27,11 +27,11 @@ cdef class Span(Operand):
     cpdef bint overlaps(self, Span other)
     @cython.locals(replica=Replica)
     cpdef Replica replica(self, DeviceMemory memory)
-    cpdef Block block(self, DeviceMemory memory)
-    @cython.locals(block=Block)
+    @cython.locals(replica=Replica, block=Block, offset=cython.ulonglong)
     cpdef bytes descriptor(self, DeviceMemory memory)
-    @cython.locals(block=Block)
+    @cython.locals(replica=Replica, block=Block)
     cpdef tuple locate(self, DeviceMemory memory)
+    cdef long long _at(self, Replica replica) noexcept
 
 cdef class Staged(Operand):
     cdef public ArrayBorrow borrow

@@ -9,7 +9,6 @@ import numpy as np
 from gpuq.device import commands
 from gpuq.memory import raw
 from gpuq.memory.borrows import ArrayBorrow, Borrows, borrows
-from gpuq.memory.pool import Block
 from gpuq.memory.staging import Slot
 from gpuq.memory.storage import DeviceMemory, Replica
 from gpuq.scheduler.core.hazards import Resource
@@ -23,7 +22,7 @@ class Access:
 
     `replaces`: it writes every byte, so the old ones need not be there. No kernel promises that.
     `unspoils`: once it has run, an earlier failure to write these bytes no longer matters.
-    `remote`: it reads the bytes wherever they are, so they need not come to its device.
+    `remote`: it reaches the bytes wherever they are, so they need no room on its device.
     """
 
     def __init__(
@@ -98,28 +97,37 @@ class Span(Operand):
         return self.resource is other.resource and max(self.lo, other.lo) < min(self.hi, other.hi)
 
     def replica(self, memory: DeviceMemory) -> Replica:
+        """The one that its job has pinned there."""
         replica = self.resource.sole
-        if replica is not None and replica.memory is memory:
-            return replica
-        return self.resource.replicas[memory]
-
-    def block(self, memory: DeviceMemory) -> Block:
-        return self.replica(memory).block  # type: ignore[return-value]  # only the host has none
+        if replica is None or replica.memory is not memory:
+            replica = self.resource.find(memory, self.lo, self.hi)
+            assert replica is not None
+        return replica
 
     def descriptor(self, memory: DeviceMemory) -> bytes:
-        block = self.block(memory)
-        if block.buffer != self.buffer or block.offset != self.offset:
-            self.buffer, self.offset = block.buffer, block.offset
-            self.packed = commands.descriptor(self.buffer, self.offset + self.lo, self.hi - self.lo)
+        replica = self.replica(memory)
+        block = replica.block
+        assert block is not None
+        offset = block.offset + (self.lo - replica.origin)
+        if block.buffer != self.buffer or offset != self.offset:
+            self.buffer, self.offset = block.buffer, offset
+            self.packed = commands.descriptor(self.buffer, offset, self.hi - self.lo)
         return self.packed
 
     def device_address(self, memory: DeviceMemory) -> int:
-        block = self.block(memory)
-        return block.allocation.device_address() + block.start + self.lo
+        replica = self.replica(memory)
+        assert replica.block is not None
+        return replica.block.allocation.device_address() + replica.block.start + self._at(replica)
 
     def locate(self, memory: DeviceMemory) -> tuple[int, int]:
-        block = self.block(memory)
-        return block.buffer, block.offset + self.lo
+        replica = self.replica(memory)
+        block = replica.block
+        assert block is not None
+        return block.buffer, block.offset + self._at(replica)
+
+    def _at(self, replica: Replica) -> int:
+        """Its offset there. An empty span may lie outside."""
+        return self.lo - replica.origin if replica.origin <= self.lo <= replica.end else 0
 
 
 class Staged(Operand):

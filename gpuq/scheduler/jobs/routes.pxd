@@ -19,6 +19,8 @@ cdef class Place:
 cpdef Place in_array(ArrayBorrow borrow)
 @cython.locals(block=Block, mapped=cython.ulonglong)
 cpdef Place in_replica(Replica replica, OpenDevice opened, unsigned long long start)
+@cython.locals(place=Place)
+cpdef Place in_bounce(Block block, OpenDevice opened)
 
 @cython.final
 cdef class Piece:
@@ -51,5 +53,5 @@ cdef class Route:
         buffer=cython.ulonglong, offset=cython.ulonglong,
     )
     cdef bint _join(self, Place source, Place target, long long most) except -1
-    @cython.locals(due=bint, block=Block, place=Place)
+    @cython.locals(due=bint, block=Block)
     cdef Place _bounce(self, OpenDevice opened, Direction direction)

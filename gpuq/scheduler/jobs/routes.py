@@ -51,13 +51,23 @@ def in_array(borrow: ArrayBorrow) -> Place:
 
 def in_replica(replica: Replica, opened: OpenDevice | None, start: int) -> Place:
     """`opened` is the replica's device."""
-    block = replica.block
+    block, start = replica.block, start - replica.origin
     if block is None:
         assert replica.array is not None
         return Place(raw.locate(replica.array)[0] + start, None, 0, 0)
+    if replica.memory is None:
+        return in_bounce(block, None).shifted(start)
     mapped = block.allocation.address
     address = mapped + block.start + start if mapped else 0
     return Place(address, opened, block.buffer, block.offset + start)
+
+
+def in_bounce(block: Block, opened: OpenDevice | None) -> Place:
+    """`opened` is the device that it belongs to, or None for the sake of another."""
+    slab: Slab = block.allocation  # type: ignore[assignment]
+    place = Place(slab.address + block.start, opened, block.buffer, block.offset)
+    place.pages = slab.pages
+    return place
 
 
 class Piece:
@@ -153,7 +163,4 @@ class Route:
             self.lacks = direction
             return None
         self.blocks.append((direction, block))
-        slab: Slab = block.allocation  # type: ignore[assignment]
-        place = Place(slab.address + block.start, opened, block.buffer, block.offset)
-        place.pages = slab.pages
-        return place
+        return in_bounce(block, opened)

@@ -2,13 +2,16 @@
 
 from __future__ import annotations
 
-from gpuq.memory.borrows import ArrayBorrow
+import numpy as np
+
+from gpuq.memory.borrows import ArrayBorrow, ConstantArray
 from gpuq.memory.staging import SMALL_BYTES
+from gpuq.memory.storage import DeviceMemory
 from gpuq.scheduler.core.device import OpenDevice
 from gpuq.scheduler.core.job import BaseJob
-from gpuq.scheduler.jobs.commands import CopyJob
+from gpuq.scheduler.jobs.commands import CopyJob, FillJob
 from gpuq.scheduler.jobs.operands import Span, Staged
-from gpuq.scheduler.jobs.transfer import TransferJob
+from gpuq.scheduler.jobs.transfer import TransferJob, outsize
 
 _SMALL_BYTES = SMALL_BYTES
 # Up to here, copying an array costs the scheduler's thread less than queueing the copy would.
@@ -30,9 +33,21 @@ def download_job(opened: OpenDevice, label: str, source: Span, borrow: ArrayBorr
 
 def copy_job(opened: OpenDevice, label: str, source: Span, target: Span) -> BaseJob:
     """A copy between spans that do not overlap. Either job is right wherever the bytes end up."""
-    origin, goal, memory = source.resource, target.resource, opened.memory
-    if origin.latest is not opened.device or (
-        origin is not goal and origin.room(memory) + goal.room(memory) > opened.limit // 2
-    ):
+    origin, memory = source.resource, opened.memory
+    room = _room(source, memory) + _room(target, memory)
+    if origin.latest is not opened.device or room > memory.largest // 2:
         return TransferJob(opened, label, source, target)
     return CopyJob(opened, label, source, target)
+
+
+def fill_job(opened: OpenDevice, pattern: bytes, target: Span) -> BaseJob:
+    if not outsize(target, opened.memory):
+        return FillJob(opened, "fill", pattern, target)
+    count = (target.hi - target.lo) // len(pattern)
+    repeated = np.broadcast_to(np.frombuffer(pattern, np.uint8), (count, len(pattern)))
+    borrow = ArrayBorrow(repeated.view(ConstantArray), False, "fill", None)
+    return TransferJob(opened, "fill", borrow, target)
+
+
+def _room(span: Span, memory: DeviceMemory) -> int:
+    return span.hi - span.lo if span.resource.form is None else span.resource.room(memory)

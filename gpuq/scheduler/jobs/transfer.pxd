@@ -9,12 +9,13 @@ from gpuq.scheduler.jobs.operands cimport Span, Staged
 from gpuq.scheduler.jobs.routes cimport Piece, Place, in_array, in_replica
 
 cdef Borrows _borrows
-cdef tuple _FETCHES, _REPLACES, _COPIES
+cdef tuple _FETCHES
 
 cdef class TransferJob(Transfer):
     cdef readonly object source, target
     cdef readonly long long nbytes
     cdef long long foreign
+    cdef bint spills
 
     @cython.locals(span=Span)
     cpdef FairQueue fair_queue(self, int priority)
@@ -30,6 +31,5 @@ cdef class TransferJob(Transfer):
     @cython.locals(span=Span)
     cdef Place _destination(self)
 
-cdef class Move(Transfer):
-    cdef readonly long long nbytes, lo, hi
-    cdef object kind, then
+@cython.locals(nbytes=cython.longlong)
+cpdef bint outsize(Span span, DeviceMemory memory) except -1

@@ -2,29 +2,29 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable
 from typing import Any
 
 from gpuq.memory import bounce
 from gpuq.memory.borrows import ArrayBorrow, Borrows, borrows
-from gpuq.memory.storage import DeviceMemory, Replica
+from gpuq.memory.storage import DeviceMemory
 from gpuq.scheduler.core.device import OpenDevice
 from gpuq.scheduler.core.fairness import FairQueue
-from gpuq.scheduler.core.job import BaseJob
 from gpuq.scheduler.jobs.buffer_job import BufferJob
 from gpuq.scheduler.jobs.chunks import Chunk, Transfer
 from gpuq.scheduler.jobs.commands import Command, copy_command
-from gpuq.scheduler.jobs.operands import FETCH, REPLACE, Clones, Span, Staged
+from gpuq.scheduler.jobs.operands import FETCH, REPLACE, Access, Clones, Span, Staged
 from gpuq.scheduler.jobs.routes import Piece, Place, in_array, in_replica
 
 _borrows: Borrows = borrows
-_FETCHES, _REPLACES, _COPIES = (FETCH,), (REPLACE,), (FETCH, REPLACE)
+_FETCHES = (FETCH,)
+_SPILL = Access(writes=True, replaces=True, unspoils=True, remote=True)
 
 
 class TransferJob(Transfer):
     """An upload, a download or a copy. It reads a buffer's bytes wherever they are at its turn.
 
     So a spilled buffer need not come back for it. A small download goes by way of a `Staged`.
+    A target that is too large for the device is written on the host, as if it had spilled.
     """
 
     def __init__(
@@ -36,11 +36,13 @@ class TransferJob(Transfer):
     ) -> None:
         self.source: Any = source  # these two until it is released
         self.target: Any = target
+        self.spills = isinstance(target, Span) and outsize(target, opened.memory)
+        write = _SPILL if self.spills else REPLACE
         if not isinstance(source, Span):
             assert isinstance(target, Span)
-            self.init_transfer(opened, label, [target], _REPLACES, None)
+            self.init_transfer(opened, label, [target], (write,), None)
         elif isinstance(target, Span):
-            self.init_transfer(opened, label, [source, target], _COPIES, None)
+            self.init_transfer(opened, label, [source, target], (FETCH, write), None)
         else:
             arrays = [target] if isinstance(target, Staged) else None
             self.init_transfer(opened, label, [source], _FETCHES, arrays)
@@ -55,11 +57,11 @@ class TransferJob(Transfer):
         return "copy" if isinstance(self.target, Span) else "download", self.nbytes
 
     def fair_queue(self, priority: int) -> FairQueue | None:
-        """A short download lines up behind its producers, so that it can go in their batch."""
-        if isinstance(self.target, Span) or self.nbytes > bounce.CHUNK_BYTES:
+        """A short download or copy lines up on the compute queue, to share its producer's batch."""
+        if isinstance(self.source, ArrayBorrow) or self.nbytes > bounce.CHUNK_BYTES or self.spills:
             return None
         span: Span = self.spans[0]
-        if None in span.resource.replicas:
+        if span.resource.on_host() is not None:
             return None
         if self.arrays is None and (self.device.info.unified_memory or not span.resource.users):
             return None
@@ -87,10 +89,9 @@ class TransferJob(Transfer):
             return True  # most downloads are this: one command, which goes at once
         self.begin(self._pieces(behind), self.nbytes)
         if behind:
-            self.go_with_batch()
-        else:
-            self.feed(None)
-        return behind
+            return self.go_with_batch()
+        self.feed(None)
+        return False
 
     def pack(self, memory: DeviceMemory, parts: list[Any]) -> None:
         if self.grain:
@@ -112,7 +113,7 @@ class TransferJob(Transfer):
         ran = self.sent and self.error is None
         if isinstance(source, ArrayBorrow):
             _borrows.release(source)
-            self.device.bytes_uploaded += self.nbytes if ran else 0
+            self.device.bytes_uploaded += self.nbytes if ran and not self.spills else 0
         elif isinstance(target, ArrayBorrow):
             _borrows.release(target)
             self.device.bytes_downloaded += self.nbytes if ran else 0
@@ -153,48 +154,16 @@ class TransferJob(Transfer):
             assert slot is not None
             return Place(slot.address, self.opened, slot.buffer, slot.offset)
         span: Span = self.target
-        return in_replica(span.replica(self.opened.memory), self.opened, span.lo)
+        if not self.spills:
+            return in_replica(span.replica(self.opened.memory), self.opened, span.lo)
+        resource = span.resource
+        host = resource.host_replica()
+        self.pin(host)
+        resource.written(host, span.lo, span.hi)
+        return in_replica(host, None, span.lo)
 
 
-class Move(Transfer):
-    """Copies the `found` ranges of a resource to its replica `target`, for the sake of `cause`.
-
-    `then` runs under the lock as it retires.
-    """
-
-    def __init__(
-        self,
-        kind: str,
-        cause: BufferJob,
-        found: list[tuple[Replica, int, int]],
-        target: Replica,
-        then: Callable[[BaseJob], None],
-    ) -> None:
-        self.init_transfer(cause.opened, f"{kind} for {cause.name}", [], (), None)
-        assert cause.stream is not None and cause.flow is not None
-        self.kind = kind
-        self.then: Callable[[BaseJob], None] | None = then
-        self.nbytes = sum([hi - lo for _, lo, hi in found])
-        self.lo = min([lo for _, lo, _ in found])
-        self.hi = max([hi for _, _, hi in found])
-        self.stream, self.flow = cause.stream, cause.flow
-        self.internal, self.counted, self.admitted = True, False, True
-        cause.owner.spawn(self, cause)
-        self.pinned = [target, *{replica for replica, _, _ in found}]
-        for replica in self.pinned:
-            replica.pins += 1  # which is no use of it, as far as eviction goes
-        pieces = [
-            Piece(self.place(replica, lo), self.place(target, lo), hi - lo)
-            for replica, lo, hi in found
-        ]
-        self.begin(pieces, self.nbytes)
-        self.feed(None)
-
-    def describe(self) -> tuple[str, int]:
-        return self.kind, self.nbytes
-
-    def leave(self) -> None:
-        Chunk.leave(self)
-        then, self.then = self.then, None
-        if then is not None:
-            then(self)
+def outsize(span: Span, memory: DeviceMemory) -> bool:
+    """Whether it can never have room there."""
+    nbytes = span.hi - span.lo + span.lo % memory.pool.alignment
+    return memory.pool.round(nbytes) > memory.largest and span.resource.external is not memory

@@ -41,9 +41,9 @@ def check(seed, ledger, images):
 
 @pytest.fixture
 def prove(request):
-    def run(count, images=True, **options):
+    def run(count, images=True, opener=open_scheduler, **options):
         events = EVENTS if images else EVENTS - OF_IMAGES
-        with open_scheduler(count, **options) as scheduler:
+        with opener(count, **options) as scheduler:
             uses = {name: shader.uses for name, shader in SHADERS.items()}
             ledger = Ledger(scheduler, uses)
             seen = Counter()
@@ -72,6 +72,16 @@ def test_programs_keep_their_order_on_lesser_devices(gpu, prove, name):
     # A discrete GPU that keeps its buffers on the host cannot keep images with them.
     images = name != "unified memory" or gpuq.current_device().kind != "discrete"
     prove(2, images, narrow=NARROWINGS[name], memory_limit=TIGHT_LIMIT)
+
+
+def test_programs_keep_their_order_in_parts_of_buffers(prove):
+    """Nothing need spill, but no large buffer is whole until it must be."""
+    prove(3, memory_limit=4 * TIGHT_LIMIT)
+
+
+@pytest.mark.parametrize("limit", [None, TIGHT_LIMIT], ids=["roomy", "tight"])
+def test_programs_keep_their_order_on_two_drivers(prove, two_drivers, limit):
+    prove(2, opener=two_drivers, memory_limit=limit)
 
 
 def test_programs_keep_their_order_in_short_batches_and_streams(prove):

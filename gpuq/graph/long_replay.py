@@ -1,0 +1,191 @@
+"""The replay of a graph with many stages, such as one whose devices take turns at every step.
+
+Queueing every stage would cost its caller as much as the plain calls do. So it takes its place in
+the order as one job, and at its turn queues the stages a few at a time, as earlier ones end. They
+follow one another as the graph says, and get their memory and data as any job does.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Collection
+from typing import Any
+
+from gpuq.graph.capture import Step
+from gpuq.graph.replay import moved, stage_job, tell_fresh, visible
+from gpuq.graph.scratch import Scratch
+from gpuq.graph.stages import Stage, merged
+from gpuq.graph.temporaries import Arena
+from gpuq.scheduler.core.device import DeviceState
+from gpuq.scheduler.core.errors import JOB_ERRORS, to_keep
+from gpuq.scheduler.core.hazards import Resource
+from gpuq.scheduler.core.job import BaseJob
+from gpuq.scheduler.jobs.buffer_job import BufferJob
+from gpuq.scheduler.jobs.dispatch import DispatchJob
+from gpuq.scheduler.jobs.group import Group
+from gpuq.scheduler.jobs.operands import Access, Span
+
+# Fewer stages are queued at the call, so that they can share batches with the jobs around them.
+_LEAST_STAGES = 16
+# Enough for every device to have its next stages queued, so that their data is prefetched.
+_QUEUED_STAGES = 32
+_READS, _WRITES = Access(remote=True), Access(writes=True, remote=True)
+
+
+class Schedule:
+    """What the long replays of one graph share."""
+
+    def __init__(
+        self, stages: list[Stage], steps: list[Step], temporaries: Collection[Resource]
+    ) -> None:
+        self.stages = stages
+        uses = merged(steps, temporaries)
+        self.spans = [span for span, _ in uses]
+        self.accesses = tuple([_WRITES if access.writes else _READS for _, access in uses])
+        self.devices = list({stage.opened.device: None for stage in stages})
+        # For each stage, the temporaries that it shares with others, and which of them end there.
+        self.shared: list[list[Resource]] = []
+        last: dict[Resource, int] = {}
+        for stage in stages:
+            own = set(stage.laid_out)
+            self.shared.append([r for r in stage.resources if r in temporaries and r not in own])
+            last |= dict.fromkeys(self.shared[-1], stage.position)
+        self.last = last
+
+    def replay(
+        self,
+        home: DeviceState,
+        label: str,
+        scratch: Scratch | None,
+        arena: Arena | None,
+        targets: dict[Resource, Span] | None,
+    ) -> BaseJob:
+        job = LongReplay(label, self, scratch, arena, targets)
+        members: list[BaseJob] = [job]
+        for device in self.devices[1:]:  # so that `synchronize` on any of them waits for it
+            members.append(BaseJob(device, label))
+            members[-1].after = [job]
+        return Group(home, label, members)
+
+
+def schedule_for(
+    stages: list[Stage], steps: list[Step], temporaries: Collection[Resource]
+) -> Schedule | None:
+    """The log must show each step's place in the order, and an image's texture goes by it."""
+    if len(stages) < _LEAST_STAGES or stages[0].opened.device.monitor.options.log is not None:
+        return None
+    for step in steps:
+        if isinstance(step.job, DispatchJob) and step.job.extras and step.job.extras.image_uses:
+            return None
+    return Schedule(stages, steps, temporaries)
+
+
+class LongReplay(BufferJob):
+    """A host job, so all that it follows has ended by its first turn."""
+
+    def __init__(
+        self,
+        label: str,
+        schedule: Schedule,
+        scratch: Scratch | None,
+        arena: Arena | None,
+        targets: dict[Resource, Span] | None,
+    ) -> None:
+        spans = moved(schedule.spans, targets)
+        self.init_buffer_job(schedule.stages[0].opened, label, spans, schedule.accesses)
+        self.schedule = schedule  # these until it retires
+        self.scratch = scratch
+        self.arena = arena
+        self.targets = {} if targets is None and schedule.last else targets
+        self.fresh: frozenset[Resource] = frozenset()
+        self.jobs: list[BaseJob] = []  # of the stages so far
+        self.ended = 0  # so many of the first have retired
+        self.first_error: BaseException | None = None
+        self.seconds = 0.0
+
+    def check(self) -> None:
+        self.check_freed()
+
+    def enter(self) -> None:
+        if self.scratch is not None:
+            self.fresh = self.scratch.review()
+        BufferJob.enter(self)
+        if self.scratch is not None:
+            self.scratch.claim()
+
+    def admit(self) -> bool:
+        self.admitted = True
+        jobs = self.jobs
+        while self.ended < len(jobs):
+            job = jobs[self.ended]
+            if not job.retired:
+                break
+            self.ended += 1
+            self.seconds, job.group = self.seconds + (job.gpu_time() or 0.0), None
+            if self.first_error is None:
+                self.first_error = job.error
+        most = min(len(self.schedule.stages), self.ended + _QUEUED_STAGES)
+        while self.error is None and len(jobs) < most:
+            self._queue(self.schedule.stages[len(jobs)])
+        if self.ended < len(jobs):
+            self.follow(jobs[self.ended])
+            return False
+        if self.error is None:
+            self.error = self.first_error  # each stage has spoiled what it should
+        else:
+            self._spoil(self.error)
+        return True
+
+    def fail(self, error: BaseException) -> None:
+        """No more stages are queued. Its outputs are spoiled once those that were have ended."""
+        BaseJob.fail(self, error)
+
+    def begun(self) -> bool:
+        return self.admitted
+
+    def written(self) -> list[Any]:
+        return visible(BufferJob.written(self), self.fresh)
+
+    def gpu_time(self) -> float | None:
+        return self.seconds
+
+    def leave(self) -> None:
+        BufferJob.leave(self)
+        if self.targets is not None:
+            for resource in self.schedule.last.keys() & self.targets.keys():  # if it was cut short
+                self.targets[resource].resource.free()
+        self.schedule = self.scratch = self.arena = self.targets = None  # type: ignore[assignment]
+        self.jobs, self.fresh, self.first_error = [], frozenset(), None
+
+    def _queue(self, stage: Stage) -> None:
+        assert self.stream is not None and self.flow is not None
+        targets, shared = self.targets, self.schedule.shared[stage.position]
+        own = targets
+        if targets is not None and shared:
+            for resource in shared:
+                if resource not in targets:
+                    targets[resource] = _new_like(resource)
+            own = {each: targets[each] for each in stage.resources if each in targets}
+        job = stage_job(self.label, stage, self.arena, own, self.jobs)
+        tell_fresh(job, stage, self.fresh, own)
+        try:
+            job.reserve()
+        except JOB_ERRORS as error:
+            job.fail(to_keep(error, self.name))
+            job.release()
+        job.group, job.internal, job.ordered = self, True, True
+        job.waiting += 1
+        self.owner.enter(job, self.stream, self.scope)
+        self.jobs.append(job)
+        for position in stage.earlier:
+            job.follow(self.jobs[position])
+        job.promote(self.flow.priority)
+        job.unblock()
+        for resource in shared:
+            if targets is not None and self.schedule.last[resource] == stage.position:
+                targets.pop(resource).resource.free()
+
+
+def _new_like(model: Resource) -> Span:
+    resource = Resource(model.nbytes, model.home, None)
+    resource.private, resource.form = True, model.form
+    return Span(resource, 0, model.nbytes)

@@ -1,0 +1,48 @@
+cimport cython
+from gpuq.memory.pool cimport Block
+from gpuq.memory.ranges cimport Ranges
+from gpuq.memory.storage cimport DeviceMemory, Replica
+from gpuq.scheduler.core.device cimport OpenDevice
+from gpuq.scheduler.core.hazards cimport Resource
+from gpuq.scheduler.jobs.buffer_job cimport BufferJob
+from gpuq.scheduler.jobs.chunks cimport Chunk, Transfer
+from gpuq.scheduler.jobs.operands cimport Access, Span
+from gpuq.scheduler.jobs.routes cimport Piece, Route, Step, in_bounce
+
+cdef long long _BRIEF_BYTES
+
+cdef class Move(Transfer):
+    cdef readonly long long nbytes
+    cdef readonly Replica target
+    cdef readonly Ranges ranges
+    cdef public object then
+    cdef Resource resource
+    cdef list found
+    cdef object kind
+    cdef bint landed
+
+    @cython.locals(pieces=list, replica=Replica)
+    cpdef Move launch(self)
+    @cython.locals(replica=Replica, piece=Piece)
+    cpdef launch_behind(self, BufferJob producer)
+    @cython.locals(route=Route, step=Step)
+    cdef queue_step(self)
+    cdef bint hurries(self) except -1
+    @cython.locals(resource=Resource, replicas=list, target=Replica, replica=Replica)
+    cpdef leave(self)
+    cdef _land(self)
+
+@cython.locals(position=Py_ssize_t, span=Span, access=Access, move=Move)
+cpdef follow_moves(BufferJob job)
+cdef _follow(BufferJob job, Move move, lo, hi)
+@cython.locals(
+    memory=DeviceMemory, stale=dict, position=Py_ssize_t, span=Span, access=Access,
+    resource=Resource, replica=Replica, found=list,
+)
+cpdef fetch(BufferJob job)
+@cython.locals(made=dict, replica=Replica)
+cpdef prefetch(BufferJob producer)
+@cython.locals(written=dict, needed=dict, position=Py_ssize_t, span=Span, access=Access)
+cdef list _handed_on(BufferJob producer, BufferJob follower)
+@cython.locals(opened=OpenDevice, resource=Resource, source=Replica, target=Replica, block=Block)
+cdef Replica _prefetch(BufferJob producer, BufferJob follower, Span span)
