@@ -108,6 +108,8 @@ class Context:
                 index = operator.index(device)
             except TypeError:
                 pass
+        if isinstance(device, str) and device == "any":
+            raise ArgumentError('device cannot be "any" here. Use `with gpuq.use("any"):`.')
         if not 0 <= index < len(devices):
             raise ArgumentError(
                 f"device is {shown(device)}, but must be a Device or an index into gpuq.devices(), "

@@ -7,7 +7,7 @@ import functools
 import weakref
 from collections.abc import Callable, Iterable
 from contextvars import Token
-from typing import TYPE_CHECKING, Any, ParamSpec, Self, TypeVar, cast
+from typing import TYPE_CHECKING, Any, Literal, ParamSpec, Self, TypeVar, cast
 
 from gpuq._cache import Location
 from gpuq._errors import ArgumentError, GpuqError
@@ -18,6 +18,7 @@ from gpuq.runtime.context import Context, assign, current, replace_default, rest
 from gpuq.runtime.handles import Device, Job, Stream
 from gpuq.scheduler import engine as _engine
 from gpuq.scheduler import lifetime
+from gpuq.scheduler.core.lock import lock
 from gpuq.scheduler.core.loops import running_loop
 from gpuq.scheduler.core.options import Options, check_names
 from gpuq.scheduler.engine import engine_of
@@ -264,9 +265,11 @@ class use:
 
     New buffers and jobs go to the active device. Tasks that are started in the block inherit it.
     As a decorator, it does the same for each call of a plain function.
+
+    With "any", each entry picks the device with the least GPU time queued. Equals take turns.
     """
 
-    def __init__(self, device: Device | int) -> None:
+    def __init__(self, device: Device | int | Literal["any"]) -> None:
         self._device = device
         self._token: Token[Context] | None = None
 
@@ -274,7 +277,9 @@ class use:
     def __enter__(self) -> Device:
         if self._token is not None:
             raise ArgumentError("This block is already open. Call gpuq.use() for each block.")
-        state, context = resolve(self._device), current()
+        device, context = self._device, current()
+        anywhere = isinstance(device, str) and device == "any"
+        state = _least_busy(covered(None)) if anywhere else resolve(cast("Device | int", device))
         inner = Context(engine_of(state), state, context.scope, context.capture)
         self._token = inner.install()
         return cast("Device", state.handle)
@@ -292,6 +297,16 @@ class use:
                 return function(*args, **keywords)
 
         return call
+
+
+def _least_busy(devices: list[DeviceState]) -> DeviceState:
+    """What admitted scopes are about to queue counts too."""
+    monitor = devices[0].monitor
+    with lock:
+        turns = devices[monitor.chosen + 1 :] + devices[: monitor.chosen + 1]
+        best = min(turns, key=lambda each: max(each.backlog(), each.load.remaining))
+        monitor.chosen = best.index
+    return best
 
 
 def synchronize(device: Device | int | None = None) -> Job[None]:

@@ -17,6 +17,7 @@ from gpuq.runtime.scheduler import chosen, use
 from gpuq.runtime.scope import part_of_scope
 from gpuq.scheduler.core.future import Future
 from gpuq.scheduler.core.options import count
+from gpuq.tasks.blocking import Call, as_coroutine_function, on_threads
 
 Item = TypeVar("Item")
 Result = TypeVar("Result")
@@ -30,20 +31,23 @@ _LOOKAHEAD = 4
 MOST_TRIES = 3
 
 
-async def map(
-    fn: Callable[[Item], Awaitable[Result]],
+def map(
+    fn: Callable[[Item], Awaitable[Result]] | Callable[[Item], Result],
     items: Iterable[Item] | AsyncIterable[Item],
     *,
     devices: Iterable[Device | int] | None = None,
     concurrency: int | None = None,
     progress: bool = False,
-) -> list[Result]:
+) -> Call[list[Result]]:
     """Await `fn(item)` for every item, each with a device active, and list the results in order.
 
         async def total(array):
             return await gpuq.download(gpuq.ops.sum(await gpuq.upload(array)))
 
         assert await gpuq.map(total, [np.ones(3, "float32"), np.ones(5, "float32")]) == [3, 5]
+
+    With no event loop, use `gpuq.map(fn, items).result()`. `fn` may then be a plain function too,
+    which runs on a thread for each item in progress.
 
     The least busy device takes the next item. Buffers that `fn` closes over and only reads reach
     each device once. The first error cancels the rest, and is raised with a note naming its item.
@@ -54,7 +58,16 @@ async def map(
         concurrency: The most items in progress at once, over all devices. By default 3 a device.
         progress: Show a progress bar on stderr.
     """
-    return await collect(_LocalRun(fn, items, False, devices, concurrency), progress)
+
+    async def run(blocking: bool) -> list[Result]:
+        own: Any = on_threads(fn) if blocking and callable(fn) else fn
+        return await collect(_LocalRun(own, items, False, devices, concurrency), progress)
+
+    run.__qualname__ = "map"  # for Python's warning, if it is never awaited
+    return Call(run)
+
+
+as_coroutine_function(map)
 
 
 class MapBlock(Generic[Result]):
@@ -272,7 +285,7 @@ async def call_on(fn: Callable[[Item], Awaitable[Result]], item: Item, device: D
             if not inspect.isawaitable(pending):
                 raise ArgumentError(
                     f"map: fn returned {type(pending).__name__}, which cannot be awaited. "
-                    "Define it with `async def`."
+                    "Define it with `async def`, or use map(...).result() in place of await."
                 )
             return await pending
 
