@@ -8,7 +8,9 @@ import asyncio
 import statistics
 import sys
 from collections.abc import Awaitable, Callable
+from functools import partial
 from time import perf_counter, process_time
+from typing import Any
 
 import numpy as np
 
@@ -90,16 +92,24 @@ def split(a: gpuq.Buffer, b: gpuq.Buffer, devices: tuple[int, int] = (0, 1)) -> 
         a, b = b, a
 
 
+def half_step(halves: list[gpuq.Buffer], turn: int, after: list[Any]) -> "gpuq.Job[None]":
+    """The same kernel, on buffers that stay where they are."""
+    step, device = divmod(turn, 2)
+    a, b = halves[2 * device + step % 2], halves[2 * device + 1 - step % 2]
+    grid = a.shape[1], a.shape[0] - 2
+    return gpuq.dispatch(stencil, a, b[1:-1], a.shape[1], threads=grid, after=after)
+
+
 @gpuq.recorded
 def in_turn(halves: list[gpuq.Buffer]) -> None:
-    """The same kernels, each after the last, on buffers that stay where they are."""
-    job = None
-    for step in range(STEPS):
-        for device in 0, 1:
-            a, b = halves[2 * device + step % 2], halves[2 * device + 1 - step % 2]
-            grid = a.shape[1], a.shape[0] - 2
-            after = [] if job is None else [job]
-            job = gpuq.dispatch(stencil, a, b[1:-1], a.shape[1], threads=grid, after=after)
+    last: list[Any] = []
+    for turn in range(2 * STEPS):
+        last = [half_step(halves, turn, last)]
+
+
+async def awaited_in_turn(halves: list[gpuq.Buffer]) -> None:
+    for turn in range(2 * STEPS):
+        await half_step(halves, turn, [])
 
 
 def by_numpy(a: np.ndarray, steps: int) -> np.ndarray:
@@ -137,6 +147,7 @@ async def stencils(side: int, seconds: float, limited: bool) -> Figures:
         whole = [gpuq.zeros_like(a, device=0) for _ in "ab"]
         ways["plain"] = timed("plain", lambda: split(a, b))
         ways["in turn"] = timed("in turn", lambda: in_turn(halves))
+        ways["in turn, awaited"] = partial(awaited_in_turn, halves)
         ways["one device"] = timed("one device", lambda: replay(whole[0], whole[1], (0, 0)))
     figures, runs = await medians(ways, seconds)
     steps = STEPS * (1 + runs * (1 if limited else 2))
@@ -163,7 +174,8 @@ async def measure(devices: list[int], quick: bool) -> list[str]:
     async with gpuq.Scheduler(devices):
         figures = await stencils(side, 2 * seconds, False)
         row(f"a stencil of {side} x {side}", figures)
-        missed += ["the stencil"] * (figures["recorded"] > TARGETS["stencil"] * figures["in turn"])
+        floor = min(figures["in turn"], figures["in turn, awaited"])
+        missed += ["the stencil"] * (figures["recorded"] > TARGETS["stencil"] * floor)
         host = figures["recorded: the calls"] / figures["plain: the calls"]
         missed += ["its host time"] * (host > TARGETS["host"])
     async with gpuq.Scheduler(devices, memory_limit=int(0.6 * 2 * 4 * side * side)):

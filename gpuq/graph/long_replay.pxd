@@ -9,7 +9,7 @@ cdef class LongReplay(BufferJob):
     cdef object schedule, first_error
     cdef Scratch scratch
     cdef Arena arena
-    cdef dict targets
+    cdef dict targets, by_device
     cdef frozenset fresh
     cdef list jobs
     cdef Py_ssize_t ended

@@ -7,6 +7,7 @@ follow one another as the graph says, and get their memory and data as any job d
 
 from __future__ import annotations
 
+from collections import defaultdict
 from collections.abc import Collection
 from typing import Any
 
@@ -41,7 +42,10 @@ class Schedule:
         uses = merged(steps, temporaries)
         self.spans = [span for span, _ in uses]
         self.accesses = tuple([_WRITES if access.writes else _READS for _, access in uses])
-        self.devices = list({stage.opened.device: None for stage in stages})
+        self.seconds: dict[DeviceState, float] = defaultdict(float)  # as its last replay expected
+        for stage in stages:
+            plan = stage.segment_plan
+            self.seconds[stage.opened.device] += 0.0 if plan is None else plan.seconds
         # For each stage, the temporaries that it shares with others, and which of them end there.
         self.shared: list[list[Resource]] = []
         last: dict[Resource, int] = {}
@@ -60,11 +64,22 @@ class Schedule:
         targets: dict[Resource, Span] | None,
     ) -> BaseJob:
         job = LongReplay(label, self, scratch, arena, targets)
-        members: list[BaseJob] = [job]
-        for device in self.devices[1:]:  # so that `synchronize` on any of them waits for it
-            members.append(BaseJob(device, label))
-            members[-1].after = [job]
-        return Group(home, label, members)
+        shares: list[BaseJob] = [
+            _Share(device, job, seconds) for device, seconds in self.seconds.items()
+        ]
+        return Group(home, label, [job] + shares)  # noqa: RUF005
+
+
+class _Share(BaseJob):
+    """Stands for a long replay on one of its devices, in the backlog and to `synchronize`."""
+
+    def __init__(self, device: DeviceState, replay: BaseJob, seconds: float) -> None:
+        BaseJob.__init__(self, device, replay.label)
+        self.after = [replay]
+        self.seconds = seconds
+
+    def duration(self) -> float:
+        return self.seconds
 
 
 def schedule_for(
@@ -101,6 +116,7 @@ class LongReplay(BufferJob):
         self.ended = 0  # so many of the first have retired
         self.first_error: BaseException | None = None
         self.seconds = 0.0
+        self.by_device = dict.fromkeys(schedule.seconds, 0.0)
 
     def check(self) -> None:
         self.check_freed()
@@ -130,6 +146,7 @@ class LongReplay(BufferJob):
             self.follow(jobs[self.ended])
             return False
         if self.error is None:
+            self.schedule.seconds = self.by_device
             self.error = self.first_error  # each stage has spoiled what it should
         else:
             self._spoil(self.error)
@@ -178,6 +195,7 @@ class LongReplay(BufferJob):
         self.jobs.append(job)
         for position in stage.earlier:
             job.follow(self.jobs[position])
+        self.by_device[job.device] += job.estimated
         job.promote(self.flow.priority)
         job.unblock()
         for resource in shared:

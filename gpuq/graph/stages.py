@@ -147,6 +147,7 @@ def plan(
     stages: list[Stage] = []
     latest: dict[OpenDevice, Stage] = {}
     where: dict[Step, int] = {}
+    whole = _worth_laying_out(steps, temporaries)
     for step in steps:
         opened, standalone = step.job.opened, _is_standalone(step.job)
         stage = None if standalone else latest.get(opened)
@@ -156,9 +157,9 @@ def plan(
         # It may go ahead of later stages, as long as it needs nothing from them. Nor may it make
         # its stage wait longer for another device, or the two would take turns.
         joins = stage is not None and max(earlier, default=0) <= stage.position
-        if stage is None or not (joins and awaits <= stage.awaits and stage.add(step, temporaries)):
+        if stage is None or not (joins and awaits <= stage.awaits and stage.add(step, whole)):
             stages.append(stage := Stage(len(stages), opened, standalone))
-            stage.add(step, temporaries)
+            stage.add(step, whole)
             stage.awaits = awaits
             if not standalone:
                 latest[opened] = stage
@@ -169,7 +170,7 @@ def plan(
                 del latest[awaited.opened]
     users = Counter([resource for stage in stages for resource in stage.resources])
     inner = {resource for stage in stages if not stage.standalone for resource in stage.resources}
-    own = {resource for resource in temporaries if users[resource] == 1 and resource in inner}
+    own = {resource for resource in whole if users[resource] == 1 and resource in inner}
     renewed = [resource for resource in temporaries if resource not in own]
     given = {*parameters, *renewed}
     for stage in stages:
@@ -179,6 +180,14 @@ def plan(
         if not stage.standalone:
             stage.lay_out(given, own)
     return stages, renewed
+
+
+def _worth_laying_out(steps: list[Step], temporaries: Collection[Resource]) -> set[Resource]:
+    """A large one that is used only in parts is better off with room for just those."""
+    most: Counter[Resource] = Counter()
+    for span in [span for step in steps for span in step.job.spans]:
+        most[span.resource] = max(most[span.resource], span.hi - span.lo)
+    return {r for r in temporaries if r.nbytes <= max(r.home.limit // 16, 2 * most[r])}
 
 
 def _is_standalone(job: BufferJob) -> bool:

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import os
 import threading
 import weakref
 from collections.abc import Callable
@@ -21,6 +22,11 @@ _ALIGNMENT = 64 << 10
 
 # Has a function run later, on some thread. Safe to call from a finalizer.
 Defer = Callable[[Callable[[], None]], None]
+
+
+def host_bytes() -> int:
+    """The machine's memory, or 0 on Windows, where a GPU's driver reports most of it as a heap."""
+    return os.sysconf("SC_PHYS_PAGES") * os.sysconf("SC_PAGE_SIZE") if os.name == "posix" else 0
 
 
 def host_array(nbytes: int) -> Array:

@@ -16,11 +16,11 @@ cdef class DeviceMemory:
 cdef class Replica:
     cdef public object storage, array, release
     cdef public Ranges valid
-    cdef public DeviceMemory memory
+    cdef public DeviceMemory memory, source
     cdef public Block block
     cdef public Py_ssize_t pins
     cdef public long long used, origin, end, lo, hi
-    cdef public bint fixed, hidden
+    cdef public bint fixed, hidden, unclaimed
 
     cpdef unpin(self)
 
@@ -28,6 +28,7 @@ cdef class Storage:
     cdef object __weakref__
     cdef readonly long long nbytes
     cdef public list replicas
+    cdef public dict taken
     cdef public Replica sole
     cdef public object spoiled, form
 
@@ -42,12 +43,15 @@ cdef class Storage:
     @cython.locals(memory=DeviceMemory)
     cpdef drop(self, Replica replica)
     cpdef clear(self)
-    @cython.locals(alone=bint, memory=DeviceMemory, replica=Replica)
+    @cython.locals(whole=bint, replica=Replica)
     cpdef review(self)
     @cython.locals(replica=Replica)
+    cpdef changed(self, long long lo, long long hi)
+    @cython.locals(replica=Replica, stays=bint)
     cpdef written(self, Replica target, long long lo, long long hi)
+    cpdef bint is_revisited(self, Replica replica) except -1
     cpdef prune(self, Replica replica)
     @cython.locals(wanted=Ranges, found=list, rank=int, own=int, replica=Replica)
     cpdef list sources(self, long long lo, long long hi, DeviceMemory near)
-    @cython.locals(unique=Ranges, other=Replica)
+    @cython.locals(unique=Ranges, other=Replica, meets=bint)
     cpdef list only_in(self, Replica replica)

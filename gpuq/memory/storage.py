@@ -14,6 +14,9 @@ from gpuq.memory.raw import Array
 from gpuq.memory.spoilage import Spoilage
 from gpuq.memory.staging import Staging
 
+# Up to here, making a replica may take longer than moving its bytes.
+_KEPT_BYTES = 1 << 20
+
 
 class DeviceMemory:
     """The memory of one open device. Where one is None, the host is meant."""
@@ -30,8 +33,7 @@ class DeviceMemory:
         self.defer = defer
         self.lost: BaseException | None = None
         self.replicas: set[Replica] = set()
-        # Those that may be spares: their storage has another replica too, and eviction has not
-        # ruled them out since its last `review`.
+        # Those that may be spares: eviction has not ruled them out since their bytes `changed`.
         self.shared: set[Replica] = set()
 
 
@@ -63,13 +65,15 @@ class Replica:
         self.fixed = False  # its address is out, so it stays until its storage is freed
         self.hidden = False  # a larger one has taken its place, and only its bytes are of use
         self.used = 0  # the id of the last job to pin it
-        # Set for bytes that were prefetched to a bounce buffer, which this gives back. Such a
-        # replica lasts only while it is pinned, so no other may count on it.
+        # For bytes that were prefetched: their device, and what gives its bounce buffer back. Such
+        # a replica goes with its last pin, unless it is `unclaimed`, so no other may count on it.
+        self.source: DeviceMemory | None = None
         self.release: Callable[[], None] | None = None
+        self.unclaimed = False  # no job has asked for it yet
 
     def unpin(self) -> None:
         self.pins -= 1
-        if self.release is not None and not self.pins:
+        if self.release is not None and not self.pins and not self.unclaimed:
             storage = self.storage()
             if storage is not None:
                 storage.drop(self)
@@ -90,6 +94,9 @@ class Storage:
         self.replicas: list[Replica] = []
         self.sole: Replica | None = None  # set while one whole replica is all there is to know
         self.spoiled: Spoilage | None = None  # None while every byte is sound
+        # The devices that others have taken bytes from, each with the short ranges that were taken
+        # since it last wrote them. They may well be taken again.
+        self.taken: dict[DeviceMemory, Ranges] | None = None
         self.form: ImageForm | None = None  # set if the bytes are an image's texels
 
     def room(self, memory: DeviceMemory) -> int:
@@ -141,30 +148,40 @@ class Storage:
     def clear(self) -> None:
         while self.replicas:
             self.drop(self.replicas[len(self.replicas) - 1])
-        self.spoiled = None
+        self.spoiled = self.taken = None
 
     def review(self) -> None:
-        """Bring `sole` and each device's `shared` up to date, after any change to the replicas."""
-        alone = len(self.replicas) == 1
+        """Bring `sole` up to date, after any change to the replicas."""
         self.sole = None
+        if len(self.replicas) == 1:
+            replica = self.replicas[0]
+            whole = replica.hi - replica.lo == self.nbytes and not replica.hidden
+            if whole and replica.memory is not None:
+                replica.valid.add(0, self.nbytes)  # for bytes that nobody has, any will do
+                self.sole = replica
+
+    def changed(self, lo: int, hi: int) -> None:
+        """Who holds [lo, hi) has changed, so the replicas there may have become spares."""
         for replica in self.replicas:
-            memory = replica.memory
-            if memory is not None and alone:
-                memory.shared.discard(replica)
-                if replica.hi - replica.lo == self.nbytes and not replica.hidden:
-                    replica.valid.add(0, self.nbytes)  # for bytes that nobody has, any will do
-                    self.sole = replica
-            elif memory is not None:
-                memory.shared.add(replica)
+            if replica.memory is not None and replica.origin < hi and lo < replica.end:
+                replica.memory.shared.add(replica)
 
     def written(self, target: Replica, lo: int, hi: int) -> None:
         """Record that `target` alone holds the latest [lo, hi)."""
         target.valid.add(lo, hi)
         for replica in self.replicas.copy():
             if replica is not target and replica.origin < hi and lo < replica.end:
+                stays = self.is_revisited(replica) and bool(replica.valid)
                 replica.valid.remove(lo, hi)
-                self.prune(replica)
-        self.review()
+                if not stays:
+                    self.prune(replica)
+        self.changed(lo, hi)
+
+    def is_revisited(self, replica: Replica) -> bool:
+        """Bytes that go to and fro keep their room, until they are written twice elsewhere."""
+        if self.taken is None or len(self.taken) < 2 or replica.hidden:
+            return False
+        return replica.memory in self.taken and replica.end - replica.origin <= _KEPT_BYTES
 
     def prune(self, replica: Replica) -> None:
         """Drop it if it is of no more use."""
@@ -187,8 +204,8 @@ class Storage:
             for replica in self.replicas:
                 own = 0 if replica.memory is near else 1 if replica.memory is None else 2
                 if own == rank and replica.origin < hi and lo < replica.end:
-                    for gap in wanted.all():
-                        for start, end in replica.valid.within(*gap):
+                    for first, last in wanted.all():
+                        for start, end in replica.valid.within(first, last):
                             found.append((replica, start, end))
                             wanted.remove(start, end)
         return found
@@ -197,7 +214,8 @@ class Storage:
         """The ranges that would be lost with `replica`."""
         unique = replica.valid.copy()
         for other in self.replicas:
-            if other is not replica and other.release is None:
+            meets = other.origin < replica.end and replica.origin < other.end
+            if meets and other is not replica and other.release is None:
                 for lo, hi in other.valid.within(replica.origin, replica.end):
                     unique.remove(lo, hi)
         return unique.all()

@@ -88,7 +88,7 @@ def _admit(policy: Policy, devices: list[DeviceState]) -> None:
     load = device.load.tenants.get((policy.tenant, policy.priority))
     if load is not None:
         load.expire(now)
-    idle = not device.pending and device.load.remaining < 1e-9
+    idle = not device.pending and not device.backlog() and device.load.remaining < 1e-9
     seconds, variance, trial = cost.mean, cost.variance, not cost.samples
     late = 0.0 if idle or trial else _lateness(policy, device, load, seconds, variance, now)
     if late > 0.0 and now - cost.learnt_at > _STALE_SECONDS + 10.0 * seconds and not cost.trials:

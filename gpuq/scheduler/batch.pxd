@@ -8,7 +8,7 @@ cdef class Batch:
     cdef public Py_ssize_t marks
     cdef public list jobs
     cdef public double budget, charged, sent_at
-    cdef public bint transfers, mapped, reported
+    cdef public bint transfers, mapped, reported, handed_on
     cdef public object submission
 
     cpdef add(self, Command job)

@@ -21,6 +21,7 @@ class Batch:
         self.charged = 0.0
         self.transfers = False  # whether its barriers must cover the transfer stage
         self.mapped = False  # whether the host will read what it writes
+        self.handed_on = False  # whether a job on another device waits for it
         self.marks = 0
         self.submission: Any = None  # what its queue holds of it, unless there was nothing to run
         self.tick = 0

@@ -129,8 +129,8 @@ class Batcher:
             if job.sent:
                 ready = len(flow.jobs)
                 job.release_followers()
-                if job.follower is not None and job.error is None and self.fair_queue.ordered:
-                    prefetch(job)
+                if (job.follower is not None or job.in_demand) and self.fair_queue.ordered:
+                    batch.handed_on |= prefetch(job)
                 if job.charged > _LONG_SECONDS and len(flow.jobs) > ready:
                     most_seconds = max(most_seconds, self._bring_forward(flow, batch))
         self.fair_queue.end_turn()

@@ -13,6 +13,7 @@ from typing import Any
 from gpuq._errors import DeviceLostError, GpuqError
 from gpuq._warn import warn
 from gpuq.log.writer import BACKLOG, LogWriter
+from gpuq.memory.pages import host_bytes
 from gpuq.memory.storage import DeviceMemory
 from gpuq.scheduler.core.device import DeviceState, OpenDevice, Program
 from gpuq.scheduler.core.errors import JOB_ERRORS, to_keep
@@ -60,8 +61,10 @@ class Engine(Monitor):
         self.devices = self.manager.devices
         self.alignment = max([device.alignment for device in self.devices])
         self.device_count = len(self.devices)
-        host = max([heap.size for device in self.devices for heap in device.info.heaps])
-        self.capacity = host + sum([device.limit for device in self.devices])
+        heaps = [heap.size for device in self.devices for heap in device.info.heaps]
+        self.capacity = (host_bytes() or max(heaps)) + sum(
+            [device.limit for device in self.devices]
+        )
         try:
             self.progress.start(self.manager.host_batcher)
         except GpuqError:

@@ -64,6 +64,7 @@ class Residency:
             span, access = job.spans[position], job.accesses[position]
             if access.writes and not access.remote and span.resource.sole is None:
                 span.resource.written(span.replica(self.memory), span.lo, span.hi)
+                job.in_demand |= span.resource.taken is not None
         return True
 
     def grant_waiting(self) -> bool:

@@ -8,6 +8,7 @@ import inspect
 import math
 from collections.abc import Awaitable, Callable, Coroutine, Generator
 from concurrent.futures import Future, ThreadPoolExecutor
+from types import CoroutineType
 from typing import Any, Generic, TypeVar
 
 from gpuq._errors import ArgumentError
@@ -23,29 +24,41 @@ class Call(Coroutine[Any, Any, T], Generic[T]):
         self._start = start
         self._coroutine = start(False)
 
-    def result(self) -> T:
-        """Run it to its end on a loop of its own, and block this thread meanwhile."""
+    @property  # type: ignore[misc]
+    def __class__(self) -> type:
+        """So that `inspect.iscoroutine` holds, which is how many callers decide to await."""
+        return CoroutineType
+
+    def __getattr__(self, name: str) -> Any:
+        return getattr(self._coroutine, name)
+
+    def result(self, timeout: float | None = None) -> T:
+        """Run it on a loop of its own, and block this thread meanwhile.
+
+        After `timeout` seconds, what is left is cancelled, and TimeoutError is raised.
+        """
         if inspect.getcoroutinestate(self._coroutine) != inspect.CORO_CREATED:
             raise ArgumentError("This map has already been run. Call gpuq.map() again.")
         self._coroutine.close()
         if running_loop() is None:
-            return self._run(Future())
+            return self._run(Future(), timeout)
         # As in a notebook, whose own loop must not be entered again.
         started: Future[Callable[[], object]] = Future()
         with ThreadPoolExecutor(1, "gpuq map") as thread:
-            outcome = thread.submit(contextvars.copy_context().run, self._run, started)
+            outcome = thread.submit(contextvars.copy_context().run, self._run, started, timeout)
             try:
                 return outcome.result()
             finally:
                 if not outcome.done():
                     started.add_done_callback(lambda cancel: cancel.result()())
 
-    def _run(self, started: Future[Callable[[], object]]) -> T:
+    def _run(self, started: Future[Callable[[], object]], timeout: float | None) -> T:
         async def main() -> T:
             loop, task = asyncio.get_running_loop(), asyncio.current_task()
             assert task is not None
             started.set_result(lambda: loop.is_closed() or loop.call_soon_threadsafe(task.cancel))
-            return await self._start(True)
+            async with asyncio.timeout(timeout):
+                return await self._start(True)
 
         with asyncio.Runner(loop_factory=asyncio.new_event_loop) as runner:
             return runner.run(main())

@@ -104,7 +104,7 @@ def test_a_replay_queues_as_little_for_many_steps_as_for_few(rigged):
             graph.replay()
             live.append(rig.device._state.monitor.live - before)
             rig.open()
-        assert live == [3, 3]
+        assert live == [4, 4]
 
 
 @pytest.fixture(params=["merged", "logged"])

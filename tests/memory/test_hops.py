@@ -54,8 +54,24 @@ def test_a_chain_of_hops_counts_each_byte_once_and_leaves_nothing_behind(name, s
                 increment(x, device=number % 2)
             batches()
         assert value(x) == 16 and gpuq.stats().bytes_moved == 16 * x.nbytes
+        increment(x, device=0).result(PATIENCE)
         assert x._span.resource.sole is not None
         assert [each.opened.ahead.pool.used for each in scheduler._engine.devices] == [0, 0]
+
+
+def test_bytes_that_went_to_another_device_the_last_time_leave_with_their_producer(gpu):
+    if not gpu._engine.devices[0].info.limits.import_alignment:
+        pytest.skip("needs host import")
+    x, y, counts = counter(device=0), counter(device=1), []
+    for number in range(20):
+        increment(x).result(PATIENCE)
+        before = batches()
+        assign(x, y)
+        counts.append(batches()[0] - before[0])
+        assert value(y) == number + 2
+    increment(x), increment(x)
+    assign(x, y)
+    assert value(y) == 23 and (counts[0], counts[-1]) == (1, 0)
 
 
 @pytest.fixture

@@ -56,6 +56,26 @@ def test_a_buffer_may_be_larger_than_any_device(devices):
             x.address  # noqa: B018
 
 
+def test_a_small_array_that_is_too_large_for_the_device_is_still_read_during_the_call():
+    with open_scheduler(memory_limit=MIB // 8):
+        array = ramp(50_000)
+        job = gpuq.upload(array)
+        array[:] = 0
+        same(job.result(0), ramp(50_000))
+
+
+def test_a_graphs_temporary_may_be_larger_than_the_device():
+    @gpuq.recorded
+    def step(x):
+        scratch = gpuq.empty(4 * WORDS, "u4")[WORDS : WORDS + x.size]
+        assign(x, scratch), assign(scratch, x)
+
+    with open_scheduler(memory_limit=2 * MIB):
+        x = gpuq.zeros(1024, "u4")
+        step(x), step(x)
+        assert value(x) == 4
+
+
 def test_only_the_least_recently_used_part_spills():
     with open_scheduler(memory_limit=4 * MIB):
         rows = gpuq.empty((8, WORDS), "u4")

@@ -41,6 +41,20 @@ def test_it_goes_by_gpu_time_and_not_by_the_number_of_jobs(gate, rig):
         assert [pick() for _ in range(4)] == [1] * 4
 
 
+@pytest.mark.parametrize("turns", [1, 20])
+def test_a_replay_counts_on_each_device_that_it_uses(gate, rig, turns):
+    x = counter(device=1)
+    for _ in range(3):
+        rig.work(x, seconds=0.01).result(PATIENCE)
+    with gpuq.record() as graph:
+        for _ in range(turns):
+            increment(x, device=1)
+            rig.work(x, seconds=0.01)
+    gate.hold(x)
+    graph.replay()
+    assert [pick() for _ in range(4)] == [1] * 4
+
+
 def test_only_use_takes_it():
     with refused('gpuq.use("any")'):
         gpuq.zeros(4, device="any")
@@ -102,7 +116,9 @@ def test_it_is_still_a_coroutine_and_runs_once(run):
     assert run(lambda: gpuq.map(total, items)) == [3]
     assert inspect.iscoroutinefunction(gpuq.map) or sys.version_info < (3, 12)
     call = gpuq.map(total, items)
-    assert call.result() == [3]
+    assert inspect.iscoroutine(call) and call.result() == [3]
+    with pytest.raises(TimeoutError):
+        gpuq.map(asyncio.sleep, [3600]).result(timeout=0.01)
     with pytest.raises(gpuq.ArgumentError, match="already"):
         call.result()
 

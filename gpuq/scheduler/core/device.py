@@ -66,7 +66,7 @@ class DeviceState:
 
     def backlog(self) -> float:
         """The GPU time that its unfinished jobs are expected to take."""
-        return max(self.queued, 0.0) if self.pending else 0.0
+        return self.queued if self.queued > 1e-9 else 0.0  # less is what rounding has left
 
     def __str__(self) -> str:
         return f"device {self.index} ({self.info.name})"

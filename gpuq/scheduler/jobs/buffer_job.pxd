@@ -13,7 +13,7 @@ cdef long long _HEAD_START
 cdef class BufferJob(BaseJob):
     cdef public list spans, pinned, prefetched
     cdef public tuple accesses
-    cdef public bint running, admitted, ordered
+    cdef public bint running, admitted, ordered, in_demand
 
     cdef init_buffer_job(self, OpenDevice opened, label, list spans, tuple accesses)
     @cython.locals(span=Span, pool=Pool, most=cython.longlong, external=bint, access=Access)

@@ -41,6 +41,7 @@ class BufferJob(BaseJob):
         self.running = False  # counted in its open device's `running`
         self.admitted = False
         self.prefetched: list[Replica] | None = None  # pinned for it before its turn
+        self.in_demand = False  # whether it writes a buffer that has gone between devices
         self.ordered = False  # by a job that it is a part of, and so not by its own hazards
 
     def check(self) -> None:

@@ -1,7 +1,8 @@
 """The jobs that keep a buffer's replicas up to date: moves, spills and prefetches.
 
 A short hop between devices takes no submission of its own. Its bytes are prefetched to the host in
-their producer's batch, and moved from there in the batch of the job that needs them.
+their producer's batch, and moved from there in the batch of the job that needs them. If that job is
+yet to be called, bytes that another device took the last time are prefetched all the same.
 """
 
 from __future__ import annotations
@@ -12,7 +13,7 @@ from functools import partial
 from gpuq.memory import bounce, raw
 from gpuq.memory.pool import Block
 from gpuq.memory.ranges import Ranges
-from gpuq.memory.storage import Replica
+from gpuq.memory.storage import DeviceMemory, Replica
 from gpuq.scheduler.core.device import OpenDevice
 from gpuq.scheduler.core.hazards import Resource
 from gpuq.scheduler.core.job import BaseJob
@@ -27,6 +28,7 @@ _BRIEF_BYTES = 128 << 10
 # So few ranges are moved by a job each, which can share a batch with the job that needs them.
 _FEW_RANGES = 4
 _MOST_PREFETCHES = 16  # behind one job
+_MOST_UNCLAIMED_BYTES = 4 << 20
 _MOST_REPLICAS = 256  # of a buffer, past which none is prefetched
 
 Found = tuple[Replica, int, int]
@@ -139,8 +141,10 @@ class Move(Transfer):
         Chunk.leave(self)
         resource.moves = tuple([each for each in resource.moves if each is not self])
         for replica in replicas:
-            resource.prune(replica)
-        resource.review()
+            if not resource.is_revisited(replica):
+                resource.prune(replica)
+        ranges = self.ranges.all()
+        resource.changed(ranges[0][0], ranges[len(ranges) - 1][1])
         resource.leave()
         then, self.then, self.landed = self.then, None, False
         self.resource = self.found = self.target = None  # type: ignore[assignment]
@@ -187,26 +191,64 @@ def fetch(job: BufferJob) -> None:
         return
     for replica, (resource, ranges) in stale.items():
         found = [each for lo, hi in ranges.all() for each in resource.sources(lo, hi, memory)]
+        for each in found:
+            _note_taken(resource, each[0], each[1], each[2], memory)
         for some in [[each] for each in found] if len(found) <= _FEW_RANGES else [found]:
             job.depend(Move("move", job, job.opened, resource, some, replica).launch())
 
 
-def prefetch(producer: BufferJob) -> None:
-    """It has just been sent. Have what its followers on other devices need of it go along.
+def _note_taken(resource: Resource, replica: Replica, lo: int, hi: int, by: DeviceMemory) -> None:
+    source = replica.source if replica.memory is None else replica.memory
+    replica.unclaimed = False
+    if source is not None and source is not by:
+        if resource.taken is None:
+            resource.taken = {}
+        ranges = resource.taken.get(source)
+        if ranges is None:
+            ranges = resource.taken[source] = Ranges()
+        if hi - lo <= _BRIEF_BYTES:
+            ranges.add(lo, hi)
+
+
+def prefetch(producer: BufferJob) -> bool:
+    """It has just been sent. Have what other devices need of it go along.
 
     Whatever is left out, for its size or for want of a bounce buffer, is moved at their turn.
+    Returns whether a job on another device follows it.
     """
     made: dict[tuple[Resource, int, int], Replica | None] = {}
+    followed = False
     for follower in (producer.followers or []) + [producer.follower]:
         if not isinstance(follower, BufferJob) or follower.device is producer.device:
             continue
-        for key in _handed_on(producer, follower) if follower.error is None else ():
+        followed = True
+        if producer.error is not None or follower.error is not None:
+            continue
+        for key in _handed_on(producer, follower):
             if key not in made and len(made) < _MOST_PREFETCHES:
                 made[key] = _prefetch(producer, follower, Span(key[0], key[1], key[2]))
             replica = made.get(key)
             if replica is not None:
                 replica.pins += 1
                 follower.prefetched = (follower.prefetched or []) + [replica]
+    # In the log, a move needs a job that it is for.
+    if producer.in_demand and not followed and producer.error is None and producer.record is None:
+        _anticipate(producer)
+    return followed
+
+
+def _anticipate(producer: BufferJob) -> None:
+    """Each range is tried once for each time that it is taken, so little is wasted."""
+    opened = producer.opened
+    for position in range(len(producer.spans)):
+        span, access = producer.spans[position], producer.accesses[position]
+        taken = None if span.resource.taken is None else span.resource.taken.get(opened.memory)
+        if taken is None or not access.writes or access.remote:
+            continue
+        for lo, hi in taken.within(span.lo, span.hi)[:_FEW_RANGES]:
+            if opened.ahead.pool.used + hi - lo <= _MOST_UNCLAIMED_BYTES:
+                _prefetch(producer, None, Span(span.resource, lo, hi))
+        taken.remove(span.lo, span.hi)
 
 
 def _handed_on(producer: BufferJob, follower: BufferJob) -> list[tuple[Resource, int, int]]:
@@ -225,7 +267,7 @@ def _handed_on(producer: BufferJob, follower: BufferJob) -> list[tuple[Resource,
     return [(resource, lo, hi) for resource, ranges in needed.items() for lo, hi in ranges.all()]
 
 
-def _prefetch(producer: BufferJob, follower: BufferJob, span: Span) -> Replica | None:
+def _prefetch(producer: BufferJob, follower: BufferJob | None, span: Span) -> Replica | None:
     opened, resource, nbytes = producer.opened, span.resource, span.hi - span.lo
     if nbytes > bounce.CHUNK_BYTES or len(resource.replicas) > _MOST_REPLICAS:
         return None
@@ -237,14 +279,20 @@ def _prefetch(producer: BufferJob, follower: BufferJob, span: Span) -> Replica |
     if block is None:
         grow(opened, opened.ahead, producer, False)
         return None
+    # Pages outlast a lost device. Its own memory does only while it seems to have a job.
+    borrowed = in_bounce(block, None).pages is None
+    if borrowed and follower is None:
+        opened.ahead.pool.give(block)
+        return None
     target = resource.add(Replica(resource, None, block, span.lo, span.hi))
-    target.release = partial(_give_back, opened, block)
-    opened.live += 1  # so that the bounce buffer outlasts a loss of the device
+    target.source, target.unclaimed = opened.memory, follower is None
+    target.release = partial(_give_back, opened, block, borrowed)
+    opened.live += borrowed
     found = [(source, span.lo, span.hi)]
-    Move("move", follower, opened, resource, found, target).launch_behind(producer)
+    Move("move", follower or producer, opened, resource, found, target).launch_behind(producer)
     return target
 
 
-def _give_back(opened: OpenDevice, block: Block) -> None:
+def _give_back(opened: OpenDevice, block: Block, borrowed: bool) -> None:
     opened.ahead.pool.give(block)
-    opened.live -= 1
+    opened.live -= borrowed

@@ -22,6 +22,9 @@ def upload_job(opened: OpenDevice, label: str, borrow: ArrayBorrow, target: Span
     """A small array is read during the call, unless the caller must leave it alone anyway."""
     if borrow.nbytes > (_BRIEF_BYTES if borrow.covered else _SMALL_BYTES):
         return TransferJob(opened, label, borrow, target)
+    if outsize(target, opened.memory):
+        copied = ArrayBorrow(np.array(borrow.view), False, borrow.label, None)
+        return TransferJob(opened, label, copied, target)
     return CopyJob(opened, label, Staged(borrow, borrow.nbytes, True), target)
 
 
