@@ -4,7 +4,6 @@
  */
 #define PY_SSIZE_T_CLEAN
 #include <Python.h>
-#include <time.h>
 
 #include "_record.h"
 
@@ -214,35 +213,6 @@ static PyObject *encoder_wait(Encoder *self, PyObject *const *args, Py_ssize_t n
     return PyBool_FromLong(result == VK_SUCCESS);
 }
 
-static double wall_seconds(void)
-{
-    struct timespec now;
-    return timespec_get(&now, TIME_UTC) ? (double)now.tv_sec + 1e-9 * (double)now.tv_nsec : 0.0;
-}
-
-/* An error only ends it: the wait that follows will meet that too. */
-static PyObject *encoder_spin(Encoder *self, PyObject *const *args, Py_ssize_t nargs)
-{
-    if (nargs != 2)
-        return PyErr_Format(PyExc_TypeError, "spin takes a tick and seconds");
-    uint64_t tick = PyLong_AsUnsignedLongLong(args[0]), reached = 0;
-    double seconds = PyFloat_AsDouble(args[1]);
-    if (PyErr_Occurred())
-        return NULL;
-    if (self->closed)
-        return raise_closed(self);
-    self->readers++;
-    PyThreadState *saved = PyEval_SaveThread();
-    double began = wall_seconds(), now = began;
-    while (began > 0.0 && now >= began && now < began + seconds &&
-           self->vk.vkGetSemaphoreCounterValue(self->vk.device, self->vk.semaphore, &reached) ==
-               VK_SUCCESS &&
-           reached < tick)
-        now = wall_seconds();
-    end_read(self, saved);
-    Py_RETURN_NONE;
-}
-
 static PyObject *encoder_timestamps(Encoder *self, PyObject *const *args, Py_ssize_t nargs)
 {
     if (nargs != 2)
@@ -351,7 +321,6 @@ static PyMethodDef encoder_methods[] = {
     METHOD(flush, METH_NOARGS),
     METHOD(completed, METH_NOARGS),
     METHOD(wait, METH_FASTCALL),
-    METHOD(spin, METH_FASTCALL),
     METHOD(timestamps, METH_FASTCALL),
     METHOD(close, METH_NOARGS),
     {0},

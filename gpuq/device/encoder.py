@@ -26,9 +26,6 @@ class Encoder(Protocol):
     def wait(self, tick: int, nanoseconds: int, /) -> bool:
         """Block without the GIL, and say whether the driver reports `tick` as finished."""
 
-    def spin(self, tick: int, seconds: float, /) -> None:
-        """Poll for `tick` without the GIL, for so long at most."""
-
     def timestamps(self, queries: int, marks: int, /) -> list[int]:
         """The raw marks of a finished batch."""
 
@@ -112,9 +109,6 @@ class PythonEncoder:
         )
         with self._context.gate:
             return bool(self._context.call("vkWaitSemaphores", request, nanoseconds) == VK.SUCCESS)
-
-    def spin(self, tick: int, seconds: float, /) -> None:
-        """In Python it would hold the GIL, so the wait that follows is left to sleep."""
 
     def timestamps(self, queries: int, marks: int, /) -> list[int]:
         pool, values = ffi.cast("VkQueryPool", queries), ffi.new("uint64_t[]", marks)

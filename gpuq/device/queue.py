@@ -195,10 +195,6 @@ class Queue:
             if not timeout > 0:
                 return False
 
-    def spin(self, tick: int, seconds: float) -> None:
-        """Before a `wait` that should be short, since the driver's sleep may end late."""
-        self._encoder.spin(tick, seconds)
-
     def release(self, submission: Submission) -> Sequence[int]:
         """Recycle a finished batch, once, and return the times of its marks in nanoseconds."""
         slot = submission.leave()

@@ -16,12 +16,11 @@ if TYPE_CHECKING or COMPILED:
     from gpuq.memory._copier import Copier
 
 _CORES = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
-MAY_SPIN = _CORES >= 8
 # One thread copies 8 GB/s, and eight about 25. More only contend for memory.
 THREADS = max(1, min(8, _CORES // 2))
 # A sleeping thread can take this long to wake, in a virtual machine. With few cores, spinning would
 # take one from the caller or the driver.
-_SPIN_SECONDS = 300e-6 if MAY_SPIN else 0.0
+_SPIN_SECONDS = 300e-6 if _CORES >= 8 else 0.0
 # The compiled ring has room for this many batches of this many copies, in 17 pieces each.
 MOST_BATCHES, MOST_COPIES = 8, 16
 _LEAST_PIECE_BYTES = 64 << 10

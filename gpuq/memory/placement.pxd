@@ -16,5 +16,5 @@ cdef class Placement:
     cdef readonly int thrift
     cdef readonly list kept, parts
 
-    @cython.locals(memory=DeviceMemory, each=Replica, replica=Replica, part=Part, lacking=list)
+    @cython.locals(memory=DeviceMemory, each=Replica, replica=Replica, part=Part, lacking=list, ranges=list, here=list, kept=dict)
     cpdef add(self, Storage storage, Ranges wanted)

@@ -59,6 +59,9 @@ class Placement:
             self.parts.append(Part(storage, 0, storage.nbytes, []))
             return
         memory = self.memory
+        if wanted is None and (replica := storage.find(memory, 0, storage.nbytes or 1)) is not None:
+            self.kept.append(replica)
+            return
         ranges = [(0, storage.nbytes)] if wanted is None else wanted.all()
         here = [each for each in storage.replicas if each.memory is memory and not each.hidden]
         kept: dict[Replica, None] = {}

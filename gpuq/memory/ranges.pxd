@@ -1,15 +1,19 @@
 cimport cython
 
+cdef list _NO_LISTS
+
 @cython.final
 cdef class Ranges:
     cdef list _lists
+    cdef long long _lo, _hi
 
-    @cython.locals(twin=Ranges)
+    @cython.locals(other=Ranges)
     cpdef Ranges copy(self)
-    cpdef add(self, lo, hi)
-    cpdef remove(self, lo, hi)
-    cpdef list within(self, lo, hi)
-    cpdef list gaps(self, lo, hi)
+    cpdef add(self, long long lo, long long hi)
+    cpdef remove(self, long long lo, long long hi)
+    cpdef list within(self, long long lo, long long hi)
+    @cython.locals(first=cython.longlong, last=cython.longlong, found=list)
+    cpdef list gaps(self, long long lo, long long hi)
     @cython.locals(edges=list, i=Py_ssize_t)
     cpdef list all(self)
     @cython.locals(start=Py_ssize_t, stop=Py_ssize_t, first=Py_ssize_t, last=Py_ssize_t, edges=list, cuts=list, i=Py_ssize_t)

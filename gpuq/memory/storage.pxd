@@ -51,7 +51,7 @@ cdef class Storage:
     cpdef written(self, Replica target, long long lo, long long hi)
     cpdef bint is_revisited(self, Replica replica) except -1
     cpdef prune(self, Replica replica)
-    @cython.locals(wanted=Ranges, found=list, rank=int, own=int, replica=Replica)
+    @cython.locals(wanted=Ranges, found=list, rank=int, own=int, replica=Replica, first=cython.longlong, last=cython.longlong, start=cython.longlong, end=cython.longlong)
     cpdef list sources(self, long long lo, long long hi, DeviceMemory near)
     @cython.locals(unique=Ranges, other=Replica, meets=bint)
     cpdef list only_in(self, Replica replica)

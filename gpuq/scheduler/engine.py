@@ -279,7 +279,7 @@ class Engine(Monitor):
         again = until < 0
         if not again and progress.expects_soon():
             now = perf_counter()
-            again = now < until
+            again = now < until or progress.is_handing_on(now)
             if again and self.waits.told == told and progress.spin(now):
                 self._advance()
                 again = progress.expects_soon()

@@ -1,4 +1,5 @@
 cimport cython
+from gpuq.scheduler.batch cimport Batch
 from gpuq.scheduler.batcher cimport Batcher
 from gpuq.scheduler.core.monitor cimport Monitor
 
@@ -34,3 +35,5 @@ cdef class Progress:
     cpdef bint expects_soon(self) except -1
     @cython.locals(batcher=Batcher)
     cpdef bint spin(self, double now) except -1
+    @cython.locals(batcher=Batcher, batch=Batch)
+    cpdef bint is_handing_on(self, double now) except -1

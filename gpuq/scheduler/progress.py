@@ -23,6 +23,7 @@ _FLUSH_SECONDS = 0.002
 _SHORT_SECONDS = 500e-6
 # One poll holds its thread for no longer than a typical callback does.
 _SPIN_SECONDS = 20e-6
+_HAND_ON_SECONDS = 0.001
 _WAIT_SECONDS = 0.25
 
 
@@ -147,6 +148,18 @@ class Progress:
         for batcher in self.batchers:  # noqa: SIM110
             if batcher.flight and _is_short(batcher):
                 return True
+        return False
+
+    def is_handing_on(self, now: float) -> bool:
+        """Whether another device waits for a batch that has only just been sent.
+
+        A poller takes longer to pass the work on than most such batches take to run, so a caller
+        goes on polling for as long as they keep coming.
+        """
+        for batcher in self.batchers:
+            for batch in batcher.flight:
+                if batch.handed_on and now < batch.sent_at + _HAND_ON_SECONDS:
+                    return True
         return False
 
     def spin(self, now: float) -> bool:

@@ -13,7 +13,7 @@ from gpuq._threads import OwnThread
 from gpuq._warn import warn
 from gpuq.device import commands
 from gpuq.device.queue import Queue
-from gpuq.memory.copier import MAY_SPIN, MOST_BATCHES, MOST_COPIES, THREADS, new_copier
+from gpuq.memory.copier import MOST_BATCHES, MOST_COPIES, THREADS, new_copier
 from gpuq.scheduler.batch import Batch, names
 from gpuq.scheduler.batcher import Batcher
 from gpuq.scheduler.core.device import OpenDevice
@@ -23,8 +23,6 @@ from gpuq.scheduler.core.monitor import Monitor
 from gpuq.scheduler.timing import BatchTimer
 
 _MOST_IN_FLIGHT = 8
-# A driver may wake a sleeper 100 µs late, and another device would be idle meanwhile.
-_SPIN_SECONDS = 0.001
 
 
 class DeviceBatcher(Batcher):
@@ -41,8 +39,6 @@ class DeviceBatcher(Batcher):
 
     def wait(self, batch: Batch, seconds: float) -> None:
         try:
-            if batch.handed_on and batch.budget < _SPIN_SECONDS and MAY_SPIN:
-                self.queue.spin(batch.tick, _SPIN_SECONDS)
             if not self.queue.wait(batch.tick, seconds) and self.fair_queue.ordered:
                 self._report_if_slow(batch)
         except GpuqError as error:

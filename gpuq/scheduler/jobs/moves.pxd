@@ -21,23 +21,23 @@ cdef class Move(Transfer):
     cdef object kind
     cdef bint landed
 
-    @cython.locals(pieces=list, replica=Replica)
+    @cython.locals(pieces=list, replica=Replica, lo=cython.longlong, hi=cython.longlong)
     cpdef Move launch(self)
     @cython.locals(replica=Replica, piece=Piece)
     cpdef launch_behind(self, BufferJob producer)
     @cython.locals(route=Route, step=Step)
     cdef queue_step(self)
     cdef bint hurries(self) except -1
-    @cython.locals(resource=Resource, replicas=list, target=Replica, replica=Replica)
+    @cython.locals(resource=Resource, replicas=list, target=Replica, replica=Replica, ranges=list, each=Move, lo=cython.longlong, hi=cython.longlong)
     cpdef leave(self)
     cdef _land(self)
 
 @cython.locals(position=Py_ssize_t, span=Span, access=Access, move=Move)
 cpdef follow_moves(BufferJob job)
-cdef _follow(BufferJob job, Move move, lo, hi)
+cdef _follow(BufferJob job, Move move, long long lo, long long hi)
 @cython.locals(
     memory=DeviceMemory, stale=dict, position=Py_ssize_t, span=Span, access=Access,
-    resource=Resource, replica=Replica, found=list,
+    resource=Resource, replica=Replica, found=list, ranges=Ranges, move=Move, lo=cython.longlong, hi=cython.longlong,
 )
 cpdef fetch(BufferJob job)
 @cython.locals(source=DeviceMemory, ranges=Ranges)
@@ -46,7 +46,7 @@ cdef _note_taken(Resource resource, Replica replica, long long lo, long long hi,
 cpdef bint prefetch(BufferJob producer) except -1
 @cython.locals(opened=OpenDevice, position=Py_ssize_t, span=Span, access=Access, taken=Ranges)
 cdef _anticipate(BufferJob producer)
-@cython.locals(written=dict, needed=dict, position=Py_ssize_t, span=Span, access=Access)
+@cython.locals(written=dict, needed=dict, position=Py_ssize_t, span=Span, access=Access, ranges=Ranges)
 cdef list _handed_on(BufferJob producer, BufferJob follower)
 @cython.locals(opened=OpenDevice, resource=Resource, source=Replica, target=Replica, block=Block, borrowed=bint)
 cdef Replica _prefetch(BufferJob producer, BufferJob follower, Span span)
