@@ -1,7 +1,7 @@
 cimport cython
 from gpuq.scheduler.batch cimport Batch
 from gpuq.scheduler.jobs.commands cimport Command
-from gpuq.scheduler.jobs.moves cimport prefetch
+from gpuq.scheduler.jobs.prefetch cimport prefetch
 from gpuq.scheduler.core.fairness cimport Flow, FairQueue
 from gpuq.scheduler.timing cimport BatchTimer
 

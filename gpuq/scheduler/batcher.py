@@ -7,7 +7,7 @@ from time import perf_counter
 from gpuq.scheduler.batch import Batch
 from gpuq.scheduler.core.estimates import BATCH_SECONDS
 from gpuq.scheduler.core.fairness import FairQueue, Flow
-from gpuq.scheduler.jobs.moves import prefetch
+from gpuq.scheduler.jobs.prefetch import prefetch
 from gpuq.scheduler.timing import BatchTimer
 
 # A copy's next step waits for its whole batch, so a queue of copies has shorter ones.

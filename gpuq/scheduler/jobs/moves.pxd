@@ -1,8 +1,6 @@
 cimport cython
-from gpuq.memory.pool cimport Block
 from gpuq.memory.ranges cimport Ranges
 from gpuq.memory.storage cimport DeviceMemory, Replica
-from gpuq.scheduler.core.device cimport OpenDevice
 from gpuq.scheduler.core.hazards cimport Resource
 from gpuq.scheduler.jobs.buffer_job cimport BufferJob
 from gpuq.scheduler.jobs.chunks cimport Chunk, Transfer
@@ -42,11 +40,3 @@ cdef _follow(BufferJob job, Move move, long long lo, long long hi)
 cpdef fetch(BufferJob job)
 @cython.locals(source=DeviceMemory, ranges=Ranges)
 cdef _note_taken(Resource resource, Replica replica, long long lo, long long hi, DeviceMemory by)
-@cython.locals(made=dict, replica=Replica, followed=bint)
-cpdef bint prefetch(BufferJob producer) except -1
-@cython.locals(opened=OpenDevice, position=Py_ssize_t, span=Span, access=Access, taken=Ranges)
-cdef _anticipate(BufferJob producer)
-@cython.locals(written=dict, needed=dict, position=Py_ssize_t, span=Span, access=Access, ranges=Ranges)
-cdef list _handed_on(BufferJob producer, BufferJob follower)
-@cython.locals(opened=OpenDevice, resource=Resource, source=Replica, target=Replica, block=Block, borrowed=bint)
-cdef Replica _prefetch(BufferJob producer, BufferJob follower, Span span)
