@@ -3,7 +3,8 @@
 Results are those of running the jobs one at a time in the order of the calls. Start with
 `help(gpuq.dispatch)`, which has a whole program.
 
-Kernels: Kernel, dispatch, tune, and gpuq.ops for those that everyone needs.
+Kernels: jit and gpuq.lang in Python, Kernel for GLSL and SPIR-V, dispatch, tune.
+Built-in kernels: gpuq.ops.
 Data: Buffer, Image, empty, zeros, asarray, upload, download, copy, fill, pinned.
 Waiting: Job, synchronize, and scope, which also gives tenants and timeouts.
 Many items and requests: map, imap, batched, and gpuq.cluster for many machines.
@@ -22,6 +23,7 @@ from gpuq._errors import (
     DeviceLostError,
     GpuqError,
     JobCancelledError,
+    KernelError,
     NoDeviceError,
     OutOfMemoryError,
     OverloadedError,
@@ -65,22 +67,27 @@ from gpuq.tuning import tune
 
 if _typing.TYPE_CHECKING:
     from gpuq import cluster as cluster
+    from gpuq import lang as lang
     from gpuq import ops as ops
     from gpuq import testing as testing
     from gpuq import vulkan as vulkan
+    from gpuq.launch.jit import jit
 else:
     globals().pop("launch")  # a subpackage, but whoever types it wants `dispatch`, and is told so
 
-    def __dir__():  # the subpackages are attributes too, but only these four are public
-        return [*__all__, "cluster", "ops", "testing", "vulkan"]
+    def __dir__():  # the subpackages are attributes too, but only these five are public
+        return [*__all__, "cluster", "lang", "ops", "testing", "vulkan"]
 
     def __getattr__(name):
-        if name not in ("cluster", "ops", "testing", "vulkan"):
+        import importlib
+
+        if name == "jit":  # which brings the compiler with it
+            globals()[name] = importlib.import_module("gpuq.launch.jit").jit
+            return globals()[name]
+        if name not in ("cluster", "lang", "ops", "testing", "vulkan"):
             from gpuq._wording import MODULE_HABITS, no_attribute
 
             raise no_attribute("module 'gpuq'", name, MODULE_HABITS)
-        import importlib
-
         return importlib.import_module(f"gpuq.{name}")
 
 
@@ -99,6 +106,7 @@ __all__ = [
     "Job",
     "JobCancelledError",
     "Kernel",
+    "KernelError",
     "NoDeviceError",
     "OutOfMemoryError",
     "OverloadedError",
@@ -120,6 +128,7 @@ __all__ = [
     "empty_like",
     "fill",
     "imap",
+    "jit",
     "map",
     "pinned",
     "record",

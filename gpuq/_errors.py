@@ -15,6 +15,10 @@ class ShaderError(GpuqError):
     """A kernel's source or SPIR-V cannot be read, compiled or built."""
 
 
+class KernelError(GpuqError):
+    """A kernel failed a check as it ran, such as by an index out of range. It says where."""
+
+
 class NoDeviceError(GpuqError):
     """There is no Vulkan loader, no driver, or no device that matches the selection."""
 

@@ -53,8 +53,7 @@ def build() -> None:
     for old in PACKAGE.glob("*/spirv/*.spv"):
         old.unlink()
     for name, code in modules.items():
-        user = "cli" if name.startswith("demo") else "ops"
-        (PACKAGE / user / "spirv" / f"{name}.spv").write_bytes(code)
+        (PACKAGE / "ops" / "spirv" / f"{name}.spv").write_bytes(code)
     RECORD.write_text(json.dumps(digests(), indent=2, sort_keys=True) + "\n")
 
 

@@ -13,7 +13,7 @@ from pathlib import Path
 from typing import NamedTuple
 
 import pytest
-from support import LAYER, MINIMUM, VALIDATE, open_scheduler
+from support import LAYER, MINIMUM, VALIDATE, open_scheduler, swiftshader
 from support.common import PATIENCE
 from support.gate import Gate
 from support.rig import Rig
@@ -102,10 +102,7 @@ def rigged():
 @pytest.fixture
 def two_drivers(gpu, monkeypatch):
     """Opens a scheduler on the best device and on SwiftShader, which Chromium brings along."""
-    named = os.environ.get("GPUQ_TEST_SWIFTSHADER")
-    manifest = Path(named or "/usr/lib/chromium/vk_swiftshader_icd.json")
-    if not (named or manifest.exists() or os.environ.get("GPUQ_TEST_BROWSER") == "required"):
-        pytest.skip("needs Debian's chromium, or SwiftShader's manifest in GPUQ_TEST_SWIFTSHADER")
+    manifest = swiftshader()
     chosen = os.environ.get("VK_DRIVER_FILES")
     variable = "VK_DRIVER_FILES" if chosen else "VK_ADD_DRIVER_FILES"
     monkeypatch.setenv(variable, os.pathsep.join(filter(None, [chosen, str(manifest)])))

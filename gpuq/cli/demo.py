@@ -1,4 +1,4 @@
-"""Run a pipeline of three kernels from many tasks at once, on every selected device.
+"""Run a pipeline of three Python kernels from many tasks at once, on every selected device.
 
 Each request uploads a signal, blurs it, amplifies it and sums it in blocks. The
 task awaits only the last step, and every result is checked against numpy.
@@ -19,20 +19,19 @@ import itertools
 import os
 import tempfile
 import time
-from typing import NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
 
 import gpuq
+from gpuq import lang
 from gpuq.cli import options, output
-from gpuq.launch import shipped
 from gpuq.runtime.scheduler import COMPILED
 from gpuq.scheduler.core.options import log_variable
 
 Floats = NDArray[np.float32]
 
-_BLOCK = 128  # The workgroup size in demo_sum.comp, and the most that every device allows.
+_BLOCK = 128  # The largest workgroup that every device allows.
 _BLOCKS = 32
 _SAMPLES = _BLOCK * _BLOCKS
 _MAX_REQUESTS = 1_000_000  # In all. Their results, 128 bytes each, are kept for the check.
@@ -40,22 +39,33 @@ _MAX_TASKS = 10_000
 _TICK = 0.001
 
 
-class Kernels(NamedTuple):
-    blur: gpuq.Kernel
-    amplify: gpuq.Kernel
-    sum: gpuq.Kernel
+@gpuq.jit
+def blur(source: Floats, blurred: Floats) -> None:
+    i = lang.index()
+    left, right = source[max(i - 1, 0)], source[min(i + 1, len(source) - 1)]
+    blurred[i] = 0.25 * left + 0.5 * source[i] + 0.25 * right
 
-    @classmethod
-    def shipped(cls) -> Kernels:
-        return cls(*(shipped.load("gpuq.cli", f"demo_{stage}") for stage in cls._fields))
 
-    async def process(self, signal: Floats, gain: float) -> Floats:
-        blurred, sums = gpuq.empty(_SAMPLES), np.zeros(_BLOCKS, np.float32)
-        source = await gpuq.upload(signal)
-        gpuq.dispatch(self.blur, source, blurred, n=_SAMPLES, threads=_SAMPLES)
-        gpuq.dispatch(self.amplify, blurred, gain=gain, n=_SAMPLES, threads=_SAMPLES)
-        await gpuq.dispatch(self.sum, blurred, sums, groups=_BLOCKS)
-        return sums
+@gpuq.jit
+def amplify(samples: Floats, gain: float) -> None:
+    i = lang.index()
+    samples[i] = min(gain * samples[i], 1)
+
+
+@gpuq.jit(local_size=_BLOCK)
+def sum_blocks(samples: Floats, sums: Floats) -> None:
+    total = lang.group_sum(samples[lang.index()])
+    if lang.local_index() == 0:
+        sums[lang.group_index()] = total
+
+
+async def process(signal: Floats, gain: float) -> Floats:
+    blurred, sums = gpuq.empty(_SAMPLES), np.zeros(_BLOCKS, np.float32)
+    source = await gpuq.upload(signal)
+    gpuq.dispatch(blur, source, blurred, threads=_SAMPLES)
+    gpuq.dispatch(amplify, blurred, gain, threads=_SAMPLES)
+    await gpuq.dispatch(sum_blocks, blurred, sums, groups=_BLOCKS)
+    return sums
 
 
 def expected(signal: Floats, gain: float) -> NDArray[np.float64]:
@@ -100,10 +110,10 @@ def execute(args: argparse.Namespace) -> None:
 
 def _run(args: argparse.Namespace, log: str | None) -> None:
     with gpuq.Scheduler(log=log):
-        asyncio.run(demonstrate(Kernels.shipped(), args.tasks, args.requests, log is not None))
+        asyncio.run(demonstrate(args.tasks, args.requests, log is not None))
 
 
-async def demonstrate(pipeline: Kernels, tasks: int, requests: int, logged: bool) -> None:
+async def demonstrate(tasks: int, requests: int, logged: bool) -> None:
     if logged:
         from structlog.contextvars import bind_contextvars
     devices = gpuq.devices()
@@ -133,7 +143,7 @@ async def demonstrate(pipeline: Kernels, tasks: int, requests: int, logged: bool
             for request in range(count):
                 if logged:
                     bind_contextvars(request_id=next(request_ids))
-                results[task, request] = await pipeline.process(signals[task], gains[request])
+                results[task, request] = await process(signals[task], gains[request])
 
     # One request on each device builds its pipelines, which is no part of the throughput.
     await asyncio.gather(*(serve(task, 1) for task in range(len(devices))))

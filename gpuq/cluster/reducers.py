@@ -4,14 +4,19 @@ from __future__ import annotations
 
 import contextlib
 import functools
+import marshal
 import sys
 import sysconfig
+import tokenize
 import types
 from collections.abc import Callable
 from pathlib import Path
 from typing import Any
 
 from tblib import pickling_support
+
+from gpuq.compiler.source import Source, remember, source_of
+from gpuq.compiler.types import Refusal
 
 CACHED_FUNCTION = type(functools.cache(len))
 _STDLIB = Path(sysconfig.get_path("stdlib"))
@@ -42,6 +47,25 @@ def nameless(function: types.FunctionType) -> types.FunctionType:
     for name in (*functools.WRAPPER_ASSIGNMENTS, "__kwdefaults__", "__dict__"):
         setattr(clone, name, getattr(function, name))
     return clone
+
+
+def reduce_code(code: types.CodeType) -> tuple[Any, ...]:
+    """With its file's name, which cloudpickle drops from tracebacks, and with its source.
+
+    It may be a Python kernel's helper, or define a kernel, and the worker may not have the file.
+    """
+    try:
+        source = source_of(code)
+    except (Refusal, SyntaxError, tokenize.TokenError):
+        source = None
+    return _code, (marshal.dumps(code), source)
+
+
+def _code(data: bytes, source: Source | None) -> types.CodeType:
+    code: types.CodeType = marshal.loads(data)
+    if source is not None:
+        remember(code, source)
+    return code
 
 
 def reduce_cached(function: Any) -> tuple[Any, ...]:

@@ -7,7 +7,6 @@ from __future__ import annotations
 
 import functools
 import io
-import marshal
 import pickle
 import types
 from collections.abc import Callable
@@ -170,7 +169,7 @@ class _Pickler(cloudpickle.Pickler):  # type: ignore[misc]
         if isinstance(value, types.TracebackType):
             return reducers.reduce_traceback(value)
         if isinstance(value, types.CodeType):  # cloudpickle drops its file's name from tracebacks
-            return marshal.loads, (marshal.dumps(value),)
+            return reducers.reduce_code(value)
         if isinstance(value, type) and value in self.classes.numbers:
             return _class, (self.classes.numbers[value],)
         if isinstance(value, reducers.CACHED_FUNCTION) and reducers.is_users(value.__module__):

@@ -45,7 +45,7 @@ class Buffer:
     def __init__(
         self, span: Any = None, shape: Any = None, dtype: Any = None, base: Buffer | None = None
     ) -> None:
-        if type(span) is not Span:
+        if not isinstance(span, Span):
             raise not_made_by_hand("Buffer", "Use gpuq.asarray(array) or gpuq.zeros(shape, dtype).")
         self._span: Span = span
         self._shape: tuple[int, ...] = shape

@@ -111,6 +111,8 @@ class DeviceInfo:
         extensions: All that the driver offers.
         features: Those that gpuq enables, by Vulkan's names.
         faults: What its driver is known to get wrong.
+        special_floats: The sizes of float, in bits, for which a kernel can demand infinities, NaN
+            and a signed zero.
     """
 
     index: int
@@ -134,6 +136,7 @@ class DeviceInfo:
     features: tuple[str, ...] = field(repr=False)
     pipeline_cache_uuid: str = field(repr=False)
     faults: tuple[str, ...] = field(repr=False)
+    special_floats: tuple[int, ...] = field(default=(), repr=False)
 
 
 def rank_memory(

@@ -137,6 +137,9 @@ def probe(api: Api, physical: CData, only: Enabled | None = None) -> DeviceInfo:
         features=features,
         pipeline_cache_uuid=_uuid(base.pipelineCacheUUID),
         faults=known_faults(as_text(v12.driverName), as_text(v12.driverInfo)),
+        special_floats=tuple(
+            bits for bits in (32, 64) if getattr(v12, f"shaderSignedZeroInfNanPreserveFloat{bits}")
+        ),
     )
 
 

@@ -5,6 +5,7 @@ from gpuq.graph.temporaries cimport Arena, Loan
 from gpuq.memory.storage cimport DeviceMemory
 from gpuq.scheduler.jobs.buffer_job cimport BufferJob
 from gpuq.scheduler.jobs.commands cimport Command
+from gpuq.scheduler.jobs.dispatch cimport DispatchJob
 from gpuq.scheduler.jobs.operands cimport Span
 from gpuq.scheduler.core.job cimport BaseJob
 from gpuq.scheduler.core.device cimport DeviceState
@@ -20,17 +21,22 @@ cpdef list moved(list spans, dict targets)
 cpdef BufferJob stage_job(label, stage, Arena arena, dict targets, list earlier)
 cpdef tell_fresh(BufferJob job, stage, frozenset fresh, dict targets)
 
+cdef class ReplayJob
+
 cdef class SegmentJob(Command):
+    cdef ReplayJob replay
     cdef Segment segment
     cdef Encoding encoding
     cdef bytes packed
 
     cdef load(self, Segment segment, Encoding encoding)
+    @cython.locals(replay=ReplayJob, job=DispatchJob)
+    cpdef gather(self, list found)
 
 cdef class ReplayJob(SegmentJob):
     cdef object stage, skipped
     cdef list outside, loans, given, whereabouts
-    cdef dict targets
+    cdef dict targets, failed
     cdef Arena arena
     cdef double seconds
     cdef SegmentPlan plan

@@ -16,6 +16,7 @@ from gpuq.scheduler.core.hazards import Resource
 from gpuq.scheduler.core.job import BaseJob
 from gpuq.scheduler.jobs.buffer_job import BufferJob
 from gpuq.scheduler.jobs.commands import Command
+from gpuq.scheduler.jobs.findings import Found, Review
 from gpuq.scheduler.jobs.group import Group
 from gpuq.scheduler.jobs.operands import REPLACE, Clones, Span
 from gpuq.scheduler.jobs.slices import SlicedDispatchJob
@@ -125,10 +126,11 @@ def visible(written: list[Resource], fresh: frozenset[Resource]) -> list[Resourc
 class SegmentJob(Command):
     """Runs one segment. The replay that sends it ahead holds the buffers."""
 
-    def __init__(self, replay: Command) -> None:
+    def __init__(self, replay: ReplayJob) -> None:
         self.init_command(replay.opened, replay.name, [], (), None)
         self.internal, self.counted = True, False
         self.stream, self.flow, self.level = replay.stream, replay.flow, replay.level
+        self.replay: ReplayJob | None = replay
 
     def load(self, segment: Segment, encoding: Encoding) -> None:
         assert self.flow is not None
@@ -137,6 +139,21 @@ class SegmentJob(Command):
         self.encoding: Encoding | None = encoding
         self.packed = encoding.packed(queue)
         self.estimate, self.transfers = segment.estimate, segment.transfers
+        self.reports = self.mapped = len(encoding.reporting) > 0
+
+    def gather(self, found: list[Found]) -> None:
+        assert self.encoding is not None
+        replay = cast("ReplayJob", self if self.replay is None else self.replay)
+        assert replay.plan is not None
+        for position, job in self.encoding.reporting:
+            findings = job.read_report()
+            step = None if findings is None else replay.plan.steps[position]
+            if findings is not None and replay.counts(step):
+                found.append(
+                    Found(
+                        (replay, step), f"Job {replay.id} ({job.label}, in {replay.name})", findings
+                    )
+                )
 
     def describe(self) -> tuple[str, int]:
         return "replay", 0
@@ -149,8 +166,10 @@ class SegmentJob(Command):
     def leave(self) -> None:
         if self.error is None and self.segment is not None and self.segment.guesses is not None:
             self.segment.teach(-self.id)  # apart from the numbers of batches
+        if self.segment is not None and self.encoding is not None:
+            self.segment.give_back(self.encoding)
         BufferJob.leave(self)
-        self.segment = self.encoding = None
+        self.segment = self.encoding = self.replay = None
         self.packed = b""
 
 
@@ -184,8 +203,9 @@ class ReplayJob(SegmentJob):
         self.scratch = scratch  # None in a group, which sets `fresh` itself
         self.fresh = _NOTHING
         self.skipped: BaseException | None = None  # the error of the first step that is not to run
+        self.failed: dict[BaseJob, BaseException] | None = None  # all such steps
         self.position = 0  # of the first step that is yet to be sent
-        self.segment = self.encoding = None
+        self.segment = self.encoding = self.replay = None
         self.ahead: Command | None = None  # the segment that it sent last
         self.records: list[Record] | None = None  # its segment jobs', with timing on
 
@@ -273,6 +293,25 @@ class ReplayJob(SegmentJob):
             self.error = None
         BufferJob.fail(self, error)
 
+    def counts(self, step: object) -> bool:
+        """Whether the step was right to run, as far as is known."""
+        return (self.error is None or self.error is self.skipped) and step not in (
+            self.failed or ()
+        )
+
+    def reconsider(self, review: Review) -> None:
+        assert self.stage is not None
+        if self.error is None and self.after is not None:
+            self.inherit()
+        if not self.counts(None):
+            BufferJob.reconsider(self, review)
+            return
+        self.failed = self.failed or {}
+        self.stage.triage(self.fresh, self.targets, self.failed, (review, self))
+        self.skipped = next(iter(self.failed.values()), None)
+        if self.sent:
+            self.error = self.skipped
+
     def written(self) -> list[Any]:
         return visible(BufferJob.written(self), self.fresh)
 
@@ -280,8 +319,10 @@ class ReplayJob(SegmentJob):
         return self.admitted
 
     def leave(self) -> None:
+        if self.ahead is not None:
+            del self.opened.under_way[self]
         SegmentJob.leave(self)
-        self.stage = self.plan = self.scratch = self.ahead = self.targets = None
+        self.failed = self.stage = self.plan = self.scratch = self.ahead = self.targets = None
         self.fresh, self.outside = _NOTHING, _NO_JOBS
         self.given, self.whereabouts = _NO_SPANS, _NOWHERE
 
@@ -295,9 +336,11 @@ class ReplayJob(SegmentJob):
         assert self.stage is not None
         assert self.plan is not None
         if self._meets_failure():
-            steps, self.skipped = self.stage.triage(self.fresh, self.targets)
+            self.failed = {}
+            self.stage.triage(self.fresh, self.targets, self.failed)
+            self.skipped = next(iter(self.failed.values()), None)
             if self.skipped is not None:
-                self.plan = self.plan.subset(steps)
+                self.plan = self.plan.subset([s for s in self.stage.steps if s not in self.failed])
         if self.targets is not None:
             self.given = [self.targets[resource] for resource in self.stage.parameters]
         if self.loans is not None:
@@ -320,7 +363,7 @@ class ReplayJob(SegmentJob):
             return None
         job = cast("SlicedDispatchJob", step.job.clone(Clones(plan.targets(step, self.given))))
         job.spans, job.accesses, job.estimate = _NO_SPANS, (), segment.estimate
-        job.internal, job.counted, job.lined_up = True, False, True
+        job.internal, job.counted, job.lined_up, job.subject = True, False, True, (self, step)
         job.stream, job.flow, job.level = self.stream, self.flow, self.level
         job.reserve()
         return job
@@ -332,7 +375,7 @@ class ReplayJob(SegmentJob):
         if job.record is not None:
             self.records = self.records or []
             self.records.append(job.record)
-        self.ahead, self.position = job, segment.stop
+        self.ahead, self.position, self.opened.under_way[self] = job, segment.stop, None
         if segment.stop < len(plan.steps):
             self.estimate = plan.expected(segment.stop)
         self.follow(job)

@@ -24,17 +24,17 @@ cdef class StandIn:
 @cython.final
 cdef class _Held:
     cdef readonly OpenDevice opened
-    cdef readonly list jobs
+    cdef readonly list jobs, reporting
     cdef readonly dict kept
 
-    @cython.locals(parts=list, position=Py_ssize_t)
+    @cython.locals(parts=list, position=Py_ssize_t, job=Command)
     cdef bytes pack(self, Segment segment)
     cdef Command ready(self, Command model)
 
 @cython.final
 cdef class Encoding:
     cdef _Held _held
-    cdef list whereabouts
+    cdef list whereabouts, reporting
     cdef bytes _packed
     cdef bint _worth_keeping
     cdef long long proof, _uses
@@ -49,8 +49,10 @@ cdef class Segment:
     cdef readonly Estimate estimate
     cdef public Encoding encoding
     cdef public dict guesses
-    cdef list jobs, barriers, stand_ins
+    cdef list jobs, barriers, stand_ins, idle
     cdef readonly bint transfers
+
+    cdef give_back(self, Encoding encoding)
 
 @cython.final
 cdef class SegmentPlan:
@@ -63,7 +65,7 @@ cdef class SegmentPlan:
 
     @cython.locals(memory=DeviceMemory, replicas=list, replica=Replica, span=Span)
     cpdef list locate(self, list spans)
-    @cython.locals(old=Encoding, stand_in=StandIn)
+    @cython.locals(old=Encoding, moved=bint, stand_in=StandIn)
     cpdef Encoding encode(self, Segment segment, list given, list whereabouts)
     @cython.locals(segment=Segment)
     cpdef Estimate expected(self, start)

@@ -103,12 +103,21 @@ class SegmentPlan:
     def encode(self, segment: Segment, given: list[Span], whereabouts: list[object]) -> Encoding:
         """Its commands, which are packed again if a buffer is no longer where it was."""
         old = segment.encoding
-        if old is not None and old.whereabouts is whereabouts:
+        moved = old is not None and old.whereabouts is not whereabouts
+        if moved:
+            segment.idle.clear()
+        elif old is not None and not old.reporting:
             return old
+        elif segment.idle:
+            return segment.idle.pop()
         if segment.jobs is None:
             segment.read(self.steps[segment.start : segment.stop], self.stand_ins)
         # Keeping commands costs far more than recording them once, so a waste is not repeated.
-        proof = 1 if old is None else min(_MOST_PROOF, old.proof * (2 if old.is_kept() else 1))
+        proof = (
+            1
+            if old is None
+            else min(_MOST_PROOF, old.proof * (2 if moved and old.is_kept() else 1))
+        )
         try:
             for stand_in in segment.stand_ins:
                 stand_in.show(self.opened.memory, given[stand_in.number])
@@ -188,7 +197,9 @@ class Segment:
         self.start = start
         self.stop = stop
         self.estimate = estimate
-        self.encoding: Encoding | None = None
+        self.encoding: Encoding | None = None  # the latest
+        # Commands name their kernels' reports, so those that have any serve one replay at a time.
+        self.idle: list[Encoding] = []
         # Until it has run: the steps' estimates that it was cut by, with one step's share of it.
         self.guesses: dict[Estimate, float] | None = None
         # From its first encoding on:
@@ -208,6 +219,11 @@ class Segment:
         self.stand_ins = [stand_ins[resource] for resource in used if resource in stand_ins]
         self.jobs = jobs
 
+    def give_back(self, encoding: Encoding) -> None:
+        assert self.encoding is not None
+        if encoding.reporting and encoding.whereabouts is self.encoding.whereabouts:
+            self.idle.append(encoding)
+
     def teach(self, occasion: int) -> None:
         """It has run. Correct the guesses, so that the next cut is better."""
         guesses, self.guesses = self.guesses, None
@@ -226,6 +242,7 @@ class Encoding:
         self.proof = proof  # the uses after which it is kept
         self._uses = 0
         self._packed = self._held.pack(segment)
+        self.reporting = self._held.reporting
         self._worth_keeping = segment.stop - segment.start >= _LEAST_KEPT
 
     def is_kept(self) -> bool:
@@ -251,6 +268,7 @@ class _Held:
     def __init__(self, opened: OpenDevice) -> None:
         self.opened = opened
         self.jobs: list[Command] = []  # never queued: they only hold sets, views and constants
+        self.reporting: list[tuple[int, DispatchJob]] = []  # some of them, by their step's position
         self.kept: dict[int, SecondaryCommands] = {}  # by queue family
 
     def pack(self, segment: Segment) -> bytes:
@@ -258,7 +276,10 @@ class _Held:
         parts: list[bytes] = []
         for position in range(len(segment.jobs)):
             parts.append(segment.barriers[position])
-            self.ready(segment.jobs[position]).pack(self.opened.memory, parts)
+            job = self.ready(segment.jobs[position])
+            job.pack(self.opened.memory, parts)
+            if job.reports:
+                self.reporting.append((segment.start + position, cast("DispatchJob", job)))
         return b"".join(parts)
 
     def ready(self, model: Command) -> Command:
@@ -269,6 +290,8 @@ class _Held:
         self.jobs.append(job)
         for staged in job.arrays or ():
             staged.reserve(self.opened.memory)
+        if job.reports:
+            cast("DispatchJob", job).open_report()
         if isinstance(job, GeneralDispatchJob):
             job.resolve(self.opened.memory)
         return job

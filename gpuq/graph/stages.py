@@ -7,18 +7,18 @@ stage holds them all while it runs, and where one device must wait for another.
 from __future__ import annotations
 
 from collections import Counter, defaultdict
-from collections.abc import Collection, Container, Iterable, Iterator
+from collections.abc import Callable, Collection, Container, Iterable, Iterator
 
 from gpuq.graph.capture import Step, Use
 from gpuq.graph.segments import SegmentPlan, StandIn
 from gpuq.graph.temporaries import Layout
 from gpuq.memory.ranges import Ranges
 from gpuq.scheduler.core.device import OpenDevice
-from gpuq.scheduler.core.errors import first_cause
 from gpuq.scheduler.core.hazards import Resource
 from gpuq.scheduler.core.job import BaseJob
 from gpuq.scheduler.jobs.buffer_job import BufferJob
 from gpuq.scheduler.jobs.dispatch import GeneralDispatchJob
+from gpuq.scheduler.jobs.findings import Review, mark
 from gpuq.scheduler.jobs.operands import WRITE, Access, Span
 from gpuq.scheduler.jobs.transfer import TransferJob
 
@@ -101,38 +101,46 @@ class Stage:
         self.segment_plan = SegmentPlan(self.opened, self.steps, stand_ins)
 
     def triage(
-        self, fresh: frozenset[Resource], given: dict[Resource, Span] | None
-    ) -> tuple[list[Step], BaseException | None]:
+        self,
+        fresh: frozenset[Resource],
+        given: dict[Resource, Span] | None,
+        failed: dict[BaseJob, BaseException],
+        review: tuple[Review, BaseJob] | None = None,
+    ) -> None:
         """Spoil and mend bytes as its steps would in turn, were each a job of its own.
 
-        Gives the steps that are to run, and the error of the first that is not.
+        Adds those that fail to `failed`. In a `review` of a replay, only that one's failures count.
         """
-        failed: dict[BaseJob, BaseException] = {}
         targets = dict(given or {})
         for resource in self.laid_out:  # each replay has its own, which start out sound
             targets[resource] = Span(Resource(resource.nbytes, resource.home, None), 0, 0)
+        spoiler = _spoiler if review is None else review[0].spoiler
         for step in self.steps:
             uses = [(span.moved(targets), access) for span, access in step.uses(fresh)]
-            error = _obstacle(step, uses, failed)
+            error = failed.get(step) or _obstacle(step, uses, failed, spoiler)
+            if review is not None:
+                error = review[0].verdict((review[1], step), error)
+                review[0].note(uses, error)
             if error is not None:
                 failed[step] = error
-            for span, access in uses:
-                if error is not None and access.writes:
-                    span.resource.spoil(span.lo, span.hi, first_cause(error))
-                elif error is None and access.unspoils:
-                    span.resource.unspoil(span.lo, span.hi)
-        spared = [step for step in self.steps if step not in failed]
-        return spared, next(iter(failed.values()), None)
+            mark(uses, error)
+
+
+def _spoiler(span: Span) -> BaseException | None:
+    return span.resource.spoiler(span.lo, span.hi)
 
 
 def _obstacle(
-    step: Step, uses: Iterable[Use], failed: dict[BaseJob, BaseException]
+    step: Step,
+    uses: Iterable[Use],
+    failed: dict[BaseJob, BaseException],
+    spoiler: Callable[[Span], BaseException | None],
 ) -> BaseException | None:
     for producer in (*step.outside, *step.named):
         if (error := failed.get(producer, producer.error)) is not None:
             return step.blame(error, "follows a job")
     for span, access in uses:
-        if access.reads and (error := span.resource.spoiler(span.lo, span.hi)) is not None:
+        if access.reads and (error := spoiler(span)) is not None:
             return step.blame(error, "reads the output of work")
     return None
 

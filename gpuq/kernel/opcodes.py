@@ -1,4 +1,4 @@
-"""The part of the SPIR-V grammar that reflection uses.
+"""The part of the SPIR-V grammar that reflection and the compiler use.
 
 These are plain integers rather than enums, which would be slower both to define and to compare.
 """
@@ -9,9 +9,13 @@ from typing import NamedTuple
 
 
 class Op:
+    SOURCE_CONTINUED = 2
     SOURCE = 3
+    SOURCE_EXTENSION = 4
     NAME = 5
     MEMBER_NAME = 6
+    STRING = 7
+    LINE = 8
     EXTENSION = 10
     EXT_INST_IMPORT = 11
     EXT_INST = 12
@@ -19,6 +23,7 @@ class Op:
     ENTRY_POINT = 15
     EXECUTION_MODE = 16
     CAPABILITY = 17
+    TYPE_VOID = 19
     TYPE_BOOL = 20
     TYPE_INT = 21
     TYPE_FLOAT = 22
@@ -31,6 +36,8 @@ class Op:
     TYPE_RUNTIME_ARRAY = 29
     TYPE_STRUCT = 30
     TYPE_POINTER = 32
+    TYPE_FUNCTION = 33
+    TYPE_FORWARD_POINTER = 39
     CONSTANT_TRUE = 41
     CONSTANT_FALSE = 42
     CONSTANT = 43
@@ -48,16 +55,100 @@ class Op:
     VARIABLE = 59
     LOAD = 61
     STORE = 62
+    ACCESS_CHAIN = 65
+    IN_BOUNDS_ACCESS_CHAIN = 66
+    ARRAY_LENGTH = 68
     DECORATE = 71
     MEMBER_DECORATE = 72
     DECORATION_GROUP = 73
     GROUP_DECORATE = 74
     GROUP_MEMBER_DECORATE = 75
     VECTOR_SHUFFLE = 79
+    COMPOSITE_CONSTRUCT = 80
     COMPOSITE_EXTRACT = 81
+    CONVERT_F_TO_U = 109
+    CONVERT_F_TO_S = 110
+    CONVERT_S_TO_F = 111
+    CONVERT_U_TO_F = 112
+    U_CONVERT = 113
+    S_CONVERT = 114
+    F_CONVERT = 115
+    BITCAST = 124
+    S_NEGATE = 126
+    F_NEGATE = 127
+    I_ADD = 128
+    F_ADD = 129
+    I_SUB = 130
+    F_SUB = 131
+    I_MUL = 132
+    F_MUL = 133
+    U_DIV = 134
+    F_DIV = 136
+    U_MOD = 137
+    S_MUL_EXTENDED = 152
+    ANY = 154
+    IS_NAN = 156
+    IS_INF = 157
+    LOGICAL_NOT_EQUAL = 165
+    LOGICAL_OR = 166
+    LOGICAL_AND = 167
+    LOGICAL_NOT = 168
     SELECT = 169
+    I_EQUAL = 170
+    I_NOT_EQUAL = 171
+    U_LESS = 176
+    S_LESS = 177
+    U_LESS_EQUAL = 178
+    S_LESS_EQUAL = 179
+    F_EQUAL = 180
+    F_ORDERED_NOT_EQUAL = 182
+    F_UNORDERED_NOT_EQUAL = 183
+    F_LESS = 184
+    F_LESS_EQUAL = 188
+    SHIFT_RIGHT_LOGICAL = 194
+    SHIFT_RIGHT_ARITHMETIC = 195
+    SHIFT_LEFT = 196
+    BITWISE_OR = 197
+    BITWISE_XOR = 198
+    BITWISE_AND = 199
+    NOT = 200
+    BIT_FIELD_S_EXTRACT = 202
+    BIT_COUNT = 205
+    CONTROL_BARRIER = 224
+    ATOMIC_LOAD = 227
+    ATOMIC_STORE = 228
+    ATOMIC_EXCHANGE = 229
+    ATOMIC_COMPARE_EXCHANGE = 230
+    ATOMIC_I_ADD = 234
+    ATOMIC_I_SUB = 235
+    ATOMIC_S_MIN = 236
+    ATOMIC_U_MIN = 237
+    ATOMIC_S_MAX = 238
+    ATOMIC_U_MAX = 239
+    ATOMIC_AND = 240
+    ATOMIC_OR = 241
+    ATOMIC_XOR = 242
+    LOOP_MERGE = 246
+    SELECTION_MERGE = 247
     LABEL = 248
+    BRANCH = 249
+    BRANCH_CONDITIONAL = 250
+    SWITCH = 251
+    RETURN = 253
+    RETURN_VALUE = 254
+    UNREACHABLE = 255
+    NO_LINE = 317
+    MODULE_PROCESSED = 330
     EXECUTION_MODE_ID = 331
+    SUBGROUP_ELECT = 333
+    SUBGROUP_I_ADD = 349
+    SUBGROUP_F_ADD = 350
+    SUBGROUP_S_MIN = 353
+    SUBGROUP_U_MIN = 354
+    SUBGROUP_F_MIN = 355
+    SUBGROUP_S_MAX = 356
+    SUBGROUP_U_MAX = 357
+    SUBGROUP_F_MAX = 358
     TYPE_UNTYPED_POINTER = 4417
     UNTYPED_VARIABLE = 4418
     TYPE_COOPERATIVE_MATRIX = 4456
@@ -65,6 +156,7 @@ class Op:
     SPEC_CONSTANT_REPLICATE = 4462
     TYPE_ACCELERATION_STRUCTURE = 5341
     LOAD_TENSOR = 5367
+    ATOMIC_F_ADD = 6035
 
 
 class Decoration:
@@ -75,19 +167,76 @@ class Decoration:
     ARRAY_STRIDE = 6
     MATRIX_STRIDE = 7
     BUILT_IN = 11
+    RESTRICT = 19
+    ALIASED = 20
+    COHERENT = 23
+    NON_WRITABLE = 24
     BINDING = 33
     DESCRIPTOR_SET = 34
     OFFSET = 35
+    NO_CONTRACTION = 42
 
 
 class StorageClass:
     UNIFORM_CONSTANT = 0
+    INPUT = 1
     UNIFORM = 2
     WORKGROUP = 4
+    PRIVATE = 6
+    FUNCTION = 7
     PUSH_CONSTANT = 9
     IMAGE = 11
     STORAGE_BUFFER = 12
     PHYSICAL = 5349
+
+
+class Capability:
+    SHADER = 1
+    FLOAT64 = 10
+    INT64 = 11
+    INT64_ATOMICS = 12
+    SUBGROUP = 61
+    SUBGROUP_ARITHMETIC = 63
+    STORAGE_16 = 4433
+    STORAGE_8 = 4448
+    SPECIAL_FLOATS = 4466
+    VULKAN_MEMORY_MODEL = 5345
+    ATOMIC_FLOAT32_ADD = 6033
+    ATOMIC_FLOAT64_ADD = 6034
+
+
+class BuiltIn:
+    NUM_WORKGROUPS = 24
+    WORKGROUP_ID = 26
+    GLOBAL_INVOCATION_ID = 28
+    LOCAL_INVOCATION_INDEX = 29
+    NUM_SUBGROUPS = 38
+    SUBGROUP_ID = 40
+
+
+class Scope:
+    DEVICE = 1
+    WORKGROUP = 2
+    SUBGROUP = 3
+    QUEUE_FAMILY = 5
+
+
+class Glsl:
+    """The extended instructions of GLSL.std.450."""
+
+    ROUND_EVEN = 2
+    TRUNC = 3
+    F_ABS = 4
+    FLOOR = 8
+    CEIL = 9
+    EXP = 27
+    SQRT = 31
+    INVERSE_SQRT = 32
+    U_MIN = 38
+    S_MIN = 39
+    U_MAX = 41
+    S_MAX = 42
+    FMA = 50
 
 
 class Shape(NamedTuple):

@@ -103,9 +103,9 @@ class Declarations:
             member = self.member_decorations[operands[0], operands[1]]
             member[operands[2]] = operands[3] if operands[3:] else 0
         elif op == Op.NAME:
-            self.names[operands[0]] = _string(operands[1:])
+            self.names[operands[0]] = text(operands[1:])
         elif op == Op.MEMBER_NAME:
-            self.member_names[operands[0], operands[1]] = _string(operands[2:])
+            self.member_names[operands[0], operands[1]] = text(operands[2:])
         elif op == Op.GROUP_DECORATE:
             for target in operands[1:]:
                 self.decorations[target].update(self.decorations[operands[0]])
@@ -117,11 +117,11 @@ class Declarations:
         elif op == Op.CAPABILITY:
             self.capabilities.add(operands[0])
         elif op == Op.EXTENSION:
-            self.extensions.add(_string(operands))
+            self.extensions.add(text(operands))
         elif op == Op.EXT_INST_IMPORT:
-            self.imports[operands[0]] = _string(operands[1:])
+            self.imports[operands[0]] = text(operands[1:])
         elif op == Op.ENTRY_POINT:
-            self.entry_points.append(EntryPoint(operands[0], operands[1], _string(operands[2:])))
+            self.entry_points.append(EntryPoint(operands[0], operands[1], text(operands[2:])))
         elif op in (Op.EXECUTION_MODE, Op.EXECUTION_MODE_ID):
             self.modes.append((op, operands))
         elif op in (Op.LABEL, Op.FUNCTION_END) or op in TERMINATORS:
@@ -242,8 +242,8 @@ def _check_ids(instructions: list[Instruction], bound: int) -> None:
         raise Damaged(f"%{min(missing)} is used but never defined")
 
 
-def _string(words: list[int]) -> str:
-    text, terminator, _ = struct.pack(f"<{len(words)}I", *words).partition(b"\0")
+def text(words: list[int]) -> str:
+    data, terminator, _ = struct.pack(f"<{len(words)}I", *words).partition(b"\0")
     if not terminator:
         raise Damaged("a string has no end")
-    return text.decode(errors="replace")
+    return data.decode(errors="replace")

@@ -7,7 +7,7 @@ from gpuq.scheduler.jobs.dispatch cimport Extras, Launch
 from gpuq.scheduler.jobs.group cimport Group
 from gpuq.scheduler.core.device cimport OpenDevice
 from gpuq.scheduler.core.job cimport BaseJob
-from gpuq.scheduler.jobs.operands cimport Access, Operand, Span, Staged
+from gpuq.scheduler.jobs.operands cimport Access, Operand, Span, Staged, Window
 from gpuq.launch.fastpath cimport direct, few, owners
 
 cdef object _ndarray

@@ -25,7 +25,7 @@ from gpuq.scheduler.jobs.commands import FillJob
 from gpuq.scheduler.jobs.dispatch import Extras, Launch
 from gpuq.scheduler.jobs.group import Group
 from gpuq.scheduler.jobs.images import ImageUse, Sampled, TexelView
-from gpuq.scheduler.jobs.operands import Access, Operand, Span, Staged
+from gpuq.scheduler.jobs.operands import Access, Operand, Span, Staged, Window
 from gpuq.scheduler.jobs.routing import copy_job, download_job, upload_job
 
 _DUMMY_BYTES = 16
@@ -244,6 +244,9 @@ class Binder:
             self.spans.append(span)  # so that a freed one is still refused
             self.accesses.append(parameter.access)
             return self._array(parameter, _NO_BYTES, 0, False)
+        if type(span) is Window:
+            self.device_plan.check_range(parameter, span.extent())
+            return span
         if nbytes == span.hi - span.lo and self.device_plan.aligned(parameter, span.lo):
             return span
         whole, part = self._stand_in(nbytes, span.hi - span.lo)

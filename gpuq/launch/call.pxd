@@ -9,10 +9,12 @@ from gpuq.scheduler.core.device cimport DeviceState
 from gpuq.scheduler.core.job cimport BaseJob
 
 cdef object _Kernel, _NONE
+cdef dict _NO_NAMES
 
-cpdef BaseJob dispatch_job(kernel, tuple args, threads, device, name)
+cpdef BaseJob dispatch_job(kernel, tuple args, threads, device, name, dict named=*)
+cdef BaseJob _any_job(Context context, plan, tuple args, dict named, threads, groups, device, name, list listed)
 @cython.locals(chosen=DeviceState, device_plan=DevicePlan, call=CachedLaunch, binder=Binder, others=list)
 cdef BaseJob _job(Context context, Plan plan, tuple args, dict named, threads, groups, device, name, list listed)
 @cython.locals(parameter=Parameter, volume=cython.longlong)
 cdef long long _survey(Plan plan, tuple args, list uses) except -1
-cdef Plan _plan_of(kernel)
+cdef _plan_of(kernel)

@@ -24,6 +24,7 @@ from gpuq.scheduler.jobs.operands import Access, Span
 
 _Kernel = Kernel
 _NONE = ()
+_NO_NAMES: dict[str, Any] = {}
 
 
 def dispatch(
@@ -43,20 +44,18 @@ def dispatch(
 
         import asyncio, numpy as np, gpuq
 
-        scale = gpuq.Kernel('''#version 450
-        layout(local_size_x = 64) in;
-        layout(binding = 0) buffer X { float x[]; };
-        layout(push_constant) uniform P { float a; uint n; };
-        void main() { uint i = gl_GlobalInvocationID.x; if (i < n) x[i] *= a; }''')
+        @gpuq.jit
+        def scale(x, a):
+            x[gpuq.lang.index()] *= a
 
         async def main():
             x = np.ones(1000, "float32")
-            await gpuq.dispatch(scale, x, a=2.0, n=1000, threads=1000)  # x holds the result
+            await gpuq.dispatch(scale, x, a=2.0, threads=1000)  # x holds the result
             assert (x == 2).all()
 
             buffer = await gpuq.upload(x)  # or keep the data on the GPU
             for _ in range(3):
-                gpuq.dispatch(scale, buffer, 2.0, 1000, threads=1000)  # no await needed
+                gpuq.dispatch(scale, buffer, 2.0, threads=1000)  # no await needed
             assert (await gpuq.download(buffer) == 16).all()
 
         asyncio.run(main())
@@ -66,13 +65,14 @@ def dispatch(
     array has no such order: await the job before you read, change or pass on one that it writes.
 
     Args:
-        *args: One for each of `kernel.bindings`, then the push constants in declared order:
+        *args: For a Python kernel, those of its function: Buffers, numpy arrays and numbers. For a
+            shader, one for each of `kernel.bindings`, then the push constants in declared order:
             `print(kernel)` lists them. A binding takes a Buffer or a numpy array of the shader's
             element type, or an Image; a list of those for a descriptor array; a dict for a uniform
             block; or None for a dummy. A push constant takes a number, a sequence for a vector, or
             a Buffer for a pointer. One `bytes` in place of them all is the raw block.
-        threads: How many invocations, as an int or (x, y, z). Rounded up to whole workgroups, so
-            the kernel should check its index.
+        threads: For a Python kernel, an int or a shape: it runs once for each index. For a shader,
+            an int or (x, y, z), rounded up to whole workgroups, so it should check its index.
         groups: How many workgroups, or a Buffer of three uint32 that says so when the job runs.
             Give exactly one of `threads` and `groups`.
         device: Where to run. By default the active device, else that of the first buffer that is
@@ -90,6 +90,7 @@ def dispatch(
 
     Raises:
         ArgumentError: An argument does not fit the kernel or the device. Nothing was queued.
+        ShaderError: A Python kernel cannot be translated for these arguments.
         UnsupportedError: The device lacks something that the kernel needs.
         ClosedError: A buffer was freed, or its scheduler is closed.
     """
@@ -100,17 +101,44 @@ def dispatch(
     if reads is not _NONE or writes is not _NONE:
         listed = listed_uses(plan.name, reads, writes)
     context = current()
-    job = _job(context, plan, args, named, threads, groups, device, name, listed)
+    job = _any_job(context, plan, args, named, threads, groups, device, name, listed)
     if after is not _NONE:
         follow(job, after, context)
     return context.submit(job)
 
 
 def dispatch_job(
-    kernel: Kernel, args: tuple[Any, ...], threads: Any, device: Any, name: str | None
+    kernel: Kernel,
+    args: tuple[Any, ...],
+    threads: Any,
+    device: Any,
+    name: str | None,
+    named: dict[str, Any] | None = None,
 ) -> BaseJob:
     """The job of a dispatch, for a caller of gpuq's own who submits it."""
-    return _job(current(), _plan_of(kernel), args, {}, threads, None, device, name, None)
+    return _any_job(
+        current(), _plan_of(kernel), args, named or {}, threads, None, device, name, None
+    )
+
+
+def _any_job(
+    context: Context,
+    plan: Any,
+    args: tuple[Any, ...],
+    named: dict[str, Any],
+    threads: Any,
+    groups: Any,
+    device: Any,
+    name: str | None,
+    listed: list[tuple[Span, Access]] | None,
+) -> BaseJob:
+    """A Python kernel has a `Lowering` for a plan, which gives the shader for these arguments."""
+    if type(plan) is not Plan:
+        plan, args, threads, groups, device = plan.lower(
+            context, args, named, threads, groups, device
+        )
+        named = _NO_NAMES
+    return _job(context, plan, args, named, threads, groups, device, name, listed)
 
 
 def _job(
@@ -172,8 +200,11 @@ def _survey(plan: Plan, args: tuple[Any, ...], uses: list[Use]) -> int:
     return volume
 
 
-def _plan_of(kernel: Any) -> Plan:
+def _plan_of(kernel: Any) -> Any:
     if not isinstance(kernel, _Kernel):
-        way_out = "Make one with gpuq.Kernel(source) or gpuq.Kernel.load(path), and pass it first."
+        way_out = (
+            "Decorate a Python function with @gpuq.jit, or make one with gpuq.Kernel(source) or "
+            "gpuq.Kernel.load(path), and pass it first."
+        )
         raise misplaced("dispatch: the first argument", kernel, "a gpuq.Kernel", way_out)
     return kernel._plan or kernel._planned()

@@ -5,7 +5,7 @@ from gpuq.memory.borrows cimport ArrayBorrow
 from gpuq.runtime.context cimport Context
 from gpuq.scheduler.core.device cimport DeviceState
 from gpuq.scheduler.jobs.dispatch cimport DispatchJob
-from gpuq.scheduler.jobs.operands cimport Access, Span, Staged
+from gpuq.scheduler.jobs.operands cimport Access, Span, Staged, Window
 
 cdef long long _DIRECT_BYTES, _DIRECT_THREADS
 cdef Py_ssize_t _FEW_BINDINGS

@@ -16,7 +16,7 @@ from gpuq.memory.borrows import ArrayBorrow
 from gpuq.memory.raw import Array
 from gpuq.runtime.context import Context
 from gpuq.scheduler.jobs.dispatch import DispatchJob
-from gpuq.scheduler.jobs.operands import Span, Staged
+from gpuq.scheduler.jobs.operands import Span, Staged, Window
 
 # A kernel works straight on an array's staged copy if both are small. Every access then crosses
 # the bus, which is far cheaper than two more commands for a little work, and far dearer for a lot.
@@ -52,7 +52,11 @@ def everyday_job(
             buffer = value
             span = buffer._span
             nbytes, offset = parameter.size(buffer._dtype, buffer._shape), span.lo
-            if nbytes != span.hi - span.lo or (home is not None and home is not span.resource.home):
+            if type(span) is Window:
+                nbytes, offset = span.extent(), 0
+            elif nbytes != span.hi - span.lo:
+                return None
+            if home is not None and home is not span.resource.home:
                 return None
             home = span.resource.home
             bound.append(span)

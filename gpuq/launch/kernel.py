@@ -15,7 +15,7 @@ from gpuq.kernel.build import Constants, LocalSize, build_signature
 from gpuq.kernel.signature import Binding, Constant, PushConstant, Signature
 from gpuq.kernel.workgroup import Size
 from gpuq.launch.plan import Plan
-from gpuq.runtime.context import current
+from gpuq.runtime.context import Context, current
 from gpuq.runtime.handles import Device, Job
 from gpuq.scheduler.engine import engine_of
 from gpuq.scheduler.jobs.dispatch import PrepareJob
@@ -32,7 +32,8 @@ class Kernel:
         void main() { uint i = gl_GlobalInvocationID.x; if (i < x.length()) x[i] *= 2; }''')
         await gpuq.dispatch(double, buffer, threads=buffer.size)
 
-    `gpuq.dispatch` runs it, and `Kernel.load` reads one from a file.
+    `gpuq.dispatch` runs it, and `Kernel.load` reads one from a file. `gpuq.jit` makes one of a
+    Python function.
 
     A kernel never changes, and belongs to no device or scheduler. It can be shared between threads
     and pickled; unpickling needs no compiler.
@@ -129,10 +130,7 @@ class Kernel:
 
     def prepare(self, device: Device | int | None = None) -> Job[None]:
         """A job that builds its pipeline for a device, by default the active one, ahead of use."""
-        context = current()
-        chosen = context.choose_device(device, None)
-        job = PrepareJob(chosen, self.name, [self._planned().on(chosen.open()).program])
-        return cast("Job[None]", engine_of(chosen).enqueue(job, context.scope, None))
+        return prepare_plan(current(), self._planned(), device)
 
     @property
     def name(self) -> str:
@@ -215,6 +213,12 @@ class Kernel:
         # A size from the source may follow the macros, and one from local_size= must not.
         resized = compiled(self._source, None).local_size != old.local_size
         return compiled(self._source.redefined(defines), old.local_size if resized else None)
+
+
+def prepare_plan(context: Context, plan: Plan, device: Device | int | None) -> Job[None]:
+    chosen = context.choose_device(device, None)
+    job = PrepareJob(chosen, plan.name, [plan.on(chosen.open()).program])
+    return cast("Job[None]", engine_of(chosen).enqueue(job, context.scope, None))
 
 
 def _compile(

@@ -14,7 +14,7 @@ cdef class Parameter:
     cdef readonly Py_ssize_t index, position
     cdef public Py_ssize_t slot
     cdef readonly Access access
-    cdef readonly bint uniform, block, texels, bytewise
+    cdef readonly bint uniform, block, texels, bytewise, typed
     cdef dict sizes
     cdef tuple recent
 
@@ -39,7 +39,7 @@ cdef bint _is_constant(threads) except -1
 cdef class DevicePlan:
     cdef readonly OpenDevice opened
     cdef readonly Program program
-    cdef readonly object name, local_size, most_groups, most_threads
+    cdef readonly object name, reporter, local_size, most_groups, most_threads
     cdef readonly long long width, local_threads, wave, least_sliced
     cdef readonly bint pushes
     cdef CachedLaunch recent
@@ -54,11 +54,11 @@ cdef class DevicePlan:
 
 @cython.final
 cdef class Plan:
-    cdef readonly object signature, name, pack_scalars, spread_plan
+    cdef readonly object signature, reporter, name, pack_scalars, spread_plan
     cdef readonly Py_ssize_t bindings, count
     cdef readonly list parameters, pointers
     cdef readonly Access pointer_access
-    cdef readonly bint lists
+    cdef readonly bint lists, typed
     cdef readonly tuple accesses
     cdef dict names, device_plans
     cdef DevicePlan recent

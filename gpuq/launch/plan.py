@@ -6,6 +6,7 @@ import operator
 import struct
 from collections.abc import Iterable
 from functools import lru_cache
+from math import prod
 from typing import Any
 
 import numpy as np
@@ -15,6 +16,8 @@ from gpuq._wording import KEYWORD_HABITS, instead, shown
 from gpuq.data.checks import check_dtype
 from gpuq.device import commands
 from gpuq.device.support import check_support, pushes_descriptors
+from gpuq.kernel.layout import round_up
+from gpuq.kernel.report import Reporter
 from gpuq.kernel.signature import Signature
 from gpuq.launch.descriptor_arrays import elements, sized
 from gpuq.memory.raw import native
@@ -40,7 +43,9 @@ class Parameter:
     `position` counts the arguments with lists spread out, and `index` counts the bindings.
     """
 
-    def __init__(self, signature: Signature, index: int, position: int, suffix: str) -> None:
+    def __init__(
+        self, signature: Signature, index: int, position: int, suffix: str, typed: bool
+    ) -> None:
         binding = signature.bindings[index]
         self.signature = signature
         self.binding = binding
@@ -53,7 +58,8 @@ class Parameter:
         self.uniform = binding.kind == "uniform_buffer"
         self.block = self.uniform or binding.kind == "storage_buffer"
         self.texels = binding.kind.endswith("texel_buffer")
-        self.bytewise = binding.dtype is not None and binding.dtype.itemsize == 1
+        self.typed = typed  # whether the shader was made for the argument's own type
+        self.bytewise = not typed and binding.dtype is not None and binding.dtype.itemsize == 1
         self.sizes: dict[tuple[Any, Any], int] = {}
         self.recent: tuple[Any, Any, int] = (None, None, 0)  # one tuple, so threads may race on it
 
@@ -66,7 +72,10 @@ class Parameter:
         if nbytes is None:
             check_dtype(self.label, dtype)
             try:
-                nbytes = self.signature.check(self.index, native(dtype), shape)
+                if self.typed:
+                    nbytes = round_up(dtype.itemsize * prod(shape), 4)
+                else:
+                    nbytes = self.signature.check(self.index, native(dtype), shape)
             except ArgumentError as error:  # which names the binding, and not the element
                 whole = f"'{self.signature.labels[self.index]}'"
                 raise ArgumentError(str(error).replace(whole, self.name, 1)) from None
@@ -116,10 +125,11 @@ def _is_constant(threads: Any) -> bool:
 class DevicePlan:
     """A kernel on one open device, with that device's limits."""
 
-    def __init__(self, opened: OpenDevice, signature: Signature) -> None:
+    def __init__(self, opened: OpenDevice, signature: Signature, reporter: Reporter | None) -> None:
         info = opened.device.info
         check_support(info, signature)
         self.opened = opened
+        self.reporter = reporter
         self.program: Program = opened.program(signature)
         self.pushes = pushes_descriptors(info, signature)
         self.name = signature.name
@@ -231,19 +241,32 @@ class Plan:
 
     A kernel with descriptor arrays is dispatched by the plan that `spread` gives, which has one
     parameter for each of their elements, as `lengths` counts them.
+
+    One that is `typed` was translated from Python. With a `reporter`, its last binding is the
+    report, which is no parameter.
     """
 
-    def __init__(self, signature: Signature, lengths: tuple[int, ...] | None) -> None:
+    def __init__(
+        self,
+        signature: Signature,
+        lengths: tuple[int, ...] | None,
+        reporter: Reporter | None = None,
+        typed: bool = False,
+    ) -> None:
         self.signature = signature
+        self.reporter = reporter
+        self.typed = typed
         self.name = signature.name
         self.names = signature.names
         self.parameters: list[Parameter] = []
-        for index, binding in enumerate(signature.bindings):
+        for index, binding in enumerate(signature.bindings[: -1 if reporter else None]):
             suffixes = [""]
             if lengths is not None and binding.count != 1:
                 suffixes = [f"[{i}]" for i in range(lengths[index])]
             for suffix in suffixes:
-                self.parameters.append(Parameter(signature, index, len(self.parameters), suffix))
+                self.parameters.append(
+                    Parameter(signature, index, len(self.parameters), suffix, typed)
+                )
         used = [each for each in self.parameters if each.access is not None]
         for slot, parameter in enumerate(used):
             parameter.slot = slot
@@ -252,9 +275,8 @@ class Plan:
         self.lists = lengths is None and any([each._listed for each in signature.bindings])  # noqa: C419
         self.spread_plan = lru_cache(_MOST_SPREADS)(self._sized) if self.lists else None
         # The push constants that may be given a buffer: their place among the values, and offset.
-        self.pointers = [
-            (at, each.offset) for at, each in enumerate(signature.push_constants) if each.address
-        ]
+        members = () if typed else signature.push_constants
+        self.pointers = [(at, each.offset) for at, each in enumerate(members) if each.address]
         self.pointer_access: Access = _ACCESSES[signature.address_access] or READ
         self.accesses = tuple([p.access for p in self.parameters if p.access is not None])
         self.pack_scalars = None if signature.scalars is None else signature.scalars.pack
@@ -266,7 +288,7 @@ class Plan:
         if device_plan is None or device_plan.opened is not opened:
             device_plan = self.device_plans.get(opened.device.index)
             if device_plan is None or device_plan.opened is not opened:
-                device_plan = DevicePlan(opened, self.signature)
+                device_plan = self._device_plan(opened)
                 self.device_plans[opened.device.index] = device_plan
             self.recent = device_plan
         return device_plan
@@ -328,11 +350,19 @@ class Plan:
         push = self._push(values, plain)
         size_class = self._size_class(count, bulk, values if plain else memoryview(push).cast("I"))
         wave = device_plan.wave if device_plan.least_sliced <= count < _MOST_GROUPS else 0
-        launch = Launch(device_plan.program, packed, push, size_class, wave)
+        launch = Launch(device_plan.program, packed, push, size_class, wave, device_plan.reporter)
         call = CachedLaunch(launch, threads, values, count * device_plan.local_threads, bulk)
         if plain and _is_constant(threads):
             device_plan.recent = call
         return call
+
+    def _device_plan(self, opened: OpenDevice) -> DevicePlan:
+        if self.typed or not opened.device.monitor.options.debug:
+            return DevicePlan(opened, self.signature, self.reporter)
+        from gpuq.compiler.instrument import instrument
+
+        signature, reporter = instrument(self.signature)
+        return DevicePlan(opened, signature, reporter)
 
     def _sized(self, lengths: tuple[int, ...]) -> Plan:
         return Plan(sized(self.signature, lengths), lengths)

@@ -8,7 +8,10 @@ cdef class Slot:
     cdef readonly object address, buffer, offset
     cdef Py_ssize_t described
     cdef bytes packed
+    cdef object view
 
+    cpdef clear(self)
+    cpdef bint is_clear(self) except -1
     cpdef bytes descriptor(self, Py_ssize_t nbytes)
 
 @cython.final

@@ -2,9 +2,12 @@
 
 from __future__ import annotations
 
+from typing import Any
+
 from gpuq.device import commands
 from gpuq.device.device import LogicalDevice
 from gpuq.device.memory import Allocation
+from gpuq.memory import raw
 
 # The largest array that is copied during the call: about 30 µs at one thread's 8 GB/s.
 SMALL_BYTES = 256 << 10
@@ -25,6 +28,19 @@ class Slot:
         self.buffer, self.offset = allocation.window(start, size_class.size)
         self.described = -1
         self.packed = b""
+        self.view: Any = None  # made once it has held a kernel's report
+
+    def clear(self) -> None:
+        """Zero its first 8 bytes, which say whether a report has anything in it."""
+        if self.view is None:
+            self.view = raw.window(self.address, self.size_class.size).data.cast("Q")
+        self.view[0] = 0
+
+    def is_clear(self) -> bool:
+        return not self.view[0]
+
+    def words(self) -> memoryview:
+        return memoryview(self.view.tobytes()).cast("I")
 
     def descriptor(self, nbytes: int) -> bytes:
         if nbytes != self.described:

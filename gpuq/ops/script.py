@@ -13,8 +13,8 @@ from gpuq._errors import ArgumentError, OutOfMemoryError, UnsupportedError
 from gpuq._warn import size_text
 from gpuq.device.info import DeviceInfo
 from gpuq.kernel.scalars import standard_kind
-from gpuq.launch import shipped
 from gpuq.launch.kernel import Kernel
+from gpuq.ops import shipped
 
 DType = np.dtype[Any]
 Shape = tuple[int, ...]
@@ -156,9 +156,7 @@ def most_bytes(info: DeviceInfo) -> int:
 
 @functools.cache
 def kernel(name: str, threads: int, subgroup_size: int | None = None, **constants: int) -> Kernel:
-    return _shipped("gpuq.ops", name).specialize(
-        constants, local_size=threads, subgroup_size=subgroup_size
-    )
+    return _shipped(name).specialize(constants, local_size=threads, subgroup_size=subgroup_size)
 
 
 _shipped = functools.cache(shipped.load)

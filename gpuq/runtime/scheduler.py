@@ -70,6 +70,9 @@ class Scheduler:
             Past that, entering a scope of it raises OverloadedError. By default there is no limit.
         slice_seconds: A long dispatch is sent in slices of about this long, so that others get
             their turn. None sends every dispatch whole.
+        debug: Trade speed for answers: check every Python kernel, make a shader's overrun a
+            KernelError, show what `debugPrintfEXT` prints, and warn of the first job that writes
+            a NaN. GPUQ_DEBUG=1 turns it on too.
     """
 
     __module__ = "gpuq"
@@ -93,6 +96,7 @@ class Scheduler:
         slow_job_seconds: float = Options.slow_job_seconds,
         max_backlog: float | None = Options.max_backlog,
         slice_seconds: float | None = Options.slice_seconds,
+        debug: bool = False,
     ) -> None:
         settings = {name: value for name, value in locals().items() if name != "self"}
         self._engine = start(Options(**settings))

@@ -6,9 +6,9 @@ cdef class Batch:
     cdef public long long id
     cdef public unsigned long long tick
     cdef public Py_ssize_t marks
-    cdef public list jobs
+    cdef public list jobs, timed
     cdef public double budget, charged, sent_at
-    cdef public bint transfers, mapped, reported, handed_on
+    cdef public bint transfers, mapped, reports, reported, handed_on
     cdef public object submission
 
     cpdef add(self, Command job)

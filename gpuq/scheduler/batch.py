@@ -21,6 +21,8 @@ class Batch:
         self.charged = 0.0
         self.transfers = False  # whether its barriers must cover the transfer stage
         self.mapped = False  # whether the host will read what it writes
+        self.reports = False  # whether any of its jobs does
+        self.timed: list[Command] | None = None  # those with a mark each, though they may yet fail
         self.handed_on = False  # whether a job on another device waits for it
         self.marks = 0
         self.submission: Any = None  # what its queue holds of it, unless there was nothing to run
@@ -37,6 +39,7 @@ class Batch:
             self.charged += job.charged
             self.transfers = self.transfers or job.transfers
             self.mapped = self.mapped or job.mapped
+            self.reports = self.reports or job.reports
 
     def sort(self) -> None:
         """By level. A chain, or the work of independent tasks, comes sorted already."""

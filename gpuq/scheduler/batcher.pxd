@@ -19,7 +19,7 @@ cdef class Batcher:
     cpdef bint backlog(self)
     @cython.locals(progress=bint, batch=Batch)
     cpdef bint send(self) except -1
-    @cython.locals(completed=cython.ulonglong, count=Py_ssize_t, batch=Batch, done=list, fair_queue=FairQueue)
+    @cython.locals(completed=cython.ulonglong, count=Py_ssize_t, batch=Batch, done=list, reports=bint, fair_queue=FairQueue)
     cpdef list collect(self)
     @cython.locals(oldest=Batch)
     cpdef bint finished(self) except -1
@@ -30,5 +30,6 @@ cdef class Batcher:
     cdef _submit(self, Batch batch)
     cdef unsigned long long _completed(self) except? 0
     cdef _close(self, Batch batch)
+    cdef _review(self, list done)
     @cython.locals(job=Command)
     cdef _fail(self, Batch batch, error)

@@ -84,10 +84,13 @@ class Batcher:
             self.window = min(1.25 * self.window, _WIDEST_WINDOW)
         else:
             self.window = max(0.95 * self.window, _LEAST_WINDOW)
-        fair_queue = self.fair_queue
+        fair_queue, reports = self.fair_queue, False
         for batch in done:
             fair_queue.in_flight = fair_queue.in_flight - batch.budget if self.flight else 0.0
             self._close(batch)
+            reports = reports or batch.reports
+        if reports:
+            self._review(done)
         return done
 
     def finished(self) -> bool:
@@ -155,6 +158,10 @@ class Batcher:
 
     def _close(self, batch: Batch) -> None:
         """Give the queue back what a finished batch held, and learn from its time."""
+        raise NotImplementedError
+
+    def _review(self, done: list[Batch]) -> None:
+        """Read the reports of batches that have run, before any of their jobs retires."""
         raise NotImplementedError
 
     def _fail(self, batch: Batch, error: BaseException) -> None:

@@ -14,6 +14,8 @@ cdef class DeviceBatcher(Batcher):
     @cython.locals(level=cython.longlong, job=Command, parts=list)
     cdef bytes _pack(self, Batch batch)
     cdef _close(self, Batch batch)
+    @cython.locals(batch=Batch, job=Command, found=list)
+    cdef _review(self, list done)
 
 cdef class HostBatcher(Batcher):
     cdef public object queue

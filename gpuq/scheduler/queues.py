@@ -20,6 +20,7 @@ from gpuq.scheduler.core.device import OpenDevice
 from gpuq.scheduler.core.errors import JOB_ERRORS, to_keep
 from gpuq.scheduler.core.fairness import FairQueue
 from gpuq.scheduler.core.monitor import Monitor
+from gpuq.scheduler.jobs.findings import Found, act_on
 from gpuq.scheduler.timing import BatchTimer
 
 _MOST_IN_FLIGHT = 8
@@ -112,6 +113,22 @@ class DeviceBatcher(Batcher):
             self._fail(batch, self.opened.memory.lost)
         elif batch.submission is not None:
             self.timer.read(batch, marks)
+
+    def _review(self, done: list[Batch]) -> None:
+        if self.opened.memory.lost is not None:
+            return
+        found: list[Found] = []
+        for batch in done:
+            for job in batch.jobs:
+                if job.reports:
+                    job.gather(found)
+        if found:
+            jobs: dict[Any, None] = {}
+            for batch in done + self.flight:
+                batch.sort()
+                jobs.update(dict.fromkeys(batch.jobs))
+            # Nothing that follows those under way has had its turn, so they can come last.
+            act_on(found, jobs | self.opened.under_way, self.opened.device.monitor)
 
 
 class HostBatcher(Batcher):

@@ -81,7 +81,7 @@ class JobTimer(BatchTimer):
     def start(self, batch: Batch, parts: list[bytes]) -> None:
         self.tracer.batches += 1
         self.label = None
-        running = batch.running()
+        batch.timed = running = batch.running()
         for job in running:
             if job.record is not None:
                 job.record.batch, job.record.queue = self.tracer.batches, self.queue
@@ -113,7 +113,7 @@ class JobTimer(BatchTimer):
         self._span(batch, batch.sent_at, batch.sent_at)
 
     def _span(self, batch: Batch, began: float, ended: float) -> None:
-        for job in batch.running():
+        for job in batch.timed or ():
             if job.record is not None:
                 job.record.ran(began, ended)
 
@@ -129,7 +129,7 @@ class JobTimer(BatchTimer):
         latest = self.freed_at - marks[len(marks) - 1] * 1e-9
         self.offset = max(earliest, min(self.offset, latest))
         origin = self.offset + first * 1e-9
-        for position, job in enumerate(batch.running()):
+        for position, job in enumerate(batch.timed or ()):
             if job.record is not None:
                 start, end = (marks[position] - first) * 1e-9, (marks[position + 1] - first) * 1e-9
                 job.record.gpu = end - start

@@ -1,7 +1,8 @@
 """Tuning. Importing this loads none of it.
 
 `search` finds the fastest of any dispatches that do the same work, and `store` keeps the answer.
-`tune` gives the search the variants of one kernel, which `space` lists and `safety` vets.
+`tune` gives the search the variants of one kernel, which `space` lists and `safety` vets, or
+which `python` lists for a Python kernel.
 """
 
 from __future__ import annotations
@@ -35,7 +36,8 @@ async def tune(
         args: The arguments of the dispatch, as a list, or as a dict by name.
         threads: As for `dispatch`. It is the same for every variant.
         local_sizes: Workgroup sizes to try. By default powers of two; `[]` keeps the kernel's.
-        constants: Values to try for specialization constants, as `{"UNROLL": [1, 2, 4]}`.
+        constants: Values to try for specialization constants, or for a Python kernel's `lang.Const`
+            parameters, as `{"UNROLL": [1, 2, 4]}`.
         defines: The same for the macros of a GLSL kernel, which is compiled again for each.
 
     Raises:

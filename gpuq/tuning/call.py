@@ -36,7 +36,11 @@ async def tuned(
             f"{kernel.name}: tune runs kernels and waits for them, so it cannot be recorded. Tune "
             "first, and record the kernel that it returns."
         )
-    given = Variant(kernel, _arranged(kernel, args), _extent(kernel, threads))
+    args, named = _split(kernel, args)
+    if not isinstance(kernel._plan or kernel._planned(), Plan):
+        return await _tuned_python(kernel, args, named, threads, local_sizes, constants, defines)
+    args = Plan(kernel._signature, None).arrange(args, named)
+    given = Variant(kernel, args, _extent(kernel, threads))
 
     def prepare() -> tuple[Device, Space, str]:
         device = _device(given)
@@ -54,14 +58,42 @@ async def tuned(
     return space.variant(await fastest(device, key, candidates, title=kernel.name)).kernel
 
 
-def _arranged(kernel: Kernel, args: Any) -> tuple[Any, ...]:
-    plan = Plan(kernel._signature, None)
+async def _tuned_python(
+    kernel: Any,
+    args: tuple[Any, ...],
+    named: dict[str, Any],
+    threads: Any,
+    local_sizes: Any,
+    constants: Any,
+    defines: Any,
+) -> Kernel:
+    from gpuq.tuning.python import PythonSpace
+
+    if defines:
+        raise ArgumentError(
+            f"{kernel.name}: defines apply to GLSL, and this is a Python kernel. List its "
+            "lang.Const parameters in constants= instead."
+        )
+    space = await run_sync(PythonSpace, kernel, args, named, threads, local_sizes, constants)
+    if len(space.settings) == 1 and local_sizes is None:
+        warn(
+            f"Tuning {kernel.name}: there is nothing to try. Its threads work together, so its "
+            "workgroup size stays. List local_sizes= or constants=."
+        )
+    candidates = {name: partial(space.variant, name) for name in space.settings}
+    return space.variant(
+        await fastest(space.device, space.key, candidates, title=kernel.name)
+    ).kernel
+
+
+def _split(kernel: Kernel, args: Any) -> tuple[tuple[Any, ...], dict[str, Any]]:
+    """Those by position, and those by name."""
     if isinstance(args, Mapping) and all(isinstance(name, str) for name in args):
-        return plan.arrange((), dict(args))
+        return (), dict(args)
     if not isinstance(args, list | tuple):
         wanted = "a list of the dispatch's arguments, or a dict of them by name"
         raise misplaced(f"{kernel.name}: args", args, wanted)
-    return plan.arrange(tuple(args), {})
+    return tuple(args), {}
 
 
 def _extent(kernel: Kernel, threads: Any) -> tuple[int, ...]:

@@ -16,7 +16,7 @@ from typing import Any
 import numpy as np
 from anyio.to_thread import run_sync
 
-from gpuq._errors import ArgumentError, ShaderError, UnsupportedError
+from gpuq._errors import ArgumentError, KernelError, ShaderError, UnsupportedError
 from gpuq.memory.raw import Array
 from gpuq.runtime.handles import Device
 from gpuq.runtime.scope import part_of_scope
@@ -25,7 +25,7 @@ from gpuq.tuning.compare import NO_GAP, Gap, gap
 from gpuq.tuning.race import race, stages
 from gpuq.tuning.report import Report
 from gpuq.tuning.scratch import Scratch
-from gpuq.tuning.trial import Trial, trial
+from gpuq.tuning.trial import Trial
 from gpuq.tuning.variant import Variant
 
 __all__ = ["MOST_CANDIDATES", "Candidates", "Variant", "fastest"]
@@ -43,7 +43,7 @@ _PROBES = (256, 16)
 _SPREAD_MARGIN = 4
 # In tolerances. Past this, an output depends on the order of the threads by more than rounding.
 _MOST_SPREAD = 32
-_UNFIT = (ShaderError, ArgumentError, UnsupportedError)
+_UNFIT = (ShaderError, ArgumentError, UnsupportedError, KernelError)
 
 _Results = list[tuple[str, Array]]
 
@@ -182,7 +182,7 @@ class _Search:
             with self._trying(name):
                 variant = await run_sync(self._make, name)
                 if not any(map(variant.repeats, self.variants.values())):
-                    builds[name] = variant.kernel.prepare(self.device)
+                    builds[name] = variant.prepare(self.device)
                     self.variants[name] = variant
             self.report.tick()
         for name, job in builds.items():
@@ -208,14 +208,14 @@ class _Search:
     async def _scales(self, probes: Sequence[int], whole: float) -> dict[int, float]:
         """How many times longer the whole grid takes than each part. A part may not fill a GPU."""
         scales = {}
-        for part in probes if self._divisible(self.first) else ():
+        for part in probes if self.variants[self.first].divisible else ():
             seconds = min([await self._start(self.first, part).seconds() for _ in range(2)])
             scales[part] = min(part, whole / seconds) if seconds else part
         return scales
 
     async def _probe(self, name: str, scales: Mapping[int, float], limit: float) -> None:
         """Raise if parts of its grid show that the whole would take over `limit` seconds."""
-        for part, scale in scales.items() if self._divisible(name) else ():
+        for part, scale in scales.items() if self.variants[name].divisible else ():
             for _ in range(2):  # a first run may include the driver's own work
                 expected = scale * await self._start(name, part).seconds()
                 if expected <= limit:
@@ -225,10 +225,6 @@ class _Search:
                     f"it would take about {expected:.1f} s, which could get the GPU reset."
                 )
 
-    def _divisible(self, name: str) -> bool:
-        """One that strides over its data would do all of the work with a part of the threads."""
-        return not self.variants[name].traits.sees_grid
-
     async def _outcome(self, name: str) -> tuple[float, _Results]:
         seconds = await self._start(name, poison=True).seconds()
         return seconds, await self.scratch.results()
@@ -236,11 +232,12 @@ class _Search:
     def _start(self, name: str, part: int = 1, *, poison: bool = False) -> Trial:
         variant = self.variants[name]
         threads = list(variant.extent)
-        axis = threads.index(max(threads))
-        threads[axis] = -(-threads[axis] // part)
+        if threads:
+            axis = threads.index(max(threads))
+            threads[axis] = -(-threads[axis] // part)
         self.scratch.restore(poison=poison)
         args = self.scratch.arguments(variant)
-        return trial(variant.kernel, args, tuple(threads), self.device)
+        return variant.start(args, tuple(threads), self.device)
 
 
 def _tells(before: _Results, after: _Results) -> bool:

@@ -52,12 +52,12 @@ class Space:
         self._given, self._info = given, info
         self._listed = local_sizes is not None
         self._built = {GIVEN: given}
-        constants = _lists(kernel, "constants", constants)
-        defines = _lists(kernel, "defines", defines)
+        constants = lists(kernel, "constants", constants)
+        defines = lists(kernel, "defines", defines)
         others = math.prod(map(len, [*constants.values(), *defines.values()]))
-        sizes = _items(kernel, "local_sizes", local_sizes) if self._listed else []
+        sizes = items(kernel, "local_sizes", local_sizes) if self._listed else []
         if others * max(len(sizes), 1) > MOST_CANDIDATES:
-            raise _too_many(kernel, f"the lists make {others * max(len(sizes), 1)} combinations")
+            raise too_many(kernel, f"the lists make {others * max(len(sizes), 1)} combinations")
         _check_constants(kernel, constants)
         _check_defines(kernel, defines)
 
@@ -69,8 +69,8 @@ class Space:
                 choices += guesses(given, info)[:room]
         settings = [
             Setting(size, chosen, defined)
-            for defined in _combinations(defines)
-            for chosen in _combinations(constants)
+            for defined in combinations(defines)
+            for chosen in combinations(constants)
             for size in choices or [None]
         ]
         self.settings = {str(each): each for each in [Setting(None, {}, {}), *settings]}
@@ -136,11 +136,14 @@ def _sets_size(given: Variant, constants: Mapping[Any, object], defines: Iterabl
     return not ids.isdisjoint(given.traits.size_ids) or not words.isdisjoint(defines)
 
 
-def _combinations(lists: Mapping[Any, list[object]]) -> list[dict[Any, object]]:
-    return [dict(zip(lists, values, strict=True)) for values in itertools.product(*lists.values())]
+def combinations(values_of: Mapping[Any, list[object]]) -> list[dict[Any, object]]:
+    return [
+        dict(zip(values_of, values, strict=True))
+        for values in itertools.product(*values_of.values())
+    ]
 
 
-def _lists(kernel: Kernel, keyword: str, given: Any) -> dict[Any, list[object]]:
+def lists(kernel: Kernel, keyword: str, given: Any) -> dict[Any, list[object]]:
     if given is None:
         return {}
     if not isinstance(given, Mapping):
@@ -148,30 +151,30 @@ def _lists(kernel: Kernel, keyword: str, given: Any) -> dict[Any, list[object]]:
             f"{kernel.name}: {keyword} is {reprlib.repr(given)}, but must be a dict of lists by "
             'name, such as {"TILE": [8, 16]}.'
         )
-    lists = {}
+    found = {}
     for name in sorted(given, key=str):
-        lists[name] = _items(kernel, f"{keyword}[{name!r}]", given[name])
-        if not lists[name]:
+        found[name] = items(kernel, f"{keyword}[{name!r}]", given[name])
+        if not found[name]:
             raise ArgumentError(
                 f"{kernel.name}: {keyword}[{name!r}] is empty. List a value, or leave it out."
             )
-    return lists
+    return found
 
 
-def _items(kernel: Kernel, label: str, given: Any) -> list[object]:
+def items(kernel: Kernel, label: str, given: Any) -> list[object]:
     given = given.tolist() if isinstance(given, np.ndarray) else given
     if isinstance(given, str | bytes | Mapping) or not isinstance(given, Iterable):
         shown = reprlib.repr(given)
         raise ArgumentError(
             f"{kernel.name}: {label} is {shown}, but must list the values to try, as [{shown}]."
         )
-    items = list(itertools.islice(given, MOST_CANDIDATES + 1))
-    if len(items) > MOST_CANDIDATES:
-        raise _too_many(kernel, f"{label} has more than {MOST_CANDIDATES} values")
-    return items
+    values = list(itertools.islice(given, MOST_CANDIDATES + 1))
+    if len(values) > MOST_CANDIDATES:
+        raise too_many(kernel, f"{label} has more than {MOST_CANDIDATES} values")
+    return values
 
 
-def _too_many(kernel: Kernel, what: str) -> ArgumentError:
+def too_many(kernel: Kernel, what: str) -> ArgumentError:
     return ArgumentError(
         f"{kernel.name}: {what}, but tune tries at most {MOST_CANDIDATES}. List fewer values, or "
         "tune some first, and then the rest on the kernel that it returns."

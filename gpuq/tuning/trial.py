@@ -24,8 +24,14 @@ class Trial(NamedTuple):
         return self.estimate.seconds
 
 
-def trial(kernel: Kernel, args: tuple[Any, ...], threads: Any, device: Device) -> Trial:
-    job = dispatch_job(kernel, args, threads, device, None)
+def trial(
+    kernel: Kernel,
+    args: tuple[Any, ...],
+    threads: Any,
+    device: Device,
+    named: dict[str, Any] | None = None,
+) -> Trial:
+    job = dispatch_job(kernel, args, threads, device, None, named)
     estimate = time_alone(job)
     return Trial(current().submit(job), estimate)
 

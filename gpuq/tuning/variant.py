@@ -14,11 +14,13 @@ from gpuq.data.buffer import Buffer
 from gpuq.data.image import Image, SampledImage
 from gpuq.device.info import DeviceInfo
 from gpuq.device.support import check_support
-from gpuq.kernel.signature import Binding
+from gpuq.kernel.signature import Binding, Signature
 from gpuq.kernel.traits import Traits, traits
 from gpuq.kernel.workgroup import Size
 from gpuq.launch.kernel import Kernel
 from gpuq.memory.raw import Array
+from gpuq.runtime.handles import Device, Job
+from gpuq.tuning.trial import Trial, trial
 
 
 class Use(NamedTuple):
@@ -41,10 +43,19 @@ class Variant:
     args: tuple[Any, ...]
     threads: int | tuple[int, ...]
 
+    @property
+    def signature(self) -> Signature:
+        return self.kernel._signature
+
+    @property
+    def divisible(self) -> bool:
+        """One that strides over its data would do all of the work with a part of the threads."""
+        return not self.traits.sees_grid
+
     @functools.cached_property
     def traits(self) -> Traits:
         """Reads the whole module, so ask first on a thread."""
-        return traits(self.kernel._signature)
+        return traits(self.signature)
 
     @property
     def extent(self) -> Size:
@@ -99,6 +110,12 @@ class Variant:
                 "number, and so reach your data in place of a scratch copy. To be tuned, it must "
                 "take each pointer as a push constant, and be given a Buffer for each."
             )
+
+    def prepare(self, device: Device) -> Job[None]:
+        return self.kernel.prepare(device)
+
+    def start(self, args: tuple[Any, ...], threads: tuple[int, ...], device: Device) -> Trial:
+        return trial(self.kernel, args, threads, device)
 
     def _points_only_at_buffers(self) -> bool:
         members = self.kernel.push_constants

@@ -40,14 +40,18 @@ def test_concurrent_clients_each_get_their_own_answer(client):
     shapes.append((MAX_BYTES // 4, 2))
     requests = [(rng.integers(2**32, size=size, dtype="u4"), rounds) for size, rounds in shapes]
 
-    for words, rounds in requests[-3:] * 2:  # a software driver's first runs are slow
-        client.post(f"/scramble?rounds={rounds}", content=words.tobytes())
+    async def post(many, words, rounds):
+        """On a slow or busy machine, the service is right to refuse some at first."""
+        while True:
+            response = await many.post(f"/scramble?rounds={rounds}", content=words.tobytes())
+            if response.status_code not in (429, 503):
+                return response
+            await asyncio.sleep(0.05)
 
     async def main():
         options = {"base_url": client.base_url, "timeout": PATIENCE, "trust_env": False}
         async with httpx.AsyncClient(**options) as many:
-            posts = [many.post(f"/scramble?rounds={r}", content=w.tobytes()) for w, r in requests]
-            return await asyncio.gather(*posts)
+            return await asyncio.gather(*[post(many, *request) for request in requests])
 
     for response, request in zip(asyncio.run(main()), requests, strict=True):
         assert response.content == scrambled(*request)

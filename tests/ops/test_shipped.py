@@ -4,7 +4,7 @@ from pathlib import Path
 import pytest
 
 from gpuq import ShaderError
-from gpuq.launch.shipped import load
+from gpuq.ops.shipped import load
 
 BUILD = Path(__file__).resolve().parents[2] / "shaders" / "build.py"
 
@@ -18,6 +18,6 @@ def test_the_glsl_has_the_same_interface_as_the_shipped_spirv():
         pytest.skip("this GLSL compiler is older than cooperative matrices")
     assert "matmul_tiled_uint64" in kernels
     for name, fresh in kernels.items():
-        shipped = load("gpuq.cli" if name.startswith("demo") else "gpuq.ops", name)
+        shipped = load(name)
         for part in ("bindings", "push_constants", "constants", "local_size"):
             assert getattr(fresh, part) == getattr(shipped, part)

@@ -3,6 +3,9 @@
 import dataclasses
 import functools
 import os
+from pathlib import Path
+
+import pytest
 
 import gpuq
 from gpuq.device import instance
@@ -36,6 +39,15 @@ def minimum(info):
 if MINIMUM:
     _probe = instance.probe
     instance.probe = lambda *args: minimum(_probe(*args))
+
+
+def swiftshader():
+    """The manifest of a second real driver, which Chromium brings along."""
+    named = os.environ.get("GPUQ_TEST_SWIFTSHADER")
+    manifest = Path(named or "/usr/lib/chromium/vk_swiftshader_icd.json")
+    if not (named or manifest.exists() or os.environ.get("GPUQ_TEST_BROWSER") == "required"):
+        pytest.skip("needs Debian's chromium, or SwiftShader's manifest in GPUQ_TEST_SWIFTSHADER")
+    return manifest
 
 
 def _layer_version():

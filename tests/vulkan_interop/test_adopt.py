@@ -166,6 +166,7 @@ def test_ctrl_c_in_a_submission_leaves_nothing_running_nor_locked(app, monkeypat
             def submit(*batch):
                 tick = encoder.submit(*batch)
                 if threading.current_thread() is threading.main_thread():
+                    relay._encoder = encoder  # a second Ctrl-C would cut the closing short
                     signal.raise_signal(signal.SIGINT)
                 return tick
 

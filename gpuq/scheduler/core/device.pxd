@@ -42,6 +42,7 @@ cdef class OpenDevice:
     cdef public DeviceMemory memory
     cdef public Estimates copy_estimates
     cdef public list fair_queues
+    cdef readonly dict under_way
     cdef object _lose
     cdef public object logical, programs, kept, halt
     cdef public Py_ssize_t live, running

@@ -117,6 +117,7 @@ class OpenDevice:
         self.programs: weakref.WeakValueDictionary[bytes, Program] = weakref.WeakValueDictionary()
         self.kept: deque[Program] = deque(maxlen=_KEPT_PROGRAMS)
         self.halt: BaseException | None = None  # what every job not yet sent must fail with
+        self.under_way: dict[Any, None] = {}  # unfinished jobs that send their work in parts
         self.live = 0  # unfinished jobs, the scheduler's own included
         self.running = 0  # those of them that hold memory here
         # While a job needs room made, this is its seniority, and no junior may take or pin any.

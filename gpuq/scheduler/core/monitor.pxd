@@ -11,7 +11,7 @@ cdef class Monitor:
     cdef readonly Estimates copy_estimates
     cdef public Py_ssize_t live
     cdef public long long last_id, alignment, capacity, chosen, device_count
-    cdef public bint broken, closed
+    cdef public bint broken, closed, told_of_nan
 
     cpdef check_open(self)
     cpdef bint poll(self, until) except -1

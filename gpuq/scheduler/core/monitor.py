@@ -34,6 +34,7 @@ class Monitor:
         self.refusal: GpuqError | None = None  # why no call is taken any more
         self.broken = False  # its state is beyond repair, so every wait ends in the refusal
         self.closed = False  # and its threads have ended
+        self.told_of_nan = False
         self.host = FairQueue(False)  # the jobs that need no queue, and go once they are ready
         self.copies = FairQueue(False)  # those of the host's queue of copies
         self.copy_estimates = Estimates()

@@ -47,6 +47,7 @@ class Options:
     max_backlog: float | None = None
     # About two batches. Shorter slices spend more of their time filling and draining the device.
     slice_seconds: float | None = 0.002
+    debug: bool = False
     adoption: Adoption | None = field(default=None, init=False)
 
     def __post_init__(self) -> None:
@@ -57,6 +58,7 @@ class Options:
         self.cache_dir = Path(_path("cache_dir", self.cache_dir) or default_directory())
         self.devices = _variable("DEVICES") if self.devices is None else self.devices
         self.validation = bool(self.validation) or _switch("VALIDATION")
+        self.debug = bool(self.debug) or _switch("DEBUG")
         self.loader = _path("loader", self.loader) or _variable("LOADER")
         self.driver = _path("driver", self.driver) or _variable("DRIVER")
         if self.memory_limit is None:

@@ -7,6 +7,7 @@ from gpuq.scheduler.core.waiters cimport ThreadWaiter
 
 cdef double _POLL_SECONDS
 cdef Lock _lock
+cdef list _printed
 
 @cython.final
 cdef class LoopHook:

@@ -11,6 +11,7 @@ from typing import Any
 
 from gpuq._errors import ArgumentError, JobCancelledError
 from gpuq._signals import interruptible
+from gpuq.scheduler.core import printing
 from gpuq.scheduler.core.errors import to_raise
 from gpuq.scheduler.core.failures import Failures
 from gpuq.scheduler.core.job import BaseJob
@@ -27,6 +28,7 @@ _POLL_SECONDS = 0.003
 # A blocked thread comes up this often, for a Ctrl-C that another thread received.
 _NAP_SECONDS = 0.1
 _lock: Lock = lock
+_printed = printing.pending
 
 
 class LoopHook:
@@ -158,6 +160,8 @@ class Waits:
 
     def outcome(self, job: BaseJob) -> Any:
         """Give a settled job's result, or raise its error, which then counts as seen."""
+        if _printed:
+            printing.show()
         if job.failure is None:
             return job.value
         job.heard = False

@@ -12,6 +12,7 @@ from gpuq.scheduler.core.device import OpenDevice
 from gpuq.scheduler.core.errors import first_cause
 from gpuq.scheduler.core.hazards import Resource
 from gpuq.scheduler.core.job import BaseJob
+from gpuq.scheduler.jobs.findings import Review, mark
 from gpuq.scheduler.jobs.operands import Access, Clones, Span
 
 _NO_SPANS: list[Span] = []
@@ -97,6 +98,20 @@ class BufferJob(BaseJob):
             self.error = error
             if self.admitted:
                 self._spoil(error)
+
+    def reconsider(self, review: Review) -> None:
+        """It has been admitted, but a job before it, or this one, has since failed as it ran."""
+        uses = list(zip(self.spans, self.accesses, strict=True))
+        if self.error is None and self.after is not None:
+            self.inherit()
+        obstacle = self.error
+        for span, access in uses:
+            if obstacle is None and access.reads and (error := review.spoiler(span)) is not None:
+                obstacle = self.blame(error, "reads the output of work")
+        if (error := review.verdict(self, obstacle)) is not None:
+            self.fail(error)
+        mark(uses, error)
+        review.note(uses, error)
 
     def pin(self, replica: Replica) -> None:
         assert self.pinned is not None

@@ -19,13 +19,14 @@ cdef class Command(BufferJob):
     cdef public list arrays
     cdef public Estimate estimate
     cdef public double charged
-    cdef public bint transfers, mapped
+    cdef public bint transfers, mapped, reports
 
     cdef init_command(self, OpenDevice opened, label, list spans, tuple accesses, list arrays)
     @cython.locals(staged=Staged)
     cpdef reserve(self)
     cpdef pack(self, DeviceMemory memory, list parts)
     cpdef bint packs_as_is(self) except -1
+    cpdef gather(self, list found)
     cpdef bint resume(self) except -1
     @cython.locals(staged=Staged, ran=bint)
     cpdef release(self)

@@ -60,6 +60,7 @@ class Command(BufferJob):
         self.charged = 0.0  # the seconds that its flow has paid for it
         self.transfers = True  # whether it needs barriers that cover the transfer stage
         self.mapped = arrays is not None  # whether the host may read what it writes
+        self.reports = False  # whether it has kernels that may have something to tell
 
     def fair_queue(self, priority: int) -> FairQueue | None:
         return compute_queue(self.opened, self, priority)
@@ -87,6 +88,9 @@ class Command(BufferJob):
     def packs_as_is(self) -> bool:
         """Whether it can be packed with nothing reserved or made for it."""
         return self.arrays is None
+
+    def gather(self, found: list[Any]) -> None:
+        """It has run, and it `reports`. Append a `Found` for each report that is not empty."""
 
     def resume(self) -> bool:
         """It was in a batch that has run, but is not yet `sent`. Returns whether it is finished."""

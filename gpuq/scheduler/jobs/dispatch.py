@@ -6,13 +6,16 @@ import struct
 
 from gpuq.device import commands
 from gpuq.device.descriptors import DescriptorSets, SetPool
+from gpuq.kernel.report import Findings, Reporter
 from gpuq.memory.ranges import Ranges
+from gpuq.memory.staging import Slot
 from gpuq.memory.storage import DeviceMemory
 from gpuq.scheduler.core.device import DeviceState, OpenDevice, Program
 from gpuq.scheduler.core.hazards import Resource
 from gpuq.scheduler.core.job import BaseJob
 from gpuq.scheduler.jobs.buffer_job import BufferJob
 from gpuq.scheduler.jobs.commands import Command
+from gpuq.scheduler.jobs.findings import Found
 from gpuq.scheduler.jobs.images import ImageUse, TexelView
 from gpuq.scheduler.jobs.operands import Access, Clones, Operand, Span, Staged
 
@@ -39,12 +42,20 @@ class Launch:
     """All of a dispatch but its buffers. It never changes, so a run of like calls shares one."""
 
     def __init__(
-        self, program: Program, groups: bytes, push: bytes, size_class: int, wave: int
+        self,
+        program: Program,
+        groups: bytes,
+        push: bytes,
+        size_class: int,
+        wave: int,
+        reporter: Reporter | None,
     ) -> None:
         self.program = program
         self.groups = groups
         self.push = push
         self.wave = wave  # the workgroups that fill the device, or 0 if it is never sliced
+        self.reporter = reporter
+        self.report_bytes = 0 if reporter is None else reporter.nbytes
         self.estimate = program.estimates.of(size_class)
 
 
@@ -67,6 +78,10 @@ class DispatchJob(Command):
         self.launch = launch  # these two until it retires
         self.bound = bound
         self.estimate = self.launch.estimate  # compiled, the attribute has a type
+        self.report: Slot | None = None  # from its turn until it retires
+        self.subject: object = None  # whose report that is, if this runs a step of a replay
+        if self.launch.report_bytes:
+            self.reports = self.mapped = True
         # Only the general kind has a use for these.
         self.extras = extras
         self.descriptor_sets: DescriptorSets | None = None
@@ -80,14 +95,54 @@ class DispatchJob(Command):
         if self.launch.program.header is None:
             self.depend(self.owner.build(self.launch.program, self))
 
+    def admit(self) -> bool:
+        if not BufferJob.admit(self):
+            return False
+        if self.reports and self.error is None:
+            self.open_report()
+        return True
+
+    def open_report(self) -> None:
+        self.report = self.opened.memory.staging.take(self.launch.report_bytes)
+        self.report.clear()
+
+    def read_report(self) -> Findings | None:
+        """Once it has run. The report is then ready for another run."""
+        report = self.report
+        if report is None or report.is_clear():
+            return None
+        assert self.launch.reporter is not None
+        findings = self.launch.reporter.read(report.words(), self.name)
+        report.clear()
+        return findings
+
+    def gather(self, found: list[Found]) -> None:
+        findings = self.read_report()
+        if findings is not None and self.error is None:
+            found.append(Found(self.subject or self, f"Job {self.id} ({self.name})", findings))
+
+    def packs_as_is(self) -> bool:
+        return self.arrays is None and not self.reports
+
+    def release(self) -> None:
+        Command.release(self)
+        if self.report is not None:
+            self.opened.memory.staging.give(self.report)
+            self.report = self.subject = None
+
     def pack(self, memory: DeviceMemory, parts: list[bytes]) -> None:
         launch = self.launch
         assert launch.program.header is not None
         parts.append(launch.program.header)
         parts.append(launch.groups)
+        self.pack_descriptors(memory, parts)
+        parts.append(self.push)
+
+    def pack_descriptors(self, memory: DeviceMemory, parts: list[bytes]) -> None:
         for operand in self.bound:
             parts.append(operand.descriptor(memory))
-        parts.append(self.push)
+        if self.report is not None:
+            parts.append(self.report.descriptor(self.launch.report_bytes))
 
     def leave(self) -> None:
         BufferJob.leave(self)
@@ -115,7 +170,7 @@ class GeneralDispatchJob(DispatchJob):
         memory = self.opened.memory
         if self.extras is not None and not self._follow_loaders(self.extras, memory):
             return False
-        if not BufferJob.admit(self):
+        if not DispatchJob.admit(self):
             return False
         if self.error is None:
             self.resolve(memory)
@@ -136,7 +191,8 @@ class GeneralDispatchJob(DispatchJob):
         self.pack_stores(memory, parts)
 
     def packs_as_is(self) -> bool:
-        return self.arrays is None and self.extras is None and self.launch.program.sets is None
+        plain = self.extras is None and self.launch.program.sets is None
+        return plain and DispatchJob.packs_as_is(self)
 
     def pack_loads(self, memory: DeviceMemory, parts: list[bytes]) -> None:
         if self.extras is not None:
@@ -151,8 +207,7 @@ class GeneralDispatchJob(DispatchJob):
         if self.descriptor_sets is not None:
             parts.append(self.descriptor_sets.packed)
         else:
-            for operand in self.bound:
-                parts.append(operand.descriptor(memory))
+            self.pack_descriptors(memory, parts)
         parts.append(self.push)
 
     def pack_stores(self, memory: DeviceMemory, parts: list[bytes]) -> None:
@@ -186,9 +241,8 @@ class GeneralDispatchJob(DispatchJob):
                 self.push = bytes(block)
         sets: SetPool | None = self.launch.program.sets
         if sets is not None:
-            descriptors = []
-            for operand in self.bound:
-                descriptors.append(operand.descriptor(memory))
+            descriptors: list[bytes] = []
+            self.pack_descriptors(memory, descriptors)
             self.descriptor_sets = sets.take(b"".join(descriptors))
 
     def dissolve(self, memory: DeviceMemory) -> None:

@@ -24,6 +24,7 @@ cdef class Span(Operand):
 
     @cython.locals(target=Span)
     cpdef Span moved(self, dict targets)
+    cpdef Py_ssize_t extent(self) except -1
     cpdef bint overlaps(self, Span other)
     @cython.locals(replica=Replica)
     cpdef Replica replica(self, DeviceMemory memory)
@@ -32,6 +33,10 @@ cdef class Span(Operand):
     @cython.locals(replica=Replica, block=Block)
     cpdef tuple locate(self, DeviceMemory memory)
     cdef long long _at(self, Replica replica) noexcept
+
+@cython.final
+cdef class Window(Span):
+    cdef Py_ssize_t before, after
 
 cdef class Staged(Operand):
     cdef public ArrayBorrow borrow

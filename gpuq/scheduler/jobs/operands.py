@@ -93,6 +93,10 @@ class Span(Operand):
             return self
         return Span(target.resource, target.lo + self.lo, target.lo + self.hi)
 
+    def extent(self) -> int:
+        """The bytes that its descriptor covers."""
+        return self.hi - self.lo
+
     def overlaps(self, other: Span) -> bool:
         return self.resource is other.resource and max(self.lo, other.lo) < min(self.hi, other.hi)
 
@@ -128,6 +132,25 @@ class Span(Operand):
     def _at(self, replica: Replica) -> int:
         """Its offset there. An empty span may lie outside."""
         return self.lo - replica.origin if replica.origin <= self.lo <= replica.end else 0
+
+
+class Window(Span):
+    """A span that is bound with some bytes to either side, which its kernel knows to leave alone."""
+
+    def __init__(self, span: Span, before: int, after: int) -> None:
+        Span.__init__(self, span.resource, span.lo, span.hi)
+        self.before = before
+        self.after = after
+
+    def moved(self, targets: dict[Resource, Span]) -> Span:
+        return Window(Span.moved(self, targets), self.before, self.after)
+
+    def extent(self) -> int:
+        return self.before + self.hi - self.lo + self.after
+
+    def descriptor(self, memory: DeviceMemory) -> bytes:
+        buffer, offset = self.locate(memory)
+        return commands.descriptor(buffer, offset - self.before, self.extent())
 
 
 class Staged(Operand):

@@ -83,6 +83,7 @@ class SlicedDispatchJob(GeneralDispatchJob):
             return True
         x, y, z = commands.counts(self.launch.groups)
         self.slicing, self.count, self.most = True, x * y * z, self.launch.wave
+        self.opened.under_way[self] = None
         self.total = self.estimate
         if not self.total.is_unknown():
             self.pace, self.most = self.total.seconds / self.count, self.count
@@ -112,6 +113,7 @@ class SlicedDispatchJob(GeneralDispatchJob):
         if self.flow.slicing is self:
             self.flow.slicing = None
         if self.slicing:
+            del self.opened.under_way[self]
             self.note(self, self.count - self.position)
             self.record, self.log = self.log, None
             if self.error is None:

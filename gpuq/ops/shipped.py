@@ -5,8 +5,8 @@ import pkgutil
 from gpuq.launch.kernel import Kernel
 
 
-def load(package: str, name: str) -> Kernel:
-    """The kernel in that package's spirv/ folder. Its GLSL is in shaders/."""
-    code = pkgutil.get_data(package, f"spirv/{name}.spv")
+def load(name: str) -> Kernel:
+    """The kernel in the spirv/ folder. Its GLSL is in shaders/."""
+    code = pkgutil.get_data("gpuq.ops", f"spirv/{name}.spv")
     assert code is not None
     return Kernel(code, name=name)

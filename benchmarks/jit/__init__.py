@@ -1,0 +1,1 @@
+"""Python kernels beside the same in GLSL, and beside CuPy and Triton."""

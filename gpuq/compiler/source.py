@@ -1,0 +1,222 @@
+"""A Python function's syntax tree, and what its free names stand for."""
+
+from __future__ import annotations
+
+import ast
+import builtins
+import enum
+import inspect
+import linecache
+import os
+import time
+import weakref
+from collections.abc import Iterator
+from functools import cached_property
+from types import CodeType, FunctionType, ModuleType
+from typing import Any, NamedTuple
+
+from gpuq.compiler.types import Refusal
+
+
+class _Missing(enum.Enum):  # so that it is the same once unpickled
+    MISSING = 0
+
+
+MISSING: Any = _Missing.MISSING
+# Those whose members a kernel knows by identity, and which nobody rebinds.
+_FIXED_PACKAGES = ("builtins", "math", "numpy", "gpuq")
+# A file that is younger may differ from the code that was imported from it.
+_STARTED = time.time() - time.process_time() - 60
+
+
+class Source(NamedTuple):
+    file: str
+    start: int
+    """The number of the first line."""
+    lines: list[str]
+
+
+_sources: weakref.WeakKeyDictionary[CodeType, Source] = weakref.WeakKeyDictionary()
+
+
+def source_of(code: CodeType, namespace: dict[str, Any] | None = None) -> Source:
+    """Whole statements that have it in them."""
+    source = _sources.get(code)
+    if source is None or source.file != code.co_filename:
+        source = _sources[code] = _read(code, namespace)
+    return source
+
+
+def remember(code: CodeType, source: Source) -> None:
+    """For code from another machine, and the functions that it defines."""
+    for each in _nested(code):
+        _sources[each] = source
+
+
+def _read(code: CodeType, namespace: dict[str, Any] | None) -> Source:
+    file = code.co_filename
+    linecache.checkcache(file)
+    lines = linecache.getlines(file, namespace)
+    if not lines:
+        raise Refusal(
+            f"The source of {code.co_name} cannot be found ({file}), as with exec, standard input "
+            "or python -c. Define it in a file, or in a notebook's cell."
+        )
+    first = code.co_firstlineno
+    if os.path.isfile(file) and os.path.getmtime(file) > _STARTED:
+        first = _find(code, "".join(lines))
+    if code.co_name == "<lambda>":  # whose line need not be a statement
+        return Source(file, 1 + code.co_firstlineno - first, lines)
+    return Source(file, code.co_firstlineno, inspect.getblock(lines[first - 1 :]))
+
+
+def _find(code: CodeType, text: str) -> int:
+    """The line at which a file has that code now."""
+    if "@pytest_ar" in {name for each in _nested(code) for name in each.co_names}:
+        return code.co_firstlineno  # pytest has rewritten its asserts
+    try:
+        flags = ast.PyCF_ALLOW_TOP_LEVEL_AWAIT | code.co_flags & annotations.compiler_flag
+        candidates = list(_nested(compile(text, code.co_filename, "exec", flags, True)))
+    except (SyntaxError, ValueError):
+        candidates = []
+    candidates.sort(key=lambda each: abs(each.co_firstlineno - code.co_firstlineno))
+    for each in candidates:
+        if each.co_name == code.co_name and _essence(each) == _essence(code):
+            return each.co_firstlineno
+    raise Refusal(
+        f"{code.co_filename} has changed since {code.co_name} was defined, so its source is gone. "
+        "Reload the module, or start the program again."
+    )
+
+
+def _essence(code: CodeType) -> object:
+    constants = [_essence(c) if isinstance(c, CodeType) else repr(c) for c in code.co_consts]
+    return code.co_code, code.co_names, code.co_varnames, code.co_freevars, constants
+
+
+def _nested(code: CodeType) -> Iterator[CodeType]:
+    yield code
+    for each in code.co_consts:
+        if isinstance(each, CodeType):
+            yield from _nested(each)
+
+
+class Watch:
+    """What a translation took from outside the function. If any is rebound, it is out of date."""
+
+    def __init__(self) -> None:
+        self.entries: dict[tuple[int, str], tuple[dict[str, Any], str, object]] = {}
+        self.attributes: dict[tuple[int, str], tuple[object, str, object]] = {}
+
+    def entry(self, namespace: dict[str, Any], name: str) -> Any:
+        value = namespace.get(name, MISSING)
+        self.entries[id(namespace), name] = namespace, name, value
+        return value
+
+    def attribute(self, owner: object, name: str) -> Any:
+        try:
+            value = getattr(owner, name, MISSING)
+        except ValueError:  # an empty cell
+            return MISSING
+        if not (isinstance(owner, ModuleType) and is_fixed(owner.__name__)):
+            self.attributes[id(owner), name] = owner, name, value
+        return value
+
+
+def is_fixed(module: str | None) -> bool:
+    return (module or "").partition(".")[0] in _FIXED_PACKAGES
+
+
+class Function:
+    """One that has been pickled has no `live` function, but its source and a copy of its names."""
+
+    def __init__(self, live: FunctionType) -> None:
+        code = live.__code__
+        self.live: FunctionType | None = live
+        self.name = code.co_name
+        self.line = code.co_firstlineno
+        self.source = source_of(code, live.__globals__)
+        self.module = live.__module__
+        self.locals = frozenset(code.co_varnames + code.co_cellvars)
+        # For a lambda, what tells it from others on its line.
+        self.ends = {(line, column) for _, line, _, column in code.co_positions() if column}
+        names = code.co_varnames[: code.co_argcount][::-1]
+        self.defaults = dict(zip(names, (live.__defaults__ or ())[::-1], strict=False))
+        self.defaults |= live.__kwdefaults__ or {}
+        self.names: dict[str, Any] = {}
+
+    def __call__(self) -> None:
+        """So that it passes for a function, as a global of another."""
+        raise NotImplementedError
+
+    @cached_property
+    def own(self) -> bool:
+        """Whether it is a part of the compiler, whose lines would mean nothing to a user."""
+        return (self.module or "").startswith("gpuq.compiler.")
+
+    @cached_property
+    def tree(self) -> ast.FunctionDef | ast.Lambda:
+        _, start, lines = self.source
+        indented = lines[0][:1] in " \t" and self.name != "<lambda>"
+        try:
+            module = ast.parse("if 1:\n" * indented + "".join(lines))
+        except SyntaxError:
+            module = ast.Module([], [])
+        ast.increment_lineno(module, start - 1 - indented)
+        found: list[ast.FunctionDef | ast.Lambda] = []
+        for node in ast.walk(module):
+            if isinstance(node, ast.FunctionDef) and node.name == self.name:
+                if min([each.lineno for each in (node, *node.decorator_list)]) == self.line:
+                    return node
+            elif isinstance(node, ast.Lambda) and node.lineno == self.line:
+                found.append(node)
+        if len(found) > 1:
+            found = [n for n in found if (n.body.end_lineno, n.body.end_col_offset) in self.ends]  # type: ignore[union-attr]
+        if len(found) != 1 or self.name != "<lambda>":
+            raise Refusal(f"{self.name} must be a plain function, written with def.")
+        return found[0]
+
+    @cached_property
+    def body(self) -> list[ast.stmt]:
+        body = self.tree.body
+        return body if isinstance(body, list) else [ast.copy_location(ast.Return(body), body)]
+
+    @cached_property
+    def signature(self) -> inspect.Signature:
+        given, kinds = self.tree.args, inspect.Parameter
+        if given.vararg or given.kwarg:
+            raise Refusal(f"{self.name} takes *args or **kwargs. Give each parameter a name.")
+        groups = (
+            (given.posonlyargs, kinds.POSITIONAL_ONLY),
+            (given.args, kinds.POSITIONAL_OR_KEYWORD),
+            (given.kwonlyargs, kinds.KEYWORD_ONLY),
+        )
+        return inspect.Signature(
+            [
+                kinds(each.arg, kind, default=self.defaults.get(each.arg, kinds.empty))
+                for group, kind in groups
+                for each in group
+            ]
+        )
+
+    def look_up(self, name: str, watch: Watch) -> Any:
+        live = self.live
+        if live is None:
+            value = self.names.get(name, MISSING)
+        elif name in live.__code__.co_freevars:
+            assert live.__closure__ is not None
+            cell = live.__closure__[live.__code__.co_freevars.index(name)]
+            return watch.attribute(cell, "cell_contents")
+        else:
+            value = (Watch() if self.own else watch).entry(live.__globals__, name)
+        return getattr(builtins, name, MISSING) if value is MISSING else value
+
+    def quote(self, line: int) -> str:
+        """As a traceback does, from a new line."""
+        if self.own:
+            return ""
+        file, start, lines = self.source
+        return f'\n  File "{file}", line {line}, in {self.name}\n    {lines[line - start].strip()}'
+
+    def __getstate__(self) -> dict[str, Any]:
+        return {k: v for k, v in vars(self).items() if k not in ("tree", "body", "signature")}

@@ -1,0 +1,59 @@
+cimport cython
+from gpuq.data.buffer cimport Buffer
+from gpuq.launch.plan cimport Parameter, Plan
+from gpuq.runtime.context cimport Context
+from gpuq.scheduler.core.device cimport DeviceState
+from gpuq.scheduler.jobs.operands cimport Span, Window
+
+cdef object _MISSING, _ndarray, _FLOAT, _INT, _BOOL
+cdef Py_ssize_t _MOST_ELEMENTS
+
+@cython.final
+cdef class Translated:
+    cdef readonly Plan plan
+    cdef readonly object packer, digest, cooperates, sees_grid
+    cdef list packed
+
+@cython.final
+cdef class Recent:
+    cdef DeviceState device
+    cdef object threads, grid, inner
+    cdef list words, key
+    cdef Py_ssize_t alignment
+    cdef readonly Translated translated
+
+@cython.final
+cdef class Lowering:
+    cdef readonly object translator, name
+    cdef readonly Recent recent
+    cdef Py_ssize_t count
+    cdef bint arranges
+    cdef object watch
+    cdef list fixed, defaults, entries, attributes
+    cdef dict positions, translations
+
+    cdef forget(self)
+    @cython.locals(values=list, position=Py_ssize_t)
+    cpdef tuple arrange(self, tuple args, dict named)
+    @cython.locals(
+        key=list, arrays=list, values=list, home=DeviceState, chosen=DeviceState, mixed=bint,
+        position=Py_ssize_t, buffer=Buffer, recent=Recent, translated=Translated,
+    )
+    cpdef tuple lower(self, Context context, tuple args, dict named, threads, groups, device)
+    @cython.locals(size=double, number=Py_ssize_t, length=Py_ssize_t)
+    cdef _note(self, Py_ssize_t position, dtype, tuple shape, list key, list values)
+    @cython.locals(entry=tuple, namespace=dict)
+    cdef bint _is_stale(self) except -1
+    @cython.locals(parameter=Parameter)
+    cdef DeviceState _home(self, DeviceState first, tuple args, list arrays, list key, threads, groups)
+    cdef Recent _look_up(self, DeviceState device, tuple args, list key, threads, groups, Recent recent)
+    cdef Translated _translated(self, DeviceState device, tuple args, list key, grid)
+
+cdef bint _same(threads, old) except -1
+@cython.locals(position=Py_ssize_t, earlier=Py_ssize_t, first=Buffer, second=Buffer)
+cdef bint _overlap(list arrays) except -1
+@cython.locals(
+    at=Py_ssize_t, position=Py_ssize_t, parameter=Parameter, buffer=Buffer, span=Span,
+    before=Py_ssize_t, after=Py_ssize_t,
+)
+cdef _place(Translated translated, Py_ssize_t alignment, list arrays, list values)

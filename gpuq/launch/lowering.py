@@ -1,0 +1,305 @@
+"""From a call of a Python kernel to a call of the shader that is its translation for those types."""
+
+from __future__ import annotations
+
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+
+from gpuq._errors import ArgumentError
+from gpuq.compiler.source import MISSING, Watch
+from gpuq.data.buffer import Buffer
+from gpuq.launch.affinity import preferred_home
+from gpuq.launch.grids import MOST_ELEMENTS, GridLayout, lay_out
+from gpuq.launch.plan import Plan
+from gpuq.memory.borrows import ConstantArray
+from gpuq.runtime.context import Context
+from gpuq.scheduler.core.device import DeviceState
+from gpuq.scheduler.jobs.operands import Window
+
+if TYPE_CHECKING:
+    from gpuq.compiler.translate import Translation
+    from gpuq.launch.translator import Translator
+
+# Of one kernel. Pipelines that are in use outlast them.
+_MOST_TRANSLATIONS = 256
+# In a key, an array is a number from 0 up, and any other kind of number is one of these.
+_FLOAT, _INT, _BOOL = -1, -2, -3
+_MISSING, _MOST_ELEMENTS, _ndarray = MISSING, MOST_ELEMENTS, np.ndarray
+
+
+class Translated:
+    """A kernel for one set of types, one form of grid and one kind of device."""
+
+    def __init__(self, plan: Plan, made: Translation) -> None:
+        self.plan = plan
+        self.packed, self.packer = made.packed, made.packer
+        self.digest, self.cooperates, self.sees_grid = made.digest, made.cooperates, made.sees_grid
+
+
+class Recent:
+    """What the last call came to. It is one object, so that threads may race on it."""
+
+    def __init__(
+        self,
+        device: DeviceState,
+        threads: Any,
+        grid: GridLayout,
+        key: list[Any],
+        translated: Translated,
+    ) -> None:
+        self.device = device
+        self.threads = threads
+        self.grid = grid
+        self.words, self.inner = grid.words, grid.threads
+        self.alignment = max(device.info.limits.storage_alignment, 8)
+        self.key = key
+        self.translated = translated
+
+
+class Lowering:
+    """Kept on the kernel."""
+
+    def __init__(self, translator: Translator) -> None:
+        self.translator = translator
+        self.name = translator.name
+        self.count = len(translator.parameters)
+        self.fixed = [each in translator.constants for each in translator.parameters]
+        self.arranges = bool(translator.chosen) or translator.positional < self.count
+        self.positions, self.defaults = translator.positions, translator.defaults
+        self.forget()
+
+    def forget(self) -> None:
+        self.watch = Watch()
+        self.entries: list[tuple[Any, ...]] = []
+        self.attributes: list[tuple[Any, ...]] = []
+        self.translations: dict[Any, Translated] = {}
+        self.recent: Recent | None = None
+
+    def arrange(self, args: tuple[Any, ...], named: dict[str, Any]) -> tuple[Any, ...]:
+        """One value for each parameter. Only a plain call is done here, and quickly."""
+        if self.arranges or len(args) > self.count:
+            return self.translator.arrange(args, named)
+        if not named and len(args) == self.count:
+            return args
+        values = list(args) + self.defaults[len(args) :]
+        for key, value in named.items():
+            position = self.positions.get(key, -1)
+            if position < len(args):
+                return self.translator.arrange(args, named)
+            values[position] = value
+        for value in values:
+            if value is _MISSING:
+                return self.translator.arrange(args, named)
+        return tuple(values)
+
+    def lower(
+        self,
+        context: Context,
+        args: tuple[Any, ...],
+        named: dict[str, Any],
+        threads: Any,
+        groups: Any,
+        device: Any,
+    ) -> tuple[Plan, tuple[Any, ...], Any, Any, Any]:
+        """The plan, arguments, threads, groups and device of the shader's dispatch."""
+        args = self.arrange(args, named)
+        key: list[Any] = []
+        arrays: list[Any] = []
+        values: list[Any] = []
+        home, mixed = None, False
+        for position in range(self.count):
+            value = args[position]
+            if self.fixed[position]:
+                key.append(self.translator.key_of(position, value))
+            elif type(value) is Buffer:
+                buffer = value
+                if home is None:
+                    home = buffer._span.resource.home
+                mixed = mixed or buffer._span.resource.home is not home
+                self._note(position, buffer._dtype, buffer._shape, key, values)
+                arrays.append(value)
+            elif type(value) is float:
+                key.append(_FLOAT)
+                values.append(value)
+            elif type(value) is int and -0x80000000 <= value <= 0x7FFFFFFF:
+                key.append(_INT)
+                values.append(value)
+            elif type(value) is bool:
+                key.append(_BOOL)
+                values.append(1 if value else 0)
+            elif isinstance(value, _ndarray):
+                self._note(position, value.dtype, value.shape, key, values)
+                arrays.append(value)
+            else:
+                key.append(self.translator.note(position, value, values))
+        key.append(_overlap(arrays))
+        if self._is_stale():
+            self.forget()
+        if mixed and device is None and home is not None:
+            home = self._home(home, args, arrays, key, threads, groups)
+        chosen = context.choose_device(device, home)
+        recent = self.recent
+        if (
+            recent is None
+            or recent.device is not chosen
+            or groups is not None
+            or not _same(threads, recent.threads)
+            or key != recent.key
+        ):
+            recent = self._look_up(chosen, args, key, threads, groups, recent)
+        translated = recent.translated
+        _place(translated, recent.alignment, arrays, values)
+        values += recent.words
+        if translated.packer is not None:
+            block = self.translator.pack(translated.packer, values)
+            values = [np.frombuffer(block, np.uint8).view(ConstantArray)]
+        groups = groups if recent.inner is None else None
+        return translated.plan, tuple(arrays + values), recent.inner, groups, chosen.handle
+
+    def translate(
+        self, context: Context, named: dict[str, Any], threads: Any, device: Any
+    ) -> Translated:
+        """What a dispatch would run."""
+        plan = self.lower(context, (), named, threads, None, device)[0]
+        for translated in list(self.translations.values()):
+            if translated.plan is plan:
+                return translated
+        return self.translate(context, named, threads, device)  # another thread has come between
+
+    def _note(
+        self, position: int, dtype: Any, shape: tuple[int, ...], key: list[Any], values: list[Any]
+    ) -> None:
+        size = 1
+        values.append(None)  # its offset, once the device is known
+        for length in shape:
+            values.append(length)
+            size *= max(length, 1)
+            if size > _MOST_ELEMENTS:
+                raise ArgumentError(
+                    f"{self.name}: '{self.translator.parameters[position]}' has the shape {shape}, "
+                    "but an index has 32 bits, and so an array under 2**31 elements. Dispatch on "
+                    "a part of it at a time."
+                )
+        number = dtype.num
+        key.append(number * 128 + len(shape))
+
+    def _is_stale(self) -> bool:
+        for entry in self.entries:
+            namespace = entry[0]
+            if namespace.get(entry[1], _MISSING) is not entry[2]:
+                return True
+        try:
+            for entry in self.attributes:
+                if getattr(entry[0], entry[1], _MISSING) is not entry[2]:
+                    return True
+        except ValueError:  # a cell that has been emptied
+            return True
+        return False
+
+    def _home(
+        self,
+        first: DeviceState,
+        args: tuple[Any, ...],
+        arrays: list[Any],
+        key: list[Any],
+        threads: Any,
+        groups: Any,
+    ) -> DeviceState | None:
+        """Which array is written decides the device, so this translates for none in particular."""
+        grid = lay_out(self.name, threads, groups, self.translator.local_size, first.info.limits)
+        uses = []
+        for parameter in self._translated(None, args, key, grid).plan.parameters[: len(arrays)]:
+            value = arrays[parameter.position]
+            if type(value) is Buffer:
+                uses.append((parameter.label, value._span.resource.home, parameter.access))
+        return preferred_home(uses)
+
+    def _look_up(
+        self,
+        device: DeviceState,
+        args: tuple[Any, ...],
+        key: list[Any],
+        threads: Any,
+        groups: Any,
+        recent: Recent | None,
+    ) -> Recent:
+        grid = lay_out(self.name, threads, groups, self.translator.local_size, device.info.limits)
+        if (
+            recent is not None
+            and recent.device is device
+            and key == recent.key
+            and grid.form == recent.grid.form
+        ):
+            translated = recent.translated
+        else:
+            translated = self._translated(device, args, key, grid)
+        self.recent = recent = Recent(device, threads, grid, key, translated)
+        return recent
+
+    def _translated(
+        self, device: DeviceState | None, args: tuple[Any, ...], key: list[Any], grid: GridLayout
+    ) -> Translated:
+        whole = tuple(key), grid.form, self.translator.conditions(device)
+        translations, watch = self.translations, self.watch
+        translated = translations.get(whole)
+        if translated is None:
+            try:
+                made = self.translator.translate(args, grid.form, device, key[len(key) - 1], watch)
+            finally:
+                self.entries = list(watch.entries.copy().values())
+                self.attributes = list(watch.attributes.copy().values())
+            if len(translations) >= _MOST_TRANSLATIONS:
+                translations.clear()
+                self.recent = None
+            translated = translations[whole] = Translated(made[0], made[1])
+        return translated
+
+
+def _same(threads: Any, old: Any) -> bool:
+    """Only ints and tuples of them are sure not to change."""
+    if type(threads) is not type(old):
+        return False
+    if type(threads) is tuple:
+        for length in threads:
+            if type(length) is not int:
+                return False
+    elif type(threads) is not int:
+        return False
+    return bool(threads == old)
+
+
+def _overlap(arrays: list[Any]) -> bool:
+    for position in range(1, len(arrays)):
+        value = arrays[position]
+        for earlier in range(position):
+            other = arrays[earlier]
+            if type(value) is Buffer and type(other) is Buffer:
+                first, second = value, other
+                if first._span.overlaps(second._span):
+                    return True
+            elif type(value) is not Buffer and type(other) is not Buffer:
+                owners = value is not other and value.flags.owndata and other.flags.owndata
+                if not owners and np.may_share_memory(value, other):
+                    return True
+    return False
+
+
+def _place(translated: Translated, alignment: int, arrays: list[Any], values: list[Any]) -> None:
+    """Fill in the offsets. A view is bound from the last place before it that the device allows."""
+    at = 0
+    for position in range(len(arrays)):
+        parameter = translated.plan.parameters[position]
+        while values[at] is not None:
+            at += 1
+        values[at] = 0
+        if parameter.access is None:
+            arrays[position] = None
+        elif type(arrays[position]) is Buffer:
+            buffer = arrays[position]
+            span = buffer._span
+            before, after = span.lo % alignment, -span.hi % 4
+            if (before or after) and span.hi > span.lo and not before % buffer._dtype.itemsize:
+                values[at] = before // buffer._dtype.itemsize
+                window = Window(span, before, after if translated.packed[position] else 0)
+                arrays[position] = buffer._alias(window, buffer._shape, buffer._dtype)
