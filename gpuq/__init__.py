@@ -81,10 +81,10 @@ else:
     def __getattr__(name):
         import importlib
 
-        if name == "jit":  # which brings the compiler with it
-            globals()[name] = importlib.import_module("gpuq.launch.jit").jit
+        if name in ("jit", "lang"):  # either brings the compiler, and with it the other
+            globals()["jit"] = importlib.import_module("gpuq.launch.jit").jit
             return globals()[name]
-        if name not in ("cluster", "lang", "ops", "testing", "vulkan"):
+        if name not in ("cluster", "ops", "testing", "vulkan"):
             from gpuq._wording import MODULE_HABITS, no_attribute
 
             raise no_attribute("module 'gpuq'", name, MODULE_HABITS)

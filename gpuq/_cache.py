@@ -10,10 +10,12 @@ import contextlib
 import hashlib
 import os
 import sys
+import time
 from contextvars import ContextVar
 from pathlib import Path
 
 _MAGIC = b"gpuq-cache-1\n"
+IMPORTED_AT = time.time()  # a source file that is older is as it was when it was imported
 
 
 class Location:

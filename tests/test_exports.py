@@ -26,6 +26,7 @@ ERRORS = {
     "DeviceLostError": (),
     "GpuqError": (Exception,),
     "JobCancelledError": (),
+    "KernelError": (),
     "NoDeviceError": (),
     "OutOfMemoryError": (MemoryError,),
     "OverloadedError": (),
@@ -56,6 +57,7 @@ SIGNATURES = {
     "empty": "(shape, dtype='float32', *, device=None)",
     "empty_like": "(buffer, *, device=None)",
     "fill": "(buffer, value)",
+    "jit": "(function=None, /, *, local_size=None, checked=True)",
     "pinned": "(shape, dtype='float32')",
     "record": "(before=None)",
     "recorded": "(function=None, *, by='buffer', max_graphs=32)",
@@ -77,7 +79,7 @@ def test_the_export_list():
 
 def test_nothing_else_is_public():
     public = {name for name in dir(gpuq) if not name.startswith("_")}
-    assert public - {"cluster", "ops", "testing", "vulkan"} == set(gpuq.__all__)
+    assert public - {"cluster", "lang", "ops", "testing", "vulkan"} == set(gpuq.__all__)
 
 
 def test_the_cluster_module():
@@ -116,7 +118,7 @@ def named_in(name):
     return {code for cell in row[1:] for code in code_in(cell)}
 
 
-@pytest.mark.parametrize("name", ["ops", "cluster", "testing", "vulkan"])
+@pytest.mark.parametrize("name", ["ops", "cluster", "lang", "testing", "vulkan"])
 def test_a_module_shows_what_the_reference_lists(name):
     assert shown(getattr(gpuq, name)) == listed(name)
 

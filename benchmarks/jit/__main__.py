@@ -21,7 +21,8 @@ from . import kernels, shaders
 
 # Of these, memory is the limit.
 STREAMING = ("stencil", "histogram", "softmax", "hashes")
-_CACHES = "GPUQ_CACHE_DIR CUPY_CACHE_DIR TRITON_CACHE_DIR CUDA_CACHE_PATH __GL_SHADER_DISK_CACHE_PATH MESA_SHADER_CACHE_DIR"
+_CACHES = """GPUQ_CACHE_DIR CUPY_CACHE_DIR TRITON_CACHE_DIR CUDA_CACHE_PATH
+__GL_SHADER_DISK_CACHE_PATH MESA_SHADER_CACHE_DIR"""
 
 
 def in_new_process(contestant: str) -> dict[str, float]:
@@ -33,7 +34,7 @@ def in_new_process(contestant: str) -> dict[str, float]:
 
 
 def gpu_times(name: str, side: int, rounds: int) -> dict[str, float]:
-    """In µs. Each form's output is checked against the shader's, and on small data against numpy."""
+    """In µs. Each output is checked against the shader's, and on small data against numpy."""
     kernel = getattr(kernels, name)
     unchecked = gpuq.jit(kernel.__wrapped__, local_size=kernel.local_size, checked=False)
     shader, times = shaders.shader(name), {}
@@ -89,7 +90,8 @@ def main() -> int:
             glsl, unchecked, checked = gpu_times(name, *((128, 1) if quick else (8192, 7))).values()
             ratios = unchecked / glsl, checked / unchecked
             print(
-                f"| {name} | {glsl:.0f} | {unchecked:.0f} | {checked:.0f} | {ratios[0]:.2f} | {ratios[1]:.2f} |",
+                f"| {name} | {glsl:.0f} | {unchecked:.0f} | {checked:.0f} |",
+                f"{ratios[0]:.2f} | {ratios[1]:.2f} |",
                 flush=True,
             )
             missed += [f"{name}, unchecked"] * (ratios[0] > 1.1)

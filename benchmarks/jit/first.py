@@ -46,10 +46,10 @@ def on_gpuq(x: np.ndarray) -> dict[str, float]:
 
     source, out = gpuq.asarray(x), gpuq.zeros(N)
     gpuq.download(out).result()
-    began = perf_counter()
+    importing = perf_counter()
     from gpuq import lang
 
-    imported = gpuq.jit, perf_counter()
+    began = perf_counter()
 
     def weight(d):
         return math.exp(-d * d / 8)
@@ -88,7 +88,7 @@ def on_gpuq(x: np.ndarray) -> dict[str, float]:
     ended = perf_counter()
     check(result, x)
     figures = {"first result, ms": ended - began, "gpuq's part, ms": queued - began}
-    figures["of which importing, ms"] = imported[1] - began
+    figures["importing lang before that, ms"] = began - importing
     return {name: 1e3 * seconds for name, seconds in figures.items()} | asyncio.run(_chains())
 
 

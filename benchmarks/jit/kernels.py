@@ -1,4 +1,4 @@
-"""Nine everyday kernels in Python. The tests check each against numpy, and this package times it."""
+"""Nine everyday kernels in Python. They are timed here, and the tests check them against numpy."""
 
 import math
 from collections.abc import Callable
@@ -126,7 +126,7 @@ def sharpen(src, dst):
 
 
 class Work(NamedTuple):
-    """A call of one of them. Its last array is the output, and `expected` says what that becomes."""
+    """A call of one of them. Its last array is the output, which should become `expected()`."""
 
     kernel: Any
     args: list[Any]
@@ -135,7 +135,7 @@ class Work(NamedTuple):
 
 
 def work(name: str, n: int) -> Work:
-    """On about `n` by `n` elements, or for matmul and nbody on as much arithmetic as that is worth."""
+    """On about `n` by `n` elements, or for matmul and nbody, on as much work as that."""
     rng = np.random.default_rng(0)
     n = {"matmul": n // 4, "nbody": 4 * n}.get(name, n)
     x = rng.random((n, 4 if name == "nbody" else n), "f4")

@@ -44,7 +44,8 @@ _SHADERS = {
         }""",
     ),
     "matmul": (
-        (TILE, TILE), "readonly float a, readonly float b, writeonly float c", "int m, int n, int k",
+        (TILE, TILE), "readonly float a, readonly float b, writeonly float c",
+        "int m, int n, int k",
         """shared float left[TILE][TILE], right[TILE][TILE];
         void main() {
             int row = AT.y, column = AT.x, y = LOCAL.y, x = LOCAL.x;
@@ -67,7 +68,8 @@ _SHADERS = {
             if (subgroupElect()) parts[gl_SubgroupID] = part;
             barrier();
             part = parts[0];
-            for (uint j = 1; j < gl_NumSubgroups; j++) part = sum ? part + parts[j] : max(part, parts[j]);
+            for (uint j = 1; j < gl_NumSubgroups; j++)
+                part = sum ? part + parts[j] : max(part, parts[j]);
             return part;
         }
         void main() {
@@ -97,7 +99,9 @@ _SHADERS = {
     ),
     "nbody": (
         (BLOCK,), "readonly float bodies, writeonly float pulls", "int n, int size, int axes",
-        """vec3 place(int i) { return vec3(bodies[i * size], bodies[i * size + 1], bodies[i * size + 2]); }
+        """vec3 place(int i) {
+            return vec3(bodies[i * size], bodies[i * size + 1], bodies[i * size + 2]);
+        }
         void main() {
             if (AT.x >= n) return;
             vec3 sum = vec3(0);
@@ -120,14 +124,16 @@ _SHADERS = {
         }""",
     ),
     "sharpen": (
-        (4, 64), "readonly uint8_t src, writeonly uint8_t dst", "int height, int width, int channels",
+        (4, 64), "readonly uint8_t src, writeonly uint8_t dst",
+        "int height, int width, int channels",
         """int at(int y, int x) { return int(uint(src[(y * width + x) * channels + AT.x])); }
         void main() {
             int y = AT.z, x = AT.y;
             if (AT.x >= channels || x >= width || y >= height) return;
             int around = at(max(y - 1, 0), x) + at(min(y + 1, height - 1), x)
                 + at(y, max(x - 1, 0)) + at(y, min(x + 1, width - 1));
-            dst[(y * width + x) * channels + AT.x] = uint8_t(uint(clamp(5 * at(y, x) - around, 0, 255)));
+            int value = clamp(5 * at(y, x) - around, 0, 255);
+            dst[(y * width + x) * channels + AT.x] = uint8_t(uint(value));
         }""",
     ),
 }  # fmt: skip

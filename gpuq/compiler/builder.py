@@ -53,7 +53,8 @@ class Value:
     """
 
     __slots__ = (
-        "axis", "constant", "hi", "id", "implies", "lo", "origin", "sure", "type", "uniform", "words",
+        "axis", "constant", "hi", "id", "implies", "lo", "origin", "sure", "type", "uniform",
+        "words",
     )  # fmt: skip
 
     def __init__(self, type_: Type, id_: int, uniform: bool, constant: Any = None) -> None:
@@ -61,7 +62,8 @@ class Value:
         self.id = id_
         self.uniform = uniform  # the same in all of a workgroup's threads
         self.constant = constant
-        self.lo, self.hi = (constant, constant) if constant is not None else type_.bounds
+        bounds: tuple[Any, Any] = type_.bounds if constant is None else (constant, constant)
+        self.lo, self.hi = bounds
         self.sure = True
         self.axis: tuple[str, int] | None = None  # if it is a member of an index: which, of which
         self.origin: tuple[Any, ...] | None = None  # the operation that made it, for fusing

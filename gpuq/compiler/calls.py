@@ -12,7 +12,7 @@ from typing import Any
 import numpy as np
 
 from gpuq import lang
-from gpuq.compiler import atomics, functions, intrinsics, library, printing
+from gpuq.compiler import atomics, functions, inlined, intrinsics, library, printing
 from gpuq.compiler.arithmetic import binary
 from gpuq.compiler.arrays import Array, Space, Usage
 from gpuq.compiler.builder import ONE, ZERO, Builder, Value, as_number, kind_of, known
@@ -20,7 +20,7 @@ from gpuq.compiler.conversions import cast, convert
 from gpuq.compiler.flow import is_tuple
 from gpuq.compiler.grid import Grid
 from gpuq.compiler.loops import Range
-from gpuq.compiler.source import Function, Watch, is_fixed
+from gpuq.compiler.source import Function, Watch, is_fixed, pin
 from gpuq.compiler.statements import Statements
 from gpuq.compiler.types import FLOAT32, INT, Refusal, Type
 from gpuq.compiler.workgroup import Workgroup
@@ -29,6 +29,8 @@ from gpuq.kernel.scalars import standard_kind
 
 # The compiler's own never change, so each is parsed once in a process.
 _OWN: dict[object, Function] = {}
+pin(library)
+pin(inlined)
 
 
 class Translator(Statements):
@@ -242,7 +244,8 @@ def _dtype(thing: Any) -> np.dtype[Any]:
             if standard_kind(dtype := np.dtype(thing)):
                 return dtype.newbyteorder("=")
     raise Refusal(
-        "A kernel's types are bool, the integers, and float16, float32 and float64. Name one, as np.float32."
+        "A kernel's types are bool, the integers, and float16, float32 and float64. "
+        "Name one, as np.float32."
     )
 
 

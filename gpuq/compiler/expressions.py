@@ -1,4 +1,4 @@
-"""Expressions. Each gives a number, an array, a tuple, or an object that is fixed at translation."""
+"""Expressions. Each gives a number, an array, a tuple, or something fixed at translation."""
 
 from __future__ import annotations
 
@@ -154,7 +154,7 @@ class Expressions:
         if not -len(owner) <= key.constant < len(owner):
             raise Refusal(
                 f"Index {key.constant} is out of range for a tuple of {len(owner)}. An array's "
-                "shape, and lang.index(), have one member for each axis of the array or of threads=."
+                "shape has one member for each of its axes, and lang.index() for each of threads=."
             )
         return self.usable("This member", owner[key.constant])
 
@@ -205,7 +205,7 @@ class Expressions:
         """Whether `every` test holds, or else any. Each is made only if it still matters."""
         result = tests[0]()
         for test in tests[1:]:
-            before, made = result, []
+            before, made = result, list[Value]()
 
             def go_on(test: Callable[[], Value] = test, made: list[Value] = made) -> Value:
                 made.append(test())

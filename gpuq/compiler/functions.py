@@ -215,11 +215,12 @@ for _name, _symbol in {"and": "&", "or": "|", "xor": "^"}.items():
 for _name in ("floor", "ceil", "trunc"):
     _numpy(_name, partial(_rounded, _name))
     FUNCTIONS[getattr(math, _name)] = lambda b, x, name=_name: _int(b, _rounded(name, b, x))
-for _name, _test in {
+_TESTS: dict[str, Handler] = {
     "isnan": partial(_classify, Op.IS_NAN),
     "isinf": partial(_classify, Op.IS_INF),
     "isfinite": _is_finite,
-}.items():
+}
+for _name, _test in _TESTS.items():
     _numpy(_name, _test)
     FUNCTIONS[getattr(math, _name)] = _test
 for _name, _symbol in {"minimum": "<", "maximum": ">", "fmin": "<", "fmax": ">"}.items():

@@ -138,6 +138,6 @@ def reduce_by_halves(operation: str, value: Any, scratch: Any, lane: int, half: 
 
 def sum_of_ints(value: int) -> int:
     """In halves, neither of which can overflow, so that the last step shows if the whole does."""
-    low = lang.group_sum(value & 0xFFFF)
+    low: int = lang.group_sum(value & 0xFFFF)
     high: int = lang.group_sum(value >> 16) + (low >> 16)
     return high * 0x10000 + (low & 0xFFFF)

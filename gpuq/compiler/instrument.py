@@ -86,7 +86,8 @@ class _Instrumenter:
 
     def run(self) -> bytes:
         module, w = self.module, self.w
-        reached, function, code = set(reachable(module, self.entry)), 0, []
+        reached, function = set(reachable(module, self.entry)), 0
+        code: Block = []
         ends: list[int] = []
         w.block = code
         for op, ids in module.instructions[module.first_function :]:
@@ -295,8 +296,8 @@ class _Instrumenter:
 
 def _overrun(name: str, place: str, words: Sequence[int]) -> str:
     return (
-        f"Index {signed(words, INT32)} is out of range for {name}, whose length is {words[1]}{place}."
-        f"\nThat was for gl_GlobalInvocationID == {tuple(words[2:5])}."
+        f"Index {signed(words, INT32)} is out of range for {name}, whose length is {words[1]}"
+        f"{place}.\nThat was for gl_GlobalInvocationID == {tuple(words[2:5])}."
     )
 
 

@@ -52,9 +52,7 @@ _STIRLING = (1 / 12, -1 / 360, 1 / 1260, -1 / 1680, 1 / 1188, -691 / 360360, 1 /
 def half_to_float(bits: int) -> float:
     """The device's own conversions may drop subnormals, and round either way."""
     size = bits & 0x7FFF
-    value = with_high_word(
-        np.float32(0), (size << 13) + (112 << 23 if size < 0x7C00 else 224 << 23)
-    )  # type: ignore[arg-type]
+    value = with_high_word(0.0, (size << 13) + (112 << 23 if size < 0x7C00 else 224 << 23))
     if size < 0x400:
         value = float(size) * 2.0**-24
     return with_high_word(value, high_word(value) | bits >> 15 << 31)
@@ -277,7 +275,7 @@ def _sine(size: float, quarters: int) -> float:
     if size < (2.0**20 if wide(size) else 4096):
         first, second, third = _QUARTER_PARTS[wide(size)]
         k = np.rint(size * (2 / math.pi))
-        rest = size - k * first - k * second - k * third
+        rest: float = size - k * first - k * second - k * third
         quarters += int(k)
     elif size < math.inf:
         # Payne and Hanek's way: a long multiplication by 2 / pi, of only the digits near the point.

@@ -1,4 +1,4 @@
-"""A copy of a kernel's function that any pickler can take, and that needs no file where it lands."""
+"""A copy of a kernel's function that any pickler takes, and that needs no file where it lands."""
 
 from __future__ import annotations
 
@@ -32,21 +32,22 @@ class Snapshot:
         value = getattr(value, "_function", value) if is_fixed(type(value).__module__) else value
         if type(value) is tuple:
             return tuple(map(self.of, value))
+        if _is_users(value):
+            return self._copies.setdefault(id(value), Namespace())
         if isinstance(value, ModuleType):
-            made = _Import(value.__name__) if is_fixed(value.__name__) else Namespace()
-            return self._copies.setdefault(id(value), made)
+            return _Import(value.__name__)
         if isinstance(value, FunctionType) and not is_fixed(value.__module__):
             try:
                 return self._copies.get(id(value)) or self._function(Function(value))
             except Refusal:
                 return value  # it may be in a branch that is never translated
-        if isinstance(value, Function) and value.live is not None:
-            return self._copies.get(id(value.live)) or self._function(value)
+        if isinstance(value, Function):
+            return self._copies.get(id(value.live or value)) or self._function(value)
         return value
 
     def _function(self, function: Function) -> Function:
         nodes = [node for statement in function.body for node in ast.walk(statement)]
-        made = self._copies[id(function.live)] = copy.copy(function)
+        made = self._copies[id(function.live or function)] = copy.copy(function)
         made.live, made.names = None, {}
         made.defaults = {name: self.of(each) for name, each in function.defaults.items()}
         for node in nodes:
@@ -61,8 +62,14 @@ class Snapshot:
                 made.names[node.id] = self.of(value)
         elif isinstance(node, ast.Attribute):
             owner = self._take(node.value, function, made)
-            if isinstance(owner, ModuleType) and not is_fixed(owner.__name__):
+            if _is_users(owner):
                 value = getattr(owner, node.attr, MISSING)
                 if value is not MISSING:
                     setattr(self.of(owner), node.attr, self.of(value))
         return value
+
+
+def _is_users(thing: object) -> bool:
+    return isinstance(thing, Namespace) or (
+        isinstance(thing, ModuleType) and not is_fixed(thing.__name__)
+    )

@@ -8,13 +8,14 @@ import enum
 import inspect
 import linecache
 import os
-import time
+import warnings
 import weakref
 from collections.abc import Iterator
-from functools import cached_property
+from functools import cached_property, lru_cache
 from types import CodeType, FunctionType, ModuleType
 from typing import Any, NamedTuple
 
+from gpuq._cache import IMPORTED_AT
 from gpuq.compiler.types import Refusal
 
 
@@ -25,8 +26,6 @@ class _Missing(enum.Enum):  # so that it is the same once unpickled
 MISSING: Any = _Missing.MISSING
 # Those whose members a kernel knows by identity, and which nobody rebinds.
 _FIXED_PACKAGES = ("builtins", "math", "numpy", "gpuq")
-# A file that is younger may differ from the code that was imported from it.
-_STARTED = time.time() - time.process_time() - 60
 
 
 class Source(NamedTuple):
@@ -37,6 +36,14 @@ class Source(NamedTuple):
 
 
 _sources: weakref.WeakKeyDictionary[CodeType, Source] = weakref.WeakKeyDictionary()
+
+
+_pinned: dict[str, list[str]] = {}
+
+
+def pin(module: ModuleType) -> None:
+    """Keep the text of a module that has just been imported, whatever becomes of its file."""
+    _pinned[str(module.__file__)] = linecache.getlines(str(module.__file__), vars(module))
 
 
 def source_of(code: CodeType, namespace: dict[str, Any] | None = None) -> Source:
@@ -55,15 +62,17 @@ def remember(code: CodeType, source: Source) -> None:
 
 def _read(code: CodeType, namespace: dict[str, Any] | None) -> Source:
     file = code.co_filename
-    linecache.checkcache(file)
-    lines = linecache.getlines(file, namespace)
+    if file not in _pinned:
+        linecache.checkcache(file)
+    lines = _pinned.get(file) or linecache.getlines(file, namespace)
     if not lines:
         raise Refusal(
             f"The source of {code.co_name} cannot be found ({file}), as with exec, standard input "
             "or python -c. Define it in a file, or in a notebook's cell."
         )
     first = code.co_firstlineno
-    if os.path.isfile(file) and os.path.getmtime(file) > _STARTED:
+    # A file that is younger may differ from the code that was imported from it.
+    if file not in _pinned and os.path.isfile(file) and os.path.getmtime(file) > IMPORTED_AT - 2:
         first = _find(code, "".join(lines))
     if code.co_name == "<lambda>":  # whose line need not be a statement
         return Source(file, 1 + code.co_firstlineno - first, lines)
@@ -74,12 +83,8 @@ def _find(code: CodeType, text: str) -> int:
     """The line at which a file has that code now."""
     if "@pytest_ar" in {name for each in _nested(code) for name in each.co_names}:
         return code.co_firstlineno  # pytest has rewritten its asserts
-    try:
-        flags = ast.PyCF_ALLOW_TOP_LEVEL_AWAIT | code.co_flags & annotations.compiler_flag
-        candidates = list(_nested(compile(text, code.co_filename, "exec", flags, True)))
-    except (SyntaxError, ValueError):
-        candidates = []
-    candidates.sort(key=lambda each: abs(each.co_firstlineno - code.co_firstlineno))
+    compiled = _compiled(text, code.co_flags & annotations.compiler_flag)
+    candidates = sorted(compiled, key=lambda each: abs(each.co_firstlineno - code.co_firstlineno))
     for each in candidates:
         if each.co_name == code.co_name and _essence(each) == _essence(code):
             return each.co_firstlineno
@@ -87,6 +92,15 @@ def _find(code: CodeType, text: str) -> int:
         f"{code.co_filename} has changed since {code.co_name} was defined, so its source is gone. "
         "Reload the module, or start the program again."
     )
+
+
+@lru_cache(4)
+def _compiled(text: str, flags: int) -> list[CodeType]:
+    try:
+        with warnings.catch_warnings(action="ignore"):  # they were given as it was imported
+            return list(_nested(compile(text, "", "exec", flags, dont_inherit=True)))
+    except (SyntaxError, ValueError):
+        return []
 
 
 def _essence(code: CodeType) -> object:
@@ -139,7 +153,9 @@ class Function:
         self.module = live.__module__
         self.locals = frozenset(code.co_varnames + code.co_cellvars)
         # For a lambda, what tells it from others on its line.
-        self.ends = {(line, column) for _, line, _, column in code.co_positions() if column}
+        self.ends: set[object] = {
+            (line, column) for _, line, _, column in code.co_positions() if column
+        }
         names = code.co_varnames[: code.co_argcount][::-1]
         self.defaults = dict(zip(names, (live.__defaults__ or ())[::-1], strict=False))
         self.defaults |= live.__kwdefaults__ or {}
@@ -163,15 +179,15 @@ class Function:
         except SyntaxError:
             module = ast.Module([], [])
         ast.increment_lineno(module, start - 1 - indented)
-        found: list[ast.FunctionDef | ast.Lambda] = []
+        found: list[ast.Lambda] = []
         for node in ast.walk(module):
             if isinstance(node, ast.FunctionDef) and node.name == self.name:
-                if min([each.lineno for each in (node, *node.decorator_list)]) == self.line:
+                if min([node.lineno, *[each.lineno for each in node.decorator_list]]) == self.line:
                     return node
             elif isinstance(node, ast.Lambda) and node.lineno == self.line:
                 found.append(node)
         if len(found) > 1:
-            found = [n for n in found if (n.body.end_lineno, n.body.end_col_offset) in self.ends]  # type: ignore[union-attr]
+            found = [n for n in found if (n.body.end_lineno, n.body.end_col_offset) in self.ends]
         if len(found) != 1 or self.name != "<lambda>":
             raise Refusal(f"{self.name} must be a plain function, written with def.")
         return found[0]

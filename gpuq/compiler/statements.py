@@ -133,8 +133,8 @@ class Statements(Expressions):
             return [*thing[: stars[0]], thing[stars[0] : stop], *thing[stop:]]
         if not is_tuple(thing) or len(thing) != count:
             raise Refusal(
-                f"This unpacks {count} values, but has {kind_of(thing)}. lang.index() is an int for "
-                "an int threads=, and else has a member for each of its axes, as a shape has."
+                f"This unpacks {count} values, but has {kind_of(thing)}. lang.index() is an int "
+                "for an int threads=, and else has a member for each of its axes, as a shape has."
             )
         return list(thing)
 
@@ -228,11 +228,9 @@ class Statements(Expressions):
 
     def _assert(self, node: ast.Assert) -> bool:
         if self.b.checked:
-            message = node.msg and (node.msg.value if isinstance(node.msg, ast.Constant) else None)
-            self.b.check(
-                self.condition(node.test),
-                f"An assertion failed{f': {message}' if message else '.'}",
-            )
+            plain = isinstance(node.msg, ast.Constant)
+            message = f": {ast.literal_eval(node.msg)}" if node.msg and plain else "."
+            self.b.check(self.condition(node.test), f"An assertion failed{message}")
         return True
 
     def _if(self, node: ast.If) -> bool:

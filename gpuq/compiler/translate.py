@@ -149,7 +149,7 @@ class _Module:
         numbers = self._block()
         self.grid = grid = Grid(b, form, numbers.pop(""))
         translator = Translator(b, self.watch, grid, self.usages, self.settings.aliased)
-        context, names = list(grid.index), {}
+        context, names = list(grid.index), dict[str, Any]()
         for name, argument in self.arguments.items():
             if isinstance(argument, ArrayArgument):
                 names[name] = self._array(name, argument, numbers[name], context)
@@ -204,7 +204,7 @@ class _Module:
         )
 
     def _block(self) -> dict[str, list[Value]]:
-        """Declare it, and load all of it. Gives each argument's numbers, and under "" the grid's."""
+        """Declare and load it. Gives each argument's numbers, and under "" the grid's."""
         b, w = self.b, self.b.writer
         fields = {name: self._fields(each) for name, each in self.arguments.items()}
         fields[""] = [INT] * self.form.words

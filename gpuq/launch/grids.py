@@ -50,7 +50,7 @@ def lay_out(
     if (threads is None) == (groups is None):
         raise ArgumentError(
             f"{name}: give exactly one of threads= (how many indices, such as out.shape) and "
-            "groups= (how many workgroups). A parameter of either name is spelt threads_ or groups_."
+            "groups= (how many workgroups). A parameter of either name takes a trailing _."
         )
     if groups is not None and local_size is None:
         raise ArgumentError(

@@ -110,7 +110,7 @@ class PythonKernel(Kernel):
             chosen[name] = Choice(value)
         return self._with(chosen, local_size)
 
-    def prepare(  # type: ignore[override]
+    def prepare(
         self,
         /,
         *args: Any,

@@ -1,4 +1,4 @@
-"""From a call of a Python kernel to a call of the shader that is its translation for those types."""
+"""From a call of a Python kernel to a call of its translation for those types."""
 
 from __future__ import annotations
 

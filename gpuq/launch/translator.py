@@ -117,7 +117,7 @@ class Translator:
         if isinstance(value, tuple):
             return tuple, *[self.key_of(position, each) for each in value]
         if isinstance(value, float | np.generic):
-            return type(value), repr(value)
+            return type(value).__name__, repr(value)
         if isinstance(value, np.dtype):
             return np.dtype, value.str, value.name
         if (
@@ -128,7 +128,8 @@ class Translator:
             return type(value), value
         raise ArgumentError(
             f"{self._label(position)} is {shown(value)}, but a lang.Const must be a number, a "
-            "string, None, a dtype, a function, or a tuple of them. Pass an array as a plain argument."
+            "string, None, a dtype, a function, or a tuple of them. For an array, drop the "
+            "annotation."
         )
 
     def note(self, position: int, value: Any, values: list[Any]) -> Hashable:
@@ -185,7 +186,7 @@ class Translator:
             if not standard_kind(value.dtype):
                 raise ArgumentError(
                     f"{label} is {value.dtype}, but a Python kernel takes bool, the integers, and "
-                    "float16, float32 and float64. Convert it, or pass a .view() of it as one of those."
+                    "float16, float32 and float64. Convert it, or pass a .view() of it."
                 )
             dtype = value.dtype.newbyteorder("=")
             return (

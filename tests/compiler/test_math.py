@@ -10,12 +10,25 @@ import gpuq
 
 SPECIAL = [0.0, -0.0, 1, -1, 0.5, -0.5, 2, -2, 3, -3, 10, 1000, math.inf, -math.inf, math.nan]
 # In units of the last place. Those with an exponential in them lose more as its argument grows.
-ULPS = {"exp": 100, "expm1": 100, "sinh": 100, "cosh": 100, "erfc": 150, "gamma": 300, "power": 200, "lgamma": 40, "logaddexp": 20, "tan": 10, "erf": 10, "sinc": 10}  # fmt: skip
+ULPS = {
+    "exp": 100,
+    "expm1": 100,
+    "sinh": 100,
+    "cosh": 100,
+    "erfc": 150,
+    "gamma": 300,
+    "power": 200,
+    "lgamma": 40,
+    "logaddexp": 20,
+    "tan": 10,
+    "erf": 10,
+    "sinc": 10,
+}
 UNARY = """sqrt cbrt exp exp2 expm1 log log2 log10 log1p sin cos tan arcsin arccos arctan sinh cosh
 tanh arcsinh arccosh arctanh floor ceil trunc rint sign fabs square reciprocal degrees radians
 isnan isinf isfinite signbit erf erfc gamma lgamma""".split()  # noqa: SIM905
-BINARY = """arctan2 hypot power fmod remainder floor_divide divide copysign minimum maximum fmin fmax
-logaddexp heaviside""".split()  # noqa: SIM905
+BINARY = """arctan2 hypot power fmod remainder floor_divide divide copysign minimum maximum fmin
+fmax logaddexp heaviside""".split()  # noqa: SIM905
 
 
 def samples(dtype, seed):
@@ -132,10 +145,12 @@ def test_rounding_errors_are_kept(device):
         "math.log(v + 9, 3)", "math.fmod(v, 3)", "math.remainder(v, 2)", "math.ldexp(v, n)",
         "math.frexp(v)[0]", "math.frexp(v)[1]", "math.modf(v)[0]", "math.pow(n, 3)",
         "math.gcd(n, 12)", "math.lcm(n, 4)", "math.isqrt(n * n * 90 + 7)", "math.trunc(float(v))",
-        "math.isclose(v, 1.25)", "np.isclose(v, 1.25)", "round(v / 3, 2)", "round(v)", "np.round(v)",
+        "math.isclose(v, 1.25)", "np.isclose(v, 1.25)", "round(v / 3, 2)", "round(v)",
+        "np.round(v)",
         "np.clip(v, -1, None)", "np.clip(n, a_min=-2, a_max=3)", "np.where(v > 0, v, n)",
         "np.fmod(n, 3)", "np.sign(n)", "np.sinc(v)", "np.logical_xor(v, n)", "pow(v, 3)",
-        "np.floor_divide(n, 4)", "np.less(v, n)", "sum((v, n, 2))", "max((v, n, 2))", "float(n) / 4",
+        "np.floor_divide(n, 4)", "np.less(v, n)", "sum((v, n, 2))", "max((v, n, 2))",
+        "float(n) / 4",
         "abs(v) ** 1.5", "(abs(v) + 1) ** -0.5", "2.0 ** n", "(n or 1) ** -2", "bool(n)", "n / 8",
     ],
 )  # fmt: skip

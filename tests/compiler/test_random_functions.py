@@ -40,8 +40,11 @@ def test_a_kernel_does_what_its_function_does(device, first, request):
             gpuq.dispatch(
                 gpuq.jit(function, checked=seed % 4 > 0), *given, threads=THREADS
             ).result()
-        except gpuq.ShaderError as error:  # in a branch that Python did not take
-            assert "does not fit uint" in str(error), f"{error}\nseed {seed}:\n{made.source}"
+        except gpuq.ShaderError as error:
+            if "does not fit uint" not in str(
+                error
+            ):  # as it may not, in a branch that is not taken
+                raise
             continue
         for actual, wanted in zip(given, expected, strict=True):
             np.testing.assert_array_equal(actual, wanted, f"seed {seed}:\n{made.source}")

@@ -9,7 +9,7 @@ from docs.pages import ROOT, code_in, rows
 import gpuq
 
 MODULES = {"": gpuq, "ops.": gpuq.ops, "cluster.": gpuq.cluster, "vulkan.": gpuq.vulkan}
-MODULES["testing."] = gpuq.testing
+MODULES |= {"testing.": gpuq.testing, "lang.": gpuq.lang}
 # Users never call the other classes, so their signatures are private.
 CALLED = {"Image", "Kernel", "Scheduler", "cluster.local", "record", "scope", "use"}
 
@@ -40,7 +40,11 @@ PUBLIC = dict(public()) | {"recorded.prepare": gpuq.recorded(print).prepare}
 
 
 def spelling(name, thing):
-    if not callable(thing) or (inspect.isclass(thing) and name not in CALLED):
+    if (
+        not callable(thing)
+        or name == "lang.Const"
+        or (inspect.isclass(thing) and name not in CALLED)
+    ):
         return name
     parameters = inspect.signature(thing).parameters.values()
     bare = [each.replace(annotation=each.empty) for each in parameters if each.name != "self"]

@@ -6,12 +6,14 @@ import sys
 
 from support import VALIDATE
 
-# As `python -m asyncio` would run it. The last line raises any error that nobody awaited.
+# As a notebook would run it. The last line raises any error that nobody awaited.
 RUNNER = """
-import ast, asyncio, sys
+import ast, asyncio, linecache, sys
 names = {"__name__": "__main__"}
 exec(sys.argv[2], names)
-code = compile(sys.stdin.read(), sys.argv[1], "exec", ast.PyCF_ALLOW_TOP_LEVEL_AWAIT)
+text = sys.stdin.read()
+linecache.cache[sys.argv[1]] = len(text), None, text.splitlines(True), sys.argv[1]
+code = compile(text, sys.argv[1], "exec", ast.PyCF_ALLOW_TOP_LEVEL_AWAIT)
 if pending := eval(code, names):
     asyncio.run(pending)
 import gpuq

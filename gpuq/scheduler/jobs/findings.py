@@ -31,7 +31,7 @@ class Found(NamedTuple):
 
 
 class Review:
-    """One pass over jobs that have had their turn. It knows only of the failures that it has met."""
+    """One pass over jobs that have had their turn. It knows only the failures that it has met."""
 
     def __init__(self, found: Iterable[Found]) -> None:
         self.failures = {
@@ -71,7 +71,7 @@ def mark(uses: Iterable[Use], error: BaseException | None) -> None:
 
 
 def act_on(found: list[Found], jobs: Iterable[Any], monitor: Monitor) -> None:
-    """`jobs` are all that have had their turn and have not retired, each behind those it follows."""
+    """`jobs` are all the unretired ones that have had their turn, each behind those it follows."""
     review = Review(found)
     for job in jobs if review.failures else ():
         job.reconsider(review)

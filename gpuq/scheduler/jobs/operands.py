@@ -135,7 +135,7 @@ class Span(Operand):
 
 
 class Window(Span):
-    """A span that is bound with some bytes to either side, which its kernel knows to leave alone."""
+    """A span that is bound with some bytes to either side, which its kernel leaves alone."""
 
     def __init__(self, span: Span, before: int, after: int) -> None:
         Span.__init__(self, span.resource, span.lo, span.hi)
