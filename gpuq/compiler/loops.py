@@ -6,7 +6,7 @@ from collections.abc import Callable, Set
 from typing import NamedTuple
 
 from gpuq.compiler import flow
-from gpuq.compiler.arithmetic import compare
+from gpuq.compiler.arithmetic import compare, extreme
 from gpuq.compiler.builder import ZERO, Builder, Region, Value, known
 from gpuq.compiler.flow import Carried, Join, Names
 from gpuq.compiler.types import BOOL, INT, Refusal
@@ -38,7 +38,9 @@ class Counter:
             sound = Value(BOOL, b.reports.sound(), self.uniform)
             stop = b.select(sound, stop, start).but(lo=stop.lo, hi=stop.hi)
         self.start, self.stop, self.step = start, stop, step
-        self.simple = step.constant in (1, -1)
+        # With no sign, the sum of two numbers that are not negative cannot wrap.
+        self.unsigned = start.lo >= 0 and step.lo > 0 and step.constant != 1
+        self.simple = self.unsigned or step.constant in (1, -1)
         self.variables = [b.writer.variable(b.type(INT)) for _ in range(1 if self.simple else 2)]
         b.writer.do(Op.STORE, self.variables[0], b.id(start))
         if not self.simple:
@@ -62,6 +64,8 @@ class Counter:
         bounded = number.but(lo=lo, hi=hi, sure=start.sure and stop.sure and step.sure)
         if not self.simple:
             return b.op(Op.I_NOT_EQUAL, BOOL, self.now[1], ZERO), bounded
+        if self.unsigned:
+            return b.op(Op.U_LESS, BOOL, number, extreme(b, ">", stop, ZERO)), bounded
         pair = (number, stop) if step.constant == 1 else (stop, number)
         return b.op(Op.S_LESS, BOOL, *pair), bounded
 

@@ -6,6 +6,7 @@ import pickle
 
 import numpy as np
 import pytest
+from support.oracle import define
 
 import gpuq
 from cluster.common import ADD, INCREMENT, meet, same, until
@@ -177,3 +178,29 @@ def test_arrays_keep_their_layout():
     for array, copy in zip(arrays, unpack(pack(arrays, Classes()), Classes()).value, strict=True):
         np.testing.assert_array_equal(copy, array, strict=True)
         assert copy.flags.writeable
+
+
+async def test_python_kernels_need_no_file_on_a_worker(client):
+    """Here the source is only in this process's memory, as a notebook's is."""
+    source = """
+        def twice(v):
+            return 2 * v + OFFSET
+
+        @gpuq.jit
+        def apply(x, f):
+            x[lang.index()] = f(twice(x[lang.index()]))
+
+        async def work(n):
+            @gpuq.jit
+            def negate(x):
+                x[lang.index()] *= -1
+
+            x = np.full(2, n, "i4")
+            await gpuq.dispatch(apply, x, lambda v: twice(v), threads=2)
+            await gpuq.dispatch(negate, x, threads=2 + (n == 9))
+            return int(x[0])
+    """
+    work = define(source, OFFSET=1, __name__="__main__")["work"]
+    assert await cluster.map(client, work, range(3)) == [-3, -7, -11]
+    with pytest.raises(gpuq.KernelError, match=r"x\[lang.index\(\)\] \*= -1"):
+        await cluster.map(client, work, [9])
