@@ -3,6 +3,7 @@
 import ast
 import asyncio
 import inspect
+import linecache
 import re
 import textwrap
 
@@ -52,10 +53,11 @@ void main() { b[gl_GlobalInvocationID.x] = dt * a[gl_GlobalInvocationID.x]; }"""
 SHOWN = [name for name in gpuq.__all__ if name != "dispatch" and example(getattr(gpuq, name))]
 
 
-def test_the_help_of_dispatch_is_a_whole_program(script):
+def test_the_help_of_dispatch_is_a_whole_program(script, tmp_path):
     program = example(gpuq.dispatch)
     assert program.count("assert") == 2
-    script(program)
+    (tmp_path / "program.py").write_text(program)
+    script("import runpy; runpy.run_path('program.py')")
 
 
 def test_the_main_calls_have_examples():
@@ -64,7 +66,9 @@ def test_the_main_calls_have_examples():
 
 @pytest.mark.parametrize("name", [*SHOWN, "ops"])
 def test_an_example_runs(gpu, name):
-    code = compile(example(getattr(gpuq, name)), name, "exec", ast.PyCF_ALLOW_TOP_LEVEL_AWAIT)
+    text, cell = example(getattr(gpuq, name)), f"<help of {name}>"
+    linecache.cache[cell] = len(text), None, text.splitlines(True), cell  # as a notebook does
+    code = compile(text, cell, "exec", ast.PyCF_ALLOW_TOP_LEVEL_AWAIT)
     if pending := eval(code, given()):
         asyncio.run(pending)
     gpuq.synchronize().result()

@@ -11,7 +11,7 @@ from typing import Any
 
 import numpy as np
 
-from gpuq import lang
+import gpuq.lang as lang  # not by way of `gpuq`, which would import the compiler for it
 from gpuq.compiler import atomics, functions, inlined, intrinsics, library, printing
 from gpuq.compiler.arithmetic import binary
 from gpuq.compiler.arrays import Array, Space, Usage

@@ -18,8 +18,9 @@ _MOST = INT.bounds[1]
 class GridForm(NamedTuple):
     """What a translation depends on of a grid. The rest comes with each dispatch.
 
-    That is: the threads along each axis; if `local_size` is None, its base-2 logarithms; and if it
-    is "folded", the workgroups in each of Vulkan's rows. An "indirect" grid has none of them.
+    That is: the threads along each axis; if `local_size` is None, that, and for each axis but the
+    first its base-2 logarithm and its mask; and if it is "folded", the workgroups in each of
+    Vulkan's rows. An "indirect" grid has none of them.
     """
 
     rank: int
@@ -36,7 +37,8 @@ class GridForm(NamedTuple):
     def words(self) -> int:
         if self.mapping == "indirect":
             return 0
-        return self.rank * (1 + (self.local_size is None)) + (self.mapping == "folded")
+        sizes = 3 * self.rank - 2 if self.local_size is None else 0
+        return self.rank + sizes + (self.mapping == "folded")
 
 
 class Grid:
@@ -50,8 +52,8 @@ class Grid:
         self.extents, rest = given[: form.rank], given[form.rank :]
         self.lane = self.built_in(BuiltIn.LOCAL_INVOCATION_INDEX, form.threads - 1, False)
         if form.local_size is None:
-            self.sizes = [self._op(Op.SHIFT_LEFT, ONE, each) for each in rest[: form.rank]]
-            self.local = self._cut(self.lane, self.sizes, rest[: form.rank])
+            self.sizes = rest[: form.rank]
+            self.local = self._cut(self.lane, self.sizes, rest[form.rank :])
         else:
             self.sizes = [known(INT, each) for each in form.local_size]
             self.local = self._cut(self.lane, self.sizes, None)
@@ -107,18 +109,16 @@ class Grid:
                 b.writer.do(Op.RETURN)
         return group
 
-    def _cut(self, number: Value, sizes: list[Value], logs: list[Value] | None) -> list[Value]:
+    def _cut(self, number: Value, sizes: list[Value], bits: list[Value] | None) -> list[Value]:
         """Into digits, the last of which varies fastest."""
         digits = []
         for axis in range(len(sizes) - 1, 0, -1):
-            if logs is None:
+            if bits is None:
                 digits.append(self._op(Op.U_MOD, number, sizes[axis]))
                 number = self._op(Op.U_DIV, number, sizes[axis])
             else:
-                digits.append(
-                    self._op(Op.BITWISE_AND, number, self._op(Op.I_SUB, sizes[axis], ONE))
-                )
-                number = self._op(Op.SHIFT_RIGHT_LOGICAL, number, logs[axis])
+                digits.append(self._op(Op.BITWISE_AND, number, bits[2 * axis - 1]))
+                number = self._op(Op.SHIFT_RIGHT_LOGICAL, number, bits[2 * axis - 2])
         return [number, *digits[::-1]][: len(sizes)]
 
     def _op(self, code: int, x: Value, y: Value) -> Value:

@@ -5,7 +5,7 @@ from typing import Any
 
 import numpy as np
 
-from gpuq import lang
+import gpuq.lang as lang  # not by way of `gpuq`, which would import the compiler for it
 from gpuq.compiler.intrinsics import subgroup, subgroup_reduce
 
 

@@ -44,6 +44,8 @@ _CODES = {"i32": "i", "u32": "I", "f32": "f", "i64": "q", "u64": "Q", "f64": "d"
 class ArrayArgument(NamedTuple):
     dtype: np.dtype[Any]
     ndim: int
+    empty: bool
+    """If not, its last index along any axis is known not to be negative."""
 
 
 class NumberArgument(NamedTuple):
@@ -266,7 +268,8 @@ class _Module:
         self, name: str, argument: ArrayArgument, numbers: list[Value], context: list[Value]
     ) -> Array:
         b, usage = self.b, self.usages.setdefault(name, Usage())
-        storage = Storage(b, name, argument.dtype, "buffer", numbers[1:], usage)
+        shape = [each.but(lo=int(not argument.empty)) for each in numbers[1:]]
+        storage = Storage(b, name, argument.dtype, "buffer", shape, usage)
         storage.offset, storage.context = numbers[0], 2 + len(context)
         context += storage.shape
         b.type(storage.type)

@@ -87,7 +87,9 @@ def lay_out(
             "Dispatch on a part of the data at a time, or loop in the kernel."
         )
     flexible, total, width = local_size is None and len(size) > 1, math.prod(grid), math.prod(size)
-    words = [*extents, *logs] if flexible else list(extents)
+    words = list(extents)
+    if flexible:
+        words += [*size, *[word for log in logs[1:] for word in (log, (1 << log) - 1)]]
     # Past 2**32 threads along an axis, Vulkan's own ids wrap around.
     most = [min(limits.max_groups[0], (1 << 32) // width), *limits.max_groups[1:]]
     direct = len(grid) <= 3 and all(map(operator.le, grid[::-1], most))

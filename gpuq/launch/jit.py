@@ -9,7 +9,7 @@ from contextlib import contextmanager
 from types import FunctionType
 from typing import Any, NoReturn, Self, cast, get_args, overload
 
-from gpuq import lang
+import gpuq.lang as lang
 from gpuq._errors import ArgumentError, ShaderError
 from gpuq._wording import instead
 from gpuq.compiler.snapshot import Snapshot

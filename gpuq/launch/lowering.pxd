@@ -40,7 +40,7 @@ cdef class Lowering:
         position=Py_ssize_t, buffer=Buffer, recent=Recent, translated=Translated,
     )
     cpdef tuple lower(self, Context context, tuple args, dict named, threads, groups, device)
-    @cython.locals(size=double, number=Py_ssize_t, length=Py_ssize_t)
+    @cython.locals(size=double, empty=bint, number=Py_ssize_t, length=Py_ssize_t)
     cdef _note(self, Py_ssize_t position, dtype, tuple shape, list key, list values)
     @cython.locals(entry=tuple, namespace=dict)
     cdef bint _is_stale(self) except -1

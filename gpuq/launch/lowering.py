@@ -170,11 +170,11 @@ class Lowering:
     def _note(
         self, position: int, dtype: Any, shape: tuple[int, ...], key: list[Any], values: list[Any]
     ) -> None:
-        size = 1
+        size, empty = 1, False
         values.append(None)  # its offset, once the device is known
         for length in shape:
             values.append(length)
-            size *= max(length, 1)
+            size, empty = size * max(length, 1), empty or not length
             if size > _MOST_ELEMENTS:
                 raise ArgumentError(
                     f"{self.name}: '{self.translator.parameters[position]}' has the shape {shape}, "
@@ -182,7 +182,7 @@ class Lowering:
                     "a part of it at a time."
                 )
         number = dtype.num
-        key.append(number * 128 + len(shape))
+        key.append(2 * (number * 128 + len(shape)) + empty)
 
     def _is_stale(self) -> bool:
         for entry in self.entries:

@@ -192,7 +192,7 @@ class Translator:
             return (
                 NumberArgument(dtype)
                 if isinstance(value, np.generic)
-                else ArrayArgument(dtype, value.ndim)
+                else ArrayArgument(dtype, value.ndim, not value.size)
             )
         if isinstance(value, bool | float):
             return NumberArgument(bool if isinstance(value, bool) else float)

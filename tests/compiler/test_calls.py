@@ -88,7 +88,7 @@ def test_mistakes_with_jit_itself(gpu):
 
 def test_it_is_translated_for_types_and_never_for_sizes_or_values(gpu, modules):
     k = gpuq.jit(axpy.__wrapped__)
-    for n in 0, 1, 5, 1000:
+    for n in 1, 5, 1000:
         gpuq.dispatch(k, gpuq.zeros(n + 1)[1:], gpuq.zeros(n), n / 2, threads=n)
     assert len(modules) == 1
     k.prepare(np.zeros(1, "f2"), np.zeros(1, "f4"), threads=1).result()

@@ -73,6 +73,14 @@ def test_it_says_what_and_where(gpu, body, words):
     assert not x.any()
 
 
+def test_an_empty_array_has_no_element(gpu):
+    x, last = np.arange(4, dtype="i4"), kernel("x[0] = x[len(other) - 1]", "x, other")
+    gpuq.dispatch(last, x, np.zeros(0), threads=1).result()
+    assert x[0] == 3
+    with pytest.raises(gpuq.KernelError, match=r"shape is \(3, 0\)"):
+        gpuq.dispatch(kernel("x[0, 0] = 1"), gpuq.zeros((3, 0)), threads=1).result()
+
+
 def test_a_failed_check_skips_no_barrier(device):
     body = """
         a = lang.shared(64, 'i4')

@@ -1,6 +1,6 @@
 import pytest
 
-from gpuq.tuning import search, store
+from gpuq.tuning import search, store, variant
 
 
 @pytest.fixture(autouse=True)
@@ -40,11 +40,11 @@ def judge(gpu, monkeypatch):
 @pytest.fixture
 def trials(monkeypatch):
     """The kernel and the threads of each run."""
-    seen, trial = [], search.trial
+    seen, trial = [], variant.trial
 
     def watched(kernel, args, threads, device):
         seen.append((kernel, threads))
         return trial(kernel, args, threads, device)
 
-    monkeypatch.setattr(search, "trial", watched)
+    monkeypatch.setattr(variant, "trial", watched)
     return seen
