@@ -171,10 +171,10 @@ def _ordered(low: Value, high: Value, strictly: bool) -> Bounds:
     """What follows from the one being less than the other."""
     sure = low.sure and high.sure
     bounds = {
-        low.id: (low.lo, min(low.hi, high.hi - strictly), sure),
-        high.id: (max(high.lo, low.lo + strictly), high.hi, sure),
+        (low.id, low.type.kind): (low.lo, min(low.hi, high.hi - strictly), sure),
+        (high.id, high.type.kind): (max(high.lo, low.lo + strictly), high.hi, sure),
     }
-    return {id_: each for id_, each in bounds.items() if id_ and each[0] <= each[1]}
+    return {key: each for key, each in bounds.items() if key[0] and each[0] <= each[1]}
 
 
 def _logical(b: Builder, symbol: str, x: Value, y: Value) -> Value:

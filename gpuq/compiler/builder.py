@@ -26,8 +26,8 @@ from gpuq.compiler.writer import Writer
 from gpuq.kernel.opcodes import Op
 from gpuq.kernel.report import Describe
 
-# By a value's id: its bounds, and whether those are `sure`.
-Bounds = dict[int, tuple[int, int, bool]]
+# By a value's id and kind, as a cast may keep the id: its bounds, and whether those are `sure`.
+Bounds = dict[tuple[int, str], tuple[int, int, bool]]
 
 _LARGEST_FLOAT32 = 2.0**128 - 2.0**103  # from which it would round to infinity
 
@@ -54,7 +54,7 @@ class Value:
 
     __slots__ = (
         "axis", "constant", "hi", "id", "implies", "lo", "origin", "sure", "type", "uniform",
-        "words",
+        "widened", "words",
     )  # fmt: skip
 
     def __init__(self, type_: Type, id_: int, uniform: bool, constant: Any = None) -> None:
@@ -68,6 +68,7 @@ class Value:
         self.axis: tuple[str, int] | None = None  # if it is a member of an index: which, of which
         self.origin: tuple[Any, ...] | None = None  # the operation that made it, for fusing
         self.implies: tuple[Bounds, Bounds] | None = None  # where it is false, and where true
+        self.widened: Callable[[], Value] | None = None  # of a float argument, all its digits
         self.words: tuple[int, int] | None = None  # a Python int past int32, low word first
 
     def but(self, **changes: Any) -> Value:
@@ -107,6 +108,7 @@ class Region:
     def __init__(self, divergent: bool = False) -> None:
         self.divergent = divergent
         self.barrier = ""  # where the first one in it is
+        self.agreed = 0  # of a loop: a variable for whether its uniform checks have all held
 
 
 class Builder:
@@ -119,7 +121,7 @@ class Builder:
         self.target = target
         self.real = real._replace(weak=True)  # what Python's floats are
         self.checked = checked
-        self.notes_nan = False
+        self.notes_nan = self.cooperates = False
         self.frames: list[Frame] = []
         self.regions: list[Region] = []
         # Numbers that do not fit. A loop may yet promote their variable, and be translated again.
@@ -232,6 +234,19 @@ class Builder:
 
         details = [] if detail is None else map(self.id, self.words(detail))
         self.reports.check(key[1], describe, *details)
+        if ok.uniform:
+            self.agree(key[1])
+
+    def agree(self, ok: int) -> None:
+        """Tell the innermost loop of a check that went alike for all the threads in it."""
+        w = self.writer
+        for region in reversed(self.regions):
+            if region.divergent:
+                return
+            if region.agreed:
+                before = w.emit(Op.LOAD, w.type(BOOL), region.agreed)
+                w.do(Op.STORE, region.agreed, w.emit(Op.LOGICAL_AND, w.type(BOOL), before, ok))
+                return
 
     def _pair(self) -> int:
         return self.writer.declare(Op.TYPE_VECTOR, self.type(UINT32), 2)
@@ -254,7 +269,10 @@ def as_number(thing: object, role: str = "This") -> Value:
             f"{role} needs a number, but has a whole array. A kernel works on elements: index it "
             "with one integer for each axis, as x[i, j], or x[()] if it has none."
         )
-    raise Refusal(f"{role} needs a number, but has {kind_of(thing)}.")
+    hint = ""
+    if type(thing) is tuple:
+        hint = " If that is lang.index(), unpack it, or give threads= an int."
+    raise Refusal(f"{role} needs a number, but has {kind_of(thing)}.{hint}")
 
 
 def kind_of(thing: object) -> str:
@@ -263,9 +281,9 @@ def kind_of(thing: object) -> str:
         return f"a number of type {thing.type}"
     if hasattr(thing, "storage"):
         return "an array"
-    if isinstance(thing, tuple):
+    if type(thing) is tuple:
         return f"a tuple of {len(thing)}"
-    return "None" if thing is None else f"a {type(thing).__name__}"
+    return "None" if thing is None else f"a {type(thing).__name__.lower()}"
 
 
 def signed(words: Sequence[int], type_: Type) -> int:

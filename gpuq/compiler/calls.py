@@ -31,6 +31,16 @@ from gpuq.kernel.scalars import standard_kind
 _OWN: dict[object, Function] = {}
 pin(library)
 pin(inlined)
+_CALLABLE = (
+    "It can call plain Python functions, those of gpuq.lang, and math's and numpy's functions of "
+    "numbers."
+)
+_INSTEAD = {
+    **dict.fromkeys(
+        ("zeros", "ones", "empty", "array"), "Use lang.local(shape, dtype), or a tuple."
+    ),
+    **dict.fromkeys(("enumerate", "zip", "reversed"), "Loop over a range, and index by it."),
+}
 
 
 class Translator(Statements):
@@ -89,6 +99,9 @@ class Translator(Statements):
     def _apply(self, node: ast.Call, callee: Any, args: list[Any], named: dict[str, Any]) -> Any:
         if not isinstance(callee, Hashable) or isinstance(callee, tuple | Value):
             raise Refusal(f"This calls {kind_of(callee)}, which is no function.")
+        if callee is float and len(args) == 1 and isinstance(args[0], str):
+            with contextlib.suppress(ValueError):
+                return self.b.number(float(args[0]))
         handler = self.special.get(callee)
         if handler is None and callee in functions.FUNCTIONS:
             if callee in (min, max) and len(args) == 1:
@@ -137,9 +150,9 @@ class Translator(Statements):
         module = getattr(callee, "__module__", None) or ""
         own = module.startswith("gpuq.compiler.")
         if not isinstance(callee, FunctionType) or (is_fixed(module) and not own):
+            name = ast.unparse(node.func) if node else ""
             raise Refusal(
-                f"A kernel cannot call {node and ast.unparse(node.func)}. It can call plain Python "
-                "functions, those of gpuq.lang, and math's and numpy's functions of numbers."
+                f"A kernel cannot call {name}. {_INSTEAD.get(name.rpartition('.')[2], _CALLABLE)}"
             )
         made = _OWN if own else self.helpers
         if callee not in made:
@@ -205,7 +218,8 @@ class Translator(Statements):
         ]
         if any(each.type.kind == "f" for each in ends):
             raise Refusal("range needs integers, but has a float. Use // in place of /, or int(v).")
-        return Range(*[convert(self.b, each, INT) for each in ends])
+        start, stop, step = [convert(self.b, each, INT) for each in ends]
+        return Range(start, stop, step, not all(each.type.weak for each in ends))
 
     def _zeros(self, space: Space, shape: Any, dtype: Any) -> Array:
         lengths = [

@@ -50,6 +50,12 @@ def convert(b: Builder, value: Value, type_: Type) -> Value:
         return _constant(b, value, type_)
     if value.words is not None:
         return _large(b, value, type_)
+    if value.widened is not None:
+        return (
+            value.widened().but(type=type_)
+            if type_.bits == 64
+            else value.but(type=type_, widened=None)
+        )
     if old.kind == "b" and type_.kind != "b":
         return b.select(value, known(type_, 1), known(type_, 0))
     if type_.integer:

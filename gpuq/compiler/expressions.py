@@ -17,7 +17,7 @@ from gpuq.compiler.builder import FALSE, ONE, TRUE, Builder, Value, as_number, k
 from gpuq.compiler.conversions import truth
 from gpuq.compiler.flow import Names, Unusable, is_tuple
 from gpuq.compiler.snapshot import Namespace
-from gpuq.compiler.source import MISSING, Watch
+from gpuq.compiler.source import MISSING, Watch, is_fixed
 from gpuq.compiler.types import INT, PYTHON_BOOL, Refusal
 from gpuq.kernel.opcodes import Op
 from gpuq.kernel.scalars import standard_kind
@@ -156,7 +156,7 @@ class Expressions:
                 f"Index {key.constant} is out of range for a tuple of {len(owner)}. An array's "
                 "shape has one member for each of its axes, and lang.index() for each of threads=."
             )
-        return self.usable("This member", owner[key.constant])
+        return owner[key.constant]
 
     def usable(self, name: str, thing: Any) -> Any:
         if isinstance(thing, Unusable):
@@ -185,7 +185,7 @@ class Expressions:
         return arithmetic.binary(self.b, symbol, as_number(left, symbol), as_number(right, symbol))
 
     def _truth(self, thing: Any) -> Value:
-        if isinstance(thing, Value | Array):
+        if isinstance(thing, Value | tuple) and not is_tuple(thing):
             return truth(self.b, as_number(thing, "A condition"))
         return TRUE if thing else FALSE
 
@@ -244,7 +244,8 @@ class Expressions:
 
     def _attribute(self, node: ast.Attribute) -> Any:
         owner, name = self.visit(node.value), node.attr
-        if isinstance(owner, ModuleType | Namespace):
+        users = isinstance(owner, type) and not is_fixed(owner.__module__)  # such as an IntEnum
+        if users or isinstance(owner, ModuleType | Namespace):
             thing = self.watch.attribute(owner, name)
             if thing is MISSING:
                 raise Refusal(f"{ast.unparse(node)} does not exist.{instead(name, dir(owner))}")
@@ -253,10 +254,8 @@ class Expressions:
             return self._of_array(owner, name)
         if any(isinstance(owner, kind) and name in names for kind, names in _MEMBERS.items()):
             return self.adopt(getattr(owner, name), name)
-        raise Refusal(
-            f"In a kernel, {kind_of(owner)} has no .{name}. Use a function, such as "
-            "np.float32(v), or pass the value as an argument."
-        )
+        way_out = "Index or unpack it" if is_tuple(owner) else "Use a function, as in np.float32(v)"
+        raise Refusal(f"In a kernel, {kind_of(owner)} has no .{name}. {way_out}.")
 
     def _of_array(self, array: Array, name: str) -> Any:
         def times(x: Value, y: Value) -> Value:
@@ -355,14 +354,14 @@ class Expressions:
             tests = [self._comparison(operator, *pair) for pair in zip(left, right, strict=False)]
             same = b.number(len(left) == len(right))
             return reduce(partial(arithmetic.binary, b, "&"), tests, same).but(type=PYTHON_BOOL)
-        fixed = not any(numbers) and not is_tuple(left) and not is_tuple(right)
+        fixed = not isinstance(left, Value | tuple) and not isinstance(right, Value | tuple)
         if isinstance(operator, ast.Is | ast.Eq) and (fixed or left is None or right is None):
             return b.number(
                 left is right or (fixed and isinstance(operator, ast.Eq) and bool(left == right))
             )
         raise Refusal(
             f"A kernel cannot compare {kind_of(left)} with {kind_of(right)} in this way. Use == "
-            "for numbers, `is` for None, and `in` with a tuple."
+            "for numbers, `is` for None, `in` with a tuple, and 0 <= i < n for a range."
         )
 
     def _joinedstr(self, node: ast.JoinedStr) -> printing.Text:

@@ -78,7 +78,10 @@ class Join:
         if all(isinstance(each, Value) for each in things):
             return self._merge_values(things)
         if all(is_tuple(each) and len(each) == len(first) for each in things):
-            return tuple([self._merge(list(column)) for column in zip(*things, strict=True)])
+            return _whole([self._merge(list(column)) for column in zip(*things, strict=True)])
+        if all(_is_row(each, first) for each in things):
+            ok, *indices = self._merge([(each.ok, *each.indices) for each in things])
+            return Array(first.storage, tuple(indices), ok)
         if all(_is_static(each) and _same(each, first) for each in things):
             return first
         return _differing(things)
@@ -86,7 +89,7 @@ class Join:
     def _merge_values(self, values: list[Value]) -> Value | Unusable:
         b, w, first = self.b, self.b.writer, values[0]
         if all(each.type == first.type and _same(each, first) for each in values):
-            if first.constant is not None:
+            if first.constant is not None or first.words is not None:
                 return first
             if not self.indirect:
                 return _spanning(first.but(implies=None, origin=None), values)
@@ -185,8 +188,8 @@ def narrowed(names: Names, condition: Value, truth: bool) -> Names:
     bounds: Bounds = condition.implies[truth] if condition.implies else {}
     result = dict(names)
     for name, value in names.items() if bounds else ():
-        if isinstance(value, Value) and value.id in bounds and value.type.kind == "i":
-            lo, hi, sure = bounds[value.id]
+        if isinstance(value, Value) and (value.id, value.type.kind) in bounds:
+            lo, hi, sure = bounds[value.id, value.type.kind]
             lo, hi = max(lo, value.lo), min(hi, value.hi)
             if lo <= hi:
                 result[name] = value.but(lo=lo, hi=hi, sure=sure and value.sure)
@@ -204,7 +207,17 @@ def leave(b: Builder, depth: int) -> None:
 def _is_static(thing: object) -> bool:
     if isinstance(thing, Array):
         return not thing.indices
-    return not isinstance(thing, Value) and not is_tuple(thing)
+    return not isinstance(thing, Value | tuple) or isinstance(thing, Unusable)
+
+
+def _is_row(thing: object, like: object) -> bool:
+    if not (isinstance(thing, Array) and isinstance(like, Array)):
+        return False
+    return thing.storage is like.storage and len(thing.indices) == len(like.indices) > 0
+
+
+def _whole(members: list[Any]) -> Any:
+    return next((each for each in members if isinstance(each, Unusable)), tuple(members))
 
 
 def _same(a: Any, b: Any) -> bool:
@@ -216,8 +229,8 @@ def _same(a: Any, b: Any) -> bool:
 def _differing(things: list[Any]) -> Unusable:
     if all(isinstance(each, Array) for each in things):
         return Unusable(
-            "is one array or another, by the path to here. Index each in its own branch, or make "
-            "them rows of one array, and choose the row by a number."
+            "is one array or another, by the path to here. Index each in its own branch, or keep "
+            "the data in one array, and let the variable be the number of a row."
         )
     kinds = " or ".join({kind_of(each): None for each in things})
     return Unusable(f"is {kinds}, by the path to here. Give it numbers, in the same form on each.")
@@ -259,8 +272,10 @@ def _widened(model: Any, thing: Any) -> Any:
         wider = Value(type_, 0, model.uniform and thing.uniform)
         return model.but(uniform=wider.uniform) if type_ == model.type and not negative else wider
     if is_tuple(model) and is_tuple(thing) and len(model) == len(thing):
-        members = tuple([_widened(*pair) for pair in zip(model, thing, strict=True)])
-        return model if all(a is b for a, b in zip(model, members, strict=True)) else members
+        members = [_widened(*pair) for pair in zip(model, thing, strict=True)]
+        return (
+            model if all(a is b for a, b in zip(model, members, strict=True)) else _whole(members)
+        )
     if _is_static(model) and _is_static(thing) and _same(model, thing):
         return model
     return _differing([model, thing])

@@ -42,6 +42,8 @@ _COMPARISONS = {
 
 def call(b: Builder, function: Any, args: list[Value]) -> Any:
     """Python computes its own functions of constants, unless it has an error for them."""
+    if not args:
+        raise Refusal("This function needs arguments.")
     python = getattr(function, "__module__", None) in ("math", "builtins")
     if python and all(each.constant is not None and each.type.weak for each in args):
         with contextlib.suppress(ArithmeticError, TypeError, ValueError):
@@ -136,6 +138,15 @@ def _extreme(symbol: str, b: Builder, first: Value, *rest: Value) -> Value:
     return reduce(partial(arithmetic.extreme, b, symbol), rest, first)
 
 
+def _numpy_extreme(symbol: str, keeps_nan: bool, b: Builder, x: Value, y: Value) -> Value:
+    x, y = together(b, x, y)
+    result = arithmetic.extreme(b, symbol, x, y)
+    tested = y if keeps_nan else x
+    if x.type.kind != "f" or (tested.constant is not None and not math.isnan(tested.constant)):
+        return result
+    return b.select(b.op(Op.IS_NAN, BOOL, tested), y, result)
+
+
 def _classify(code: int, b: Builder, x: Value) -> Value:
     return b.op(code, PYTHON_BOOL, x) if x.type.kind == "f" else FALSE
 
@@ -171,6 +182,19 @@ def _integers(function: Callable[..., Any], b: Builder, *args: Value) -> Any:
     return b.routine(function, *together(b, *args))
 
 
+def _python_integers(function: Callable[..., Any], b: Builder, *args: Value) -> Any:
+    small = [each.type.kind == "i" and each.type.bits == 32 for each in args]
+    return _integers(
+        function, b, *([convert(b, each, INT) for each in args] if all(small) else args)
+    )
+
+
+def _reciprocal(b: Builder, x: Value) -> Value:
+    if x.type.kind != "f":
+        raise Refusal("numpy's reciprocal of an integer is an integer. Use 1 / v.")
+    return binary(b, "/", known(INT, 1), x)
+
+
 def _bit_count(b: Builder, x: Value) -> Value:
     if not x.type.integer:
         raise Refusal("This function needs an integer. Use int(v).")
@@ -190,7 +214,7 @@ def _logical(symbol: str, b: Builder, x: Value, y: Value) -> Value:
 for _name, _count in _LIBRARY.items():
     _alias = "arc" + _name[1:] if _name[0] == "a" else ""
     _real(f"{_name} {_alias}", _routine(getattr(library, _name)), _count)
-_natural_logarithm = FUNCTIONS[math.log]
+_natural_logarithm, _hypot = FUNCTIONS[math.log], FUNCTIONS[math.hypot]
 _real("sqrt", arithmetic.square_root)
 _real("fabs", arithmetic.absolute)
 _real("rint", partial(_rounded, "rint"))
@@ -224,10 +248,10 @@ for _name, _test in _TESTS.items():
     _numpy(_name, _test)
     FUNCTIONS[getattr(math, _name)] = _test
 for _name, _symbol in {"minimum": "<", "maximum": ">", "fmin": "<", "fmax": ">"}.items():
-    _numpy(_name, _by_kind(partial(_extreme, _symbol), _routine(getattr(inlined, _name))))
+    _numpy(_name, partial(_numpy_extreme, _symbol, _name[0] != "f"))
 for _name in ("gcd", "lcm"):
-    FUNCTIONS[getattr(math, _name)] = partial(_integers, getattr(inlined, _name))
-    _numpy(_name, FUNCTIONS[getattr(math, _name)])
+    FUNCTIONS[getattr(math, _name)] = partial(_python_integers, getattr(inlined, _name))
+    _numpy(_name, partial(_integers, getattr(inlined, _name)))
 _numpy("logical_not", lambda b, x: b.negation(truth(b, x)))
 _numpy("absolute", arithmetic.absolute)
 _numpy("negative", arithmetic.negative)
@@ -240,14 +264,14 @@ _numpy("sign", _by_kind(_routine(inlined.sign), _routine(inlined.float_sign)))
 _numpy("fmod", _by_kind(_routine(inlined.truncated_remainder), _routine(library.fmod)))
 _numpy("ldexp", partial(_ldexp, _numpy_reals))
 _numpy("bitwise_count", _bit_count)
-_numpy("reciprocal", lambda b, x: binary(b, "**", x, known(INT, -1)))
+_numpy("reciprocal", _reciprocal)
 FUNCTIONS |= {
     abs: arithmetic.absolute,
     min: partial(_extreme, "<"),
     max: partial(_extreme, ">"),
     round: _round,
     int: _int,
-    float: lambda b, x: _python_reals(b, x if x.type.kind == "f" else convert(b, x, b.real))[0],
+    float: lambda b, x: _python_reals(b, x)[0],
     bool: lambda b, x: truth(b, x).but(type=PYTHON_BOOL),
     pow: lambda b, x, y: binary(b, "**", x, y),
     divmod: _routine(inlined.divide_with_remainder),
@@ -255,6 +279,7 @@ FUNCTIONS |= {
     math.log: _logarithm,
     math.ldexp: partial(_ldexp, _python_reals),
     math.isqrt: partial(_integers, inlined.isqrt),
+    math.hypot: lambda b, first, *rest: reduce(partial(_hypot, b), rest or [ZERO], first),
     intrinsics.wide: lambda _, x: TRUE if x.type.bits == 64 else FALSE,
     intrinsics.high_word: lambda b, x: Value(INT32, b.words(x)[-1].id, x.uniform),
     intrinsics.with_high_word: _with_high_word,

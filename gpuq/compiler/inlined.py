@@ -47,26 +47,11 @@ def truncated_remainder(x: int, y: int) -> int:
     return rest - y if rest != 0 and (x < 0) != (y < 0) else rest
 
 
-def minimum(x: Any, y: Any) -> Any:
-    return y if y < x or math.isnan(y) else x
-
-
-def maximum(x: Any, y: Any) -> Any:
-    return y if y > x or math.isnan(y) else x
-
-
-def fmin(x: Any, y: Any) -> Any:
-    return y if y < x or math.isnan(x) else x
-
-
-def fmax(x: Any, y: Any) -> Any:
-    return y if y > x or math.isnan(x) else x
-
-
-def clip(a: Any, a_min: Any, a_max: Any) -> Any:
-    if a_min is not None:
-        a = np.maximum(a, a_min)
-    return a if a_max is None else np.minimum(a, a_max)
+def clip(a: Any, a_min: Any = None, a_max: Any = None, *, min: Any = None, max: Any = None) -> Any:
+    low, high = min if a_min is None else a_min, max if a_max is None else a_max
+    if low is not None:
+        a = np.maximum(a, low)
+    return a if high is None else np.minimum(a, high)
 
 
 def sign(x: Any) -> Any:

@@ -75,14 +75,14 @@ class _Instrumenter:
         }
         self.paths: dict[int, tuple[int, ...]] = {}
         self.place = ""
-        self.thread = next(
-            (
-                i
-                for i, marks in module.decorations.items()
-                if marks.get(Decoration.BUILT_IN) == BuiltIn.GLOBAL_INVOCATION_ID
-            ),
-            0,
+        entry = next(
+            ids
+            for op, ids in module.instructions
+            if (op, ids[1:2]) == (Op.ENTRY_POINT, [self.entry])
         )
+        interface = entry[3 + len(spirv.text(entry[2:]).encode()) // 4 :]
+        built_ins = {module.decorations[each].get(Decoration.BUILT_IN): each for each in interface}
+        self.thread = built_ins.get(BuiltIn.GLOBAL_INVOCATION_ID, 0)
 
     def run(self) -> bytes:
         module, w = self.module, self.w
@@ -116,13 +116,7 @@ class _Instrumenter:
         opening = [(op, ids) for op, ids in old if op in _OPENING]
         for position, (op, ids) in enumerate(opening):
             if op == Op.ENTRY_POINT and ids[1] == self.entry:
-                listed = ids[3 + len(spirv.text(ids[2:]).encode()) // 4 :]
-                more = [
-                    each
-                    for each in dict.fromkeys([*added, self.thread])
-                    if each not in (0, *listed)
-                ]
-                opening[position] = op, [*ids, *more]
+                opening[position] = op, [*ids, *added]
         after = next(at for at, (op, _) in enumerate(opening) if op != Op.CAPABILITY)
         if (
             module.version < (1, 3)

@@ -6,6 +6,7 @@ sizes. It reduces its argument to a short range, and sums a Taylor series there.
 """
 
 import math
+from typing import Any
 
 import numpy as np
 
@@ -52,20 +53,16 @@ _STIRLING = (1 / 12, -1 / 360, 1 / 1260, -1 / 1680, 1 / 1188, -691 / 360360, 1 /
 def half_to_float(bits: int) -> float:
     """The device's own conversions may drop subnormals, and round either way."""
     size = bits & 0x7FFF
-    value = with_high_word(0.0, (size << 13) + (112 << 23 if size < 0x7C00 else 224 << 23))
-    if size < 0x400:
-        value = float(size) * 2.0**-24
-    return with_high_word(value, high_word(value) | bits >> 15 << 31)
+    normal: Any = (size << 13) + np.where(size < 0x7C00, 112 << 23, 224 << 23)
+    word: Any = np.where(size < 0x400, high_word(float(size) * 2.0**-24), normal)
+    return with_high_word(0.0, word | bits >> 15 << 31)
 
 
-def float_to_half(x: float) -> int:
+def float_to_half(x: float) -> Any:
     size = high_word(x) & 0x7FFFFFFF
-    bits = min(size - (112 << 23) + 0xFFF + (size >> 13 & 1) >> 13, 0x7C00)
-    if size < 113 << 23:
-        bits = int(np.rint(abs(x) * 2.0**24))
-    if size > 0x7F800000:
-        bits = 0x7E00
-    return bits | high_word(x) >> 16 & 0x8000
+    normal = min(size - (112 << 23) + 0xFFF + (size >> 13 & 1) >> 13, 0x7C00)
+    bits = np.where(size < 113 << 23, int(np.rint(abs(x) * 2.0**24)), normal)
+    return np.where(size > 0x7F800000, 0x7E00, bits) | high_word(x) >> 16 & 0x8000
 
 
 def round_to_odd(x: float) -> float:

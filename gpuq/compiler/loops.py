@@ -12,27 +12,33 @@ from gpuq.compiler.flow import Carried, Join, Names
 from gpuq.compiler.types import BOOL, INT, Refusal
 from gpuq.kernel.opcodes import Op
 
+_FEW_TURNS = 1 << 16
+
 
 class Range(NamedTuple):
     start: Value
     stop: Value
     step: Value
+    typed: bool = False
+    """Whether an end was no Python int, and so is likely to have come from an array."""
 
 
 class Counter:
     """Goes through a range. Its test holds even where the last step overflows."""
 
-    def __init__(self, b: Builder, range_: Range, cooperative: bool) -> None:
+    def __init__(self, b: Builder, range_: Range) -> None:
         self.b = b
-        start, stop, step = range_
+        start, stop, step, typed = range_
         if step.lo <= 0 <= step.hi:
             b.check(compare(b, "!=", step, ZERO), "The step of a range is zero.")
+        # One that data can make long must end at a failed check. Others are quicker with no test.
+        self.open_ended = typed and max(stop.hi - start.lo, start.hi - stop.lo) > _FEW_TURNS
         self.uniform = start.uniform and stop.uniform and step.uniform
         if (
             stop.constant is None
             and b.reports.failures
             and b.checked
-            and not (cooperative and self.uniform)
+            and not (b.cooperates and self.uniform)
         ):
             # After a failed check its end could be anything, and keep the device for minutes.
             sound = Value(BOOL, b.reports.sound(), self.uniform)
@@ -102,15 +108,17 @@ def loop(
     assigned: Set[str],
     turn: Callable[[Loop, Names], Names | None],
     counter: Counter | None,
-    cooperative: bool,
 ) -> tuple[Loop, Names | None]:
     """`turn` translates the test and the body. Gives the variables behind it, if it can end."""
     w, undo, misfits = b.writer, b.writer.checkpoint(), len(b.misfits)
-    known, checks = w.known, len(b.reports.failures)
-    carried = Carried(b, {name: names[name] for name in names if name in assigned}, cooperative)
+    known, guarded = w.known, b.checked and (counter is None or counter.open_ended)
+    carried = Carried(b, {name: names[name] for name in names if name in assigned}, b.cooperates)
     while True:
         carried.enter()
         header, first, this = w.new_id(), w.new_id(), Loop(b, assigned)
+        if b.checked and b.cooperates:
+            this.region.agreed = w.variable(b.type(BOOL))
+            w.do(Op.STORE, this.region.agreed, w.constant(BOOL, True))
         w.do(Op.BRANCH, header)
         w.start(header)
         w.do(Op.LOOP_MERGE, this.exit.label, this.next.label, 0)
@@ -133,14 +141,17 @@ def loop(
         carried.store(ended)
         if counter is not None:
             counter.advance()
-    # Python would have stopped at a failed check, and this loop may count on that to end. But a
-    # thread that leaves alone must not bring others to a barrier without it.
-    stops = ended is not None and counter is None and b.checked and checks + len(b.reports.failures)
-    if stops and (this.region.divergent or not cooperative):
-        w.do(Op.BRANCH_CONDITIONAL, b.reports.sound(), header, this.exit.label)
+    # Python would have stopped at a failed check, and this loop may count on that to end. But where
+    # a workgroup goes round together, and may meet at a barrier, it must leave together.
+    together = this.region.agreed and not this.region.divergent
+    if guarded and ended is not None and b.reports.failures:
+        sound = w.emit(Op.LOAD, b.type(BOOL), this.region.agreed) if together else b.reports.sound()
+        w.do(Op.BRANCH_CONDITIONAL, sound, header, this.exit.label)
     else:
         w.do(Op.BRANCH, header)
     behind = this.exit.close(known)
+    if together:
+        b.agree(w.emit(Op.LOAD, b.type(BOOL), this.region.agreed))
     w.known = known
     return this, None if behind is None else names | behind
 

@@ -5,8 +5,11 @@ from __future__ import annotations
 import ast
 import copy
 import importlib
+from collections.abc import Callable
 from types import FunctionType, ModuleType
 from typing import Any
+
+import numpy as np
 
 from gpuq.compiler.source import MISSING, Function, Watch, is_fixed
 from gpuq.compiler.types import Refusal
@@ -16,12 +19,14 @@ class Namespace:
     """Stands for a module of the user's, with the members that the kernel names."""
 
 
-class _Import:
-    def __init__(self, name: str) -> None:
-        self.name = name
+class _Made:
+    """Is unpickled as what a call gives."""
+
+    def __init__(self, function: Callable[[Any], object], argument: object) -> None:
+        self.call = function, (argument,)
 
     def __reduce__(self) -> tuple[Any, ...]:
-        return importlib.import_module, (self.name,)
+        return self.call
 
 
 class Snapshot:
@@ -35,7 +40,9 @@ class Snapshot:
         if _is_users(value):
             return self._copies.setdefault(id(value), Namespace())
         if isinstance(value, ModuleType):
-            return _Import(value.__name__)
+            return _Made(importlib.import_module, value.__name__)
+        if isinstance(value, np.finfo):
+            return _Made(np.finfo, value.dtype)
         if isinstance(value, FunctionType) and not is_fixed(value.__module__):
             try:
                 return self._copies.get(id(value)) or self._function(Function(value))

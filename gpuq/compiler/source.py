@@ -152,11 +152,12 @@ class Function:
         self.source = source_of(code, live.__globals__)
         self.module = live.__module__
         self.locals = frozenset(code.co_varnames + code.co_cellvars)
-        # For a lambda, what tells it from others on its line.
+        # This and `first` tell a lambda from others on its line.
         self.ends: set[object] = {
             (line, column) for _, line, _, column in code.co_positions() if column
         }
         names = code.co_varnames[: code.co_argcount][::-1]
+        self.first = names[-1:]
         self.defaults = dict(zip(names, (live.__defaults__ or ())[::-1], strict=False))
         self.defaults |= live.__kwdefaults__ or {}
         self.names: dict[str, Any] = {}
@@ -188,6 +189,8 @@ class Function:
                 found.append(node)
         if len(found) > 1:
             found = [n for n in found if (n.body.end_lineno, n.body.end_col_offset) in self.ends]
+        if len(found) > 1:
+            found = [n for n in found if tuple([a.arg for a in n.args.args[:1]]) == self.first]
         if len(found) != 1 or self.name != "<lambda>":
             raise Refusal(f"{self.name} must be a plain function, written with def.")
         return found[0]

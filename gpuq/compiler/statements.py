@@ -64,9 +64,9 @@ class Statements(Expressions):
         b.frames.append(Frame(function))
         returns = [each for each in _walk(function.body) if isinstance(each, ast.Return)]
         early = any(each is not function.body[-1] for each in returns)
-        body = Body(Join(b, indirect=True) if early else None)
+        body = Body(Join(b) if early else None)
         self.bodies.append(body)
-        self.names, known = arguments, w.known
+        self.names, known = {name: _rounded(each) for name, each in arguments.items()}, w.known
         if body.exit is None:
             self.block(function.body)
         else:
@@ -85,7 +85,7 @@ class Statements(Expressions):
             body.result = merged[""]
         self.names = outer
         del self.bodies[-1], b.frames[-1]
-        return body.result
+        return _rounded(body.result)
 
     def block(self, statements: Sequence[ast.stmt]) -> bool:
         b = self.b
@@ -107,11 +107,9 @@ class Statements(Expressions):
 
     def _bind(self, target: ast.expr, thing: Any) -> None:
         if isinstance(target, ast.Name):
-            if isinstance(thing, Value) and thing.origin is not None:
-                thing = thing.but(origin=None)  # a product that has a name has been rounded
             if isinstance(thing, Array):
                 thing.storage.name = thing.storage.name or target.id
-            self.names[target.id] = thing
+            self.names[target.id] = _rounded(thing)
         elif isinstance(target, ast.Subscript):
             element = self.whole_element(self.element(self.visit(target.value), target.slice))
             arrays.store(self.b, element, as_number(thing, "An element"))
@@ -177,8 +175,12 @@ class Statements(Expressions):
             n.id for n in _walk([node]) if isinstance(n, ast.Name) and isinstance(n.ctx, ast.Store)
         }
         loop, names = loops.loop(
-            b, self.names, dict.fromkeys(sorted(assigned)).keys(), turn, counter, self.form.stated
+            b, self.names, dict.fromkeys(sorted(assigned)).keys(), turn, counter
         )
+        if body.exit is not None and loop.returns and loop.region.divergent:
+            body.exit.divergent = True  # even if each `return` came before what parts the threads
+            for region in b.regions[body.exit.depth :]:
+                region.divergent = True
         if names is None and not loop.returns:
             raise Refusal("This loop never ends. Give it a condition, a break or a return.")
         if names is None:
@@ -248,7 +250,7 @@ class Statements(Expressions):
             range_ = Range(ZERO, known(INT, len(items)) if is_tuple(items) else items.shape[0], ONE)
         elif not isinstance(items, Range):
             raise Refusal(f"`for` needs a range, a tuple or an array, but has {kind_of(items)}.")
-        counter = Counter(self.b, range_, self.form.stated)
+        counter = Counter(self.b, range_)
 
         def test() -> tuple[Value, Any]:
             more, number = counter.test()
@@ -275,10 +277,18 @@ class Statements(Expressions):
             body.result = result
             return False
         if body.loops:
+            body.exit.indirect = True
             b.writer.do(Op.STORE, body.returned, b.writer.constant(BOOL, True))
         flow.leave(b, body.exit.depth)
         body.exit.arrive({"": result}, body.way_out())
         return False
+
+
+def _rounded(thing: Any) -> Any:
+    """A product that has a name, or passes through a call, is not fused with a later sum."""
+    if isinstance(thing, Value) and thing.origin is not None:
+        return thing.but(origin=None)
+    return tuple(map(_rounded, thing)) if is_tuple(thing) else thing
 
 
 def _walk(statements: Sequence[ast.stmt]) -> Iterator[ast.AST]:

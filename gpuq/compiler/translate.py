@@ -15,8 +15,9 @@ import numpy as np
 
 from gpuq._errors import ShaderError
 from gpuq.compiler.arrays import Array, Storage, Usage
-from gpuq.compiler.builder import Builder, Frame, Target, Value
+from gpuq.compiler.builder import TRUE, Builder, Frame, Target, Value
 from gpuq.compiler.calls import Translator
+from gpuq.compiler.conversions import convert
 from gpuq.compiler.grid import Grid, GridForm
 from gpuq.compiler.source import Function, Watch
 from gpuq.compiler.types import (
@@ -94,9 +95,10 @@ def translate(
     watch: Watch,
 ) -> Translation:
     """Raises ShaderError, or UnsupportedError with a message that follows the device's name."""
-    usages: dict[Hashable, Usage] = {}
+    facts = _Facts(form.stated)
     while True:
-        module = _Module(function, arguments, form, target, settings, watch, usages)
+        supposed = facts.cooperates, len(facts.wide)
+        module = _Module(function, arguments, form, target, settings, watch, facts)
         try:
             main = module.b.writer.function("main", [], module.main)
         except Refusal as refusal:
@@ -109,8 +111,18 @@ def translate(
             ) from None
         for misfit in module.b.misfits:
             raise ShaderError(f"{name}: {misfit}")
-        if not any(each.misjudged for each in module.storages):
+        misjudged = any(each.misjudged for each in module.storages)
+        if not misjudged and supposed == (facts.cooperates, len(facts.wide)):
             return module.assemble(main)
+
+
+class _Facts:
+    """What shows only late in a kernel, but shapes its start. If one changes, it is begun again."""
+
+    def __init__(self, cooperates: bool) -> None:
+        self.cooperates = cooperates  # whether it has a barrier
+        self.wide: set[str] = set()  # the Python floats among its arguments that meet a float64
+        self.usages: dict[Hashable, Usage] = {}
 
 
 class _Module:
@@ -122,14 +134,14 @@ class _Module:
         target: Target,
         settings: Settings,
         watch: Watch,
-        usages: dict[Hashable, Usage],
+        facts: _Facts,
     ) -> None:
         self.function = function
         self.arguments = arguments
         self.form = form
         self.settings = settings
         self.watch = watch
-        self.usages = usages
+        self.facts = facts
         self.storages: list[Storage] = []
         self.packer: struct.Struct | None = None
         given = [each[0] for each in arguments.values() if not isinstance(each, Fixed)]
@@ -143,20 +155,20 @@ class _Module:
         self.b = Builder(
             target, FLOAT64 if wide else FLOAT32, settings.checked, (0, self.bindings + 1)
         )
-        self.b.notes_nan = settings.notes_nan
+        self.b.notes_nan, self.b.cooperates = settings.notes_nan, facts.cooperates
 
     def main(self) -> None:
         b, w, form = self.b, self.b.writer, self.form
         b.frames.append(Frame(self.function))
         numbers = self._block()
         self.grid = grid = Grid(b, form, numbers.pop(""))
-        translator = Translator(b, self.watch, grid, self.usages, self.settings.aliased)
+        translator = Translator(b, self.watch, grid, self.facts.usages, self.settings.aliased)
         context, names = list(grid.index), dict[str, Any]()
         for name, argument in self.arguments.items():
             if isinstance(argument, ArrayArgument):
                 names[name] = self._array(name, argument, numbers[name], context)
             elif isinstance(argument, NumberArgument):
-                names[name] = self._number(argument, numbers[name])
+                names[name] = self._number(name, argument, numbers[name])
             else:
                 names[name] = translator.adopt(argument.value, f"'{name}'")
 
@@ -166,15 +178,10 @@ class _Module:
 
         b.describe = thread
         b.frames.pop()
-        # Whether whole workgroups run is known only once the body has been translated.
-        whole = w.new_id()
-        with w.when(w.emit(Op.LOGICAL_OR, b.type(BOOL), whole, b.id(grid.inside()))):
+        with w.when(b.id(TRUE if b.cooperates else grid.inside())):
             translator.inline(self.function, names)
             b.reports.finish([b.id(each) for each in context])
-        self.together = together = bool(translator.workgroup.semantics)
-        w.declarations.append(
-            (Op.CONSTANT_TRUE if together else Op.CONSTANT_FALSE, [b.type(BOOL), whole])
-        )
+        self.facts.cooperates = together = bool(translator.workgroup.semantics)
         shared = [self._decorate(each, together) for each in self.storages]
         translator.workgroup.finish(any(shared))
         self.storages += translator.workgroup.storages.values()
@@ -201,14 +208,14 @@ class _Module:
             b.reports.reporter(),
             [each.packed for each in self.storages[: self.bindings]],
             self.packer,
-            self.together,
+            self.facts.cooperates,
             self.grid.seen,
         )
 
     def _block(self) -> dict[str, list[Value]]:
         """Declare and load it. Gives each argument's numbers, and under "" the grid's."""
         b, w = self.b, self.b.writer
-        fields = {name: self._fields(each) for name, each in self.arguments.items()}
+        fields = {name: self._fields(name, each) for name, each in self.arguments.items()}
         fields[""] = [INT] * self.form.words
         flat = [(name, type_) for name, types in fields.items() for type_ in types]
         numbers: dict[str, list[Value]] = {name: [] for name in fields}
@@ -241,7 +248,7 @@ class _Module:
             )
         return numbers
 
-    def _fields(self, argument: Argument) -> list[Type]:
+    def _fields(self, name: str, argument: Argument) -> list[Type]:
         if isinstance(argument, ArrayArgument):
             return [INT] * (1 + argument.ndim)
         if isinstance(argument, Fixed):
@@ -250,9 +257,11 @@ class _Module:
             return [UINT32] * 2
         if isinstance(argument.kind, np.dtype):
             return [INT if argument.kind.kind == "b" else type_of(argument.kind)]
-        return [self.b.real if argument.kind is float else INT]
+        if argument.kind is float:
+            return [FLOAT64 if name in self.facts.wide else self.b.real]
+        return [INT]
 
-    def _number(self, argument: NumberArgument, numbers: list[Value]) -> Value:
+    def _number(self, name: str, argument: NumberArgument, numbers: list[Value]) -> Value:
         b, kind, value = self.b, argument.kind, numbers[0]
         if argument.bounds is not None:
             lo, hi = argument.bounds
@@ -262,12 +271,19 @@ class _Module:
         if isinstance(kind, np.dtype) and kind.kind != "f":
             lo, hi = Type(kind.kind, 8 * kind.itemsize).bounds
             return value.but(lo=lo, hi=hi)
+        if kind is float and b.real.bits == 32:
+
+            def widened() -> Value:
+                self.facts.wide.add(name)
+                return convert(b, value, FLOAT64)
+
+            return convert(b, value, b.real).but(widened=widened)
         return value
 
     def _array(
         self, name: str, argument: ArrayArgument, numbers: list[Value], context: list[Value]
     ) -> Array:
-        b, usage = self.b, self.usages.setdefault(name, Usage())
+        b, usage = self.b, self.facts.usages.setdefault(name, Usage())
         shape = [each.but(lo=int(not argument.empty)) for each in numbers[1:]]
         storage = Storage(b, name, argument.dtype, "buffer", shape, usage)
         storage.offset, storage.context = numbers[0], 2 + len(context)

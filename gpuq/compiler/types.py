@@ -85,6 +85,7 @@ def _with_float(integer: Type, real: Type) -> Type:
     if integer.loaded == "wide" and real.bits < 64:
         raise Refusal(
             f"A float meets an {integer} from an array, where numpy would compute in float64. "
-            "Cast the integer with np.float32(v), or with np.float64(v) to keep all its digits."
+            "Cast the integer with np.float32(v), or with np.float64(v) to keep all its digits. "
+            "For a bound to start from, use np.iinfo(x.dtype).max."
         )
     return Type("f", max(real.bits, integer.bits))

@@ -7,6 +7,7 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 
 from gpuq._errors import ArgumentError
+from gpuq._warn import warn
 from gpuq.compiler.source import MISSING, Watch
 from gpuq.data.buffer import Buffer
 from gpuq.launch.affinity import preferred_home
@@ -243,15 +244,20 @@ class Lowering:
         whole = tuple(key), grid.form, self.translator.conditions(device)
         translations, watch = self.translations, self.watch
         translated = translations.get(whole)
+        if translated is None and len(translations) >= _MOST_TRANSLATIONS:
+            warn(
+                f"{self.name} has been translated {_MOST_TRANSLATIONS} times, and each takes "
+                "milliseconds. Pass what varies as a plain number, not as a lang.Const or in a "
+                "function's closure."
+            )
+            self.forget()
+            translations, watch = self.translations, self.watch
         if translated is None:
             try:
                 made = self.translator.translate(args, grid.form, device, key[len(key) - 1], watch)
             finally:
                 self.entries = list(watch.entries.copy().values())
                 self.attributes = list(watch.attributes.copy().values())
-            if len(translations) >= _MOST_TRANSLATIONS:
-                translations.clear()
-                self.recent = None
             translated = translations[whole] = Translated(made[0], made[1])
         return translated
 

@@ -5,7 +5,7 @@ from __future__ import annotations
 import struct
 import weakref
 from collections.abc import Callable, Hashable, Mapping
-from types import ModuleType
+from types import FunctionType, ModuleType
 from typing import TYPE_CHECKING, Any, NamedTuple
 
 import numpy as np
@@ -118,6 +118,10 @@ class Translator:
             return tuple, *[self.key_of(position, each) for each in value]
         if isinstance(value, float | np.generic):
             return type(value).__name__, repr(value)
+        if isinstance(value, FunctionType) and not (
+            value.__closure__ or value.__defaults__ or value.__kwdefaults__
+        ):
+            return value.__code__, id(value.__globals__)  # a lambda is made anew at each call
         if isinstance(value, np.dtype):
             return np.dtype, value.str, value.name
         if (

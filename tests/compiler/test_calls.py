@@ -1,9 +1,11 @@
 """A Python kernel goes wherever a Kernel does."""
 
+import gc
 import pickle
 import subprocess
 import sys
 import types
+import weakref
 
 import numpy as np
 import pytest
@@ -174,6 +176,23 @@ def test_a_rebound_name_is_translated_again(gpu, modules):
     assert result() == 14
 
 
+def test_a_lambda_that_is_written_in_the_call_is_translated_once(gpu, modules):
+    k, x = kernel("x[0] = f(x[0])", "x, f"), np.zeros(1, "i4")
+    for _ in range(3):
+        gpuq.dispatch(k, x, lambda v: v + 1, threads=1).result()
+    assert (x[0], len(modules)) == (3, 1)
+
+
+def test_endless_translations_are_warned_of_and_forgotten(gpu, caplog, monkeypatch):
+    monkeypatch.undo()  # so as not to validate them all
+    k, x, kept = kernel("x[0] = f()", "x, f"), np.zeros(1, "i4"), weakref.WeakSet()
+    for _ in range(260):
+        kept.add(function := lambda n=1: n)
+        k.prepare(x, function, threads=1)
+    gc.collect()
+    assert len(kept) < 10 and "translated 256 times" in caplog.text
+
+
 def test_it_runs_where_its_output_is(gpu):
     x, y = gpuq.asarray(np.ones(8, "f4"), device=0), gpuq.zeros(8, device=1)
     assert gpuq.dispatch(axpy, x, y, threads=8).device.index == 1
@@ -214,7 +233,7 @@ def test_recorded_by_shape_with_views(gpu):
 def test_a_pickle_needs_neither_the_source_nor_the_modules(gpu, script, tmp_path):
     helpers = types.ModuleType("helpers")
     vars(helpers).update(
-        define("def twice(v): return np.float32(2) * v + OFFSET[1]", OFFSET=(0, 1))
+        define("def twice(v): return np.float32(2) * v + A[1].bits / 32", A=(0, np.finfo("f4")))
     )
     source = "def k(x, f: lang.Const, n=1): x[0] = f(helpers.twice(x[0])) + math.sqrt(n)"
     k = gpuq.jit(define(source, helpers=helpers)["k"]).specialize({"f": lambda v: 10 * v})

@@ -54,6 +54,7 @@ def outcome(job):
         ("x[0, 0] = -(i - 2**30 - 2**30)", "overflowed"),
         ("x[0, 0] = (i + 2) ** (i + 31)", "overflowed"),
         ("x[0, 0] = 1 << i + 31", "overflowed"),
+        ("x[0, 0] = math.lcm(x[0, 0] + 99991, 100000)", "overflowed"),
         ("x[0, 0] = 1 << i - 1", "negative"),
         ("x[0, 0] = int(math.nan * i)", "NaN"),
         ("x[0, 0] = np.uint32(i - 1)", "-1 does not fit uint32"),
@@ -79,6 +80,26 @@ def test_an_empty_array_has_no_element(gpu):
     assert x[0] == 3
     with pytest.raises(gpuq.KernelError, match=r"shape is \(3, 0\)"):
         gpuq.dispatch(kernel("x[0, 0] = 1"), gpuq.zeros((3, 0)), threads=1).result()
+
+
+@pytest.mark.parametrize(
+    ("body", "local_size"),
+    [
+        ("k = 0\nwhile x[k] != 7: k += 1", 8),
+        ("while x[i] != 7: i += 1", 8),
+        ("k = 0\nwhile x[k] != 7:\n    k += 1\n    lang.barrier()", 8),
+        (
+            "k = v = 0\nwhile v != 7:\n    k += 1\n    for j in range(2): v = x[k + j]\n"
+            "lang.barrier()",
+            8,
+        ),
+        ("for j in range(x[1]):\n    for k in range(x[0], x[1]): x[0] += x[k]", None),
+    ],
+)
+def test_a_loop_that_counts_on_the_error_ends(device, body, local_size):
+    x = np.array([0, 2**31 - 1], "i4")
+    job = gpuq.dispatch(kernel(body, local_size=local_size), x, threads=8)
+    assert outcome(job) is gpuq.KernelError
 
 
 def test_a_failed_check_skips_no_barrier(device):

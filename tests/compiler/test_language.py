@@ -1,5 +1,6 @@
 """What random functions do not reach: types, grids, threads that work together, and printing."""
 
+import enum
 import math
 
 import numpy as np
@@ -338,3 +339,60 @@ def test_print_has_a_limit(device, capsys):
 def test_lang_is_only_for_kernels():
     with pytest.raises(gpuq.ArgumentError, match=r"@gpuq\.jit"):
         lang.index()
+
+
+def test_a_comparison_says_nothing_of_the_same_bits_with_another_sign(gpu):
+    out = np.zeros(2, "i4")
+    body = """
+        v = x[0]
+        if np.uint32(v) >= 10:
+            out[0], out[1] = v // 3, -1 if v < 0 else 1
+    """
+    run(body, "x, out", np.array([-7], "i4"), out)
+    assert out.tolist() == [-3, -1]
+
+
+def test_a_float_argument_keeps_its_digits_for_a_float64(gpu):
+    x = np.array([1_700_000_001], "i4")
+    assert value("np.float64(x[0]) - a", "f4", x=x, a=1_700_000_000.5) == 0.5
+    assert value("np.float64(x[0]) * 0 + np.float32(a) == a", "?", x=x, a=0.1) == np.False_
+    assert value("float(x[0]) - 1_700_000_000", "f4", x=x.astype("i8")) == 1
+
+
+def test_rows_and_large_ints_pass_through_early_returns(gpu):
+    source = """
+        def row(x, i, seed):
+            if x.ndim == 1:
+                return x, seed
+            for j in range(i):
+                return x[j - 1], seed
+            return x[0], seed
+
+        def k(x, out, seed):
+            i = lang.index()
+            found, same = row(x, i, seed)
+            out[i] = found[Axis.SECOND] + np.uint32(same) + scaled(2)
+
+        scaled = (lambda a: lambda v: v * a)(50)
+    """
+    k = gpuq.jit(define(source, Axis=enum.IntEnum("Axis", "SECOND"))["k"])
+    x, out = np.arange(6, dtype="u4").reshape(3, 2), np.zeros(2, "u4")
+    gpuq.dispatch(k, x, out, 2**31, threads=2).result()
+    assert (out - 2**31).tolist() == [101, 105]
+
+
+def test_a_product_is_rounded_once_it_has_a_name_or_passes_through_a_call(device):
+    source = """
+        def less(a, b):
+            return a - b
+
+        def square(a):
+            return a * a
+
+        def k(x):
+            v, pair = x[0], (x[0] * x[0], 1)
+            x[0], x[1], x[2] = less(v * v, x[3]), square(v) - x[3], pair[0] - x[3]
+    """
+    x = np.array([4097, 1, 1, 4097 * 4097], "f4")
+    gpuq.dispatch(gpuq.jit(define(source)["k"]), x, threads=1).result()
+    assert not x[:3].any()

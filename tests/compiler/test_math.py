@@ -152,6 +152,7 @@ def test_rounding_errors_are_kept(device):
         "np.floor_divide(n, 4)", "np.less(v, n)", "sum((v, n, 2))", "max((v, n, 2))",
         "float(n) / 4",
         "abs(v) ** 1.5", "(abs(v) + 1) ** -0.5", "2.0 ** n", "(n or 1) ** -2", "bool(n)", "n / 8",
+        "math.hypot(v, n, 2)", "min(float('inf'), v)", "np.clip(v, max=1, min=0)",
     ],
 )  # fmt: skip
 def test_other_calls(gpu, call):

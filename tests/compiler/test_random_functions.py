@@ -23,7 +23,7 @@ def test_a_kernel_does_what_its_function_does(device, first, request):
     compared = 0
     for seed in range(offset + first, offset + first + _PER_TEST):
         made = Generator(seed, wide)
-        while "SwiftShader" in device.name and len(made.source) > 4000:  # it would take minutes
+        while "SwiftShader" in device.name and len(made.source) > 2500:  # it would take minutes
             made = Generator(made.random.random(), wide)
         given = made.arguments()
         expected = copy.deepcopy(given)

@@ -66,6 +66,14 @@ def dispatch(k, threads=4):
         ("a = lang.local(10**6, 'f4')", "over the limit"),
         ("a = lang.local(4, complex)", "np.float32"),
         ("lang.barrier()", "local_size=256"),
+        ("if range(i): pass", "has a range"),
+        ("x[0] = i in range(4)", "0 <= i < n"),
+        ("x[0] = ((1, None) if i else (1, 2)) == (1, None)", "by the path"),
+        ("x[0] = np.maximum()", "needs arguments"),
+        ("x[0] = np.reciprocal(i)", "1 / v"),
+        ("a = np.zeros(3)", "lang.local"),
+        ("for j, v in enumerate(x): pass", "over a range"),
+        ("x[0] = (i,)", "give threads= an int"),
         ("print(x)", "whole array"),
         ("print(f'{x[0]:d}')", "format 'd'"),
         ("x[0] = i is x", "cannot compare"),
@@ -91,6 +99,7 @@ def test_it_names_the_line_and_the_way_out(gpu, body, words):
         "v = 1\nif i:\n    v = 2\nfor j in range(v):\n    lang.barrier()",
         "v = 0\nfor j in range(i):\n    v += 1\nif v:\n    lang.barrier()",
         "v = w = 0\nfor j in range(3):\n    if w:\n        lang.barrier()\n    w, v = v, i",
+        "for j in range(4):\n    if j == 2: return\n    if x[i]: break\nlang.barrier()",
         "x[i] = i and lang.group_sum(1)",
         "if lang.atomic_add(n, 0, 1):\n    lang.barrier()",
         "if lang.local_index():\n    a = lang.shared(4, 'f4')",
@@ -189,3 +198,17 @@ def test_files_as_people_save_them(gpu, tmp_path, data):
     exec(compile(data, str(file), "exec"), namespace)
     gpuq.dispatch(namespace["k"], x, threads=1).result()
     assert x[0] == 7
+
+
+def test_a_range_cannot_leave_a_loop(gpu):
+    source = """
+        def some(n):
+            while True:
+                return range(n[0])
+
+        def k(x, n, u, m):
+            for j in some(n):
+                x[j] = 1
+    """
+    with refused("is a range", error=gpuq.ShaderError):
+        dispatch(gpuq.jit(define(source)["k"]))

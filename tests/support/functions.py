@@ -259,6 +259,7 @@ class Generator:
             f"({x} {compare} {y} < {z})",
             f"({self.of('int', depth)} {compare} {x})",
             f"({a} {self.pick('&', '|', '^')} {b})",
+            f"(np.uint32({self.of('int32', 0)}) {compare} {self.pick(3, 100)})",
             f"(not {x})",
             f"({x} in ({y}, {z}))",
         )

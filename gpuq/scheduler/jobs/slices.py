@@ -176,7 +176,7 @@ class Slice(Command):
         self.internal, self.counted = True, False
         self.stream, self.flow, self.level = whole.stream, whole.flow, whole.level
         self.id, self.estimate, self.transfers = whole.id, whole.estimate, whole.transfers
-        self.whole = whole
+        self.whole, self.mapped = whole, whole.reports
         self.first, self.stop = start, stop
 
     def pack(self, memory: DeviceMemory, parts: list[bytes]) -> None:
