@@ -89,8 +89,10 @@ def test_an_empty_array_has_no_element(gpu):
         ("while x[i] != 7: i += 1", 8),
         ("k = 0\nwhile x[k] != 7:\n    k += 1\n    lang.barrier()", 8),
         (
-            "k = v = 0\nwhile v != 7:\n    k += 1\n    for j in range(2): v = x[k + j]\n"
-            "lang.barrier()",
+            (
+                "k = v = 0\nwhile v != 7:\n    k += 1\n    for j in range(2): v = x[k + j]\n"
+                "lang.barrier()"
+            ),
             8,
         ),
         ("for j in range(x[1]):\n    for k in range(x[0], x[1]): x[0] += x[k]", None),
