@@ -26,6 +26,8 @@ class GridLayout(NamedTuple):
     words: list[int]
     threads: tuple[int, ...] | None
     """As a shader's dispatch takes them, or None if the grid is in a buffer."""
+    most: int = -1
+    """Up to here, any int `threads` has this form, and is both its one word and the shader's."""
 
 
 def counts(name: str, keyword: str, value: Any, least: int = 0) -> tuple[int, ...]:
@@ -101,6 +103,8 @@ def lay_out(
         local_size is not None,
         "direct" if direct else "folded",
     )
+    if direct and form.scalar and groups is None:
+        return GridLayout(form, words, extents, min(most[0], MOST_ELEMENTS // width) * width)
     if direct:
         x, y, z, *_ = [*grid[::-1], 1, 1, 1]
         return GridLayout(form, words, (x * width, y, z))

@@ -15,9 +15,9 @@ cdef class Translated:
     cdef list packed
 
 @cython.final
-cdef class Recent:
+cdef class Resolved:
     cdef DeviceState device
-    cdef object threads, grid, inner
+    cdef object threads, most
     cdef list words, key
     cdef Py_ssize_t alignment
     cdef readonly Translated translated
@@ -25,19 +25,19 @@ cdef class Recent:
 @cython.final
 cdef class Lowering:
     cdef readonly object translator, name
-    cdef readonly Recent recent
+    cdef readonly Resolved recent
     cdef Py_ssize_t count
     cdef bint arranges
     cdef object watch
     cdef list fixed, defaults, entries, attributes
-    cdef dict positions, translations
+    cdef dict positions, translations, resolutions
 
     cdef forget(self)
     @cython.locals(values=list, position=Py_ssize_t)
     cpdef tuple arrange(self, tuple args, dict named)
     @cython.locals(
         key=list, arrays=list, values=list, home=DeviceState, chosen=DeviceState, mixed=bint,
-        position=Py_ssize_t, buffer=Buffer, recent=Recent, translated=Translated,
+        position=Py_ssize_t, buffer=Buffer, resolved=Resolved, translated=Translated,
     )
     cpdef tuple lower(self, Context context, tuple args, dict named, threads, groups, device)
     @cython.locals(size=double, empty=bint, number=Py_ssize_t, length=Py_ssize_t)
@@ -46,10 +46,12 @@ cdef class Lowering:
     cdef bint _is_stale(self) except -1
     @cython.locals(parameter=Parameter)
     cdef DeviceState _home(self, DeviceState first, tuple args, list arrays, list key, threads, groups)
-    cdef Recent _look_up(self, DeviceState device, tuple args, list key, threads, groups, Recent recent)
+    @cython.locals(resolutions=dict, resolved=Resolved)
+    cdef Resolved _resolve(self, DeviceState device, tuple args, list key, threads, groups)
     cdef Translated _translated(self, DeviceState device, tuple args, list key, grid)
 
-cdef bint _same(threads, old) except -1
+cdef bint _covers(Resolved resolved, threads, groups) except -1
+cdef bint _is_plain(counts) except -1
 @cython.locals(position=Py_ssize_t, earlier=Py_ssize_t, first=Buffer, second=Buffer)
 cdef bint _overlap(list arrays) except -1
 @cython.locals(

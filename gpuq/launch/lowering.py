@@ -24,6 +24,7 @@ if TYPE_CHECKING:
 
 # Of one kernel. Pipelines that are in use outlast them.
 _MOST_TRANSLATIONS = 256
+_MOST_RESOLUTIONS = 1024
 # In a key, an array is a number from 0 up, and any other kind of number is one of these.
 _FLOAT, _INT, _BOOL = -1, -2, -3
 _MISSING, _MOST_ELEMENTS, _ndarray = MISSING, MOST_ELEMENTS, np.ndarray
@@ -38,23 +39,16 @@ class Translated:
         self.digest, self.cooperates, self.sees_grid = made.digest, made.cooperates, made.sees_grid
 
 
-class Recent:
-    """What the last call came to. It is one object, so that threads may race on it."""
+class Resolved:
+    """What calls with one set of types and one grid come to, on one device. It never changes."""
 
     def __init__(
-        self,
-        device: DeviceState,
-        threads: Any,
-        grid: GridLayout,
-        key: list[Any],
-        translated: Translated,
+        self, device: DeviceState, key: list[Any], grid: GridLayout, translated: Translated
     ) -> None:
         self.device = device
-        self.threads = threads
-        self.grid = grid
-        self.words, self.inner = grid.words, grid.threads
-        self.alignment = max(device.info.limits.storage_alignment, 8)
         self.key = key
+        self.words, self.threads, self.most = grid.words, grid.threads, grid.most
+        self.alignment = max(device.info.limits.storage_alignment, 8)
         self.translated = translated
 
 
@@ -75,7 +69,8 @@ class Lowering:
         self.entries: list[tuple[Any, ...]] = []
         self.attributes: list[tuple[Any, ...]] = []
         self.translations: dict[Any, Translated] = {}
-        self.recent: Recent | None = None
+        self.resolutions: dict[Any, Resolved] = {}
+        self.recent: Resolved | None = None
 
     def arrange(self, args: tuple[Any, ...], named: dict[str, Any]) -> tuple[Any, ...]:
         """One value for each parameter. Only a plain call is done here, and quickly."""
@@ -140,23 +135,25 @@ class Lowering:
         if mixed and device is None and home is not None:
             home = self._home(home, args, arrays, key, threads, groups)
         chosen = context.choose_device(device, home)
-        recent = self.recent
+        resolved = self.recent
         if (
-            recent is None
-            or recent.device is not chosen
-            or groups is not None
-            or not _same(threads, recent.threads)
-            or key != recent.key
+            resolved is None
+            or resolved.device is not chosen
+            or key != resolved.key
+            or not _covers(resolved, threads, groups)
         ):
-            recent = self._look_up(chosen, args, key, threads, groups, recent)
-        translated = recent.translated
-        _place(translated, recent.alignment, arrays, values)
-        values += recent.words
+            self.recent = resolved = self._resolve(chosen, args, key, threads, groups)
+        translated = resolved.translated
+        _place(translated, resolved.alignment, arrays, values)
+        if _covers(resolved, threads, groups):
+            values.append(threads)
+        else:
+            values += resolved.words
+            threads, groups = resolved.threads, groups if resolved.threads is None else None
         if translated.packer is not None:
             block = self.translator.pack(translated.packer, values)
             values = [np.frombuffer(block, np.uint8).view(ConstantArray)]
-        groups = groups if recent.inner is None else None
-        return translated.plan, tuple(arrays + values), recent.inner, groups, chosen.handle
+        return translated.plan, tuple(arrays + values), threads, groups, chosen.handle
 
     def translate(
         self, context: Context, named: dict[str, Any], threads: Any, device: Any
@@ -216,27 +213,23 @@ class Lowering:
                 uses.append((parameter.label, value._span.resource.home, parameter.access))
         return preferred_home(uses)
 
-    def _look_up(
-        self,
-        device: DeviceState,
-        args: tuple[Any, ...],
-        key: list[Any],
-        threads: Any,
-        groups: Any,
-        recent: Recent | None,
-    ) -> Recent:
-        grid = lay_out(self.name, threads, groups, self.translator.local_size, device.info.limits)
-        if (
-            recent is not None
-            and recent.device is device
-            and key == recent.key
-            and grid.form == recent.grid.form
-        ):
-            translated = recent.translated
-        else:
-            translated = self._translated(device, args, key, grid)
-        self.recent = recent = Recent(device, threads, grid, key, translated)
-        return recent
+    def _resolve(
+        self, device: DeviceState, args: tuple[Any, ...], key: list[Any], threads: Any, groups: Any
+    ) -> Resolved:
+        resolutions, whole = self.resolutions, None
+        if _is_plain(threads) and _is_plain(groups):
+            whole = device, threads, groups, tuple(key)
+        resolved = resolutions.get(whole)
+        if resolved is None:
+            grid = lay_out(
+                self.name, threads, groups, self.translator.local_size, device.info.limits
+            )
+            resolved = Resolved(device, key, grid, self._translated(device, args, key, grid))
+            if len(resolutions) >= _MOST_RESOLUTIONS:  # an LRU would slow each call
+                resolutions.clear()
+            if whole is not None:
+                resolutions[whole] = resolved
+        return resolved
 
     def _translated(
         self, device: DeviceState | None, args: tuple[Any, ...], key: list[Any], grid: GridLayout
@@ -262,17 +255,18 @@ class Lowering:
         return translated
 
 
-def _same(threads: Any, old: Any) -> bool:
-    """Only ints and tuples of them are sure not to change."""
-    if type(threads) is not type(old):
-        return False
-    if type(threads) is tuple:
-        for length in threads:
-            if type(length) is not int:
-                return False
-    elif type(threads) is not int:
-        return False
-    return bool(threads == old)
+def _covers(resolved: Resolved, threads: Any, groups: Any) -> bool:
+    return groups is None and type(threads) is int and 0 <= threads <= resolved.most
+
+
+def _is_plain(counts: Any) -> bool:
+    """Whether it can be a key. A float or a bool would pass for the int that it equals."""
+    if type(counts) is not tuple:
+        return counts is None or type(counts) is int
+    for count in counts:  # noqa: SIM110
+        if type(count) is not int:
+            return False
+    return True
 
 
 def _overlap(arrays: list[Any]) -> bool:
