@@ -261,7 +261,9 @@ class Expressions:
         def times(x: Value, y: Value) -> Value:
             if x.constant is not None and y.constant is not None:
                 return known(INT, x.constant * y.constant)
-            return self.b.op(Op.I_MUL, INT, x, y, bounds=(min(x.lo, y.lo), INT.bounds[1]))
+            return self.b.op(
+                Op.I_MUL, INT, x, y, bounds=(x.lo * y.lo, min(x.hi * y.hi, INT.bounds[1]))
+            )
 
         if name == "size":
             return reduce(times, array.shape, ONE)

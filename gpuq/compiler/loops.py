@@ -44,11 +44,16 @@ class Counter:
             sound = Value(BOOL, b.reports.sound(), self.uniform)
             stop = b.select(sound, stop, start).but(lo=stop.lo, hi=stop.hi)
         self.start, self.stop, self.step = start, stop, step
-        # With no sign, the sum of two numbers that are not negative cannot wrap.
-        self.unsigned = start.lo >= 0 and step.lo > 0 and step.constant != 1
-        self.simple = self.unsigned or step.constant in (1, -1)
+        # Drivers unroll only a plain signed test. Where the last step could overflow, it counts
+        # one step behind. That is second best: the test no longer shows an index to be in range.
+        roomy = step.lo > 0 and stop.hi + step.hi - 1 <= INT.bounds[1] and stop.sure and step.sure
+        self.behind = start.lo >= 0 and step.lo > 0 and step.constant != 1 and not roomy
+        self.simple = roomy or self.behind or step.constant in (1, -1)
         self.variables = [b.writer.variable(b.type(INT)) for _ in range(1 if self.simple else 2)]
-        b.writer.do(Op.STORE, self.variables[0], b.id(start))
+        if self.behind:
+            self.stop_behind = b.op(Op.I_SUB, INT, extreme(b, ">", stop, ZERO), step)
+        first = b.op(Op.I_SUB, INT, start, step) if self.behind else start
+        b.writer.do(Op.STORE, self.variables[0], b.id(first))
         if not self.simple:
             # The other counts down the distance that is left, which has no sign and so cannot wrap.
             up = compare(b, ">", step, ZERO)
@@ -64,15 +69,15 @@ class Counter:
         self.now = [
             Value(INT, b.writer.emit(Op.LOAD, b.type(INT), v), self.uniform) for v in self.variables
         ]
-        number = self.now[0]
+        number = b.op(Op.I_ADD, INT, self.now[0], step) if self.behind else self.now[0]
         lo = start.lo if step.lo >= 0 else min(stop.lo + 1, start.lo)
         hi = start.hi if step.hi <= 0 else max(stop.hi - 1, start.hi if step.lo < 0 else lo)
         bounded = number.but(lo=lo, hi=hi, sure=start.sure and stop.sure and step.sure)
         if not self.simple:
             return b.op(Op.I_NOT_EQUAL, BOOL, self.now[1], ZERO), bounded
-        if self.unsigned:
-            return b.op(Op.U_LESS, BOOL, number, extreme(b, ">", stop, ZERO)), bounded
-        pair = (number, stop) if step.constant == 1 else (stop, number)
+        if self.behind:
+            return b.op(Op.S_LESS, BOOL, self.now[0], self.stop_behind), bounded
+        pair = (number, stop) if step.lo > 0 else (stop, number)
         return b.op(Op.S_LESS, BOOL, *pair), bounded
 
     def advance(self) -> None:

@@ -36,6 +36,7 @@ from gpuq.kernel import spirv
 from gpuq.kernel.opcodes import Capability, Decoration, Op, StorageClass
 from gpuq.kernel.report import Reporter
 
+USUAL_LENGTH = 1 << 30
 _HEADER = struct.pack("<5I", 0x07230203, 0x10300, 0, 0, 0)  # SPIR-V 1.3
 _LOGICAL, _GLSL450, _COMPUTE = 0, 1, 5
 _LOCAL_SIZE, _SPECIAL_FLOATS = 17, 4461  # execution modes
@@ -45,8 +46,8 @@ _CODES = {"i32": "i", "u32": "I", "f32": "f", "i64": "q", "u64": "Q", "f64": "d"
 class ArrayArgument(NamedTuple):
     dtype: np.dtype[Any]
     ndim: int
-    empty: bool
-    """If not, its last index along any axis is known not to be negative."""
+    usual: bool
+    """Whether each axis is from 1 to `USUAL_LENGTH` long, which spares its indices some checks."""
 
 
 class NumberArgument(NamedTuple):
@@ -284,7 +285,7 @@ class _Module:
         self, name: str, argument: ArrayArgument, numbers: list[Value], context: list[Value]
     ) -> Array:
         b, usage = self.b, self.facts.usages.setdefault(name, Usage())
-        shape = [each.but(lo=int(not argument.empty)) for each in numbers[1:]]
+        shape = [n.but(lo=1, hi=USUAL_LENGTH) if argument.usual else n for n in numbers[1:]]
         storage = Storage(b, name, argument.dtype, "buffer", shape, usage)
         storage.offset, storage.context = numbers[0], 2 + len(context)
         context += storage.shape

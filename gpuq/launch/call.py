@@ -132,9 +132,10 @@ def _any_job(
     name: str | None,
     listed: list[tuple[Span, Access]] | None,
 ) -> BaseJob:
-    """A Python kernel has a `Lowering` for a plan, which gives the shader for these arguments."""
+    """`plan` is a Plan, or a Frontend."""
     if type(plan) is not Plan:
-        plan, args, threads, groups, device = plan.lower(
+        frontend = plan
+        plan, args, threads, groups, device = frontend.lower(
             context, args, named, threads, groups, device
         )
         named = _NO_NAMES

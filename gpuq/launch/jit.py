@@ -122,7 +122,7 @@ class PythonKernel(Kernel):
         """Translate it for a dispatch with these arguments. The job builds its pipeline."""
         context = current()
         plan, *_, chosen = self._lowering().lower(context, args, named, threads, groups, device)
-        return prepare_plan(context, plan, chosen)
+        return prepare_plan(context, plan, chosen.handle)
 
     @property
     def name(self) -> str:

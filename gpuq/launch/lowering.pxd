@@ -1,12 +1,12 @@
 cimport cython
 from gpuq.data.buffer cimport Buffer
-from gpuq.launch.plan cimport Parameter, Plan
+from gpuq.launch.plan cimport Frontend, Parameter, Plan
 from gpuq.runtime.context cimport Context
 from gpuq.scheduler.core.device cimport DeviceState
 from gpuq.scheduler.jobs.operands cimport Span, Window
 
-cdef object _MISSING, _ndarray, _FLOAT, _INT, _BOOL
-cdef Py_ssize_t _MOST_ELEMENTS
+cdef object _MISSING, _ndarray
+cdef Py_ssize_t _FLOAT, _INT, _BOOL, _MOST_ELEMENTS, _USUAL_LENGTH
 
 @cython.final
 cdef class Translated:
@@ -17,14 +17,13 @@ cdef class Translated:
 @cython.final
 cdef class Resolved:
     cdef DeviceState device
-    cdef object threads, most
-    cdef list words, key
+    cdef object threads, most, given
+    cdef list words, key, blank
     cdef Py_ssize_t alignment
     cdef readonly Translated translated
 
-@cython.final
-cdef class Lowering:
-    cdef readonly object translator, name
+cdef class Lowering(Frontend):
+    cdef readonly object translator
     cdef readonly Resolved recent
     cdef Py_ssize_t count
     cdef bint arranges
@@ -40,7 +39,7 @@ cdef class Lowering:
         position=Py_ssize_t, buffer=Buffer, resolved=Resolved, translated=Translated,
     )
     cpdef tuple lower(self, Context context, tuple args, dict named, threads, groups, device)
-    @cython.locals(size=double, empty=bint, number=Py_ssize_t, length=Py_ssize_t)
+    @cython.locals(size=double, usual=bint, member=object, length=Py_ssize_t)
     cdef _note(self, Py_ssize_t position, dtype, tuple shape, list key, list values)
     @cython.locals(entry=tuple, namespace=dict)
     cdef bint _is_stale(self) except -1
@@ -50,10 +49,16 @@ cdef class Lowering:
     cdef Resolved _resolve(self, DeviceState device, tuple args, list key, threads, groups)
     cdef Translated _translated(self, DeviceState device, tuple args, list key, grid)
 
+@cython.locals(
+    key=list, inner=list, home=DeviceState, cursor=Py_ssize_t, arrays=Py_ssize_t, at=Py_ssize_t,
+    expected=Py_ssize_t, buffer=Buffer, span=Span, size=double, length=Py_ssize_t, member=object,
+)
+cdef tuple _as_before(Resolved resolved, Context context, tuple args, threads, device)
+cdef bint _is_int32(value) except -1
 cdef bint _covers(Resolved resolved, threads, groups) except -1
 cdef bint _is_plain(counts) except -1
 @cython.locals(position=Py_ssize_t, earlier=Py_ssize_t, first=Buffer, second=Buffer)
-cdef bint _overlap(list arrays) except -1
+cdef bint _overlap(list arrays, Py_ssize_t count) except -1
 @cython.locals(
     at=Py_ssize_t, position=Py_ssize_t, parameter=Parameter, buffer=Buffer, span=Span,
     before=Py_ssize_t, after=Py_ssize_t,

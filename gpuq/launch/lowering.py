@@ -9,25 +9,25 @@ import numpy as np
 from gpuq._errors import ArgumentError
 from gpuq._warn import warn
 from gpuq.compiler.source import MISSING, Watch
+from gpuq.compiler.translate import USUAL_LENGTH, Translation
 from gpuq.data.buffer import Buffer
 from gpuq.launch.affinity import preferred_home
 from gpuq.launch.grids import MOST_ELEMENTS, GridLayout, lay_out
-from gpuq.launch.plan import Plan
+from gpuq.launch.plan import Frontend, Plan
 from gpuq.memory.borrows import ConstantArray
 from gpuq.runtime.context import Context
 from gpuq.scheduler.core.device import DeviceState
 from gpuq.scheduler.jobs.operands import Window
 
 if TYPE_CHECKING:
-    from gpuq.compiler.translate import Translation
     from gpuq.launch.translator import Translator
 
 # Of one kernel. Pipelines that are in use outlast them.
 _MOST_TRANSLATIONS = 256
 _MOST_RESOLUTIONS = 1024
-# In a key, an array is a number from 0 up, and any other kind of number is one of these.
+# In a key, an array is a number from 0 up and then its dtype, and a plain number is one of these.
 _FLOAT, _INT, _BOOL = -1, -2, -3
-_MISSING, _MOST_ELEMENTS, _ndarray = MISSING, MOST_ELEMENTS, np.ndarray
+_MISSING, _MOST_ELEMENTS, _USUAL_LENGTH, _ndarray = MISSING, MOST_ELEMENTS, USUAL_LENGTH, np.ndarray
 
 
 class Translated:
@@ -43,16 +43,33 @@ class Resolved:
     """What calls with one set of types and one grid come to, on one device. It never changes."""
 
     def __init__(
-        self, device: DeviceState, key: list[Any], grid: GridLayout, translated: Translated
+        self,
+        device: DeviceState,
+        key: list[Any],
+        given: Any,
+        grid: GridLayout,
+        translated: Translated,
     ) -> None:
         self.device = device
         self.key = key
         self.words, self.threads, self.most = grid.words, grid.threads, grid.most
         self.alignment = max(device.info.limits.storage_alignment, 8)
         self.translated = translated
+        self.given = given  # its `threads`, if those cannot change
+        # The shader's arguments, for `_as_before` to fill in. That takes only the commonest calls.
+        self.blank: list[Any] | None = None
+        plan = translated.plan
+        plain = all([type(each) is int or isinstance(each, np.dtype) for each in key[:-1]])  # noqa: C419
+        if (
+            plain
+            and not key[-1]
+            and translated.packer is None
+            and len(plan.accesses) == plan.bindings
+        ):
+            self.blank = [0] * (plan.count - len(grid.words)) + grid.words
 
 
-class Lowering:
+class Lowering(Frontend):
     """Kept on the kernel."""
 
     def __init__(self, translator: Translator) -> None:
@@ -98,8 +115,14 @@ class Lowering:
         groups: Any,
         device: Any,
     ) -> tuple[Plan, tuple[Any, ...], Any, Any, Any]:
-        """The plan, arguments, threads, groups and device of the shader's dispatch."""
         args = self.arrange(args, named)
+        if self._is_stale():
+            self.forget()
+        resolved = self.recent
+        if resolved is not None and resolved.blank is not None and groups is None:
+            lowered = _as_before(resolved, context, args, threads, device)
+            if lowered is not None:
+                return lowered
         key: list[Any] = []
         arrays: list[Any] = []
         values: list[Any] = []
@@ -118,7 +141,7 @@ class Lowering:
             elif type(value) is float:
                 key.append(_FLOAT)
                 values.append(value)
-            elif type(value) is int and -0x80000000 <= value <= 0x7FFFFFFF:
+            elif _is_int32(value):
                 key.append(_INT)
                 values.append(value)
             elif type(value) is bool:
@@ -129,13 +152,10 @@ class Lowering:
                 arrays.append(value)
             else:
                 key.append(self.translator.note(position, value, values))
-        key.append(_overlap(arrays))
-        if self._is_stale():
-            self.forget()
+        key.append(_overlap(arrays, len(arrays)))
         if mixed and device is None and home is not None:
             home = self._home(home, args, arrays, key, threads, groups)
         chosen = context.choose_device(device, home)
-        resolved = self.recent
         if (
             resolved is None
             or resolved.device is not chosen
@@ -153,7 +173,7 @@ class Lowering:
         if translated.packer is not None:
             block = self.translator.pack(translated.packer, values)
             values = [np.frombuffer(block, np.uint8).view(ConstantArray)]
-        return translated.plan, tuple(arrays + values), threads, groups, chosen.handle
+        return translated.plan, tuple(arrays + values), threads, groups, chosen
 
     def translate(
         self, context: Context, named: dict[str, Any], threads: Any, device: Any
@@ -168,25 +188,28 @@ class Lowering:
     def _note(
         self, position: int, dtype: Any, shape: tuple[int, ...], key: list[Any], values: list[Any]
     ) -> None:
-        size, empty = 1, False
+        size, usual = 1, True
         values.append(None)  # its offset, once the device is known
-        for length in shape:
-            values.append(length)
-            size, empty = size * max(length, 1), empty or not length
+        for member in shape:
+            values.append(member)
+            length = member
+            size, usual = size * max(length, 1), usual and 0 < length <= _USUAL_LENGTH
             if size > _MOST_ELEMENTS:
                 raise ArgumentError(
                     f"{self.name}: '{self.translator.parameters[position]}' has the shape {shape}, "
                     "but an index has 32 bits, and so an array under 2**31 elements. Dispatch on "
                     "a part of it at a time."
                 )
-        number = dtype.num
-        key.append(2 * (number * 128 + len(shape)) + empty)
+        key.append(2 * len(shape) + usual)
+        key.append(dtype)
 
     def _is_stale(self) -> bool:
         for entry in self.entries:
             namespace = entry[0]
             if namespace.get(entry[1], _MISSING) is not entry[2]:
                 return True
+        if not self.attributes:
+            return False
         try:
             for entry in self.attributes:
                 if getattr(entry[0], entry[1], _MISSING) is not entry[2]:
@@ -224,7 +247,13 @@ class Lowering:
             grid = lay_out(
                 self.name, threads, groups, self.translator.local_size, device.info.limits
             )
-            resolved = Resolved(device, key, grid, self._translated(device, args, key, grid))
+            resolved = Resolved(
+                device,
+                key,
+                None if whole is None else threads,
+                grid,
+                self._translated(device, args, key, grid),
+            )
             if len(resolutions) >= _MOST_RESOLUTIONS:  # an LRU would slow each call
                 resolutions.clear()
             if whole is not None:
@@ -255,6 +284,57 @@ class Lowering:
         return translated
 
 
+def _as_before(
+    resolved: Resolved, context: Context, args: tuple[Any, ...], threads: Any, device: Any
+) -> Any:
+    """As `lower`, in one walk, for whole buffers of one home and plain numbers of the same types.
+
+    For any other call it gives None.
+    """
+    assert resolved.blank is not None
+    key, inner, home = resolved.key, resolved.blank[:], None
+    if _covers(resolved, threads, None):
+        inner[len(inner) - 1] = threads
+    elif type(threads) is tuple and _is_plain(threads) and threads == resolved.given:
+        threads = resolved.threads
+    else:
+        return None
+    cursor = arrays = 0
+    at = resolved.translated.plan.bindings
+    for value in args:
+        expected = key[cursor]
+        if type(value) is Buffer:
+            buffer = value
+            span, size = buffer._span, 1
+            if expected != 2 * len(buffer._shape) + 1 or key[cursor + 1] is not buffer._dtype:
+                return None
+            if span.lo & resolved.alignment - 1 or span.hi & 3:
+                return None
+            if home is not None and home is not span.resource.home:
+                return None
+            home, inner[arrays] = span.resource.home, value
+            for member in buffer._shape:
+                length, at = member, at + 1
+                size, inner[at] = size * length, member
+            if not 0 < size <= _USUAL_LENGTH:
+                return None
+            cursor, arrays = cursor + 1, arrays + 1
+        elif (type(value) is float and expected == _FLOAT) or (
+            _is_int32(value) and expected == _INT
+        ):
+            inner[at] = value
+        else:
+            return None
+        cursor, at = cursor + 1, at + 1
+    if _overlap(inner, arrays) or context.choose_device(device, home) is not resolved.device:
+        return None
+    return resolved.translated.plan, tuple(inner), threads, None, resolved.device
+
+
+def _is_int32(value: Any) -> bool:
+    return type(value) is int and -0x80000000 <= value <= 0x7FFFFFFF
+
+
 def _covers(resolved: Resolved, threads: Any, groups: Any) -> bool:
     return groups is None and type(threads) is int and 0 <= threads <= resolved.most
 
@@ -269,8 +349,9 @@ def _is_plain(counts: Any) -> bool:
     return True
 
 
-def _overlap(arrays: list[Any]) -> bool:
-    for position in range(1, len(arrays)):
+def _overlap(arrays: list[Any], count: int) -> bool:
+    """Whether any two of the first `count` do."""
+    for position in range(1, count):
         value = arrays[position]
         for earlier in range(position):
             other = arrays[earlier]
@@ -298,7 +379,7 @@ def _place(translated: Translated, alignment: int, arrays: list[Any], values: li
         elif type(arrays[position]) is Buffer:
             buffer = arrays[position]
             span = buffer._span
-            before, after = span.lo % alignment, -span.hi % 4
+            before, after = span.lo & alignment - 1, -span.hi & 3
             if (before or after) and span.hi > span.lo and not before % buffer._dtype.itemsize:
                 values[at] = before // buffer._dtype.itemsize
                 window = Window(span, before, after if translated.packed[position] else 0)

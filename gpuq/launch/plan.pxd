@@ -1,4 +1,5 @@
 cimport cython
+from gpuq.runtime.context cimport Context
 from gpuq.scheduler.jobs.dispatch cimport DispatchJob, Extras, GeneralDispatchJob, Launch
 from gpuq.scheduler.core.estimates cimport magnitude
 from gpuq.scheduler.jobs.operands cimport Access
@@ -51,6 +52,11 @@ cdef class DevicePlan:
     cpdef bint aligned(self, Parameter parameter, long long offset) noexcept
     cpdef bint binds(self, long long storage_bytes, long long storage_offsets, long long uniform_bytes, long long uniform_offsets) noexcept
     cpdef DispatchJob job(self, label, list spans, tuple accesses, list arrays, Launch launch, list bound, Extras extras)
+
+cdef class Frontend:
+    cdef readonly object name
+
+    cpdef tuple lower(self, Context context, tuple args, dict named, threads, groups, device)
 
 @cython.final
 cdef class Plan:

@@ -21,6 +21,7 @@ from gpuq.kernel.report import Reporter
 from gpuq.kernel.signature import Signature
 from gpuq.launch.descriptor_arrays import elements, sized
 from gpuq.memory.raw import native
+from gpuq.runtime.context import Context
 from gpuq.scheduler.core.device import OpenDevice, Program
 from gpuq.scheduler.core.estimates import magnitude
 from gpuq.scheduler.jobs.dispatch import DispatchJob, Extras, GeneralDispatchJob, Launch
@@ -234,6 +235,24 @@ class DevicePlan:
                 "(x, y, z), none negative."
             )
         return counts + [1] * (3 - len(counts))
+
+
+class Frontend:
+    """What a kernel has in place of a plan, if its shader depends on the arguments."""
+
+    name: str
+
+    def lower(
+        self,
+        context: Context,
+        args: tuple[Any, ...],
+        named: dict[str, Any],
+        threads: Any,
+        groups: Any,
+        device: Any,
+    ) -> tuple[Plan, tuple[Any, ...], Any, Any, Any]:
+        """The plan, arguments, threads, groups and device of the shader's dispatch."""
+        raise NotImplementedError
 
 
 class Plan:

@@ -16,6 +16,7 @@ from gpuq.compiler.builder import Target
 from gpuq.compiler.grid import GridForm
 from gpuq.compiler.source import MISSING, Function, Watch
 from gpuq.compiler.translate import (
+    USUAL_LENGTH,
     Argument,
     ArrayArgument,
     Fixed,
@@ -193,10 +194,11 @@ class Translator:
                     "float16, float32 and float64. Convert it, or pass a .view() of it."
                 )
             dtype = value.dtype.newbyteorder("=")
+            usual = all(0 < each <= USUAL_LENGTH for each in value.shape)
             return (
                 NumberArgument(dtype)
                 if isinstance(value, np.generic)
-                else ArrayArgument(dtype, value.ndim, not value.size)
+                else ArrayArgument(dtype, value.ndim, usual)
             )
         if isinstance(value, bool | float):
             return NumberArgument(bool if isinstance(value, bool) else float)

@@ -78,6 +78,8 @@ class Context:
 
     def choose_device(self, device: object, home: DeviceState | None) -> DeviceState:
         """Where a job runs: on `device`, else the active one, else `home`, its buffers' device."""
+        if type(device) is DeviceState:  # an earlier step of the same call has chosen
+            return device
         if device is not None:
             return self._named(device, home)
         if home is None:

@@ -110,9 +110,18 @@ class PythonSpace:
         kernel = kernel.specialize(left_out) if left_out else kernel
         args, extents = kernel._lowering().arrange(args, named), counts(name, "threads", threads, 1)
         threads = extents if hasattr(threads, "__len__") else extents[0]
-        self.device = kernel._lowering().lower(
-            current(), (), dict(zip(translator.positions, args, strict=True)), threads, None, None
-        )[-1]
+        self.device = (
+            kernel._lowering()
+            .lower(
+                current(),
+                (),
+                dict(zip(translator.positions, args, strict=True)),
+                threads,
+                None,
+                None,
+            )[-1]
+            .handle
+        )
         self.given = given = PythonVariant(kernel, args, threads, self.device)
         self._built = {space.GIVEN: given}
 

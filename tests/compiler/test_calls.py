@@ -144,6 +144,35 @@ def test_constants_none_dtypes_and_functions_are_fixed(gpu):
         assert x[0] == expected
 
 
+def test_each_call_is_right_whatever_the_last_was(gpu):
+    """Most calls take a short way, which counts on their being like the one before."""
+    rng = np.random.default_rng(0)
+    k = kernel("j = i if x.ndim == 1 else (0, i)\ny[j] += a * x[j]\nx[j] += 1", "x, y, a")
+    choices = {
+        "dtype": ["f4", "i2"],
+        "rank": [1, 2],
+        "n": [0, 4, 9, 300],
+        "start": [0, 1],
+        "a": [2, 3.0, True, np.int8(2)],
+        "same": [0, 0, 1],
+        "home": [0, 1],
+        "device": [None, None, 1],
+    }
+    now = {name: values[0] for name, values in choices.items()}
+    for name in rng.choice(list(choices), 120):
+        now[name] = choices[name][rng.integers(len(choices[name]))]
+        dtype, rank, n, start, a, same_, home, device = now.values()
+        x, y = (
+            gpuq.zeros(start + n, dtype, device=each)[start:].reshape((1, n)[-rank:])
+            for each in (0, home)
+        )
+        y = x if same_ else y
+        gpuq.fill(x, 5)
+        job = gpuq.dispatch(k, x, y, a, threads=n, device=device)
+        assert job.device.index == (device or 0)
+        assert (read(y) == 5 * a + 6 * same_).all() and (same_ or (read(x) == 6).all())
+
+
 def test_a_rebound_name_is_translated_again(gpu, modules):
     settings, closed = types.ModuleType("settings"), 1
     settings.SCALE = 1

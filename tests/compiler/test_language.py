@@ -100,6 +100,25 @@ def test_a_range_ends_where_its_next_step_would_overflow(device, ends):
     assert out.tolist() == [len(range(*ends)), [0, *range(*ends)][-1]]
 
 
+@pytest.mark.parametrize("start", [2**31 - 600, 2**31 - 1, 0])
+def test_so_does_one_with_a_constant_step(device, start):
+    out, stop = np.zeros(2, "i4"), 2**31 - 1 if start else -5
+    body = "for j in range(max(a, 0), b, 256):\n    out[0] += 1\n    out[1] = j"
+    run(body, "out, a, b", out, start, stop)
+    assert out.tolist() == [len(range(start, stop, 256)), [0, *range(start, stop, 256)][-1]]
+
+
+def test_a_very_long_axis_has_its_own_translation(gpu):
+    last = kernel("x[0] = 2 * len(long) - 2 * (len(long) - 1)", "x, long")
+    x = gpuq.zeros(1, "i4")
+    gpuq.dispatch(last, x, gpuq.empty(2**30 - 1, "u1"), threads=1).result()
+    assert read(x)[0] == 2
+    with pytest.raises(gpuq.KernelError, match="overflowed"):
+        gpuq.dispatch(
+            kernel("x[0] = len(long) + 9", "x, long"), x, gpuq.empty(2**31 - 5, "u1"), threads=1
+        ).result()
+
+
 def test_a_return_leaves_every_loop(device):
     source = """
         def find(x, wanted, *, default=-1):
