@@ -8,7 +8,6 @@ import enum
 import inspect
 import linecache
 import os
-import warnings
 import weakref
 from collections.abc import Iterator
 from functools import cached_property, lru_cache
@@ -97,8 +96,7 @@ def _find(code: CodeType, text: str) -> int:
 @lru_cache(4)
 def _compiled(text: str, flags: int) -> list[CodeType]:
     try:
-        with warnings.catch_warnings(action="ignore"):  # they were given as it was imported
-            return list(_nested(compile(text, "", "exec", flags, dont_inherit=True)))
+        return list(_nested(compile(text, "", "exec", flags, dont_inherit=True)))
     except (SyntaxError, ValueError):
         return []
 

@@ -286,7 +286,7 @@ class Lowering(Frontend):
 
 def _as_before(
     resolved: Resolved, context: Context, args: tuple[Any, ...], threads: Any, device: Any
-) -> Any:
+) -> tuple[Plan, tuple[Any, ...], Any, Any, Any] | None:
     """As `lower`, in one walk, for whole buffers of one home and plain numbers of the same types.
 
     For any other call it gives None.
