@@ -4,10 +4,10 @@ from __future__ import annotations
 
 import ast
 import builtins
+import contextlib
 import enum
 import inspect
 import linecache
-import os
 import weakref
 from collections.abc import Iterator
 from functools import cached_property, lru_cache
@@ -45,11 +45,11 @@ def pin(module: ModuleType) -> None:
     _pinned[str(module.__file__)] = linecache.getlines(str(module.__file__), vars(module))
 
 
-def source_of(code: CodeType, namespace: dict[str, Any] | None = None) -> Source:
+def source_of(code: CodeType, function: FunctionType | None = None) -> Source:
     """Whole statements that have it in them."""
     source = _sources.get(code)
     if source is None or source.file != code.co_filename:
-        source = _sources[code] = _read(code, namespace)
+        source = _sources[code] = _read(code, function)
     return source
 
 
@@ -59,19 +59,23 @@ def remember(code: CodeType, source: Source) -> None:
         _sources[each] = source
 
 
-def _read(code: CodeType, namespace: dict[str, Any] | None) -> Source:
+def _read(code: CodeType, function: FunctionType | None) -> Source:
     file = code.co_filename
     if file not in _pinned:
         linecache.checkcache(file)
-    lines = _pinned.get(file) or linecache.getlines(file, namespace)
+    lines = _pinned.get(file) or linecache.getlines(file, function and function.__globals__)
+    if not lines and function is not None:
+        with contextlib.suppress(OSError):  # it alone knows the prompt's lines, but it is slow
+            lines = inspect.findsource(function)[0]
     if not lines:
         raise Refusal(
-            f"The source of {code.co_name} cannot be found ({file}), as with exec, standard input "
-            "or python -c. Define it in a file, or in a notebook's cell."
+            f"The source of {code.co_name} cannot be found ({file}), as with exec or standard "
+            "input. Define it in a file, or in a notebook's cell."
         )
     first = code.co_firstlineno
-    # A file that is younger may differ from the code that was imported from it.
-    if file not in _pinned and os.path.isfile(file) and os.path.getmtime(file) > IMPORTED_AT - 2:
+    # A file that is younger may differ from the code that was imported from it. A cell has no age.
+    entry: Any = linecache.cache.get(file, ())
+    if file not in _pinned and len(entry) > 1 and (entry[1] or 0) > IMPORTED_AT - 2:
         first = _find(code, "".join(lines))
     if code.co_name == "<lambda>":  # whose line need not be a statement
         return Source(file, 1 + code.co_firstlineno - first, lines)
@@ -147,7 +151,7 @@ class Function:
         self.live: FunctionType | None = live
         self.name = code.co_name
         self.line = code.co_firstlineno
-        self.source = source_of(code, live.__globals__)
+        self.source = source_of(code, live)
         self.module = live.__module__
         self.locals = frozenset(code.co_varnames + code.co_cellvars)
         # This and `first` tell a lambda from others on its line.
