@@ -4,7 +4,7 @@ Results are those of running the jobs one at a time in the order of the calls. S
 `help(gpuq.dispatch)`, which has a whole program.
 
 Kernels: jit and gpuq.lang in Python, Kernel for GLSL and SPIR-V, dispatch, tune.
-Built-in kernels: gpuq.ops.
+Array work: a Buffer's views and operators, elementwise, and gpuq.ops.
 Data: Buffer, Image, empty, zeros, asarray, upload, download, copy, fill, pinned.
 Waiting: Job, synchronize, and scope, which also gives tenants and timeouts.
 Many items and requests: map, imap, batched, and gpuq.cluster for many machines.
@@ -72,6 +72,7 @@ if _typing.TYPE_CHECKING:
     from gpuq import testing as testing
     from gpuq import vulkan as vulkan
     from gpuq.launch.jit import jit
+    from gpuq.ops.functions import elementwise
 else:
     globals().pop("launch")  # a subpackage, but whoever types it wants `dispatch`, and is told so
 
@@ -83,6 +84,9 @@ else:
 
         if name in ("jit", "lang"):  # either brings the compiler, and with it the other
             globals()["jit"] = importlib.import_module("gpuq.launch.jit").jit
+            return globals()[name]
+        if name == "elementwise":
+            globals()[name] = importlib.import_module("gpuq.ops.functions").elementwise
             return globals()[name]
         if name not in ("cluster", "ops", "testing", "vulkan"):
             from gpuq._wording import MODULE_HABITS, no_attribute
@@ -124,6 +128,7 @@ __all__ = [
     "devices",
     "dispatch",
     "download",
+    "elementwise",
     "empty",
     "empty_like",
     "fill",

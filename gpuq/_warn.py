@@ -8,6 +8,7 @@ from __future__ import annotations
 
 import atexit
 import contextlib
+import functools
 import logging
 import os
 import sys
@@ -29,6 +30,11 @@ def warn(message: str) -> None:
         warn_later(message)
     else:
         _log(message)
+
+
+@functools.lru_cache(1024)
+def warn_once(message: str) -> None:
+    warn(message)
 
 
 def warn_later(message: str) -> threading.Event:

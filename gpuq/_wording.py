@@ -9,7 +9,7 @@ from collections.abc import Iterable, Mapping
 import numpy as np
 
 DOWNLOAD = "Use `await gpuq.download(buffer)` to get it as a numpy array."
-COMPUTE = "Run a kernel with gpuq.dispatch, see gpuq.ops, or download it and use numpy."
+COMPARE = "To compare elements, use gpuq.elementwise(lambda x, y: x == y)(a, b), or download it."
 
 
 def _table(advice: Mapping[str, str]) -> dict[str, str]:
@@ -22,15 +22,19 @@ ARRAY_HABITS = _table(
         "get numpy cpu item tolist tobytes read copy_to_host": DOWNLOAD,
         "set write copy_ copy_to_device": "Use gpuq.upload(array, out=buffer).",
         "fill fill_ zero_": "Use gpuq.fill(buffer, value).",
-        "copy clone": "Use gpuq.copy(buffer, out=gpuq.empty_like(buffer)).",
+        "clone contiguous": "Use buffer.copy().",
         "astype half float double": "Use gpuq.ops.astype(buffer, dtype).",
-        "sum min max": "Use gpuq.ops.{name}(buffer).",
+        "sum min max mean argmin argmax cumsum sort argsort": "Use gpuq.ops.{name}(buffer).",
+        "take": "Use gpuq.ops.take(buffer, indices).",
         "dot matmul": "Use gpuq.ops.matmul(a, b).",
-        "ravel flatten": "Use buffer.reshape(-1).",
+        "ravel flatten": "Use buffer.reshape(-1), or for a strided view buffer.copy().reshape(-1).",
+        "permute swapaxes": "Use buffer.transpose(*axes).",
+        "squeeze unsqueeze": "Index it, as in buffer[:, 0] and buffer[:, None].",
         "result done": "Only a job has that, and an op gives a buffer. " + DOWNLOAD,
         "numel": "Use buffer.size.",
         "data_ptr ptr": "Use buffer.address.",
-        "T transpose mean any all argmax argmin": COMPUTE,
+        "any": 'Use gpuq.ops.max(gpuq.ops.astype(buffer, "bool")).',
+        "all": 'Use gpuq.ops.min(gpuq.ops.astype(buffer, "bool")).',
     }
 )
 MODULE_HABITS = _table(
@@ -40,7 +44,10 @@ MODULE_HABITS = _table(
         "ones full ones_like full_like": "Use gpuq.empty, and then gpuq.fill(buffer, value).",
         "arange linspace eye random": "Make the array with numpy, and pass it to gpuq.asarray.",
         "float16 float32 float64 int32 int64 uint8 uint32": 'Use numpy.{name}, or "{name}".',
-        "astype matmul sum min max": "Use gpuq.ops.{name}.",
+        "astype matmul sum min max mean argmin argmax cumsum sort argsort take": (
+            "Use gpuq.ops.{name}."
+        ),
+        "exp log sqrt tanh where clip maximum minimum": "Use gpuq.elementwise, with numpy.{name}.",
         "launch run submit": "Use gpuq.dispatch(kernel, ...).",
         "sync wait": "Use `await gpuq.synchronize()`, or its .result().",
         "set_device": "Use `with gpuq.use(device):`.",
@@ -76,6 +83,11 @@ def shown(value: object) -> str:
         return f"the {kind.__name__} {getattr(value, '__name__', '')}".rstrip()
     prefix = "" if package == "builtins" or package.startswith("_") else f"{package}."
     return f"an object of type {prefix}{kind.__name__}"
+
+
+def wants_await(value: object) -> bool:
+    """Whether a missing await is the likely mistake. A Dask array can be awaited, to no use."""
+    return inspect.isawaitable(value) and not hasattr(type(value), "__array__")
 
 
 def instead(name: str, known: Iterable[str], habits: Mapping[str, str] | None = None) -> str:

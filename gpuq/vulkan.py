@@ -162,6 +162,11 @@ class Recording:
         """The VkBuffer and byte offset of a buffer in `reads` or `writes`, or of a view of one."""
         if not isinstance(buffer, Buffer):
             raise misplaced("locate: the argument", buffer, "a Buffer")
+        if buffer._strides is not None:
+            raise ArgumentError(
+                f"locate: {buffer!r} is not contiguous, so an offset does not say where its "
+                "elements are. Locate the buffer that it is a view of, or use a .copy() of it."
+            )
         wanted = buffer._span
         for span, (handle, offset) in self._declared().get(wanted.resource, ()):
             if span.lo <= wanted.lo and wanted.hi <= span.hi:

@@ -25,7 +25,6 @@ _MATMUL = {
 # The sources that give several modules, each with a suffix and its defines. A type is the one thing
 # that a specialization constant cannot choose.
 VARIANTS: dict[str, dict[str, dict[str, object]]] = {
-    "reduce": {"": {}, "_float64": {"DOUBLE": 1}},
     "matmul_skinny": _MATMUL,
     "matmul_tiled": _MATMUL,
 }

@@ -19,6 +19,7 @@ from gpuq.cluster import reducers
 from gpuq.data.buffer import Buffer
 from gpuq.data.image import Image
 from gpuq.data.overlaps import overlapping
+from gpuq.data.strides import row_major
 from gpuq.data.transfers import asarray, download, upload
 from gpuq.graph.graph import Graph
 from gpuq.memory.raw import Array
@@ -36,9 +37,9 @@ class _View(NamedTuple):
     """A buffer or an image, as a part of one of a payload's blocks."""
 
     block: int
-    lo: int
-    hi: int
+    first: int  # the offset of the element at index 0
     shape: tuple[int, ...]
+    strides: tuple[int, ...]
     dtype: np.dtype[Any]
     normalized: bool | None  # None for a buffer
 
@@ -112,10 +113,7 @@ def unpack(
     def device_data(number: int) -> Buffer | Image:
         view = payload.views[number]
         if view.normalized is None:
-            whole = block(view.block)
-            return whole._alias(
-                Span(whole._span.resource, view.lo, view.hi), view.shape, view.dtype
-            )
+            return block(view.block)._strided(view.first, view.shape, view.strides, view.dtype)
         image = Image(view.shape, view.dtype, normalized=view.normalized)
         held.append(image._texels)
         return upload(payload.blocks[view.block].view(view.dtype), out=image).result()
@@ -191,19 +189,22 @@ def _fetch(found: list[Buffer | Image]) -> tuple[list[_View], list[Array]]:
         by_resource.setdefault(buffer._span.resource, []).append(number)
 
     views: dict[int, _View] = {}
-    extents: list[tuple[Buffer, int, int]] = []
+    jobs = []
     for numbers in by_resource.values():
         for start, end, group in overlapping(numbers, bounds.__getitem__):
+            block = buffers[group[0]]
+            alone = len(group) == 1 and block._strides is not None  # so its gaps need not travel
             for number in group:
-                buffer, origin, (lo, hi) = buffers[number], found[number], bounds[number]
+                buffer, origin = buffers[number], found[number]
                 normalized = origin._form.format.normalized if isinstance(origin, Image) else None
+                first, strides = buffer._first() - start, buffer.strides
+                if alone:
+                    first, strides = 0, row_major(buffer.shape, buffer.dtype.itemsize)
                 views[number] = _View(
-                    len(extents), lo - start, hi - start, buffer.shape, buffer.dtype, normalized
+                    len(jobs), first, buffer.shape, strides, buffer.dtype, normalized
                 )
-            extents.append((buffer, start, end))
-
-    jobs = [
-        download(buffer._alias(Span(buffer._span.resource, lo, hi), (hi - lo,), _BYTE))
-        for buffer, lo, hi in extents
-    ]
-    return [views[number] for number in range(len(found))], [job.result() for job in jobs]
+            if not alone:
+                block = block._alias(Span(block._span.resource, start, end), (end - start,), _BYTE)
+            jobs.append(download(block))
+    blocks = [job.result().reshape(-1).view(_BYTE) for job in jobs]
+    return [views[number] for number in range(len(found))], blocks

@@ -5,6 +5,7 @@ from __future__ import annotations
 import contextlib
 import math
 from collections.abc import Callable, Sequence
+from functools import partial, reduce
 from typing import Any, Literal, NamedTuple
 
 import numpy as np
@@ -68,6 +69,7 @@ class Storage:
         self.shape = tuple(shape)
         self.usage = usage
         self.offset = known(INT32, 0)
+        self.strides: Sequence[Value] | None = None  # in elements, unless it is contiguous
         self.context = 0  # where a report has its shape
         self.raw = usage.raw
         self.updated_plainly = self.read = self.written = False
@@ -187,8 +189,15 @@ def pointer_to(b: Builder, element: Array, *, writes: bool) -> tuple[int, Value 
     storage.written |= writes
     storage.usage.accesses.add(element.pattern)
     flat, *rest = element.indices or [known(INT32, 0)]
-    for position, length in zip(rest, storage.shape[1:], strict=True):
-        flat = b.op(Op.I_ADD, INT32, b.op(Op.I_MUL, INT32, flat, length), position)
+    if storage.strides is None:
+        for position, length in zip(rest, storage.shape[1:], strict=True):
+            flat = b.op(Op.I_ADD, INT32, b.op(Op.I_MUL, INT32, flat, length), position)
+    else:
+        pairs = zip(element.indices, storage.strides, strict=True)
+        terms = [
+            at if step.constant == 1 else b.op(Op.I_MUL, INT32, at, step) for at, step in pairs
+        ]
+        flat = reduce(partial(b.op, Op.I_ADD, INT32), terms)
     path, shift = [], None
     if storage.space == "buffer":
         if writes:  # robust access would let it reach the bytes just outside a view
@@ -215,7 +224,7 @@ def mask(b: Builder, storage: Storage, shift: Value) -> Value:
 
 def pack(b: Builder, storage: Storage, value: Value) -> Value:
     """As the array holds it, in 32 bits at least."""
-    if b.notes_nan and storage.space == "buffer" and storage.dtype.kind == value.type.kind == "f":
+    if b.notes_nan and storage.space == "buffer" and storage.type.kind == value.type.kind == "f":
         b.reports.note_nan(b.id(b.op(Op.IS_NAN, BOOL, value)))
     if storage.narrow:
         return encode(b, value, storage.dtype)

@@ -121,7 +121,7 @@ class Builder:
         self.target = target
         self.real = real._replace(weak=True)  # what Python's floats are
         self.checked = checked
-        self.notes_nan = self.cooperates = False
+        self.notes_nan = self.notes_casts = self.cooperates = False
         self.frames: list[Frame] = []
         self.regions: list[Region] = []
         # Numbers that do not fit. A loop may yet promote their variable, and be translated again.
@@ -230,7 +230,9 @@ class Builder:
         where, thread = self.where(), self.describe
 
         def describe(words: Sequence[int]) -> str:
-            return f"{what if isinstance(what, str) else what(words)}{where}\n{thread(words)}"
+            return (
+                f"{what if isinstance(what, str) else what(words)}{where}\n{thread(words)}".rstrip()
+            )
 
         details = [] if detail is None else map(self.id, self.words(detail))
         self.reports.check(key[1], describe, *details)

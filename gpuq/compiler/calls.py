@@ -15,22 +15,22 @@ import gpuq.lang as lang  # not by way of `gpuq`, which would import the compile
 from gpuq.compiler import atomics, functions, inlined, intrinsics, library, printing
 from gpuq.compiler.arithmetic import binary
 from gpuq.compiler.arrays import Array, Space, Usage
-from gpuq.compiler.builder import ONE, ZERO, Builder, Value, as_number, kind_of, known
+from gpuq.compiler.builder import ONE, ZERO, Builder, Value, as_number, kind_of, known, signed
 from gpuq.compiler.conversions import cast, convert
 from gpuq.compiler.flow import is_tuple
 from gpuq.compiler.grid import Grid
 from gpuq.compiler.loops import Range
-from gpuq.compiler.source import Function, Watch, is_fixed, pin
+from gpuq.compiler.source import Function, Watch, is_fixed, is_own, pin
 from gpuq.compiler.statements import Statements
 from gpuq.compiler.types import FLOAT32, INT, Refusal, Type
 from gpuq.compiler.workgroup import Workgroup
 from gpuq.kernel.opcodes import Op
-from gpuq.kernel.scalars import standard_kind
+from gpuq.kernel.scalars import is_bfloat16, number_kind
 
 # The compiler's own never change, so each is parsed once in a process.
 _OWN: dict[object, Function] = {}
-pin(library)
-pin(inlined)
+pin(library.__name__)
+pin(inlined.__name__)
 _CALLABLE = (
     "It can call plain Python functions, those of gpuq.lang, and math's and numpy's functions of "
     "numbers."
@@ -78,6 +78,7 @@ class Translator(Statements):
             np.dtype: _dtype,
             np.finfo: partial(_limits, np.finfo),
             np.iinfo: partial(_limits, np.iinfo),
+            intrinsics.require: self._require,
             intrinsics.series: partial(functions.series, b),
             intrinsics.subgroup: group.subgroup,
             intrinsics.subgroup_reduce: group.subgroup_reduce,
@@ -148,7 +149,7 @@ class Translator(Statements):
         if isinstance(callee, Function):
             return callee
         module = getattr(callee, "__module__", None) or ""
-        own = module.startswith("gpuq.compiler.")
+        own = is_own(module)
         if not isinstance(callee, FunctionType) or (is_fixed(module) and not own):
             name = ast.unparse(node.func) if node else ""
             raise Refusal(
@@ -189,7 +190,17 @@ class Translator(Statements):
         return Value(model.type.plain, call, all(each.uniform for each in values))
 
     def _cast(self, kind: type, value: Any) -> Value:
-        return cast(self.b, as_number(value, "A cast"), _dtype(kind))
+        b, dtype = self.b, _dtype(kind)
+        result = cast(b, as_number(value, "A cast"), dtype)
+        if b.notes_casts and dtype.kind != "b" and not b.frames[-1].function.own:
+            return result.but(type=result.type._replace(cast=dtype.name))
+        return result
+
+    def _require(self, condition: Value, message: str, first: Value, second: Value) -> None:
+        b, details = self.b, first.but(words=(self.b.id(first), self.b.id(second)))
+        checked, b.checked = b.checked, True
+        b.check(condition, lambda w: message.format(signed(w, INT), signed(w[1:], INT)), details)
+        b.checked = checked
 
     def _members(self, thing: Any) -> tuple[Any, ...]:
         if not is_tuple(thing) or not thing:
@@ -255,15 +266,17 @@ def _same(a: Function, b: Function) -> bool:
 def _dtype(thing: Any) -> np.dtype[Any]:
     if isinstance(thing, str | type | np.dtype):
         with contextlib.suppress(TypeError, ValueError):
-            if standard_kind(dtype := np.dtype(thing)):
-                return dtype.newbyteorder("=")
+            if number_kind(dtype := np.dtype(thing)):
+                return dtype if dtype.isnative else dtype.newbyteorder("=")
     raise Refusal(
-        "A kernel's types are bool, the integers, and float16, float32 and float64. "
+        "A kernel's types are bool, the integers, float16, bfloat16, float32 and float64. "
         "Name one, as np.float32."
     )
 
 
 def _limits(kind: Callable[[Any], Any], dtype: Any) -> Any:
+    if is_bfloat16(_dtype(dtype)):
+        raise Refusal("numpy has no limits for bfloat16. It is computed in float32: use those.")
     try:
         return kind(_dtype(dtype))
     except ValueError:

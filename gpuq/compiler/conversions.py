@@ -22,6 +22,7 @@ from gpuq.compiler.types import (
     type_of,
 )
 from gpuq.kernel.opcodes import Op
+from gpuq.kernel.scalars import is_bfloat16
 
 
 def together(b: Builder, *values: Value) -> list[Value]:
@@ -79,7 +80,7 @@ def cast(b: Builder, value: Value, dtype: np.dtype[Any]) -> Value:
     type_ = type_of(dtype)
     if dtype.kind == "b":
         return truth(b, value).but(type=BOOL)
-    if dtype.kind == "f":
+    if type_.kind == "f":
         if dtype.itemsize >= 4:
             return convert(b, value, type_)
         return decode(b, encode(b, value, dtype), dtype)
@@ -97,6 +98,9 @@ def cast(b: Builder, value: Value, dtype: np.dtype[Any]) -> Value:
 
 def encode(b: Builder, value: Value, dtype: np.dtype[Any]) -> Value:
     """The bits of a type that is narrower than a word."""
+    if is_bfloat16(dtype):
+        short: Value = b.routine(library.float_to_bfloat, convert(b, value, FLOAT32))
+        return short
     if dtype.kind != "f":
         return _low_bits(b, b.words(cast(b, value, dtype))[0], 8 * dtype.itemsize)
     if value.type.kind == "f" and value.type.bits == 64:
@@ -109,6 +113,8 @@ def decode(b: Builder, bits: Value, dtype: np.dtype[Any]) -> Value:
     """The reverse of `encode`."""
     if dtype.kind == "b":
         return b.op(Op.I_NOT_EQUAL, BOOL, bits, known(UINT32, 0))
+    if is_bfloat16(dtype):
+        return b.from_words([b.op(Op.SHIFT_LEFT, UINT32, bits, known(UINT32, 16))], FLOAT32)
     if dtype.kind == "f":
         result: Value = b.routine(library.half_to_float, bits.but(type=INT32))
         return result

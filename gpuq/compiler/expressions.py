@@ -20,7 +20,7 @@ from gpuq.compiler.snapshot import Namespace
 from gpuq.compiler.source import MISSING, Watch, is_fixed
 from gpuq.compiler.types import INT, PYTHON_BOOL, Refusal
 from gpuq.kernel.opcodes import Op
-from gpuq.kernel.scalars import standard_kind
+from gpuq.kernel.scalars import number_kind
 
 # Both count a helper at each of its calls. Drivers take seconds to build a kernel of this size.
 MOST_NODES = 20_000
@@ -109,7 +109,7 @@ class Expressions:
 
     def adopt(self, thing: Any, name: str) -> Any:
         """An object from outside the function."""
-        if isinstance(thing, np.generic) and standard_kind(thing.dtype):
+        if isinstance(thing, np.generic) and number_kind(thing.dtype):
             return self.b.number(thing)
         if isinstance(thing, int | float):
             return self.b.number(thing)

@@ -1,4 +1,4 @@
-"""What the compiler's own routines can call, beyond what a user's kernel can."""
+"""What gpuq's own routines and kernels can call, beyond what a user's kernel can."""
 
 from collections.abc import Sequence
 from typing import Any
@@ -34,4 +34,9 @@ def subgroup_reduce(operation: str, value: Any) -> Any:
 
 def subgroup() -> tuple[bool, int, int]:
     """Whether this thread is its subgroup's first, that one's index, and how many there are."""
+    raise NotImplementedError
+
+
+def require(condition: Any, message: str, first: int, second: int) -> None:
+    """Fail the job unless it holds, even if unchecked. The message is formatted with two int32."""
     raise NotImplementedError

@@ -65,6 +65,13 @@ def float_to_half(x: float) -> Any:
     return np.where(size > 0x7F800000, 0x7E00, bits) | high_word(x) >> 16 & 0x8000
 
 
+def float_to_bfloat(x: float) -> Any:
+    word = high_word(x)
+    size = word & 0x7FFFFFFF
+    bits = np.where(size > 0x7F800000, 0x7FC0, size + 0x7FFF + (size >> 16 & 1) >> 16)
+    return bits | word >> 16 & 0x8000
+
+
 def round_to_odd(x: float) -> float:
     """To a float32 from which rounding to a float16 gives what rounding `x` would."""
     near: float = np.float32(x)  # type: ignore[assignment]

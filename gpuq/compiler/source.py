@@ -8,6 +8,7 @@ import contextlib
 import enum
 import inspect
 import linecache
+import sys
 import weakref
 from collections.abc import Iterator
 from functools import cached_property, lru_cache
@@ -40,8 +41,9 @@ _sources: weakref.WeakKeyDictionary[CodeType, Source] = weakref.WeakKeyDictionar
 _pinned: dict[str, list[str]] = {}
 
 
-def pin(module: ModuleType) -> None:
-    """Keep the text of a module that has just been imported, whatever becomes of its file."""
+def pin(name: str) -> None:
+    """Keep the text of a module that is being imported, whatever becomes of its file."""
+    module = sys.modules[name]
     _pinned[str(module.__file__)] = linecache.getlines(str(module.__file__), vars(module))
 
 
@@ -143,6 +145,11 @@ def is_fixed(module: str | None) -> bool:
     return (module or "").partition(".")[0] in _FIXED_PACKAGES
 
 
+def is_own(module: str | None) -> bool:
+    """Whether it is one of gpuq's that have functions in the kernel language."""
+    return (module or "").startswith(("gpuq.compiler.", "gpuq.ops."))
+
+
 class Function:
     """One that has been pickled has no `live` function, but its source and a copy of its names."""
 
@@ -170,8 +177,8 @@ class Function:
 
     @cached_property
     def own(self) -> bool:
-        """Whether it is a part of the compiler, whose lines would mean nothing to a user."""
-        return (self.module or "").startswith("gpuq.compiler.")
+        """Whether it is a part of gpuq, whose lines would mean nothing to a user."""
+        return is_own(self.module)
 
     @cached_property
     def tree(self) -> ast.FunctionDef | ast.Lambda:

@@ -1,7 +1,8 @@
 """A kernel's interface, and the module around its body.
 
 Arrays are bound in the order of the parameters. All else comes as one block of numbers, in this
-order: for each array its offset in elements and its shape; each number; and the grid's.
+order: for each array its offset in elements, its shape and any strides; each number; and the
+grid's.
 """
 
 from __future__ import annotations
@@ -15,10 +16,11 @@ import numpy as np
 
 from gpuq._errors import ShaderError
 from gpuq.compiler.arrays import Array, Storage, Usage
-from gpuq.compiler.builder import TRUE, Builder, Frame, Target, Value
+from gpuq.compiler.builder import ONE, TRUE, Builder, Frame, Target, Value
 from gpuq.compiler.calls import Translator
 from gpuq.compiler.conversions import convert
 from gpuq.compiler.grid import Grid, GridForm
+from gpuq.compiler.maps import Map
 from gpuq.compiler.source import Function, Watch
 from gpuq.compiler.types import (
     BOOL,
@@ -35,6 +37,7 @@ from gpuq.compiler.writer import text_words
 from gpuq.kernel import spirv
 from gpuq.kernel.opcodes import Capability, Decoration, Op, StorageClass
 from gpuq.kernel.report import Reporter
+from gpuq.kernel.scalars import number_kind
 
 USUAL_LENGTH = 1 << 30
 _HEADER = struct.pack("<5I", 0x07230203, 0x10300, 0, 0, 0)  # SPIR-V 1.3
@@ -48,6 +51,9 @@ class ArrayArgument(NamedTuple):
     ndim: int
     usual: bool
     """Whether each axis is from 1 to `USUAL_LENGTH` long, which spares its indices some checks."""
+    strided: bool = False
+    rows: bool = False
+    """Whether its last stride is 1 all the same."""
 
 
 class NumberArgument(NamedTuple):
@@ -84,6 +90,9 @@ class Translation(NamedTuple):
     cooperates: bool
     """Whether it has a barrier, and so runs whole workgroups."""
     sees_grid: bool
+    returned: Any
+    """For a `Map`, what its function gives: a `Value`, or a tuple of them."""
+    nodes: int
 
 
 def translate(
@@ -145,6 +154,7 @@ class _Module:
         self.facts = facts
         self.storages: list[Storage] = []
         self.packer: struct.Struct | None = None
+        self.returned: Any = None
         given = [each[0] for each in arguments.values() if not isinstance(each, Fixed)]
         given += [
             each.value.dtype
@@ -177,11 +187,16 @@ class _Module:
             index = tuple(words[2 : 2 + form.rank])
             return f"That was for lang.index() == {index[0] if form.scalar else index}."
 
-        b.describe = thread
+        if not self.function.own:
+            b.describe = thread
         b.frames.pop()
         with w.when(b.id(TRUE if b.cooperates else grid.inside())):
-            translator.inline(self.function, names)
+            if isinstance(self.function, Map):
+                self.returned = self.function.apply(translator, grid, names)
+            else:
+                translator.inline(self.function, names)
             b.reports.finish([b.id(each) for each in context])
+        self.nodes = translator.nodes
         self.facts.cooperates = together = bool(translator.workgroup.semantics)
         shared = [self._decorate(each, together) for each in self.storages]
         translator.workgroup.finish(any(shared))
@@ -211,6 +226,8 @@ class _Module:
             self.packer,
             self.facts.cooperates,
             self.grid.seen,
+            self.returned,
+            self.nodes,
         )
 
     def _block(self) -> dict[str, list[Value]]:
@@ -251,7 +268,7 @@ class _Module:
 
     def _fields(self, name: str, argument: Argument) -> list[Type]:
         if isinstance(argument, ArrayArgument):
-            return [INT] * (1 + argument.ndim)
+            return [INT] * (1 + argument.ndim * (1 + argument.strided))
         if isinstance(argument, Fixed):
             return []
         if argument.bounds is not None:
@@ -269,7 +286,7 @@ class _Module:
             return Value(INT, 0, True).but(words=(value.id, numbers[1].id), lo=lo, hi=hi)
         if kind is bool or (isinstance(kind, np.dtype) and kind.kind == "b"):
             return b.op(Op.I_NOT_EQUAL, PYTHON_BOOL if kind is bool else BOOL, value, b.number(0))
-        if isinstance(kind, np.dtype) and kind.kind != "f":
+        if isinstance(kind, np.dtype) and number_kind(kind) != "f":
             lo, hi = Type(kind.kind, 8 * kind.itemsize).bounds
             return value.but(lo=lo, hi=hi)
         if kind is float and b.real.bits == 32:
@@ -285,8 +302,11 @@ class _Module:
         self, name: str, argument: ArrayArgument, numbers: list[Value], context: list[Value]
     ) -> Array:
         b, usage = self.b, self.facts.usages.setdefault(name, Usage())
-        shape = [n.but(lo=1, hi=USUAL_LENGTH) if argument.usual else n for n in numbers[1:]]
+        lengths, strides = numbers[1 : 1 + argument.ndim], numbers[1 + argument.ndim :]
+        shape = [n.but(lo=1, hi=USUAL_LENGTH) if argument.usual else n for n in lengths]
         storage = Storage(b, name, argument.dtype, "buffer", shape, usage)
+        if argument.strided:
+            storage.strides = [*strides[:-1], ONE] if argument.rows else strides
         storage.offset, storage.context = numbers[0], 2 + len(context)
         context += storage.shape
         b.type(storage.type)

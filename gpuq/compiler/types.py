@@ -6,6 +6,8 @@ from typing import Any, Literal, NamedTuple
 
 import numpy as np
 
+from gpuq.kernel.scalars import number_kind
+
 
 class Refusal(Exception):
     """What cannot be translated, and the way out. Whoever catches it adds the line."""
@@ -19,6 +21,8 @@ class Type(NamedTuple):
     """Whether it is Python's own, and so takes the type of the other operand."""
     loaded: Literal["", "narrow", "wide"] = ""
     """For an integer from an array: "wide" if of 32 bits or more, "narrow" if unsigned and less."""
+    cast: str = ""
+    """The dtype that casts have given it. Only the search for a `Map`'s result types notes that."""
 
     @property
     def integer(self) -> bool:
@@ -26,7 +30,7 @@ class Type(NamedTuple):
 
     @property
     def plain(self) -> Type:
-        return Type(self.kind, self.bits)
+        return Type(self.kind, self.bits, cast=self.cast)
 
     @property
     def bounds(self) -> tuple[int, int]:
@@ -52,7 +56,7 @@ def type_of(dtype: np.dtype[Any]) -> Type:
         return Type(dtype.kind, 8 * dtype.itemsize)
     return (
         FLOAT32
-        if dtype.kind == "f"
+        if number_kind(dtype) == "f"
         else Type("i", 32, False, "narrow" if dtype.kind == "u" else "")
     )
 
@@ -61,6 +65,11 @@ def promote(a: Type, b: Type) -> Type:
     """As numpy does it, but for making 64 bits out of 32."""
     if a == b:
         return a
+    if a.cast or b.cast:
+        result = promote(a._replace(cast=""), b._replace(cast=""))
+        kinds = "f" if result.kind == "f" else "iu"
+        casts = {each.cast for each in (a, b) if each.kind in kinds and not each.weak}
+        return result._replace(cast=str(result) if len(casts) > 1 else "".join(casts))
     a, b = sorted((a, b), key=lambda each: "biuf".index(each.kind))
     if a.kind == "b":
         return BOOL if b.kind == "b" else b

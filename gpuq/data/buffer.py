@@ -3,16 +3,17 @@
 from __future__ import annotations
 
 import numbers
-import operator
 from math import prod
 from typing import TYPE_CHECKING, Any, NoReturn
 
 import numpy as np
 
 from gpuq._errors import ArgumentError, OutOfMemoryError, UnsupportedError
-from gpuq._warn import size_text
-from gpuq._wording import ARRAY_HABITS, COMPUTE, DOWNLOAD, no_attribute, not_made_by_hand, shown
+from gpuq._warn import size_text, warn_once
+from gpuq._wording import ARRAY_HABITS, COMPARE, DOWNLOAD, no_attribute, not_made_by_hand
+from gpuq.data.builtin import builtin
 from gpuq.data.checks import to_dtype
+from gpuq.data.strides import broadcast, indexed, is_row_major, reach, reshaped, row_major, to_axes
 from gpuq.runtime.context import current
 from gpuq.runtime.handles import Device
 from gpuq.scheduler.core.device import DeviceState
@@ -25,10 +26,6 @@ from gpuq.scheduler.jobs.operands import READ, Span
 from gpuq.scheduler.jobs.routing import copy_job
 
 
-class BufferIndexError(ArgumentError, IndexError):
-    """So that iterating over a buffer ends."""
-
-
 class Buffer:
     """An array on a GPU, made by `empty`, `zeros`, `asarray` or `upload`.
 
@@ -36,19 +33,22 @@ class Buffer:
         gpuq.fill(buffer[1], 7)
         assert (await gpuq.download(buffer)).sum() == 21
 
-    Indexing gives contiguous views (`b[i]`, `b[i:j]`, `b[l, 0, i:j]`), which share its memory and
-    are tracked by byte range. It has no arithmetic and no item assignment: jobs change it, such as
-    those of `dispatch`, `fill`, `copy` and `gpuq.ops`. The memory goes back to the pool once the
-    buffer and its views are dropped and their jobs are done.
+    Any basic index gives a view (`b[i]`, `b[:, 0]`, `b[10:50, ::-2]`), which shares its memory.
+    Jobs change it: those of `dispatch`, `fill`, `copy` and `gpuq.ops`, which its operators and
+    `b[index] = value` queue. The memory goes back to the pool once the buffer and its views are
+    dropped and their jobs are done.
     """
+
+    __array_priority__ = 1000.0  # so that numpy leaves `np.float32(2) * buffer` to it
 
     def __init__(
         self, span: Any = None, shape: Any = None, dtype: Any = None, base: Buffer | None = None
     ) -> None:
         if not isinstance(span, Span):
             raise not_made_by_hand("Buffer", "Use gpuq.asarray(array) or gpuq.zeros(shape, dtype).")
-        self._span: Span = span
+        self._span: Span = span  # from its lowest byte to its highest, with any gaps
         self._shape: tuple[int, ...] = shape
+        self._strides: tuple[int, ...] | None = None  # None if it is contiguous, or empty
         self._dtype: np.dtype[Any] = dtype
         self._base = base  # keeps the buffer that owns the memory alive
         self._owns = base is None
@@ -81,8 +81,20 @@ class Buffer:
 
     @property
     def nbytes(self) -> int:
-        """The size in bytes."""
+        """The bytes of its elements."""
+        if self._strides is not None:
+            return prod(self._shape) * self._dtype.itemsize
         return self._span.hi - self._span.lo
+
+    @property
+    def strides(self) -> tuple[int, ...]:
+        """The bytes from one element to the next, along each axis."""
+        return self._strides or row_major(self._shape, self._dtype.itemsize)
+
+    @property
+    def T(self) -> Buffer:
+        """A view with the axes in reverse."""
+        return self._strided(0, self._shape[::-1], self.strides[::-1], self._dtype)
 
     @property
     def device(self) -> Device:
@@ -97,6 +109,8 @@ class Buffer:
         That call may block while the memory is found.
         """
         resource = self._span.resource
+        if self._strides is not None:
+            raise self._needs_copy("has no address", "address")
         check_addressable(resource.home)
         resource.home.monitor.check_open()
         opened = resource.home.open()
@@ -113,34 +127,28 @@ class Buffer:
         return self._shape[0]
 
     def __getitem__(self, key: Any) -> Buffer:
-        keys = key if isinstance(key, tuple) else (key,)
-        if keys and keys[-1] is Ellipsis:
-            keys = keys[:-1]
-        if len(keys) > len(self._shape):
-            raise BufferIndexError(
-                f"[{_spelt(keys)}] has too many indices for shape {self._shape}."
-            )
-        start, gapped = 0, False
-        shape: list[int] = []
-        for axis, length in enumerate(self._shape):
-            index = keys[axis] if axis < len(keys) else _ALL
-            first, count, dense = _pick(index, length, axis)
-            gapped = gapped or not dense or (count != length and prod(shape) > 1)
-            start = start * length + first
-            if isinstance(index, slice):
-                shape.append(count)
-        nbytes = prod(shape) * self._dtype.itemsize
-        if gapped and nbytes:
+        offset, shape, strides = indexed(self._shape, self.strides, key)
+        return self._strided(offset, shape, strides, self._dtype)
+
+    def __setitem__(self, key: Any, value: object) -> None:
+        builtin().assign(self[key], value)
+
+    def transpose(self, *axes: Any) -> Buffer:
+        """A view whose axis i is this one's `axes[i]`. By default, the axes in reverse."""
+        given = axes[0] if len(axes) == 1 and isinstance(axes[0], (tuple, list)) else axes
+        if not axes or (len(axes) == 1 and axes[0] is None):
+            return self.T
+        order, strides = to_axes("transpose", given, self._shape), self.strides
+        if len(order) != len(self._shape):
             raise ArgumentError(
-                f"[{_spelt(keys)}] of shape {self._shape} is not contiguous, and a view must be. "
-                "Index the leading axes and slice one without a step, or download it first."
+                f"transpose: {tuple(given)} must name all {len(self._shape)} axes of {self!r}."
             )
-        lo = self._span.lo + (start * self._dtype.itemsize if nbytes else 0)
-        return self._alias(Span(self._span.resource, lo, lo + nbytes), tuple(shape), self._dtype)
+        shape = tuple([self._shape[axis] for axis in order])
+        return self._strided(0, shape, tuple([strides[axis] for axis in order]), self._dtype)
 
     def view(self, dtype: Any) -> Buffer:
         """The same bytes as another type. As in numpy, the last axis takes up a change of size."""
-        element, shape = to_dtype(dtype), self._shape
+        element, shape, strides = to_dtype(dtype), self._shape, self.strides
         if element != np.dtype(dtype):
             raise ArgumentError(
                 f"A buffer is in native byte order, so it cannot be viewed as {np.dtype(dtype)}. "
@@ -153,23 +161,41 @@ class Buffer:
                     f"{self!r} cannot be viewed as {element}: its last axis is not a whole number "
                     f"of {element.itemsize}-byte elements. Reshape or slice it first."
                 )
+            if shape[-1] > 1 and strides[-1] != self._dtype.itemsize:
+                what = f"cannot be viewed as {element}, since its last axis has gaps"
+                raise self._needs_copy(what, f'view("{element}")')
             shape = (*shape[:-1], row // element.itemsize)
-        return self._alias(self._span, shape + element.shape, element.base)
+            strides = (*strides[:-1], element.itemsize)
+        strides += row_major(element.shape, element.base.itemsize)
+        return self._strided(0, shape + element.shape, strides, element.base)
 
     def reshape(self, *shape: Any) -> Buffer:
-        """The same elements in another shape. One length may be -1."""
+        """A view of the same elements in another shape. One length may be -1."""
         try:
             lengths = np.empty(self._shape, _NOTHING).reshape(*shape).shape
         except (TypeError, ValueError) as error:
             raise ArgumentError(f"{self!r} cannot take that shape: {error}.") from None
-        return self._alias(self._span, lengths, self._dtype)
+        view = self._reshaped(lengths)
+        if view is None:
+            raise self._needs_copy(f"has no view of shape {lengths}", f"reshape({lengths})")
+        return view
+
+    def copy(self) -> Buffer:
+        """A new, contiguous buffer, with what this one holds at this point in the order."""
+        return self.to(current().choose_device(None, self._span.resource.home).handle)
 
     def to(self, device: Device | int) -> Buffer:
-        """A new buffer on `device`, with what this one holds at this point in the order."""
-        context = current()
-        home = context.choose_device(device, self._span.resource.home)
+        """As `copy`, on `device`."""
+        context, resource = current(), self._span.resource
+        home = context.choose_device(device, resource.home)
         result = allocate(self._shape, self._dtype, home, context.scope)
-        context.submit(copy_job(home.open(), "copy", self._span, result._span))
+        if self._strides is None:
+            context.submit(copy_job(home.open(), "copy", self._span, result._span))
+        elif resource.latest is home:
+            keep: list[Any] = []
+            context.submit_all(builtin().copy_jobs(home, "copy", self, result, keep))
+        else:  # so that only its own bytes cross
+            return self.to(resource.latest.handle).to(device)
         return result
 
     def free(self) -> None:
@@ -186,11 +212,58 @@ class Buffer:
         resource.home.monitor.drop(resource)
 
     def _alias(self, span: Span, shape: tuple[int, ...], dtype: np.dtype[Any]) -> Buffer:
+        """A contiguous view of some of its resource's bytes."""
         return Buffer(span, shape, dtype, self if self._base is None else self._base)
+
+    def _holding(self, span: Span, like: Buffer) -> Buffer:
+        """A view of some of its resource's bytes, which is laid out as another is."""
+        view = self._alias(span, like._shape, like._dtype)
+        view._strides = like._strides
+        return view
+
+    def _strided(
+        self, offset: int, shape: tuple[int, ...], strides: tuple[int, ...], dtype: np.dtype[Any]
+    ) -> Buffer:
+        """Any view. Its first element is `offset` bytes from this one's."""
+        span = self._span
+        if 0 in shape:
+            return self._alias(Span(span.resource, span.lo, span.lo), shape, dtype)
+        first, (below, above) = self._first() + offset, reach(shape, strides)
+        lo, hi = first - below, first + above + dtype.itemsize
+        if lo != span.lo or hi != span.hi:
+            span = Span(span.resource, lo, hi)
+        view = self._alias(span, shape, dtype)
+        if not is_row_major(shape, strides, dtype.itemsize):
+            view._strides = strides
+        return view
+
+    def _first(self) -> int:
+        """Where in its resource the element at index 0 is."""
+        if self._strides is None:
+            return self._span.lo
+        return self._span.lo + reach(self._shape, self._strides)[0]
+
+    def _reshaped(self, shape: tuple[int, ...]) -> Buffer | None:
+        if self._strides is None:
+            return self._alias(self._span, shape, self._dtype)
+        strides = reshaped(self._shape, self._strides, shape)
+        return None if strides is None else self._strided(0, shape, strides, self._dtype)
+
+    def _broadcast(self, shape: tuple[int, ...]) -> Buffer | None:
+        """No user gets such a view, so no view that is written has an element twice."""
+        strides = broadcast(self._shape, self.strides, shape)
+        return None if strides is None else self._strided(0, shape, strides, self._dtype)
+
+    def _needs_copy(self, what: str, call: str) -> ArgumentError:
+        return ArgumentError(
+            f"{self!r} is not contiguous, and {what}. Use buffer.copy().{call}, which is a buffer "
+            "of its own."
+        )
 
     def __repr__(self) -> str:
         freed = ", freed" if self._span.resource.freed else ""
-        return f"<Buffer {self._shape} {self._dtype} on device {self.device.index}{freed}>"
+        strides = "" if self._strides is None else f" with strides {self._strides}"
+        return f"<Buffer {self._shape} {self._dtype}{strides} on device {self.device.index}{freed}>"
 
     def __array__(self, dtype: Any = None, copy: Any = None) -> NoReturn:
         raise _on_device("an array")
@@ -207,55 +280,122 @@ class Buffer:
     def __reduce__(self) -> NoReturn:
         raise _on_device("a copy or a pickle")
 
+    def __eq__(self, other: object) -> bool:
+        if isinstance(other, _DATA):
+            warn_once(
+                "== and != on a Buffer ask whether it is the same object, and do not compare its "
+                f"elements. {COMPARE}"
+            )
+        return self is other
+
+    def __hash__(self) -> int:
+        return object.__hash__(self)
+
+    def __neg__(self) -> Buffer:
+        return _operate("unary -", (self,), None)
+
+    def __pos__(self) -> Buffer:
+        return self.copy()
+
+    def __abs__(self) -> Buffer:
+        return _operate("abs", (self,), None)
+
+    def __add__(self, other: Operand) -> Buffer:
+        return _operate("+", (self, other), None)
+
+    def __radd__(self, other: Operand) -> Buffer:
+        return _operate("+", (other, self), None)
+
+    def __iadd__(self, other: Operand) -> Buffer:
+        return _operate("+", (self, other), self)
+
+    def __sub__(self, other: Operand) -> Buffer:
+        return _operate("-", (self, other), None)
+
+    def __rsub__(self, other: Operand) -> Buffer:
+        return _operate("-", (other, self), None)
+
+    def __isub__(self, other: Operand) -> Buffer:
+        return _operate("-", (self, other), self)
+
+    def __mul__(self, other: Operand) -> Buffer:
+        return _operate("*", (self, other), None)
+
+    def __rmul__(self, other: Operand) -> Buffer:
+        return _operate("*", (other, self), None)
+
+    def __imul__(self, other: Operand) -> Buffer:
+        return _operate("*", (self, other), self)
+
+    def __truediv__(self, other: Operand) -> Buffer:
+        return _operate("/", (self, other), None)
+
+    def __rtruediv__(self, other: Operand) -> Buffer:
+        return _operate("/", (other, self), None)
+
+    def __itruediv__(self, other: Operand) -> Buffer:
+        return _operate("/", (self, other), self)
+
+    def __floordiv__(self, other: Operand) -> Buffer:
+        return _operate("//", (self, other), None)
+
+    def __rfloordiv__(self, other: Operand) -> Buffer:
+        return _operate("//", (other, self), None)
+
+    def __ifloordiv__(self, other: Operand) -> Buffer:
+        return _operate("//", (self, other), self)
+
+    def __mod__(self, other: Operand) -> Buffer:
+        return _operate("%", (self, other), None)
+
+    def __rmod__(self, other: Operand) -> Buffer:
+        return _operate("%", (other, self), None)
+
+    def __imod__(self, other: Operand) -> Buffer:
+        return _operate("%", (self, other), self)
+
+    def __pow__(self, other: Operand) -> Buffer:
+        return _operate("**", (self, other), None)
+
+    def __rpow__(self, other: Operand) -> Buffer:
+        return _operate("**", (other, self), None)
+
+    def __ipow__(self, other: Operand) -> Buffer:
+        return _operate("**", (self, other), self)
+
+    def __matmul__(self, other: Operand) -> Buffer:
+        return _operate("@", (self, other), None)
+
+    def __rmatmul__(self, other: Operand) -> Buffer:
+        return _operate("@", (other, self), None)
+
+    def __imatmul__(self, other: Operand) -> Buffer:
+        return _operate("@", (self, other), self)
+
     if not TYPE_CHECKING:  # so that a type checker still refuses these
 
         def __getattr__(self, name):
             raise no_attribute("'Buffer' object", name, ARRAY_HABITS)
 
-        def __setitem__(self, key, value):
-            raise TypeError(
-                "A Buffer's data is on the GPU, so its items cannot be assigned. Use "
-                "gpuq.fill(buffer[i:j], value), or gpuq.upload(array, out=buffer[i:j])."
-            )
-
         def __contains__(self, value):
             raise _on_device("an array to search")
 
-        def __hash__(self):  # a compiled class with any comparison would have none
-            return object.__hash__(self)
-
         def __lt__(self, other):
-            return _no_operator("<", other)
+            return _no_comparison(other)
+
+        def __le__(self, other):
+            return _no_comparison(other)
 
         def __gt__(self, other):
-            return _no_operator(">", other)
+            return _no_comparison(other)
 
-        def __add__(self, other):
-            return _no_operator("+", other)
-
-        def __radd__(self, other):
-            return _no_operator("+", other)
-
-        def __sub__(self, other):
-            return _no_operator("-", other)
-
-        def __rsub__(self, other):
-            return _no_operator("-", other)
-
-        def __mul__(self, other):
-            return _no_operator("*", other)
-
-        def __rmul__(self, other):
-            return _no_operator("*", other)
-
-        def __truediv__(self, other):
-            return _no_operator("/", other)
-
-        def __matmul__(self, other):
-            return _no_operator("@", other, "Use gpuq.ops.matmul(a, b).")
+        def __ge__(self, other):
+            return _no_comparison(other)
 
 
-_ALL = slice(None)
+Operand = Buffer | float | np.generic
+
+_DATA = (numbers.Number, np.generic, np.ndarray)
 _BYTE = np.dtype(np.uint8)
 _NOTHING = np.dtype([])  # arrays of it have a shape, and take no memory
 
@@ -272,6 +412,13 @@ def temporary(home: DeviceState, nbytes: int) -> Buffer:
     span = new_span(nbytes, home, None)
     span.resource.private = True
     return Buffer(span, (nbytes,), _BYTE, None)
+
+
+def borrowed(span: Span) -> Buffer:
+    """Its bytes, as a buffer that does not keep them."""
+    buffer = Buffer(span, (span.hi - span.lo,), _BYTE, None)
+    buffer._owns = False
+    return buffer
 
 
 def new_span(nbytes: int, home: DeviceState, scope: ScopeState | None) -> Span:
@@ -291,41 +438,29 @@ def check_addressable(device: DeviceState) -> None:
         )
 
 
-def _pick(index: Any, length: int, axis: int) -> tuple[int, int, bool]:
-    """The first element that `index` takes of an axis, how many, and whether they are adjacent."""
-    try:
-        if isinstance(index, slice):
-            taken = range(*index.indices(length))
-            return taken.start, len(taken), taken.step == 1 or len(taken) < 2
-        if not isinstance(index, bool):
-            position = operator.index(index)
-            if -length <= position < length:
-                return position % length, 1, True
-    except (TypeError, ValueError):
-        pass
-    raise BufferIndexError(
-        f"Axis {axis}, of length {length}, cannot be indexed by {_spelt((index,))}. "
-        "Give an int within it, or a slice."
+def is_dense(view: Buffer) -> bool:
+    """Whether it has every byte of its span, in whatever order."""
+    return view._strides is None or view.nbytes == view._span.hi - view._span.lo
+
+
+def is_same(a: Buffer, b: Buffer) -> bool:
+    """Whether each element of one has the very bytes of that element of the other."""
+    return (
+        a._span.resource is b._span.resource
+        and a._span.lo == b._span.lo
+        and a._dtype.itemsize == b._dtype.itemsize
+        and a._shape == b._shape
+        and a._strides == b._strides
     )
 
 
-def _spelt(keys: tuple[Any, ...]) -> str:
-    """The indices as they are written between brackets."""
-    texts = []
-    for key in keys:
-        if isinstance(key, slice):
-            ends = ["" if end is None else str(end) for end in (key.start, key.stop, key.step)]
-            texts.append(":".join(ends).removesuffix(":"))
-        elif key is Ellipsis:
-            texts.append("...")
-        else:
-            texts.append(str(key) if isinstance(key, numbers.Number) else shown(key))
-    return ", ".join(texts)
+def _operate(symbol: str, operands: tuple[Any, ...], out: Buffer | None) -> Buffer:
+    return builtin().operate(symbol, operands, out)  # type: ignore[no-any-return]
 
 
-def _no_operator(symbol: str, other: object, way_out: str = COMPUTE) -> Any:
-    if isinstance(other, (Buffer, numbers.Number, np.ndarray)):
-        raise TypeError(f"A Buffer has no operator {symbol}. {way_out}")
+def _no_comparison(other: object) -> Any:
+    if isinstance(other, (Buffer, *_DATA)):
+        raise TypeError(f"A Buffer has no operators <, <=, > and >=. {COMPARE}")
     return NotImplemented  # a class of the user's may have one that takes buffers
 
 

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import inspect
 import operator
 import sys
 from typing import Any
@@ -10,12 +9,13 @@ from typing import Any
 import numpy as np
 
 from gpuq._errors import ArgumentError
-from gpuq._wording import shown
-from gpuq.kernel.scalars import is_extension
+from gpuq._wording import shown, wants_await
+from gpuq.data.strides import MOST_DIMENSIONS
+from gpuq.kernel.scalars import is_extension, is_float
 from gpuq.memory.raw import Array, native
 from gpuq.scheduler.core.future import Future
 
-_MOST_DIMENSIONS = 32
+_MOST_DIMENSIONS = MOST_DIMENSIONS
 _LONGEST = 1 << 62
 _ndarray = np.ndarray
 # numpy takes longer to parse one of these than gpuq takes to make a buffer.
@@ -34,7 +34,7 @@ def misplaced(label: str, value: object, wanted: str, way_out: str = "") -> Argu
             way_out = (
                 "That job gives no result: its output is in the buffers or arrays it was given."
             )
-    elif inspect.isawaitable(value):
+    elif wants_await(value):
         way_out = "Await it first."
     return ArgumentError(f"{label} is {seen}, but must be {wanted}. {way_out}".rstrip())
 
@@ -160,8 +160,8 @@ def _same(element: Array, value: Any) -> bool:
     if element.dtype.names is not None:
         return all(_same(element[name], part) for name, part in _fields(element.dtype, value))
     given = np.asarray(value)
-    if element.dtype.kind in "fc":
-        number = given.dtype.kind in "biufc" or isinstance(value, int)
+    if element.dtype.kind == "c" or is_float(element.dtype):
+        number = given.dtype.kind in "biuc" or is_float(given.dtype) or isinstance(value, int)
         return number and not (is_extension(element.dtype) and _overflowed(element, value))
     if element.dtype.kind in "mM":  # text and counts are taken in the element's own unit
         return given.dtype.kind not in "mM" or bool(np.all((element == given) | np.isnat(given)))

@@ -10,9 +10,11 @@ from typing import TYPE_CHECKING, Any, overload
 import numpy as np
 
 from gpuq._errors import ArgumentError
-from gpuq.data.buffer import Buffer, allocate, temporary
+from gpuq.data.buffer import Buffer, allocate, is_dense, temporary
+from gpuq.data.builtin import builtin
 from gpuq.data.checks import check_array, misplaced, to_array, to_dtype, to_layout, to_pattern
 from gpuq.data.image import Image
+from gpuq.kernel.scalars import conversion
 from gpuq.memory.borrows import ArrayBorrow
 from gpuq.memory.pages import Pages, host_array
 from gpuq.memory.raw import Array, native
@@ -20,6 +22,7 @@ from gpuq.memory.staging import SMALL_BYTES
 from gpuq.runtime.context import Context, current, mixed
 from gpuq.scheduler.core.device import DeviceState
 from gpuq.scheduler.core.future import until_deadline
+from gpuq.scheduler.core.job import BaseJob
 from gpuq.scheduler.jobs.group import Group
 from gpuq.scheduler.jobs.routing import copy_job, download_job, fill_job, upload_job
 
@@ -136,7 +139,13 @@ def upload(
         if target is not out:
             _match_rows("upload", "the array", source, target)
     borrow = ArrayBorrow(source, False, label, None)
-    job = upload_job(state.open(), "upload", borrow, target._span)
+    if target._strides is None:
+        job = upload_job(state.open(), "upload", borrow, target._span)
+    else:
+        keep = [compact(target, state)]
+        lead = upload_job(state.open(), "upload", borrow, keep[0]._span)
+        scatter = builtin().copy_jobs(state, "upload", keep[0], target, keep)
+        job = Group(state, "upload", [lead, *scatter], lead, keep)
     job.value = out
     job.settled = borrow.nbytes <= SMALL_BYTES
     return context.submit(job)
@@ -164,8 +173,14 @@ def download(buffer: Buffer | Image, *, out: Array | None = None) -> Job[Array]:
         _match("download", "the buffer", source, out)
         if source is not buffer:
             _match_rows("download", "the image", source, out)
-    opened = source._span.resource.latest.open()
-    job = download_job(opened, "download", source._span, ArrayBorrow(out, True, label, None))
+    state, borrow = source._span.resource.latest, ArrayBorrow(out, True, label, None)
+    if source._strides is None:
+        job = download_job(state.open(), "download", source._span, borrow)
+    else:
+        keep = [compact(source, state)]
+        lead = download_job(state.open(), "download", keep[0]._span, borrow)
+        gather = builtin().copy_jobs(state, "download", source, keep[0], keep)
+        job = Group(state, "download", [*gather, lead], lead, keep)
     job.value = out
     return current().submit(job)
 
@@ -185,6 +200,10 @@ def copy(buffer: Buffer | Image, *, out: Buffer | Image) -> Job[None]:
         _match_rows("copy", "the source", buffer, out)
     context = current()
     opened, source, target = _writer(context, None, home).open(), buffer._span, out._span
+    if buffer._strides is not None or out._strides is not None:
+        keep: list[Buffer] = []
+        jobs = _strided_copy(opened.device, buffer, out, keep)
+        return context.submit(Group(opened.device, "copy", jobs, jobs[len(jobs) - 1], keep))
     if not source.overlaps(target):
         return context.submit(copy_job(opened, "copy", source, target))
     between = temporary(opened.device, buffer.nbytes)
@@ -207,7 +226,30 @@ def fill(buffer: Buffer | Image, value: object) -> Job[None]:
             f"fill: one element has {len(pattern)} bytes, over the limit of {SMALL_BYTES}. "
             "Use upload(array, out=buffer)."
         )
-    return context.submit(fill_job(state.open(), pattern, buffer._span))
+    if is_dense(buffer):
+        return context.submit(fill_job(state.open(), pattern, buffer._span))
+    keep = [temporary(state, len(pattern)).view(buffer._dtype)]
+    jobs = [fill_job(state.open(), pattern, keep[0]._span)]
+    jobs += builtin().copy_jobs(state, "fill", keep[0], buffer, keep)
+    return context.submit(Group(state, "fill", jobs, jobs[len(jobs) - 1], keep))
+
+
+def compact(view: Buffer, home: DeviceState) -> Buffer:
+    """A contiguous temporary with its shape and type."""
+    whole = temporary(home, view.nbytes)
+    return whole._alias(whole._span, view._shape, view._dtype)
+
+
+def _strided_copy(
+    state: DeviceState, source: Buffer, target: Buffer, keep: list[Buffer]
+) -> list[BaseJob]:
+    """A view with gaps is gathered where it is, so that only its own bytes go to another device."""
+    jobs, origin = [], source._span.resource.latest
+    if origin is not state and not is_dense(source):
+        gathered = compact(source, origin)
+        keep.append(gathered)
+        jobs, source = builtin().copy_jobs(origin, "copy", source, gathered, keep), gathered
+    return jobs + builtin().copy_jobs(state, "copy", source, target, keep)
 
 
 def _cleared(buffer: Buffer) -> Buffer:
@@ -251,8 +293,8 @@ def _match(call: str, what: str, source: Buffer | Array, out: Buffer | Array) ->
     given, wanted = source.dtype, out.dtype
     if given is not wanted and (given := native(given)) != (wanted := native(wanted)):
         raise ArgumentError(
-            f"{call}: {what} is {given}, but out is {wanted}. Convert an array with .astype(), "
-            "or reinterpret a buffer's bytes with .view()."
+            f"{call}: {what} is {given}, but out is {wanted}. {conversion('x', wanted, given)} "
+            "To keep its bytes instead, use .view()."
         )
     if source.nbytes != out.nbytes:
         raise ArgumentError(

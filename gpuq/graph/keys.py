@@ -72,7 +72,7 @@ class Key:
             number = position if self._places is None else self._places[position][0]
             whole, start = wholes[number], self.targets[number].lo
             span = Span(whole._span.resource, buffer._span.lo - start, buffer._span.hi - start)
-            memo[id(buffer)] = whole._alias(span, buffer._shape, buffer._dtype)
+            memo[id(buffer)] = whole._holding(span, buffer)
         try:
             copied = copy.deepcopy(arguments, memo)
         except (TypeError, copy.Error) as error:
@@ -147,11 +147,12 @@ class Key:
         if self._by_shape and resource.anchor is None and resource.external is None:
             self.buffers.append(buffer)
             offset = span.lo % resource.home.monitor.alignment
-            operand: tuple[object, ...] = resource.home, offset, buffer._shape, buffer._dtype
+            place: object = resource.home
         else:
             self.objects.append(buffer if buffer._base is None else buffer._base)
             self._kept.append(buffer)
-            operand = resource.serial, span.lo, buffer._shape, buffer._dtype
+            place, offset = resource.serial, span.lo
+        operand = place, offset, buffer._shape, buffer._dtype, buffer._strides
         self.operands.append(operand)
         return operand
 

@@ -71,7 +71,8 @@ class Variable:
         kind = type(value)
         if kind is Buffer:
             buffer = value
-            return buffer._span.resource.serial, buffer._span.lo, buffer._shape, buffer._dtype
+            layout = buffer._shape, buffer._dtype, buffer._strides
+            return buffer._span.resource.serial, buffer._span.lo, layout
         if kind in _PLAIN or not depth:
             return None
         if isinstance(value, SampledImage):

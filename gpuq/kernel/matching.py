@@ -10,7 +10,7 @@ from typing import Any
 import numpy as np
 
 from gpuq.kernel.layout import Layout, padded
-from gpuq.kernel.scalars import complex_part, is_extension, standard_kind
+from gpuq.kernel.scalars import complex_part, conversion, is_extension, standard_kind
 
 _LONGEST_VECTOR = 4
 # A tag has one bit for a scalar's size, and above those, bits for the sorts of scalar in a shader.
@@ -75,7 +75,7 @@ def _plain(
         pair = f"complex{16 * scalar.itemsize}"
         if part != scalar and scalar.itemsize > 2:
             return (
-                f'is {dtype}, but {where} holds {scalar}. Convert it with {name}.astype("{pair}").'
+                f"is {dtype}, but {where} holds {scalar}. {conversion(name, np.dtype(pair), dtype)}"
             )
         if part != scalar or (array and array.stride % dtype.itemsize):
             return (
@@ -86,10 +86,10 @@ def _plain(
         if block.encodings:
             names = " and ".join(sorted(encoding for _, encoding in block.encodings))
             return (
-                f"is {dtype}, but {where} holds {names}. Convert it with .astype() and ml_dtypes, "
-                f'or pass its raw bytes with {name}.view("uint8").'
+                f"is {dtype}, but {where} holds {names}. Convert the numpy array to that type "
+                f'of ml_dtypes, or pass its raw bytes with {name}.view("uint8").'
             )
-        return f'is {dtype}, but {where} holds {scalar}. Convert it with {name}.astype("{scalar}").'
+        return f"is {dtype}, but {where} holds {scalar}. {conversion(name, scalar, dtype)}"
     if array is None or array.element is None or _rows_fit(array, dtype.itemsize, shape):
         return None
     width = array.stride // scalar.itemsize

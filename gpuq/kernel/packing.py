@@ -5,7 +5,6 @@ Nothing is truncated or wrapped: a value that its type cannot hold is refused. F
 
 from __future__ import annotations
 
-import inspect
 import reprlib
 import struct
 from collections.abc import Mapping, Sequence
@@ -13,8 +12,9 @@ from typing import Any
 
 import numpy as np
 
-from gpuq._wording import shown
+from gpuq._wording import shown, wants_await
 from gpuq.kernel.layout import Layout, Member
+from gpuq.kernel.scalars import is_float
 
 _CODES = {"i": "bhiq", "u": "BHIQ", "f": " efd"}
 
@@ -26,7 +26,7 @@ class Misfit(Exception):
 def pack_scalar(dtype: np.dtype[Any], value: object) -> bytes:
     if isinstance(value, np.ndarray) and value.ndim == 0 and not np.ma.is_masked(value):
         value = value[()]
-    if isinstance(value, np.generic) and value.dtype.kind in "biuf":
+    if isinstance(value, np.generic) and (value.dtype.kind in "biu" or is_float(value.dtype)):
         value = value.item()
     if isinstance(value, np.longdouble):
         value = _narrowed(dtype, value)
@@ -35,7 +35,7 @@ def pack_scalar(dtype: np.dtype[Any], value: object) -> bytes:
             return value
         raise _misfit(value, f"a type that numpy lacks. Pass its {dtype.itemsize} bytes")
     if not isinstance(value, int | float):
-        if inspect.isawaitable(value):
+        if wants_await(value):
             raise _misfit(value, f"{dtype}. Await it, and pass the number that it gives")
         if dtype == np.uint64:
             raise _misfit(

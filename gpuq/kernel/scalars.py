@@ -29,6 +29,20 @@ def standard_kind(dtype: np.dtype[Any]) -> str:
     return dtype.kind if dtype.type in _STANDARD else ""
 
 
+def number_kind(dtype: np.dtype[Any]) -> str:
+    """As `standard_kind`, with "f" for bfloat16 too. Kernels of gpuq's own take just these."""
+    return "f" if is_bfloat16(dtype) else standard_kind(dtype)
+
+
+def is_bfloat16(dtype: np.dtype[Any]) -> bool:
+    return dtype.type.__name__ == "bfloat16" and dtype.itemsize == 2
+
+
+def is_float(dtype: np.dtype[Any]) -> bool:
+    """Whether it is a real float of any size, be it numpy's or another package's."""
+    return dtype.kind == "f" or (is_extension(dtype) and "float" in dtype.type.__name__)
+
+
 def complex_part(dtype: np.dtype[Any]) -> np.dtype[Any] | None:
     """The standard float of which it is a pair, if it is one."""
     part = _PARTS.get(dtype.type.__name__)
@@ -38,3 +52,11 @@ def complex_part(dtype: np.dtype[Any]) -> np.dtype[Any] | None:
 def is_extension(dtype: np.dtype[Any]) -> bool:
     """Whether another package added it to numpy, as ml_dtypes does bfloat16."""
     return np.dtype(dtype.type).isbuiltin == 2
+
+
+def conversion(name: str, new: np.dtype[Any], old: np.dtype[Any]) -> str:
+    """How to give `name` a new type, whether it is an array or a buffer."""
+    way = f'Convert an array with {name}.astype("{new}")'
+    if number_kind(new) and number_kind(old):
+        return f'{way}, and a Buffer with gpuq.ops.astype({name}, "{new}").'
+    return f"{way}. A Buffer must be converted so before its upload."

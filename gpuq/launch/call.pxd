@@ -4,6 +4,7 @@ from gpuq.launch.affinity cimport choose_device
 from gpuq.launch.binder cimport Binder
 from gpuq.launch.fastpath cimport everyday_job
 from gpuq.launch.plan cimport CachedLaunch, DevicePlan, Frontend, Parameter, Plan
+from gpuq.launch.views cimport has_strided
 from gpuq.runtime.context cimport Context, current
 from gpuq.scheduler.core.device cimport DeviceState
 from gpuq.scheduler.core.job cimport BaseJob
@@ -14,8 +15,9 @@ cdef dict _NO_NAMES
 cpdef BaseJob dispatch_job(kernel, tuple args, threads, device, name, dict named=*)
 @cython.locals(frontend=Frontend)
 cdef BaseJob _any_job(Context context, plan, tuple args, dict named, threads, groups, device, name, list listed)
-@cython.locals(chosen=DeviceState, device_plan=DevicePlan, call=CachedLaunch, binder=Binder, others=list)
 cdef BaseJob _job(Context context, Plan plan, tuple args, dict named, threads, groups, device, name, list listed)
+@cython.locals(chosen=DeviceState, device_plan=DevicePlan, call=CachedLaunch, binder=Binder, others=list)
+cdef BaseJob _bound_job(Context context, Plan plan, tuple args, threads, groups, device, label, list listed)
 @cython.locals(parameter=Parameter, volume=cython.longlong)
 cdef long long _survey(Plan plan, tuple args, list uses) except -1
 cdef _plan_of(kernel)

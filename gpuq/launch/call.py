@@ -17,6 +17,7 @@ from gpuq.launch.fastpath import everyday_job
 from gpuq.launch.kernel import Kernel
 from gpuq.launch.plan import Plan
 from gpuq.launch.pointers import Unbound
+from gpuq.launch.views import Copies, has_strided
 from gpuq.runtime.context import Context, current
 from gpuq.runtime.handles import Device, Job
 from gpuq.scheduler.core.job import BaseJob
@@ -159,16 +160,38 @@ def _job(
     if plan.lists:
         plan, args = plan.spread(args)
     label = plan.name if name is None else name
+    if not (listed or plan.pointers or type(groups) is Buffer):
+        job = everyday_job(context, plan, args, threads, groups, device, label)
+        if job is not None:
+            return job
+    if has_strided(args) or has_strided((groups,)):
+        copies = Copies(plan, (*args, groups), listed or [])
+        args, groups = tuple(copies.values[: len(args)]), copies.values[len(args)]
+        return copies.around(
+            _bound_job(context, plan, args, threads, groups, device, label, listed)
+        )
+    return _bound_job(context, plan, args, threads, groups, device, label, listed)
+
+
+def _bound_job(
+    context: Context,
+    plan: Plan,
+    args: tuple[Any, ...],
+    threads: Any,
+    groups: Any,
+    device: Any,
+    label: str,
+    listed: list[tuple[Span, Access]] | None,
+) -> BaseJob:
     unbound, extras, others = None, None, None
     if listed or plan.pointers or type(groups) is Buffer:
         unbound = Unbound(plan, args, groups, listed or [])
         args, groups = unbound.args, unbound.groups
         extras, others = unbound.extras, unbound.uses or None
-    if others is None:
-        job = everyday_job(context, plan, args, threads, groups, device, label)
-        if job is not None:
-            return job
-
+        if others is None:
+            job = everyday_job(context, plan, args, threads, groups, device, label)
+            if job is not None:
+                return job
     uses: list[Use] = []
     volume = _survey(plan, args, uses)
     for span, access in others or ():

@@ -54,7 +54,7 @@ def everyday_job(
             nbytes, offset = parameter.size(buffer._dtype, buffer._shape), span.lo
             if type(span) is Window:
                 nbytes, offset = span.extent(), 0
-            elif nbytes != span.hi - span.lo:
+            elif nbytes != span.hi - span.lo or buffer._strides is not None:
                 return None
             if home is not None and home is not span.resource.home:
                 return None

@@ -4,8 +4,7 @@ from __future__ import annotations
 
 import functools
 import re
-from collections.abc import Callable, Iterator, Mapping, Sequence
-from contextlib import contextmanager
+from collections.abc import Callable, Mapping, Sequence
 from types import FunctionType
 from typing import Any, NoReturn, Self, cast, get_args, overload
 
@@ -77,17 +76,21 @@ class PythonKernel(Kernel):
         if not isinstance(function, FunctionType):
             way_out = "Options go by keyword, as in @gpuq.jit(local_size=256)."
             raise misplaced("jit: the first argument", function, "a Python function", way_out)
-        with _blaming(function.__name__):
-            self._function = Function(function)
-            self._function.signature  # noqa: B018  # so that *args is refused here
+        self._function = parsed(function)
         functools.update_wrapper(
             cast("Any", self), function, ("__module__", "__name__", "__qualname__", "__doc__"), ()
         )
-        annotations = function.__annotations__.items()
-        self._constants = frozenset([k for k, each in annotations if _is_const(each, function)])
+        self._constants = constants_of(function)
         self._chosen: dict[str, Choice] = {}
         self._local_size = _size(self.name, local_size)
         self._checked = bool(checked)
+
+    @classmethod
+    def _of(cls, function: Function, constants: frozenset[str], checked: bool) -> Self:
+        kernel = cls.__new__(cls)
+        kernel._function, kernel._constants, kernel._checked = function, constants, checked
+        kernel._chosen, kernel._local_size = {}, None
+        return kernel
 
     def specialize(
         self,
@@ -186,6 +189,20 @@ class PythonKernel(Kernel):
         return kernel
 
 
+def parsed(function: FunctionType) -> Function:
+    try:
+        result = Function(function)
+        result.signature  # noqa: B018  # so that *args is refused here
+    except Refusal as refusal:
+        raise ShaderError(f"{function.__name__}: {refusal}") from None
+    return result
+
+
+def constants_of(function: FunctionType) -> frozenset[str]:
+    annotations = function.__annotations__.items()
+    return frozenset([name for name, each in annotations if _is_const(each, function)])
+
+
 def _size(name: str, given: LocalSize | None) -> int | tuple[int, ...] | None:
     if given is None:
         return None
@@ -198,11 +215,3 @@ def _is_const(annotation: object, function: FunctionType) -> bool:
         path = re.split(r"\[", annotation.strip("'\" "))[0].strip()
         return path.rpartition(".")[2] == "Const" or function.__globals__.get(path) is lang.Const
     return get_args(annotation)[1:] == get_args(lang.Const)[1:]
-
-
-@contextmanager
-def _blaming(name: str) -> Iterator[None]:
-    try:
-        yield
-    except Refusal as refusal:
-        raise ShaderError(f"{name}: {refusal}") from None

@@ -1,6 +1,7 @@
 cimport cython
 from gpuq.data.buffer cimport Buffer
 from gpuq.launch.plan cimport Frontend, Parameter, Plan
+from gpuq.launch.views cimport layout_of
 from gpuq.runtime.context cimport Context
 from gpuq.scheduler.core.device cimport DeviceState
 from gpuq.scheduler.jobs.operands cimport Span, Window
@@ -36,19 +37,19 @@ cdef class Lowering(Frontend):
     cpdef tuple arrange(self, tuple args, dict named)
     @cython.locals(
         key=list, arrays=list, values=list, home=DeviceState, chosen=DeviceState, mixed=bint,
-        position=Py_ssize_t, buffer=Buffer, resolved=Resolved, translated=Translated,
+        layout=int, position=Py_ssize_t, buffer=Buffer, resolved=Resolved, translated=Translated,
     )
     cpdef tuple lower(self, Context context, tuple args, dict named, threads, groups, device)
     @cython.locals(size=double, usual=bint, member=object, length=Py_ssize_t)
-    cdef _note(self, Py_ssize_t position, dtype, tuple shape, list key, list values)
-    @cython.locals(entry=tuple, namespace=dict)
-    cdef bint _is_stale(self) except -1
+    cdef _note(self, Py_ssize_t position, dtype, tuple shape, int layout, list key, list values)
     @cython.locals(parameter=Parameter)
     cdef DeviceState _home(self, DeviceState first, tuple args, list arrays, list key, threads, groups)
     @cython.locals(resolutions=dict, resolved=Resolved)
     cdef Resolved _resolve(self, DeviceState device, tuple args, list key, threads, groups)
     cdef Translated _translated(self, DeviceState device, tuple args, list key, grid)
 
+@cython.locals(entry=tuple, namespace=dict)
+cpdef bint is_stale(list entries, list attributes) except -1
 @cython.locals(
     key=list, inner=list, home=DeviceState, cursor=Py_ssize_t, arrays=Py_ssize_t, at=Py_ssize_t,
     expected=Py_ssize_t, buffer=Buffer, span=Span, size=double, length=Py_ssize_t, member=object,

@@ -14,6 +14,7 @@ from gpuq.data.buffer import Buffer
 from gpuq.launch.affinity import preferred_home
 from gpuq.launch.grids import MOST_ELEMENTS, GridLayout, lay_out
 from gpuq.launch.plan import Frontend, Plan
+from gpuq.launch.views import layout_of
 from gpuq.memory.borrows import ConstantArray
 from gpuq.runtime.context import Context
 from gpuq.scheduler.core.device import DeviceState
@@ -116,7 +117,7 @@ class Lowering(Frontend):
         device: Any,
     ) -> tuple[Plan, tuple[Any, ...], Any, Any, Any]:
         args = self.arrange(args, named)
-        if self._is_stale():
+        if is_stale(self.entries, self.attributes):
             self.forget()
         resolved = self.recent
         if resolved is not None and resolved.blank is not None and groups is None:
@@ -136,7 +137,11 @@ class Lowering(Frontend):
                 if home is None:
                     home = buffer._span.resource.home
                 mixed = mixed or buffer._span.resource.home is not home
-                self._note(position, buffer._dtype, buffer._shape, key, values)
+                layout = layout_of(buffer)
+                self._note(position, buffer._dtype, buffer._shape, layout, key, values)
+                if layout:
+                    for stride in buffer.strides:
+                        values.append(stride // buffer._dtype.itemsize)
                 arrays.append(value)
             elif type(value) is float:
                 key.append(_FLOAT)
@@ -148,7 +153,7 @@ class Lowering(Frontend):
                 key.append(_BOOL)
                 values.append(1 if value else 0)
             elif isinstance(value, _ndarray):
-                self._note(position, value.dtype, value.shape, key, values)
+                self._note(position, value.dtype, value.shape, 0, key, values)
                 arrays.append(value)
             else:
                 key.append(self.translator.note(position, value, values))
@@ -186,7 +191,13 @@ class Lowering(Frontend):
         return self.translate(context, named, threads, device)  # another thread has come between
 
     def _note(
-        self, position: int, dtype: Any, shape: tuple[int, ...], key: list[Any], values: list[Any]
+        self,
+        position: int,
+        dtype: Any,
+        shape: tuple[int, ...],
+        layout: int,
+        key: list[Any],
+        values: list[Any],
     ) -> None:
         size, usual = 1, True
         values.append(None)  # its offset, once the device is known
@@ -194,29 +205,14 @@ class Lowering(Frontend):
             values.append(member)
             length = member
             size, usual = size * max(length, 1), usual and 0 < length <= _USUAL_LENGTH
-            if size > _MOST_ELEMENTS:
+            if size > _MOST_ELEMENTS and not layout:  # a strided one's span has been looked at
                 raise ArgumentError(
                     f"{self.name}: '{self.translator.parameters[position]}' has the shape {shape}, "
                     "but an index has 32 bits, and so an array under 2**31 elements. Dispatch on "
                     "a part of it at a time."
                 )
-        key.append(2 * len(shape) + usual)
+        key.append(256 * layout + 2 * len(shape) + usual)
         key.append(dtype)
-
-    def _is_stale(self) -> bool:
-        for entry in self.entries:
-            namespace = entry[0]
-            if namespace.get(entry[1], _MISSING) is not entry[2]:
-                return True
-        if not self.attributes:
-            return False
-        try:
-            for entry in self.attributes:
-                if getattr(entry[0], entry[1], _MISSING) is not entry[2]:
-                    return True
-        except ValueError:  # a cell that has been emptied
-            return True
-        return False
 
     def _home(
         self,
@@ -284,6 +280,23 @@ class Lowering(Frontend):
         return translated
 
 
+def is_stale(entries: list[tuple[Any, ...]], attributes: list[tuple[Any, ...]]) -> bool:
+    """Whether any of what a `Watch` has noted is rebound."""
+    for entry in entries:
+        namespace = entry[0]
+        if namespace.get(entry[1], _MISSING) is not entry[2]:
+            return True
+    if not attributes:
+        return False
+    try:
+        for entry in attributes:
+            if getattr(entry[0], entry[1], _MISSING) is not entry[2]:
+                return True
+    except ValueError:  # a cell that has been emptied
+        return True
+    return False
+
+
 def _as_before(
     resolved: Resolved, context: Context, args: tuple[Any, ...], threads: Any, device: Any
 ) -> tuple[Plan, tuple[Any, ...], Any, Any, Any] | None:
@@ -308,7 +321,7 @@ def _as_before(
             span, size = buffer._span, 1
             if expected != 2 * len(buffer._shape) + 1 or key[cursor + 1] is not buffer._dtype:
                 return None
-            if span.lo & resolved.alignment - 1 or span.hi & 3:
+            if span.lo & resolved.alignment - 1 or span.hi & 3 or buffer._strides is not None:
                 return None
             if home is not None and home is not span.resource.home:
                 return None
@@ -380,7 +393,14 @@ def _place(translated: Translated, alignment: int, arrays: list[Any], values: li
             buffer = arrays[position]
             span = buffer._span
             before, after = span.lo & alignment - 1, -span.hi & 3
-            if (before or after) and span.hi > span.lo and not before % buffer._dtype.itemsize:
-                values[at] = before // buffer._dtype.itemsize
+            if buffer._strides is None:
+                windowed = (before or after) and span.hi > span.lo
+                windowed = windowed and not before % buffer._dtype.itemsize
+            else:
+                windowed = layout_of(buffer)
+            if windowed:
+                itemsize = buffer._dtype.itemsize
+                values[at] = (before + buffer._first() - span.lo) // itemsize
                 window = Window(span, before, after if translated.packed[position] else 0)
-                arrays[position] = buffer._alias(window, buffer._shape, buffer._dtype)
+                shape = ((span.hi - span.lo) // itemsize,)
+                arrays[position] = buffer._alias(window, shape, buffer._dtype)

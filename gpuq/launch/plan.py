@@ -12,12 +12,14 @@ from typing import Any
 import numpy as np
 
 from gpuq._errors import ArgumentError
+from gpuq._warn import warn_once
 from gpuq._wording import KEYWORD_HABITS, instead, shown
 from gpuq.data.checks import check_dtype
 from gpuq.device import commands
 from gpuq.device.support import check_support, pushes_descriptors
 from gpuq.kernel.layout import round_up
 from gpuq.kernel.report import Reporter
+from gpuq.kernel.scalars import conversion
 from gpuq.kernel.signature import Signature
 from gpuq.launch.descriptor_arrays import elements, sized
 from gpuq.memory.raw import native
@@ -77,6 +79,7 @@ class Parameter:
                     nbytes = round_up(dtype.itemsize * prod(shape), 4)
                 else:
                     nbytes = self.signature.check(self.index, native(dtype), shape)
+                    self._doubt(dtype, shape)
             except ArgumentError as error:  # which names the binding, and not the element
                 whole = f"'{self.signature.labels[self.index]}'"
                 raise ArgumentError(str(error).replace(whole, self.name, 1)) from None
@@ -85,6 +88,16 @@ class Parameter:
             self.sizes[dtype, shape] = nbytes
         self.recent = (dtype, shape, nbytes)
         return nbytes
+
+    def _doubt(self, dtype: np.dtype[Any], shape: tuple[int, ...]) -> None:
+        """uint8 stands for raw bytes. But with several axes, it is more likely a picture."""
+        held = self.binding.dtype
+        if dtype == np.uint8 and len(shape) > 1 and held is not None and held.base.kind == "f":
+            warn_once(
+                f"{self.label} is uint8 with several axes, and is taken as the raw bytes of "
+                f"{held.base}, not as numbers. {conversion('x', held.base, dtype)} If raw bytes "
+                "are meant, pass x.reshape(-1)."
+            )
 
 
 class CachedLaunch:

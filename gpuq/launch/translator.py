@@ -32,8 +32,10 @@ from gpuq.device.features import enabled_features
 from gpuq.device.info import DeviceInfo
 from gpuq.kernel.build import build_signature
 from gpuq.kernel.reflect import DISPATCH_KEYWORDS
-from gpuq.kernel.scalars import standard_kind
+from gpuq.kernel.scalars import number_kind
 from gpuq.launch.plan import Plan
+from gpuq.launch.views import CONTIGUOUS, ROWS, layout_of
+from gpuq.memory.raw import native
 
 if TYPE_CHECKING:
     from gpuq.scheduler.core.device import DeviceState
@@ -146,7 +148,8 @@ class Translator:
         if argument.bounds is not None:
             values += [value & 0xFFFFFFFF, value >> 32 & 0xFFFFFFFF]
         else:
-            values.append(float(value) if isinstance(value, float | np.floating) else int(value))
+            real = isinstance(value, float) or number_kind(np.asarray(value).dtype) == "f"
+            values.append(float(value) if real else int(value))
         return str(argument.kind), argument.bounds
 
     def conditions(self, device: DeviceState | None) -> tuple[Target, bool]:
@@ -188,18 +191,18 @@ class Translator:
         if self.parameters[position] in self.constants:
             return Fixed(value)
         if isinstance(value, Buffer | np.ndarray | np.generic):
-            if not standard_kind(value.dtype):
+            if not number_kind(value.dtype):
                 raise ArgumentError(
-                    f"{label} is {value.dtype}, but a Python kernel takes bool, the integers, and "
-                    "float16, float32 and float64. Convert it, or pass a .view() of it."
+                    f"{label} is {value.dtype}, but a Python kernel takes bool, the integers, "
+                    "float16, bfloat16, float32 and float64. Pass a .view() of it as one of those, "
+                    "or convert it with numpy."
                 )
-            dtype = value.dtype.newbyteorder("=")
+            dtype = native(value.dtype)
+            if isinstance(value, np.generic):
+                return NumberArgument(dtype)
             usual = all(0 < each <= USUAL_LENGTH for each in value.shape)
-            return (
-                NumberArgument(dtype)
-                if isinstance(value, np.generic)
-                else ArrayArgument(dtype, value.ndim, usual)
-            )
+            layout = layout_of(value) if isinstance(value, Buffer) else CONTIGUOUS
+            return ArrayArgument(dtype, value.ndim, usual, layout != CONTIGUOUS, layout == ROWS)
         if isinstance(value, bool | float):
             return NumberArgument(bool if isinstance(value, bool) else float)
         if isinstance(value, int):

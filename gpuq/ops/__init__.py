@@ -1,30 +1,50 @@
-"""The kernels that everyone needs: conversion, reductions, matmul, and interleaving.
+"""The kernels that everyone needs: conversion, reductions, sums, sorts, gathers and matmul.
 
     c = gpuq.ops.matmul(a, b)
     print(await gpuq.download(gpuq.ops.sum(c)))
 
-Each takes buffers of any shape, queues its jobs, and returns the buffer of its result at once. That
-is `out` if one is given, which has the result's dtype and shape and may overlap an input. An op
-runs on the active device, else that of `out`, else that of its first input. It can be recorded.
+Each takes buffers and views of any shape, queues its jobs, and returns the buffer of its result at
+once. That is `out` if one is given, which has the result's dtype and shape and may overlap an
+input. An op runs on the active device, else that of `out`, else that of its first input. It can be
+recorded.
 """
 
 from __future__ import annotations
 
 import operator
-from typing import TYPE_CHECKING
+from collections.abc import Callable, Sequence
+from typing import TYPE_CHECKING, Any, cast
 
+from gpuq.data.buffer import Buffer
 from gpuq.data.checks import misplaced, to_dtype
-from gpuq.ops import convert, matrices
+from gpuq.data.strides import to_axes
+from gpuq.data.transfers import asarray
+from gpuq.ops import convert, gather, matrices, reductions, sorting
 from gpuq.ops import lanes as _lanes
 from gpuq.ops.call import OpCall
-from gpuq.ops.reductions import reduce
 
 if TYPE_CHECKING:
-    from numpy.typing import DTypeLike
+    from numpy.typing import ArrayLike, DTypeLike
 
-    from gpuq.data.buffer import Buffer
+__all__ = [
+    "argmax",
+    "argmin",
+    "argsort",
+    "astype",
+    "cumsum",
+    "deinterleave",
+    "interleave",
+    "matmul",
+    "max",
+    "mean",
+    "min",
+    "sort",
+    "sum",
+    "take",
+    "tune_matmul",
+]
 
-__all__ = ["astype", "deinterleave", "interleave", "matmul", "max", "min", "sum", "tune_matmul"]
+Axes = int | Sequence[int] | None
 
 
 def __dir__() -> list[str]:
@@ -32,43 +52,110 @@ def __dir__() -> list[str]:
 
 
 def astype(b: Buffer, dtype: DTypeLike, *, out: Buffer | None = None) -> Buffer:
-    """A copy of `b` in another type: bool, any integer, float16, float32 or float64.
+    """A copy of `b` in another type: bool, any integer, float16, bfloat16, float32 or float64.
 
     Floats round to nearest even, and integers wrap. A float becomes an integer by truncation. If it
     is out of range it saturates, and NaN gives 0, where numpy leaves both undefined.
     """
-    return OpCall("astype", out, b=b).run(convert.astype, to_dtype(dtype))
+    return _run(_call("astype", b, out), convert.astype, to_dtype(dtype))
 
 
-def sum(b: Buffer, *, out: Buffer | None = None) -> Buffer:
-    """The sum of all elements, as a 0-d buffer.
+def sum(
+    b: Buffer, axis: Axes = None, *, keepdims: bool = False, out: Buffer | None = None
+) -> Buffer:
+    """The sum along an axis or several. By default that of all elements, as a 0-d buffer.
 
     As in numpy, unsigned integers give uint64, other integers and bool give int64, and floats keep
-    their type. Floats are added in a tree of fixed order, float16 in float32.
+    their type. Floats are added in a tree of fixed order, 16-bit ones in float32.
     """
-    return OpCall("sum", out, b=b).run(reduce)
+    call = _call("sum", b, out)
+    return _run(call, reductions.total, _axes(call, axis), bool(keepdims))
 
 
-def min(b: Buffer, *, out: Buffer | None = None) -> Buffer:
-    """The least element, as a 0-d buffer. It is NaN if any element is. `b` must not be empty."""
-    return OpCall("min", out, b=b).run(reduce)
+def mean(
+    b: Buffer, axis: Axes = None, *, keepdims: bool = False, out: Buffer | None = None
+) -> Buffer:
+    """As `sum`, divided by the count. Integers give float32, or float64 if they have 64 bits."""
+    call = _call("mean", b, out)
+    return _run(call, reductions.total, _axes(call, axis), bool(keepdims))
 
 
-def max(b: Buffer, *, out: Buffer | None = None) -> Buffer:
-    """The greatest element, as a 0-d buffer. It is NaN if any element is. `b` must not be empty."""
-    return OpCall("max", out, b=b).run(reduce)
+def min(
+    b: Buffer, axis: Axes = None, *, keepdims: bool = False, out: Buffer | None = None
+) -> Buffer:
+    """The least element along some axes, by default all. It is NaN if any element is."""
+    call = _call("min", b, out)
+    return _run(call, reductions.extreme, _axes(call, axis), bool(keepdims))
+
+
+def max(
+    b: Buffer, axis: Axes = None, *, keepdims: bool = False, out: Buffer | None = None
+) -> Buffer:
+    """The greatest element along some axes, by default all. It is NaN if any element is."""
+    call = _call("max", b, out)
+    return _run(call, reductions.extreme, _axes(call, axis), bool(keepdims))
+
+
+def argmin(
+    b: Buffer, axis: int | None = None, *, keepdims: bool = False, out: Buffer | None = None
+) -> Buffer:
+    """Where the first least element is, or the first NaN, as int64. With no axis, counted flat."""
+    call = _call("argmin", b, out)
+    return _run(call, reductions.extreme, _axes(call, _axis(call, axis)), bool(keepdims))
+
+
+def argmax(
+    b: Buffer, axis: int | None = None, *, keepdims: bool = False, out: Buffer | None = None
+) -> Buffer:
+    """As `argmin`, for the greatest."""
+    call = _call("argmax", b, out)
+    return _run(call, reductions.extreme, _axes(call, _axis(call, axis)), bool(keepdims))
+
+
+def cumsum(b: Buffer, axis: int | None = None, *, out: Buffer | None = None) -> Buffer:
+    """The running sums along an axis, in the type of `sum`. With no axis, of `b` made flat."""
+    call = _call("cumsum", b, out)
+    return _run(call, reductions.cumsum, _axis(call, axis))
+
+
+def sort(b: Buffer, axis: int | None = -1, *, out: Buffer | None = None) -> Buffer:
+    """A sorted copy. Equal elements keep their order, and NaN comes last. None sorts it flat."""
+    call = _call("sort", b, out)
+    return _run(call, sorting.sort, _axis(call, axis))
+
+
+def argsort(b: Buffer, axis: int | None = -1, *, out: Buffer | None = None) -> Buffer:
+    """The positions that `sort` would take its elements from, as int64."""
+    call = _call("argsort", b, out)
+    return _run(call, sorting.sort, _axis(call, axis))
+
+
+def take(
+    b: Buffer, indices: Buffer | ArrayLike, axis: int | None = None, *, out: Buffer | None = None
+) -> Buffer:
+    """The elements at these positions of an axis, or of `b` made flat. Negative ones count back.
+
+    An index that is out of range fails the job with a KernelError. Indices on the host are checked
+    during the call, and uploaded.
+    """
+    call = _call("take", b, out)
+    along = _axis(call, axis)
+    if not isinstance(indices, Buffer):
+        checked = gather.host_indices(indices, b.size if along is None else b.shape[along])
+        indices = asarray(checked, device=call.state.handle)
+    return _run(OpCall("take", ("b", "indices"), (b, indices), _outs(out)), gather.take, along)
 
 
 def matmul(a: Buffer, b: Buffer, *, out: Buffer | None = None) -> Buffer:
     """`a @ b`, by numpy's rules for vectors, stacks of matrices and mixed types.
 
-    float16 is summed in float32, by cooperative matrices where the device has them.
+    Operands are read in place, whatever their strides. 16-bit floats are summed in float32, and
+    float16 by cooperative matrices where the device has them.
 
     Raises:
         UnsupportedError: The result has a 64-bit type that the device cannot compute in.
     """
-    call = OpCall("matmul", out, a=a, b=b)
-    return call.run(matrices.matmul, matrices.tuned_choice(call))
+    return cast("Buffer", matrices.multiplied(a, b, _outs(out)))
 
 
 async def tune_matmul(a: Buffer, b: Buffer) -> str:
@@ -89,8 +176,8 @@ def interleave(b: Buffer, lanes: int, *, out: Buffer | None = None) -> Buffer:
     `b` of shape (rows, ...) gives (ceil(rows / lanes), ..., lanes), in which `[g, ..., lane]` is
     row `g * lanes + lane`. Lanes past the last row are zeros.
     """
-    call = OpCall("interleave", out, b=b)
-    return call.run(_lanes.interleave, _integer("interleave: lanes", lanes))
+    call = _call("interleave", b, out)
+    return _run(call, _lanes.interleave, _integer("interleave: lanes", lanes))
 
 
 def deinterleave(b: Buffer, rows: int | None = None, *, out: Buffer | None = None) -> Buffer:
@@ -98,12 +185,34 @@ def deinterleave(b: Buffer, rows: int | None = None, *, out: Buffer | None = Non
 
     `rows` drops the zeros of the last group. By default it is that of `out`, else groups * lanes.
     """
-    call = OpCall("deinterleave", out, b=b)
+    call = _call("deinterleave", b, out)
     if rows is not None:
         rows = _integer("deinterleave: rows", rows)
     elif out is not None and 0 < out.ndim == b.ndim - 1:
         rows = len(out)
-    return call.run(_lanes.deinterleave, rows)
+    return _run(call, _lanes.deinterleave, rows)
+
+
+def _call(op: str, b: Buffer, out: Buffer | None) -> OpCall:
+    return OpCall(op, ("b",), (b,), () if out is None else (out,))
+
+
+def _run(call: OpCall, write: Callable[..., None], *options: Any) -> Buffer:
+    return call.run(write, options)  # type: ignore[no-any-return]
+
+
+def _outs(out: Buffer | None) -> tuple[Buffer, ...]:
+    return () if out is None else (out,)
+
+
+def _axes(call: OpCall, axis: Axes) -> tuple[int, ...] | None:
+    return None if axis is None else to_axes(call.op, axis, call.inputs[0].shape)
+
+
+def _axis(call: OpCall, axis: int | None) -> int | None:
+    if isinstance(axis, tuple | list):
+        raise misplaced(f"{call.op}: axis", axis, "an int or None")
+    return None if axis is None else to_axes(call.op, axis, call.inputs[0].shape)[0]
 
 
 def _integer(label: str, value: int) -> int:

@@ -1,27 +1,57 @@
-"""Conversion between dtypes."""
+"""Conversion between dtypes. It works on the bits, so that no device needs a feature for it."""
 
 from __future__ import annotations
 
-from gpuq.ops.script import KINDS, DType, Form, Script, Slice, ceil_div, check_number, kernel
+from collections.abc import Iterator
+
+from gpuq.data.buffer import Buffer
+from gpuq.kernel.scalars import is_bfloat16
+from gpuq.ops.dtypes import FLOAT32, DType, check_number
+from gpuq.ops.kernels import shader
+from gpuq.ops.maps import contiguous, copy, mapper, unchanged
+from gpuq.ops.script import ALIGNMENT, Script, ceil_div, round_down
+
+# As numbers.glsl has them.
+KINDS = {"b": 0, "u": 1, "i": 2, "f": 3}
 
 
-def astype(script: Script, b: Form, dtype: DType) -> None:
+def astype(script: Script, b: Buffer, dtype: DType) -> None:
     # No kernel reads float8_e5m2, but programs may rely on the copy that takes it to itself.
     if b.dtype != dtype or dtype.name != "float8_e5m2":
         check_number(script.op, "b", b.dtype)
         check_number(script.op, "dtype", dtype)
-    convert(script, script.takes(b), script.returns(b.shape, dtype))
+    convert(script, b, script.returns(b.shape, dtype))
 
 
-def convert(script: Script, source: Slice, target: Slice) -> None:
+def convert(script: Script, source: Buffer, target: Buffer) -> None:
+    """The source broadcasts. The target's elements are aligned."""
     old, new = source.dtype, target.dtype
+    short = is_bfloat16(old) or is_bfloat16(new)
+    plain = source.shape == target.shape and source._strides is target._strides is None
     if old == new:
-        script.copy(source, target)
-        return
+        copy(script, source, target)
+    elif plain and not short:
+        _by_vectors(script, source.reshape(-1), target.reshape(-1))
+    elif max(old.itemsize, new.itemsize) < 8:
+        mapper(unchanged).write(script, {}, {"x": source}, [target])
+    elif short:
+        between = script.empty(source.shape, FLOAT32)
+        convert(script, source, between)
+        convert(script, between, target)
+    else:  # a Python kernel would need the device to have the 64-bit type
+        whole = source.shape == target.shape and target._strides is None
+        between = target if whole else script.empty(source.shape, new)
+        convert(script, contiguous(script, source), between)
+        if not whole:
+            copy(script, between, target)
+
+
+def _by_vectors(script: Script, source: Buffer, target: Buffer) -> None:
+    old, new = source.dtype, target.dtype
     wider = max(old.itemsize, new.itemsize)
     # One 16-byte vector of the wider type, or two if the narrower would not fill a word.
     per_thread = max(16 // wider, 4 // min(old.itemsize, new.itemsize))
-    converter = kernel(
+    converter = shader(
         "convert",
         script.threads,
         FROM_KIND=KINDS[old.kind],
@@ -31,6 +61,20 @@ def convert(script: Script, source: Slice, target: Slice) -> None:
         RUN=per_thread,
     )
     per_group = script.threads * per_thread
-    for start, stop in script.pieces(source.size, wider, per_group):
-        slices, count = (source.part(start, stop), target.part(start, stop)), stop - start
-        script.dispatch(converter, slices, (count,), ceil_div(count, per_group))
+    for start, stop in _pieces(script, source.size, wider, per_group):
+        views, count = (source[start:stop], target[start:stop]), stop - start
+        script.shader(converter, views, (count,), ceil_div(count, per_group))
+
+
+def _pieces(script: Script, count: int, itemsize: int, per_group: int) -> Iterator[tuple[int, int]]:
+    """Cut `count` elements into ranges for one dispatch each. They start at whole workgroups.
+
+    A view that ends inside a word is bound through a copy, so such an end is kept short.
+    """
+    groups = min(script.most_bytes // itemsize // per_group, script.info.limits.max_groups[0])
+    step = round_down(max(groups, 1), ALIGNMENT) * per_group
+    tail = count % (ALIGNMENT * per_group) if count % 4 else 0
+    for start in range(0, count - tail, step):
+        yield start, min(start + step, count - tail)
+    for start in range(count - tail, count, step):
+        yield start, min(start + step, count)

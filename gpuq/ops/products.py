@@ -2,141 +2,148 @@
 
 from __future__ import annotations
 
-import numpy as np
+import itertools
 
+from gpuq.data.buffer import Buffer, borrowed
 from gpuq.device.info import DeviceInfo
+from gpuq.kernel.scalars import is_bfloat16
 from gpuq.launch.kernel import Kernel
-from gpuq.ops.blocks import AXES, BATCH, K, MatmulBlock, MatrixLayout, cut
+from gpuq.ops.blocks import MatmulBlock, cut
 from gpuq.ops.convert import convert
-from gpuq.ops.script import ALIGNMENT, DType, Script, Slice, ceil_div, kernel
+from gpuq.ops.dtypes import FLOAT16, computed
+from gpuq.ops.kernels import shader
+from gpuq.ops.script import Script, ceil_div
 from gpuq.ops.tilings import Tiling, from_table, matrix_form, subgroup_size
+from gpuq.scheduler.jobs.operands import Window
 
 # Enough workgroups to fill a large GPU. A product with far fewer shares out its inner axis too, if
 # that has enough of a tiling's steps to repay the jobs that add up the shares.
 _WANTED_GROUPS = 1024
 _LEAST_STEPS_TO_SHARE = 64
 _LEAST_STEPS_IN_SHARE = 8
+_SURE_ALIGNMENT = 16  # of a binding, on any device
+# How a matrix lies, as product.glsl has them: with adjacent columns, adjacent rows, or neither.
+_BY_ROWS, _BY_COLUMNS, _SCATTERED = range(3)
 
 
-def sum_type(dtype: DType) -> DType:
-    return np.dtype(np.float32) if dtype == np.float16 else dtype
-
-
-def multiply(
-    script: Script, tiling: Tiling, whole: MatmulBlock, a: Slice, b: Slice, c: Slice
-) -> None:
-    """`c` holds the results and nothing else, in any type that the sums convert to."""
-    batch, m, n, k = whole.lengths
-    steps = k // tiling.depth
+def multiply(script: Script, tiling: Tiling, whole: MatmulBlock) -> None:
+    """Its `c` may have any type that the sums convert to."""
+    outer, inner, m, n, k = whole.lengths
+    steps, batch = k // tiling.depth, outer * inner
     shares = min(_WANTED_GROUPS // tiling.groups(m, n), steps // _LEAST_STEPS_IN_SHARE)
     if shares >= 8 * batch and steps >= _LEAST_STEPS_TO_SHARE * batch:
-        for layer in range(batch):
-            result = c.part(layer * m * n, (layer + 1) * m * n)
-            _by_shares(script, tiling, whole.slice(BATCH, layer, layer + 1), shares, a, b, result)
+        for layer in itertools.product(range(outer), range(inner)):
+            _by_shares(script, tiling, shares, whole.a[layer], whole.b[layer], whole.c[layer])
         return
+    c, sums = whole.c, computed(whole.a.dtype)
     blocks = list(cut(whole, tiling, script.info))
-    sums = sum_type(a.dtype)
-    rounds = c.dtype == np.float16 and all(
-        _in_vectors(block, 2, 4) and not block.adds for block in blocks
-    )
-    target = c if rounds or c.dtype == sums else script.empty(c.size, sums)
+    rounds = c.dtype == FLOAT16 and all(_in_vectors(x.c, 4) and not x.adds for x in blocks)
+    if not rounds and c.dtype != sums:
+        whole = whole._replace(c=script.empty(c.shape, sums))
+        blocks = list(cut(whole, tiling, script.info))
     for block in blocks:
-        _dispatch(script, tiling, block, (a, b, target))
-    if target is not c:
-        convert(script, target, c)
+        _dispatch(script, tiling, block)
+    if whole.c is not c:
+        convert(script, whole.c, c)
 
 
 def _by_shares(
-    script: Script, tiling: Tiling, whole: MatmulBlock, shares: int, a: Slice, b: Slice, c: Slice
+    script: Script, tiling: Tiling, shares: int, a: Buffer, b: Buffer, c: Buffer
 ) -> None:
     """Treat runs of the inner axis as a stack of products, and add those up with another."""
-    _, m, n, k = whole.lengths
+    (m, k), n, sums = a.shape, b.shape[1], computed(a.dtype)
     depth = ceil_div(k, shares * tiling.depth) * tiling.depth
     full, rest = divmod(k, depth)
-    count, sums = full + bool(rest), sum_type(a.dtype)
-    partials = script.empty(count * m * n, sums)
-    left, right, _ = whole.layouts
-    layouts = (
-        left._replace(layer=depth),
-        right._replace(layer=depth * right.row),
-        MatrixLayout(sums.itemsize, 0, m * n, n),
-    )
-    stack = MatmulBlock((count, m, n, depth), layouts)
-    blocks = [stack.slice(BATCH, 0, full)]
+    partials = script.empty((1, full + bool(rest), m, n), sums)
+    lefts = a[:, : k - rest].reshape(1, m, full, depth).transpose(0, 2, 1, 3)
+    stacks = [MatmulBlock(lefts, b[: k - rest].reshape(1, full, depth, n), partials[:, :full])]
     if rest:
-        blocks.append(stack.slice(BATCH, full, count).slice(K, 0, rest))
-    for each in blocks:
-        for block in cut(each, tiling, script.info):
-            _dispatch(script, tiling, block, (a, b, partials))
-    ones = script.empty(count, sums)
+        last = a[None, None, :, -rest:], b[None, None, -rest:], partials[:, full:]
+        stacks.append(MatmulBlock(*last))
+    for stack in stacks:
+        for block in cut(stack, tiling, script.info):
+            _dispatch(script, tiling, block)
+    ones = script.empty((1, 1, 1, partials.shape[1]), sums)
     script.fill(ones, 1)
-    total = dense(sums, 1, 1, m * n, count)
-    multiply(script, from_table(script.info, sums, *total.lengths), total, ones, partials, c)
+    flat = c._reshaped((1, 1, 1, m * n))
+    total = script.empty((1, 1, 1, m * n), sums) if flat is None else flat
+    block = MatmulBlock(ones, partials.reshape(1, 1, -1, m * n), total)
+    multiply(script, from_table(script.info, sums, *block.lengths[1:]), block)
+    if flat is None:
+        convert(script, total.reshape(m, n), c)
 
 
-def dense(dtype: DType, batch: int, m: int, n: int, k: int) -> MatmulBlock:
-    """The products of two whole stacks."""
-    size = dtype.itemsize
-    layouts = (
-        MatrixLayout(size, 0, m * k, k),
-        MatrixLayout(size, 0, k * n, n),
-        MatrixLayout(sum_type(dtype).itemsize, 0, m * n, n),
-    )
-    return MatmulBlock((batch, m, n, k), layouts)
-
-
-def _dispatch(
-    script: Script, tiling: Tiling, block: MatmulBlock, slices: tuple[Slice, ...]
-) -> None:
+def _dispatch(script: Script, tiling: Tiling, block: MatmulBlock) -> None:
+    """Each operand is bound from the aligned place before it, and so never through a copy."""
     bound, places = [], []
-    for operand, (layout, part) in enumerate(zip(block.layouts, slices, strict=True)):
-        skipped = layout.start % (ALIGNMENT // part.dtype.itemsize)
-        stop = layout.start + block.extent(operand)
-        if part.dtype.itemsize == 2:
-            stop = min(stop + stop % 2, part.size)
-        bound.append(part.part(layout.start - skipped, stop))
-        places += [skipped, *_strides(block, operand)]
-    program = _kernel(script.info, tiling, block, slices[0].dtype, slices[2].dtype)
-    script.dispatch(program, tuple(bound), (*block.lengths[1:], *places), *block.grid(tiling))
+    for view in block[:3]:
+        span = view._span
+        before, after = span.lo % script.alignment, -span.hi % 4
+        bound.append(borrowed(Window(span, before, after) if before or after else span))
+        start = (view._first() - span.lo + before) // view.dtype.itemsize
+        places += [start, *[step & 0xFFFFFFFF for step in _steps(view)]]
+    program = _kernel(script.info, tiling, block)
+    script.shader(program, bound, (*block.lengths[1:], *places), *block.grid(tiling))
 
 
-def _kernel(
-    info: DeviceInfo, tiling: Tiling, block: MatmulBlock, given: DType, made: DType
-) -> Kernel:
-    width = 8 if tiling.kernel == "cooperative" else 4
-    constants = {
+def _kernel(info: DeviceInfo, tiling: Tiling, block: MatmulBlock) -> Kernel:
+    a, b, c, adds = block
+    width, skinny = 8 if tiling.kernel == "cooperative" else 4, tiling.kernel == "skinny"
+    constants: dict[str, int] = {
         "ROWS": tiling.rows,
         "COLUMNS": tiling.columns,
         "DEPTH": tiling.depth,
         "PART_ROWS": tiling.part_rows,
         "PART_COLUMNS": tiling.part_columns,
-        "A_VECTORS": _in_vectors(block, 0, width),
-        "B_VECTORS": _in_vectors(block, 1, width),
-        "C_VECTORS": _in_vectors(block, 2, 4),
-        "HALVES": given == np.float16,
-        "C_HALVES": made == np.float16,
-        "ADDS": block.adds,
+        "C_VECTORS": _in_vectors(c, 4),
+        "HALVES": a.dtype.itemsize == 2,
+        "BRAIN": is_bfloat16(a.dtype),
+        "C_HALVES": c.dtype == FLOAT16,
+        "ADDS": adds,
     }
+    if skinny and b.shape[-1] == 1 and _order(turned(b)) == _BY_ROWS:
+        constants["COLUMN"], b = True, turned(b)
+    for name, view in ("A", a), ("B", b):
+        order = _order(view)
+        order = _SCATTERED if skinny and order == _BY_COLUMNS else order
+        vectors = _in_vectors(turned(view) if order == _BY_COLUMNS else view, width)
+        constants |= {f"{name}_ORDER": order, f"{name}_VECTORS": vectors}
     if tiling.kernel == "cooperative":
         form = matrix_form(info)
         assert form is not None
         constants.update(M=form.m, N=form.n, K=form.k)
-        return kernel("matmul_cooperative", tiling.threads(info), subgroup_size(info), **constants)
-    right = block.layouts[1]
-    if tiling.kernel == "skinny" and right.row == 1:
-        terms = right.start, _strides(block, 1)[0], block.lengths[K]
-        constants.update(COLUMN=True, B_VECTORS=not any(term % 4 for term in terms))
-    name = f"matmul_{tiling.kernel}_{sum_type(given)}"
-    return kernel(name, tiling.threads(info), None, **constants)
+        return shader("matmul_cooperative", tiling.threads(info), subgroup_size(info), **constants)
+    name = f"matmul_{tiling.kernel}_{computed(a.dtype)}"
+    return shader(name, tiling.threads(info), None, **constants)
 
 
-def _strides(block: MatmulBlock, operand: int) -> list[int]:
-    """Of layers and rows. One that is never taken may be past 32 bits, so it is given as 0."""
-    layout, (batch, rows, _) = block.layouts[operand], AXES[operand]
-    return [layout.layer * (block.lengths[batch] > 1), layout.row * (block.lengths[rows] > 1)]
+def turned(view: Buffer) -> Buffer:
+    """With each of its matrices transposed."""
+    return view.transpose(*range(view.ndim - 2), -1, -2)
 
 
-def _in_vectors(block: MatmulBlock, operand: int, width: int) -> bool:
-    columns = block.lengths[AXES[operand][2]]
-    terms = block.layouts[operand].start, columns, *_strides(block, operand)
-    return not any(term % width for term in terms)
+def is_turned(view: Buffer) -> bool:
+    return _order(view) == _BY_COLUMNS
+
+
+def _order(view: Buffer) -> int:
+    *_, row, column = _steps(view)
+    return (
+        _BY_ROWS if column == 1 or view.shape[-1] == 1 else _BY_COLUMNS if row == 1 else _SCATTERED
+    )
+
+
+def _steps(view: Buffer) -> list[int]:
+    """Its strides, in elements. One that is never taken may be past 32 bits, so it is made 0."""
+    pairs = zip(view.shape, view.strides, strict=True)
+    return [stride // view.dtype.itemsize * (length > 1) for length, stride in pairs]
+
+
+def _in_vectors(view: Buffer, width: int) -> bool:
+    """Whether its rows are whole, aligned vectors of adjacent elements."""
+    *steps, column = _steps(view)
+    start, itemsize = view._first(), view.dtype.itemsize
+    if itemsize * width > _SURE_ALIGNMENT:  # then it must be so from where the binding starts too
+        start |= view._span.lo - view._span.lo % _SURE_ALIGNMENT
+    terms = start // itemsize, view.shape[-1], *steps
+    return column == 1 and not any(term % width for term in terms)

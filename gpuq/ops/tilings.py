@@ -6,7 +6,8 @@ from math import inf
 from typing import Literal, NamedTuple
 
 from gpuq.device.info import CooperativeMatrix, DeviceInfo, Kind
-from gpuq.ops.script import DType, ceil_div
+from gpuq.ops.dtypes import DType
+from gpuq.ops.script import ceil_div
 
 # What the validation layer and the drivers ask of a kernel with cooperative matrices.
 _COOPERATIVE_FEATURES = {
@@ -69,7 +70,8 @@ class Tiling(NamedTuple):
         if form is None or dtype != "float16":
             return False
         subgroups = threads // subgroup_size(info)
-        tiles = 2 * (self.rows * (self.depth + 8) + self.depth * (self.columns + 8))
+        sides = self.rows, self.columns  # a tile's rows are padded, whichever way it lies
+        tiles = sum([2 * (side * self.depth + 8 * max(side, self.depth)) for side in sides])
         return (
             not (self.part_rows % form.m or self.part_columns % form.n or self.depth % form.k)
             and min(self.rows, self.columns) * self.depth // 8 >= threads
@@ -155,7 +157,7 @@ def matrix_form(info: DeviceInfo) -> CooperativeMatrix | None:
         for form in info.cooperative_matrices
         if (form.a, form.b, form.c, form.result) == ("float16", "float16", "float32", "float32")
         and form.scope == "subgroup"
-        and not (form.saturating or form.n % 8 or form.k % 8)
+        and not (form.saturating or form.m % 8 or form.n % 8 or form.k % 8)
         and max(form.m, form.n, form.k) <= 16
     ]
     return max(forms, key=lambda form: form.m * form.n * form.k, default=None)

@@ -142,7 +142,7 @@ class Scratch:
         self._owned.append(whole)
         for view, piece in cluster:
             span = Span(whole._span.resource, view._span.lo - origin, view._span.hi - origin)
-            self._copies[_identity(piece.use)] = whole._alias(span, view.shape, view.dtype)
+            self._copies[_identity(piece.use)] = whole._holding(span, view)
         source = first._alias(Span(first._span.resource, lo, hi), (hi - lo,), _BYTE)
         self._take(source, whole[lo - origin :], [piece for _, piece in cluster])
 
@@ -177,5 +177,5 @@ def _identity(use: Use) -> Hashable:
     if isinstance(data, Image):
         return data
     if isinstance(data, Buffer):
-        return data._span.resource, data._span.lo, data.shape, data.dtype
+        return data._span.resource, data._span.lo, data.shape, data.strides, data.dtype
     return data.ctypes.data, data.strides, data.shape, data.dtype, _is_image(use)

@@ -7,7 +7,7 @@
 #extension GL_EXT_shader_explicit_arithmetic_types_float16 : require
 #include "product.glsl"
 
-// The device's matrices are M by K and K by N. N and K are multiples of 8.
+// The device's matrices are M by K and K by N. All three are multiples of 8.
 layout(constant_id = 12) const uint M = 16;
 layout(constant_id = 13) const uint N = 16;
 layout(constant_id = 14) const uint K = 16;
@@ -19,17 +19,22 @@ layout(binding = 1) readonly buffer BHalves8 { uvec4 items[]; } b_halves8;
 #define Left coopmat<float16_t, gl_ScopeSubgroup, M, K, gl_MatrixUseA>
 #define Right coopmat<float16_t, gl_ScopeSubgroup, K, N, gl_MatrixUseB>
 #define Sum coopmat<float, gl_ScopeSubgroup, M, N, gl_MatrixUseAccumulator>
-#define BY_ROWS gl_CooperativeMatrixLayoutRowMajor
+#define ROW_MAJOR gl_CooperativeMatrixLayoutRowMajor
+#define COLUMN_MAJOR gl_CooperativeMatrixLayoutColumnMajor
 
 const uint THREADS = gl_WorkGroupSize.x;
 const uint ACROSS = COLUMNS / PART_COLUMNS, SUBGROUPS = ACROSS * (ROWS / PART_ROWS);
 const uint HIGH = PART_ROWS / M, WIDE = PART_COLUMNS / N;  // a part, in matrices
-// In vectors. The padding puts consecutive rows in different banks.
-const uint A_WIDTH = DEPTH / 8, A_PITCH = A_WIDTH + 1, B_WIDTH = COLUMNS / 8, B_PITCH = B_WIDTH + 1;
-const uint B_TILE = ROWS * A_PITCH, TILES = B_TILE + DEPTH * B_PITCH, RESULT = M * N / 4;
+// A tile lies as its matrix does. Its lines are rows or columns, and these are in vectors. The
+// padding puts consecutive lines in different banks.
+const bool A_TURNED = A_ORDER == BY_COLUMNS, B_TURNED = B_ORDER == BY_COLUMNS;
+const uint A_LINES = A_TURNED ? DEPTH : ROWS, A_WIDTH = ROWS * DEPTH / 8 / A_LINES;
+const uint B_LINES = B_TURNED ? COLUMNS : DEPTH, B_WIDTH = DEPTH * COLUMNS / 8 / B_LINES;
+const uint A_PITCH = A_WIDTH + 1, B_PITCH = B_WIDTH + 1;
+const uint B_TILE = A_LINES * A_PITCH, TILES = B_TILE + B_LINES * B_PITCH, RESULT = M * N / 4;
 // The threads divide both tiles evenly.
-const uint A_LOADS = (ROWS * A_WIDTH + THREADS - 1) / THREADS;
-const uint B_LOADS = (DEPTH * B_WIDTH + THREADS - 1) / THREADS;
+const uint A_LOADS = (A_LINES * A_WIDTH + THREADS - 1) / THREADS;
+const uint B_LOADS = (B_LINES * B_WIDTH + THREADS - 1) / THREADS;
 
 // The tiles of a and b, and at the end one matrix of results for each subgroup.
 shared uvec4 tiles[TILES > SUBGROUPS * RESULT ? TILES : SUBGROUPS * RESULT];
@@ -47,28 +52,39 @@ uvec4 realign(uint words[5], uint at, int left) {
 }
 
 // A ragged load clamps its indices, since branches would make its words arrive one by one.
-#define LOAD_HALVES(x, VECTORS)                                                         \
+#define LOAD_HALVES(x, VECTORS, ORDER)                                                  \
     uvec4 load_halves_##x(uint at, int left) {                                          \
         if (VECTORS) return left > 0 ? x##_halves8.items[at / 8] : uvec4(0);            \
+        if (ORDER == SCATTERED) {                                                       \
+            uvec4 v = uvec4(0);                                                         \
+            [[unroll]] for (int i = 0; i < 8; i++) {                                    \
+                if (i < left) v[i / 2] |= HALF(x, at + i * x##_column) << i % 2 * 16;   \
+            }                                                                           \
+            return v;                                                                   \
+        }                                                                               \
         uint words[5], last = left > 0 ? (at + left - 1) / 2 : 0;                       \
         [[unroll]] for (uint i = 0; i < 5; i++) {                                       \
             words[i] = x##_halves.items[min(at / 2 + i, last)];                         \
         }                                                                               \
         return realign(words, at, left);                                                \
     }
-LOAD_HALVES(a, A_VECTORS)
-LOAD_HALVES(b, B_VECTORS)
+LOAD_HALVES(a, A_VECTORS, A_ORDER)
+LOAD_HALVES(b, B_VECTORS, B_ORDER)
 
 void fetch(uint depth) {
     [[unroll]] for (uint l = 0; l < A_LOADS; l++) {
         uint at = l * THREADS + gl_LocalInvocationID.x;
-        uint i = gl_WorkGroupID.y * ROWS + at / A_WIDTH, j = depth + at % A_WIDTH * 8;
-        a_next[l] = load_halves_a(a_index(i, j), left_in_a(i, j));
+        uvec2 place = uvec2(at / A_WIDTH, at % A_WIDTH * 8);
+        place = (A_TURNED ? place.yx : place) + uvec2(gl_WorkGroupID.y * ROWS, depth);
+        uint i = place.x, j = place.y;
+        a_next[l] = load_halves_a(a_index(i, j), A_TURNED ? below_in_a(i, j) : left_in_a(i, j));
     }
     [[unroll]] for (uint l = 0; l < B_LOADS; l++) {
         uint at = l * THREADS + gl_LocalInvocationID.x;
-        uint i = depth + at / B_WIDTH, j = gl_WorkGroupID.x * COLUMNS + at % B_WIDTH * 8;
-        b_next[l] = load_halves_b(b_index(i, j), left_in_b(i, j));
+        uvec2 place = uvec2(at / B_WIDTH, at % B_WIDTH * 8);
+        place = (B_TURNED ? place.yx : place) + uvec2(depth, gl_WorkGroupID.x * COLUMNS);
+        uint i = place.x, j = place.y;
+        b_next[l] = load_halves_b(b_index(i, j), B_TURNED ? below_in_b(i, j) : left_in_b(i, j));
     }
 }
 
@@ -84,6 +100,7 @@ void share() {
 }
 
 void main() {
+    find_operands();
     uint top = gl_SubgroupID / ACROSS * PART_ROWS, side = gl_SubgroupID % ACROSS * PART_COLUMNS;
     Sum sums[HIGH * WIDE];
     [[unroll]] for (uint i = 0; i < HIGH * WIDE; i++) sums[i] = Sum(0.0);
@@ -96,12 +113,20 @@ void main() {
         [[unroll]] for (uint d = 0; d < DEPTH; d += K) {
             Right rights[WIDE];
             [[unroll]] for (uint j = 0; j < WIDE; j++) {
-                uint at = B_TILE + d * B_PITCH + (side + j * N) / 8;
-                coopMatLoad(rights[j], tiles, at, B_PITCH, BY_ROWS);
+                uint column = side + j * N;
+                if (B_TURNED) {
+                    uint at = B_TILE + column * B_PITCH + d / 8;
+                    coopMatLoad(rights[j], tiles, at, B_PITCH, COLUMN_MAJOR);
+                } else {
+                    uint at = B_TILE + d * B_PITCH + column / 8;
+                    coopMatLoad(rights[j], tiles, at, B_PITCH, ROW_MAJOR);
+                }
             }
             [[unroll]] for (uint i = 0; i < HIGH; i++) {
                 Left left;
-                coopMatLoad(left, tiles, (top + i * M) * A_PITCH + d / 8, A_PITCH, BY_ROWS);
+                uint row = top + i * M;
+                if (A_TURNED) coopMatLoad(left, tiles, d * A_PITCH + row / 8, A_PITCH, COLUMN_MAJOR);
+                else coopMatLoad(left, tiles, row * A_PITCH + d / 8, A_PITCH, ROW_MAJOR);
                 [[unroll]] for (uint j = 0; j < WIDE; j++) {
                     sums[i * WIDE + j] = coopMatMulAdd(left, rights[j], sums[i * WIDE + j]);
                 }
@@ -114,7 +139,7 @@ void main() {
     top += gl_WorkGroupID.y * ROWS;
     side += gl_WorkGroupID.x * COLUMNS;
     [[unroll]] for (uint i = 0; i < HIGH * WIDE; i++) {
-        coopMatStore(sums[i], tiles, result, N / 4, BY_ROWS);
+        coopMatStore(sums[i], tiles, result, N / 4, ROW_MAJOR);
         subgroupBarrier();
         for (uint at = gl_SubgroupInvocationID; at < RESULT; at += THREADS / SUBGROUPS) {
             store(top + i / WIDE * M + at / (N / 4), side + i % WIDE * N + at % (N / 4) * 4,

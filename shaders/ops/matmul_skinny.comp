@@ -10,6 +10,7 @@ const uint ACROSS = COLUMNS / 4, ALONG = DEPTH / 4;  // threads. ALONG is a powe
 shared T4 totals[gl_WorkGroupSize.x];
 
 void main() {
+    find_operands();
     uint thread = gl_LocalInvocationID.x, along = thread / ACROSS % ALONG;
     uint row = gl_WorkGroupID.y * ROWS + thread / (ACROSS * ALONG) * PART_ROWS;
     uint column = gl_WorkGroupID.x * COLUMNS + thread % ACROSS * 4;

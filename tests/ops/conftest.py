@@ -5,6 +5,7 @@ import dataclasses
 import numpy as np
 import pytest
 from support import minimum, open_scheduler
+from support.layouts import scattered
 
 import gpuq
 
@@ -46,6 +47,7 @@ class Rig:
         self.device = scheduler._engine.devices[0].handle
         self.info = self.device.info
         self.guarded = []
+        self.gaps = []
 
     def put(self, array, offset=0):
         """A view that starts `offset` bytes past an aligned place."""
@@ -56,6 +58,15 @@ class Rig:
         whole = gpuq.asarray(padded, device=self.device)
         self.guarded += [whole[:start], whole[stop:]]
         return whole[start:stop].view(array.dtype).reshape(array.shape)
+
+    def scatter(self, array, rng):
+        """A view with the array's elements, laid out at random. Its gaps must stay as they are."""
+        whole, place = scattered(array, rng)
+        memory = self.put(whole, rng.choice([0, 0, array.itemsize, 3]))
+        gaps = np.ones(whole.shape, bool)
+        place(gaps)[...] = False
+        self.gaps.append((memory, gaps, whole[gaps].tobytes()))
+        return place(memory)
 
     def out(self, like, offset=0):
         """Full of junk, which a result must replace."""
@@ -76,6 +87,8 @@ class Rig:
     def finish(self):
         jobs = [gpuq.download(guard) for guard in self.guarded]
         assert all((job.result(60) == 0xFF).all() for job in jobs), "a guard byte was overwritten"
+        for memory, gaps, before in self.gaps:
+            assert self.get(memory)[gaps].tobytes() == before, "a gap was overwritten"
         gpuq.synchronize(self.device).result(60)
 
 

@@ -4,7 +4,7 @@ from pathlib import Path
 import pytest
 
 from gpuq import ShaderError
-from gpuq.ops.shipped import load
+from gpuq.ops.kernels import shipped as load
 
 BUILD = Path(__file__).resolve().parents[2] / "shaders" / "build.py"
 
