@@ -161,7 +161,9 @@ def operator_type(op, a, b):
     """numpy's, but for float32 from narrow integers, and with bfloat16 as a twin of float16."""
     given = [each.dtype for each in (a, b) if isinstance(each, np.ndarray)]
     twins = [np.ones(1, "f2") if getattr(x, "dtype", 0) == BFLOAT16 else x for x in (a, b)]
-    dtype = np.asarray(op(*[np.ones(1, x.dtype) if hasattr(x, "dtype") else x for x in twins])).dtype
+    dtype = np.asarray(
+        op(*[np.ones(1, x.dtype) if hasattr(x, "dtype") else x for x in twins])
+    ).dtype
     if is_float(dtype) and not any(map(is_float, given)):
         if op is operator.truediv or float in (type(a), type(b)):
             return np.dtype("f8" if any(each.itemsize == 8 for each in given) else "f4")

@@ -28,7 +28,9 @@ def some_shape(rng, least=0, most=4, size=6000, lengths=(0, 1, 1, 2, 3, 5, 8, 17
 def small_numbers(rng, shape, dtype, most=4):
     """Whole numbers, so that every order of summing them gives the same."""
     least = 0 if dtype.kind in "ub" else -most
-    return np.asarray(rng.integers(least, 2 if dtype.kind == "b" else most + 1, shape)).astype(dtype)
+    return np.asarray(rng.integers(least, 2 if dtype.kind == "b" else most + 1, shape)).astype(
+        dtype
+    )
 
 
 def any_bits(rng, shape, dtype):

@@ -1,0 +1,1 @@
+"""The example embedding service and its model, beside torch."""
