@@ -47,7 +47,7 @@ MODULE_HABITS = _table(
         "astype matmul sum min max mean argmin argmax cumsum sort argsort take": (
             "Use gpuq.ops.{name}."
         ),
-        "exp log sqrt tanh where clip maximum minimum": "Use gpuq.elementwise, with numpy.{name}.",
+        "exp sqrt tanh where clip maximum minimum": "Use gpuq.elementwise, with numpy.{name}.",
         "launch run submit": "Use gpuq.dispatch(kernel, ...).",
         "sync wait": "Use `await gpuq.synchronize()`, or its .result().",
         "set_device": "Use `with gpuq.use(device):`.",

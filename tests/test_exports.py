@@ -54,6 +54,7 @@ SIGNATURES = {
     "dispatch": "(kernel, /, *args, threads=None, groups=None, device=None, name=None, after=(), "
     "reads=(), writes=(), **named)",
     "download": "(buffer, *, out=None)",
+    "elementwise": "(function, /)",
     "empty": "(shape, dtype='float32', *, device=None)",
     "empty_like": "(buffer, *, device=None)",
     "fill": "(buffer, value)",

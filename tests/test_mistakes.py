@@ -1,14 +1,15 @@
 """What a newcomer gets wrong is answered with the cause and the way out."""
 
 import asyncio
-import operator
+import re
 
 import numpy as np
 import pytest
+from support import kernel
 from support.common import read, refused, same, saxpy, shader
 
 import gpuq
-from gpuq import _wording
+from gpuq import _warn, _wording
 
 pytestmark = pytest.mark.usefixtures("gpu")
 
@@ -26,12 +27,10 @@ def ones():
 @pytest.mark.parametrize(
     ("mistake", "words"),
     [
-        (lambda b: b + 1, "operator +|gpuq.dispatch"),
-        (lambda b: 2 * b, "operator *|gpuq.dispatch"),
-        (lambda b: 1 < b, "operator >"),  # noqa: SIM300
-        (lambda b: b @ b, "gpuq.ops.matmul"),
+        (lambda b: 1 < b, "operator >|gpuq.elementwise"),  # noqa: SIM300
+        (lambda b: b <= b, "operator <="),
         (lambda b: 0 in b, "gpuq.download"),
-        (lambda b: operator.setitem(b, 0, 1), "gpuq.fill|gpuq.upload"),
+        (np.sin, "gpuq.download"),
     ],
 )
 def test_a_buffer_is_no_numpy_array(mistake, words):
@@ -44,6 +43,70 @@ def test_buffers_are_still_told_apart_by_identity():
     a, b = gpuq.zeros(4), gpuq.zeros(4)
     assert (a == a, a == b, a != b, a in [None, b]) == (True, False, True, False)
     assert {a: 1, b: 2}[b] == 2
+
+
+@pytest.mark.parametrize("other", [0, np.float32(0), np.zeros(4)], ids=repr)
+def test_comparing_one_with_data_warns_once(caplog, other):
+    _warn.warn_once.cache_clear()
+    buffer = gpuq.zeros(4)
+    assert (buffer == gpuq.zeros(4), buffer == "", caplog.text) == (False, False, "")
+    assert (buffer == other, other == buffer, buffer != other) == (False, False, True)
+    (record,) = caplog.records
+    advice = re.search(r"use (gpuq.*\)), or", record.message)[1]
+    assert advice == "gpuq.elementwise(lambda x, y: x == y)(a, b)"
+    same(gpuq.elementwise(lambda x, y: x == y)(buffer, 0), np.ones(4, bool))
+
+
+def test_a_picture_that_is_taken_as_floats_warns_once(caplog):
+    picture, floats = np.zeros((2, 8), "u1"), gpuq.Kernel(saxpy().spirv, name="floats")
+    gpuq.dispatch(floats, picture.reshape(-1), ones(), 1.0, 4, threads=4).result()
+    gpuq.dispatch(kernel("x[i] = 1;"), picture, 4, threads=4).result()
+    assert caplog.text == ""
+    for each in picture, gpuq.asarray(picture), picture.T:
+        gpuq.dispatch(floats, each, ones(), 1.0, 4, threads=4).result()
+    (record,) = caplog.records
+    assert "'x' is uint8 with several axes" in record.message
+
+
+def test_advice_on_types_works_as_it_is_written():
+    array = np.ones(4)
+    for x in array, gpuq.asarray(array):
+        for mistake in (
+            lambda x: gpuq.dispatch(saxpy(), x, ones(), 1.0, 4, threads=4),
+            lambda x: (gpuq.upload if isinstance(x, np.ndarray) else gpuq.copy)(
+                x, out=gpuq.empty(4)
+            ),
+        ):
+            with pytest.raises(gpuq.ArgumentError) as refusal:
+                mistake(x)
+            ways = re.search(r"an array with (.*), and a Buffer with (.*?\))", str(refusal.value))
+            mistake(eval(ways[1 if x is array else 2], {"gpuq": gpuq, "x": x})).result()
+
+
+@pytest.mark.parametrize("name", sorted(_wording.ARRAY_HABITS))
+def test_so_does_advice_on_what_a_buffer_lacks(name):
+    buffer = gpuq.zeros((4, 4))
+    known = {"gpuq": gpuq, "buffer": buffer, "a": buffer, "b": buffer, "axes": (1, 0), "value": 1}
+    known |= {"array": np.ones((4, 4), "f4"), "dtype": "f2", "indices": [1]}
+    advice = _wording.ARRAY_HABITS[name].format(name=name)
+    calls = re.findall(r"(?:gpuq\.|buffer[.[])[\w.]*(?:\(.*?\)+(?:\.\w+\(.*?\))?|.*?\])?", advice)
+    assert calls
+    for call in calls:
+        if "address" not in call or "bufferDeviceAddress" in buffer.device.info.features:
+            eval(call.rstrip("."), known)
+
+
+def test_a_dask_array_is_not_told_to_await():
+    lazy = pytest.importorskip("dask.array").ones(4, dtype="f4")
+    for mistake, words in [
+        (lambda: gpuq.dispatch(saxpy(), lazy, ones(), 1.0, 4, threads=4), "numpy.asarray"),
+        (lambda: gpuq.dispatch(saxpy(), ones(), ones(), lazy[0], 4, threads=4), "one real number"),
+        (lambda: gpuq.ops.sum(lazy), "gpuq.asarray"),
+    ]:
+        with pytest.raises(gpuq.ArgumentError, match=words) as refusal:
+            mistake()
+        assert "Await" not in str(refusal.value)
+    same(gpuq.asarray(lazy), ones())
 
 
 def test_names_from_other_libraries_point_to_ours():
@@ -124,21 +187,21 @@ def test_arguments_of_the_wrong_kind_or_order():
         gpuq.zeros(3, 4)
     with refused("Pass its .shape"):
         gpuq.Image(np.zeros((2, 2), "f4"))
-    with refused("[::2]"):
-        buffer[::2]
+    with refused("[1, ::2]"):
+        buffer[1, ::2]
 
 
 def test_one_array_for_two_written_images():
     body = "void main() { imageStore(p, ivec2(0), vec4(1)); imageStore(q, ivec2(1), vec4(2)); }"
-    kernel, array = shader(IMAGES + body), np.zeros((4, 4), "f4")
+    two, array = shader(IMAGES + body), np.zeros((4, 4), "f4")
     for pair in (array, array), (array[:3], array[1:]):
         with refused("'p' and 'q' overlap and both are written", "Image"):
-            gpuq.dispatch(kernel, *pair, threads=1)
-    gpuq.dispatch(kernel, array[:2], array[2:], threads=1).result()
+            gpuq.dispatch(two, *pair, threads=1)
+    gpuq.dispatch(two, array[:2], array[2:], threads=1).result()
     assert (array[0, 0], array[3, 1], array.sum()) == (1, 2, 3)
 
     image = gpuq.Image((2, 2))
-    gpuq.dispatch(kernel, image, image, threads=1)
+    gpuq.dispatch(two, image, image, threads=1)
     same(read(image), np.array([[1, 0], [0, 2]], "f4"))
 
 

@@ -22,7 +22,7 @@ from gpuq.compiler.types import (
     type_of,
 )
 from gpuq.kernel.opcodes import Op
-from gpuq.kernel.scalars import is_bfloat16
+from gpuq.kernel.scalars import is_bfloat16, number_kind
 
 
 def together(b: Builder, *values: Value) -> list[Value]:
@@ -98,14 +98,15 @@ def cast(b: Builder, value: Value, dtype: np.dtype[Any]) -> Value:
 
 def encode(b: Builder, value: Value, dtype: np.dtype[Any]) -> Value:
     """The bits of a type that is narrower than a word."""
-    if is_bfloat16(dtype):
-        short: Value = b.routine(library.float_to_bfloat, convert(b, value, FLOAT32))
-        return short
-    if dtype.kind != "f":
+    if number_kind(dtype) != "f":
         return _low_bits(b, b.words(cast(b, value, dtype))[0], 8 * dtype.itemsize)
+    short = is_bfloat16(dtype)
     if value.type.kind == "f" and value.type.bits == 64:
         value = b.routine(library.round_to_odd, convert(b, value, FLOAT64))
-    bits: Value = b.routine(library.float_to_half, convert(b, value, FLOAT32))
+    elif short and value.type.integer and value.words is None:
+        value = b.routine(library.round_integer_to_odd, value)
+    narrowed = library.float_to_bfloat if short else library.float_to_half
+    bits: Value = b.routine(narrowed, convert(b, value, FLOAT32))
     return bits
 
 

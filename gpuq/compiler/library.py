@@ -73,12 +73,21 @@ def float_to_bfloat(x: float) -> Any:
 
 
 def round_to_odd(x: float) -> float:
-    """To a float32 from which rounding to a float16 gives what rounding `x` would."""
+    """To a float32 from which rounding to 16 bits gives what rounding `x` would."""
     near: float = np.float32(x)  # type: ignore[assignment]
     word = high_word(near)
     if abs(near) > abs(x):
         word -= 1
     return with_high_word(near, word | (near != x))
+
+
+def round_integer_to_odd(n: int) -> int:
+    """Likewise, to an integer that a float32 holds."""
+    for dropped in (14, 28, 42):
+        kept = n >> dropped
+        if not -1024 <= kept < 1024:
+            n = (kept | (n != kept << dropped)) << dropped
+    return n
 
 
 def copysign(x: float, y: float) -> float:

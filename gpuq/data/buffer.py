@@ -381,16 +381,16 @@ class Buffer:
             raise _on_device("an array to search")
 
         def __lt__(self, other):
-            return _no_comparison(other)
+            return _no_comparison("<", other)
 
         def __le__(self, other):
-            return _no_comparison(other)
+            return _no_comparison("<=", other)
 
         def __gt__(self, other):
-            return _no_comparison(other)
+            return _no_comparison(">", other)
 
         def __ge__(self, other):
-            return _no_comparison(other)
+            return _no_comparison(">=", other)
 
 
 Operand = Buffer | float | np.generic
@@ -458,9 +458,9 @@ def _operate(symbol: str, operands: tuple[Any, ...], out: Buffer | None) -> Buff
     return builtin().operate(symbol, operands, out)  # type: ignore[no-any-return]
 
 
-def _no_comparison(other: object) -> Any:
+def _no_comparison(symbol: str, other: object) -> Any:
     if isinstance(other, (Buffer, *_DATA)):
-        raise TypeError(f"A Buffer has no operators <, <=, > and >=. {COMPARE}")
+        raise TypeError(f"A Buffer has no operator {symbol}. {COMPARE}")
     return NotImplemented  # a class of the user's may have one that takes buffers
 
 

@@ -5,8 +5,8 @@ from __future__ import annotations
 from collections.abc import Iterator
 
 from gpuq.data.buffer import Buffer
-from gpuq.kernel.scalars import is_bfloat16
-from gpuq.ops.dtypes import FLOAT32, DType, check_number
+from gpuq.kernel.scalars import is_bfloat16, number_kind
+from gpuq.ops.dtypes import DType, check_number
 from gpuq.ops.kernels import shader
 from gpuq.ops.maps import contiguous, copy, mapper, unchanged
 from gpuq.ops.script import ALIGNMENT, Script, ceil_div, round_down
@@ -26,18 +26,13 @@ def astype(script: Script, b: Buffer, dtype: DType) -> None:
 def convert(script: Script, source: Buffer, target: Buffer) -> None:
     """The source broadcasts. The target's elements are aligned."""
     old, new = source.dtype, target.dtype
-    short = is_bfloat16(old) or is_bfloat16(new)
     plain = source.shape == target.shape and source._strides is target._strides is None
     if old == new:
         copy(script, source, target)
-    elif plain and not short:
+    elif plain:
         _by_vectors(script, source.reshape(-1), target.reshape(-1))
     elif max(old.itemsize, new.itemsize) < 8:
         mapper(unchanged).write(script, {}, {"x": source}, [target])
-    elif short:
-        between = script.empty(source.shape, FLOAT32)
-        convert(script, source, between)
-        convert(script, between, target)
     else:  # a Python kernel would need the device to have the 64-bit type
         whole = source.shape == target.shape and target._strides is None
         between = target if whole else script.empty(source.shape, new)
@@ -54,11 +49,13 @@ def _by_vectors(script: Script, source: Buffer, target: Buffer) -> None:
     converter = shader(
         "convert",
         script.threads,
-        FROM_KIND=KINDS[old.kind],
+        FROM_KIND=KINDS[number_kind(old)],
         FROM_SIZE=old.itemsize,
-        TO_KIND=KINDS[new.kind],
+        TO_KIND=KINDS[number_kind(new)],
         TO_SIZE=new.itemsize,
         RUN=per_thread,
+        FROM_BRAIN=is_bfloat16(old),
+        TO_BRAIN=is_bfloat16(new),
     )
     per_group = script.threads * per_thread
     for start, stop in _pieces(script, source.size, wider, per_group):

@@ -103,5 +103,6 @@ async def _seconds(
             made = call()
             jobs = made.jobs(scripts[name])
             own += [time_alone(job) for job in jobs if isinstance(lead_of(job), DispatchJob)]
-            current().submit_all(jobs)
+            if jobs:
+                current().submit_all(jobs)
     return [sum(each.seconds for each in own) for own in estimates]

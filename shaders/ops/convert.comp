@@ -8,6 +8,8 @@ layout(constant_id = 2) const uint FROM_SIZE = 4;
 layout(constant_id = 3) const uint TO_KIND = FLOAT;
 layout(constant_id = 4) const uint TO_SIZE = 2;
 layout(constant_id = 5) const uint RUN = 4;  // a thread's elements: 1, 2, 4 or 8 words of each type
+layout(constant_id = 6) const bool FROM_BRAIN = false;  // a float of 2 bytes is bfloat16
+layout(constant_id = 7) const bool TO_BRAIN = false;
 
 layout(binding = 0) readonly buffer Source { uint source[]; };
 layout(binding = 0) readonly buffer Source2 { uvec2 source2[]; };
@@ -89,7 +91,8 @@ uvec2 to_integer(Number n) {
 uint rounding(uint kept, uint dropped) { return uint((dropped | (kept & 1u)) > TOP); }
 
 uint to_narrow_float(Number n) {
-    int fraction_bits = TO_SIZE == 2 ? 10 : 23, most = TO_SIZE == 2 ? 31 : 255;
+    int exponent_bits = TO_SIZE == 2 && !TO_BRAIN ? 5 : 8;
+    int fraction_bits = int(TO_SIZE) * 8 - 1 - exponent_bits, most = (1 << exponent_bits) - 1;
     uint infinity = most << fraction_bits;
     int field = min(n.exponent + most / 2, most);
     int by = 31 - fraction_bits + max(1 - field, 0);
@@ -114,13 +117,13 @@ uvec2 to_double(Number n) {
 
 // `v` is extended to 64 bits. Bits of the result past TO_SIZE are arbitrary.
 uvec2 convert(uvec2 v) {
-    if (FROM_KIND == FLOAT && FROM_SIZE == 2) v.x = half_to_float(v.x);
+    if (FROM_KIND == FLOAT && FROM_SIZE == 2) v.x = FROM_BRAIN ? v.x << 16 : half_to_float(v.x);
     if (TO_KIND == BOOL) {
         if (FROM_KIND == FLOAT) v[FROM_SIZE / 8] &= ~TOP;
         return uvec2(v != uvec2(0), 0);
     }
     if (FROM_KIND != FLOAT && TO_KIND != FLOAT) return v;
-    if (TO_KIND == FLOAT && TO_SIZE <= 4 && FROM_SIZE <= (FROM_KIND == FLOAT ? 4 : 2)) {
+    if (TO_KIND == FLOAT && TO_SIZE <= 4 && !TO_BRAIN && FROM_SIZE <= (FROM_KIND == FLOAT ? 4 : 2)) {
         uint exact = FROM_KIND == FLOAT ? v.x : floatBitsToUint(float(int(v.x)));
         return uvec2(TO_SIZE == 2 ? float_to_half(exact) : exact, 0);
     }

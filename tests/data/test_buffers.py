@@ -89,12 +89,6 @@ def test_a_view_is_the_part_that_numpy_would_take(key):
     same(whole, model)
 
 
-@pytest.mark.parametrize("key", [s[::2], s[::-1], s[:, 0], s[1:3, 1:], s[0, :, :2]], ids=str)
-def test_a_view_must_be_contiguous(key):
-    with refused("contiguous"):
-        gpuq.empty((4, 3, 5))[key]
-
-
 @pytest.mark.parametrize("key", [4, -5, (0, 3), (0, 0, 0, 0), 1.0, [0, 1], True, "a"], ids=repr)
 def test_an_index_that_is_not_one(key):
     with pytest.raises(IndexError):

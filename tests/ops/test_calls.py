@@ -10,12 +10,24 @@ from support import open_scheduler
 import gpuq
 from gpuq import ops
 
+DEVICE = [None]  # of the test that is running
 # Each takes a float32 buffer of shape (4, 4), and gives the dtype and shape beside it.
 OPS = {
     "astype": (lambda b, **out: ops.astype(b, "f2", **out), "f2", (4, 4)),
     "sum": (ops.sum, "f4", ()),
     "min": (ops.min, "f4", ()),
     "max": (ops.max, "f4", ()),
+    "mean": (lambda b, **out: ops.mean(b, 0, **out), "f4", (4,)),
+    "argmin": (ops.argmin, "i8", ()),
+    "argmax": (lambda b, **out: ops.argmax(b, 1, keepdims=True, **out), "i8", (4, 1)),
+    "cumsum": (ops.cumsum, "f4", (16,)),
+    "sort": (ops.sort, "f4", (4, 4)),
+    "argsort": (ops.argsort, "i8", (4, 4)),
+    "take": (
+        lambda b, **out: ops.take(b, gpuq.empty(3, "i4", device=DEVICE[0]), **out),
+        "f4",
+        (3,),
+    ),
     "matmul": (lambda b, **out: ops.matmul(b, b, **out), "f4", (4, 4)),
     "interleave": (lambda b, **out: ops.interleave(b, 4, **out), "f4", (1, 4, 4)),
     "deinterleave": (lambda b, **out: ops.deinterleave(b, 16, **out), "f4", (16,)),
@@ -33,6 +45,7 @@ import sys, gpuq
 assert "gpuq.ops" not in sys.modules
 a = gpuq.asarray([[1, 2], [3, 4]], "float32")
 assert gpuq.download(gpuq.ops.sum(gpuq.ops.matmul(a, a))).result() == 54
+assert gpuq.download(gpuq.ops.sort(-a.T)[:, 0]).result().tolist() == [-3, -4]
 assert "gpuq.kernel.compilers" not in sys.modules
 """
     subprocess.run([sys.executable, "-c", program], check=True, timeout=100)
@@ -40,7 +53,7 @@ assert "gpuq.kernel.compilers" not in sys.modules
 
 @pytest.mark.parametrize("name", OPS)
 def test_bad_arguments_are_refused_before_anything_is_queued(rig, name):
-    op, dtype, shape = OPS[name]
+    (op, dtype, shape), DEVICE[0] = OPS[name], rig.device
     good, freed = gpuq.empty((4, 4), device=rig.device), gpuq.empty((4, 4), device=rig.device)
     freed.free()
     before = gpuq.stats(rig.device).jobs
@@ -50,13 +63,51 @@ def test_bad_arguments_are_refused_before_anything_is_queued(rig, name):
         op(np.ones((4, 4), "f4"))
     with pytest.raises(gpuq.ArgumentError, match=f"{name}: 'out' is a numpy array"):
         op(good, out=np.ones(shape, dtype))
-    with pytest.raises(gpuq.ArgumentError, match="'out' is int32 of shape .* the result is float"):
+    with pytest.raises(gpuq.ArgumentError, match="'out' is int32 of shape .* the result is "):
         op(good, out=gpuq.empty(shape, "i4", device=rig.device))
-    with pytest.raises(gpuq.ArgumentError, match=r"'out' is float\d+ of shape \(2, 8\)"):
+    with pytest.raises(gpuq.ArgumentError, match=r"'out' is \w+ of shape \(2, 8\)"):
         op(good, out=gpuq.empty((2, 8), dtype, device=rig.device))
     with pytest.raises(gpuq.ClosedError, match=f"{name}: '.' has been freed"):
         op(freed)
     assert gpuq.stats(rig.device).jobs == before
+
+
+def test_axes_that_a_buffer_lacks(rig):
+    b = gpuq.empty((2, 3), device=rig.device)
+    for mistake, words in [
+        (lambda: ops.sum(b, 2), r"sum: an axis is the int 2, .* \(2, 3\) are from -2 to 1"),
+        (lambda: ops.max(b, (0, -2)), "name one twice"),
+        (lambda: ops.mean(b, 1.0), "an axis is the float 1.0"),
+        (lambda: ops.argmax(b, (0, 1)), "must be an int or None"),
+        (lambda: ops.sort(b[0, 0]), "are none"),
+    ]:
+        with pytest.raises(gpuq.ArgumentError, match=words):
+            mistake()
+
+
+@pytest.mark.parametrize("rig", ["whole", "tiny"], indirect=True)
+@pytest.mark.parametrize(
+    ("index", "dtype", "words"),
+    [
+        (5, "i4", "index 5 is"),
+        (-6, "i1", "index -6 is"),
+        (255, "u1", "index 255 is"),
+        (2**32 - 1, "u4", "over 31 bits"),
+        (2**32, "i8", "over 31 bits"),
+        (2**64 - 1, "u8", "over 31 bits"),
+    ],
+)
+def test_take_checks_its_indices(rig, index, dtype, words):
+    b, indices = rig.put(np.ones((2, 5), "f4")), np.array([0, index, 1], dtype)
+    ops.take(b, rig.put(indices), axis=1)
+    with pytest.raises(gpuq.KernelError, match=f"take: .*{words}.* of length 5.$"):
+        gpuq.synchronize(rig.device).result()
+    with pytest.raises(gpuq.ArgumentError, match=f"index {index} is out of range .* length 5"):
+        ops.take(b, indices, axis=1)
+    with pytest.raises(gpuq.ArgumentError, match="must be integers"):
+        ops.take(b, [0.5])
+    rig.check(ops.take(b, [], axis=1), np.ones((2, 0), "f4"))
+    rig.check(ops.take(b, -1, axis=0), np.ones(5, "f4"))
 
 
 def test_types_that_are_not_real_numbers(rig):

@@ -8,11 +8,14 @@ import dataclasses
 import numpy as np
 import pytest
 from numpy.lib.stride_tricks import as_strided
+from support.layouts import scattered
 
+import gpuq
 from gpuq.device.info import CooperativeMatrix
 from gpuq.ops import tilings
+from gpuq.ops.convert import KINDS
 from gpuq.ops.matrices import matmul
-from gpuq.ops.script import KINDS, Form, Script
+from gpuq.ops.script import Script
 
 KIND_CODES = {number: code for code, number in KINDS.items()}
 GROUPS = (40, 30, 5)
@@ -41,56 +44,73 @@ def info(rig):
     )
 
 
-def matrices(binding, dtype, shape, place, width):
-    """Having checked that they lie inside the binding, with rows of whole vectors of `width`."""
-    items, (start, layer, row) = binding.view(dtype), place
-    assert start + (shape[0] - 1) * layer + (shape[1] - 1) * row + shape[2] <= items.size
-    assert not any(term % width for term in (*place, shape[2]))
-    return as_strided(items[start:], shape, np.array([layer, row, 1]) * items.itemsize)
+def matrices(binding, dtype, shape, place, width, order=0):
+    """Having checked that they lie inside the binding, in whole vectors of `width`."""
+    items = binding.view(dtype)
+    start, *steps = np.array(place, np.uint32).view(np.int32).tolist()
+    reaches = [(length - 1) * step for length, step in zip(shape, steps, strict=True)]
+    assert start + sum(min(each, 0) for each in reaches) >= 0
+    assert start + sum(max(each, 0) for each in reaches) < items.size
+    if order < 2:
+        adjacent = 3 - order
+        assert steps[adjacent] == 1 or shape[adjacent] == 1
+        others = start, shape[adjacent], *steps[:adjacent], *steps[adjacent + 1 :]
+        assert not any(term % width for term in others)
+    assert order < 2 or width == 1
+    return as_strided(items[start:], shape, np.array(steps) * items.itemsize)
 
 
 def multiply(kernel, constants, bindings, values, threads):
-    (m, n, k), places = values[:3], [values[3:6], values[6:9], values[9:]]
+    (layers, m, n, k), places = values[:4], [values[4:9], values[9:14], values[14:]]
     grid = threads[0] // kernel.local_size[0], *threads[1:]
     assert grid[:2] == (-(-n // constants["COLUMNS"]), -(-m // constants["ROWS"]))
     assert all(groups <= most for groups, most in zip(grid, GROUPS, strict=True))
     assert not constants["C_HALVES"] or (constants["C_VECTORS"] and not constants["ADDS"])
-    sums, width = kernel.name.split("_")[-1], 4
+    sums, width, stack = kernel.name.split("_")[-1], 4, (grid[2] // layers, layers)
     if sums == "cooperative":
         sums, width = "float32", 8
     given, made = ("float16" if constants[name] else sums for name in ("HALVES", "C_HALVES"))
     widths = [width if constants[name] else 1 for name in ("A_VECTORS", "B_VECTORS")]
-    a = matrices(bindings[0], given, (grid[2], m, k), places[0], widths[0])
-    if constants.get("COLUMN"):
-        b = matrices(bindings[1], given, (grid[2], 1, k), (*places[1][:2], 0), widths[1])
-        b = b.swapaxes(1, 2)
-    else:
-        b = matrices(bindings[1], given, (grid[2], k, n), places[1], widths[1])
-    c = matrices(bindings[2], made, (grid[2], m, n), places[2], 4 if constants["C_VECTORS"] else 1)
+    a = matrices(bindings[0], given, (*stack, m, k), places[0], widths[0], constants["A_ORDER"])
+    order = 1 if constants.get("COLUMN") else constants["B_ORDER"]
+    b = matrices(bindings[1], given, (*stack, k, n), places[1], widths[1], order)
+    whole = (4, 0) if constants["C_VECTORS"] else (1, 2)
+    c = matrices(bindings[2], made, (*stack, m, n), places[2], *whole)
     c[...] = a.astype(sums) @ b.astype(sums) + (c if constants["ADDS"] else 0)
 
 
 def run(script, *operands):
-    memory = [each.reshape(-1).view(np.uint8) for each in operands]
-    for shape, dtype in script.buffers[len(operands) :]:
-        memory.append(np.full(np.empty(shape, dtype).nbytes, 0xFF, np.uint8))
-    for action, runs, values, threads in script.steps:
-        views = [memory[each.slot][each.offset :][: each.nbytes] for each in runs]
+    memory = {each._span.resource: np.full(each.nbytes + 4, 0xFF, "u1") for each in script.buffers}
+
+    def array(view):
+        first, bytes_ = view._first(), memory[view._span.resource]
+        return np.ndarray(view.shape, view.dtype, bytes_, first, view.strides)
+
+    def binding(span):
+        before = span.lo % script.alignment if span.extent() > span.hi - span.lo else 0
+        assert 0 < span.extent() <= RANGE
+        return memory[span.resource][span.lo - before :][: span.extent()]
+
+    for stand_in, operand in zip(script.buffers, operands, strict=False):
+        array(stand_in)[...] = operand
+    for action, args, threads, *_ in script.steps:
+        views = [each for each in args if isinstance(each, gpuq.Buffer)]
         if action == "fill":
-            views[0].view(runs[0].dtype)[...] = values[0]
-            continue
-        assert all(0 < each.nbytes <= RANGE for each in runs)
-        constants = {each.name: each.value for each in action.constants}
-        if action.name == "convert":
-            old, new = (
-                f"{KIND_CODES[constants[end + '_KIND']]}{constants[end + '_SIZE']}"
-                for end in ("FROM", "TO")
-            )
-            views[1].view(new)[...] = views[0].view(old).astype(new)
+            array(views[0])[...] = any(args[1])  # 0 or 1
+        elif action == "copy" or action.name == "unchanged":
+            array(views[1])[...] = array(views[0])
         else:
-            multiply(action, constants, views, values, threads)
-    shape, dtype = script.buffers[script.result]
-    return memory[script.result].view(dtype).reshape(shape)
+            constants = {each.name: each.value for each in action.constants}
+            bindings = [binding(each._span) for each in views]
+            if action.name == "convert":
+                old, new = (
+                    f"{KIND_CODES[constants[end + '_KIND']]}{constants[end + '_SIZE']}"
+                    for end in ("FROM", "TO")
+                )
+                bindings[1].view(new)[...] = bindings[0].view(old).astype(new)
+            else:
+                multiply(action, constants, bindings, args[3:], threads)
+    return array(script.results[0])
 
 
 def shapes(rng):
@@ -111,12 +131,17 @@ def test_blocks_stay_in_their_bindings_and_add_up_to_the_product(info, rng, dtyp
         others = tilings.contenders(info, a.dtype, a.shape[-2], b.shape[-1], a.shape[-1])
         choice = others[rng.integers(len(others))].name if rng.random() < 0.5 else None
         script = Script("matmul", info, 1 << 40)
-        matmul(script, Form(a.shape, a.dtype), Form(b.shape, b.dtype), choice)
+        layouts = [scattered(x, rng) if rng.random() < 0.5 else (x, lambda x: x) for x in (a, b)]
+        views = [place(script.empty(whole.shape, whole.dtype)) for whole, place in layouts]
+        matmul(script, *views, choice)
         wanted = (a.astype("f4") @ b.astype("f4")).astype(int).astype(dtype)
-        np.testing.assert_array_equal(run(script, a, b), wanted, f"{a.shape} @ {b.shape} {choice}")
+        got = run(script, *[whole for whole, _ in layouts])
+        np.testing.assert_array_equal(got, wanted, f"{a.shape} @ {b.shape} {choice}")
 
 
-def test_axes_along_which_b_repeats_take_no_dispatches_of_their_own(info):
+@pytest.mark.parametrize("turn", [lambda b: b, lambda b: b.transpose(0, 1, 3, 2)[..., ::-1]])
+@pytest.mark.parametrize("right", [(2, 1, 8, 8), (1, 2, 8, 8)])
+def test_a_stack_with_two_axes_is_one_dispatch_whatever_its_strides(info, right, turn):
     script, dtype = Script("matmul", info, 1 << 40), np.dtype("f4")
-    matmul(script, Form((4, 3, 8, 8), dtype), Form((4, 1, 8, 8), dtype), None)
-    assert len(script.steps) == 1
+    matmul(script, *[turn(script.empty(shape, dtype)) for shape in ((2, 2, 8, 8), right)], None)
+    assert len(script.steps) == 1 and len(script.buffers) == 3

@@ -52,7 +52,6 @@ def test_in_place(rig):
         (ops.interleave, (4, 4), "f4", 3, "lanes=3 must be 4 or 8"),
         (ops.interleave, (4, 4), "f4", 4.0, "lanes is the float 4.0, but must be an int"),
         (ops.interleave, (), "f4", 4, "must have rows"),
-        (ops.interleave, (4, 4), "V3", 4, "of 3 bytes"),
         (ops.deinterleave, (4,), "f4", None, r"shape \(4,\), but must have"),
         (ops.deinterleave, (2, 5), "f4", None, "4 or 8 lanes"),
         (ops.deinterleave, (2, 3, 4), "f4", 4, "from 5 to 8"),

@@ -1,3 +1,4 @@
+import ml_dtypes  # noqa: F401  # for its types' names
 import numpy as np
 import pytest
 
@@ -37,8 +38,25 @@ def test_every_tiling_with_ragged_edges(rig, rng, name):
     m, n, k = tiling.rows + 3, tiling.columns + 8, 2 * tiling.depth + 8
     a, b = operands(rng, (m, k), (k, n), dtype)
     out = rig.out(exact(a, b))
-    OpCall("matmul", out, a=rig.put(a), b=rig.put(b)).run(matmul, name)
+    OpCall("matmul", ("a", "b"), (rig.put(a), rig.put(b)), (out,)).run(matmul, (name,))
     rig.check(out, exact(a, b))
+    if rig.info.kind != "software" or tiling.rows <= 32:
+        turned = rig.put(a.T).T, rig.put(b.T).T
+        rig.check(OpCall("matmul", ("a", "b"), turned, ()).run(matmul, (name,)), exact(a, b))
+
+
+@pytest.mark.parametrize("dtype", ["f2", "f4", "bfloat16"])
+@pytest.mark.parametrize("shape", [(64, 32, 48), (1, 64, 40), (24, 1, 16)])
+def test_strided_operands_need_no_copy(rig, rng, dtype, shape):
+    m, n, k = shape
+    a, b = operands(rng, (k, m), (n + 1, 2 * k), dtype)
+    views = rig.put(a).T, rig.put(b, 2 * b.itemsize)
+    for part in np.s_[1:, :k], np.s_[:0:-1, ::2]:
+        before = gpuq.stats(rig.device).jobs
+        result = views[0] @ views[1][part].T
+        rounded_apart = dtype == "bfloat16" or (dtype == "f2" and 1 in shape)
+        assert gpuq.stats(rig.device).jobs - before <= 1 + rounded_apart
+        rig.check(result, (a.T.astype("f4") @ b[part].T.astype("f4")).astype(dtype))
 
 
 @pytest.mark.parametrize("dtype", ["f2", "f4"])

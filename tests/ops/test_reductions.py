@@ -53,7 +53,7 @@ def test_sums_past_the_limits(rig, rng, dtype):
 
 
 def test_three_passes(rig, rng, monkeypatch):
-    monkeypatch.setattr("gpuq.ops.reductions._LOADS", 1)
+    monkeypatch.setattr("gpuq.ops.folds._FOLD_DEPTH", 1)
     values = rng.integers(-1000, 1000, 300_000)
     rig.check(ops.sum(rig.put(values)), values.sum())
 

@@ -47,10 +47,11 @@ async def test_matmul_uses_what_tuning_found_and_a_second_search_runs_nothing(op
     [("skinny 1x64x32 1x4", True), ("cooperative 64x64x32 32x32", False), ("gone", False)],
 )
 async def test_a_stored_result_overrides_the_table_if_it_can_run(operands, used, stored, stands):
-    product = product_of("matmul", (A.shape, A.dtype), (B.shape, B.dtype))
+    product = product_of("matmul", A.shape, A.dtype, B.shape, B.dtype)
     store.save(gpuq.current_device(), product.key, store.Result(stored, 1e-5, (stored,)))
     assert (await gpuq.download(ops.matmul(*operands)) == A @ B).all()
-    assert used == [stored if stands else product.tiling(gpuq.current_device().info, None).name]
+    usual = tilings.from_table(gpuq.current_device().info, product.working, *product.lengths)
+    assert used == [stored if stands else usual.name]
 
 
 async def test_a_wrong_tiling_is_rejected_even_for_operands_of_zeros(operands, monkeypatch, caplog):

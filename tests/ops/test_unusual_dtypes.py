@@ -30,7 +30,7 @@ def some(dtype, *shape):
     return np.random.default_rng(0).integers(0, 2, count, "u1").view(dtype).reshape(shape)
 
 
-@pytest.mark.parametrize("dtype", UNUSUAL, ids=str)
+@pytest.mark.parametrize("dtype", [x for x in UNUSUAL if x != ml_dtypes.bfloat16], ids=str)
 def test_whatever_would_read_them_as_another_type_refuses(dtype):
     b, floats = gpuq.asarray(some(dtype, 4)), gpuq.zeros(4)
     for call in (
@@ -38,6 +38,11 @@ def test_whatever_would_read_them_as_another_type_refuses(dtype):
         lambda: ops.astype(floats, dtype),
         lambda: ops.sum(b),
         lambda: ops.min(b),
+        lambda: ops.cumsum(b),
+        lambda: ops.sort(b),
+        lambda: ops.take(floats, b),
+        lambda: floats + b,
+        lambda: b * 2,
         lambda: ops.max(b),
         lambda: ops.matmul(b, floats),
         lambda: ops.matmul(floats, b),
