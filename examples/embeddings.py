@@ -160,7 +160,7 @@ class Model:
         return list(await gpuq.download(out[: len(texts)]))
 
     async def prepare(self) -> None:
-        """Record each shape of batch, and build its pipelines, so that no request waits for that."""
+        """Record each shape of batch, and build its pipelines, so that no request waits for it."""
         for length in {self.padded_length([0] * n) for n in range(1, self.longest + 1)}:
             for texts in {padded(n) for n in range(1, min(MOST_TEXTS, MOST_TOKENS // length) + 1)}:
                 tokens, out = gpuq.empty((texts, length), "int32"), gpuq.empty((texts, self.width))

@@ -189,7 +189,7 @@ def _fetch(found: list[Buffer | Image]) -> tuple[list[_View], list[Array]]:
         by_resource.setdefault(buffer._span.resource, []).append(number)
 
     views: dict[int, _View] = {}
-    jobs = []
+    jobs: list[Job[Array]] = []
     for numbers in by_resource.values():
         for start, end, group in overlapping(numbers, bounds.__getitem__):
             block = buffers[group[0]]

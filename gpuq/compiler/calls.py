@@ -79,6 +79,7 @@ class Translator(Statements):
             np.finfo: partial(_limits, np.finfo),
             np.iinfo: partial(_limits, np.iinfo),
             intrinsics.require: self._require,
+            intrinsics.scratch: partial(self._zeros, "shared", cleared=False),
             intrinsics.series: partial(functions.series, b),
             intrinsics.subgroup: group.subgroup,
             intrinsics.subgroup_reduce: group.subgroup_reduce,
@@ -232,7 +233,7 @@ class Translator(Statements):
         start, stop, step = [convert(self.b, each, INT) for each in ends]
         return Range(start, stop, step, not all(each.type.weak for each in ends))
 
-    def _zeros(self, space: Space, shape: Any, dtype: Any) -> Array:
+    def _zeros(self, space: Space, shape: Any, dtype: Any, cleared: bool = True) -> Array:
         lengths = [
             as_number(each, "A shape").constant for each in (shape if is_tuple(shape) else (shape,))
         ]
@@ -240,6 +241,10 @@ class Translator(Statements):
             raise Refusal(
                 f"A {space} array's shape must be constant integers above 0. Write them out, use "
                 "a global, or annotate the parameter with lang.Const."
+            )
+        if not cleared:
+            return Array(
+                self.workgroup.storage(tuple(self.path), space, tuple(lengths), _dtype(dtype))
             )
         again = any(body.loops for body in self.bodies)
         return self.workgroup.zeros(tuple(self.path), space, tuple(lengths), _dtype(dtype), again)

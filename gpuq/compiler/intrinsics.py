@@ -40,3 +40,8 @@ def subgroup() -> tuple[bool, int, int]:
 def require(condition: Any, message: str, first: int, second: int) -> None:
     """Fail the job unless it holds, even if unchecked. The message is formatted with two int32."""
     raise NotImplementedError
+
+
+def scratch(shape: Any, dtype: Any) -> Any:
+    """As `lang.shared`, but with no contents in particular, which saves a barrier too."""
+    raise NotImplementedError

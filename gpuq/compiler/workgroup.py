@@ -62,7 +62,7 @@ class Workgroup:
     ) -> Array:
         """`key` tells one call from another. `again`: whether it is in a loop."""
         b, w, size = self.b, self.b.writer, math.prod(shape)
-        storage = self._storage(key, space, shape, dtype)
+        storage = self.storage(key, space, shape, dtype)
         if space == "local":
             kind = w.array(b.type(storage.unit), size)
             storage.variable = w.variable(kind)
@@ -101,7 +101,7 @@ class Workgroup:
         ):
             least = 0
         shape, dtype = (-(-threads // max(least, 1)),), np.dtype(str(type_))
-        scratch = Array(self._storage(dtype, "shared", shape, dtype))
+        scratch = Array(self.storage(dtype, "shared", shape, dtype))
         checked, b.checked = b.checked, False
         if least:
             result = b.routine(inlined.reduce_by_subgroups, operation, value, scratch)
@@ -128,7 +128,7 @@ class Workgroup:
         number = self.grid.built_in(BuiltIn.SUBGROUP_ID, most - 1, False)
         return first, number, self.grid.built_in(BuiltIn.NUM_SUBGROUPS, most, True)
 
-    def _storage(
+    def storage(
         self,
         key: Hashable,
         space: Space,

@@ -144,7 +144,7 @@ def _pick(index: Any, length: int, axis: int) -> tuple[int, int, int]:
     except (TypeError, ValueError):
         pass
     way_out = "Give an int within it, or a slice."
-    if isinstance(index, (list, tuple)) or getattr(index, "ndim", 0):
+    if isinstance(index, (list, tuple)) or getattr(index, "shape", None):
         way_out = f"For a list of positions, use gpuq.ops.take(buffer, indices, axis={axis})."
     raise BufferIndexError(
         f"Axis {axis}, of length {length}, cannot be indexed by {_spelt((index,))}. {way_out}"

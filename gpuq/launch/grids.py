@@ -18,7 +18,7 @@ MOST_ELEMENTS = (1 << 31) - 1  # of a grid or an array, since an index is an int
 # Enough to fill every GPU's cores, with few enough that a small grid wastes little.
 _THREADS = 256
 # Of a grid with several axes, so many neighbours along the last go together: a line of cache.
-_ROW_BITS = 5
+ROW_BITS = 5
 
 
 class GridLayout(NamedTuple):
@@ -47,7 +47,12 @@ def counts(name: str, keyword: str, value: Any, least: int = 0) -> tuple[int, ..
 
 
 def lay_out(
-    name: str, threads: Any, groups: Any, local_size: int | tuple[int, ...] | None, limits: Limits
+    name: str,
+    threads: Any,
+    groups: Any,
+    local_size: int | tuple[int, ...] | None,
+    limits: Limits,
+    row_bits: int = ROW_BITS,
 ) -> GridLayout:
     if (threads is None) == (groups is None):
         raise ArgumentError(
@@ -71,7 +76,7 @@ def lay_out(
     extents, logs = counts(name, keyword, given), []
     if size is None:
         logs = shared_out(
-            extents, min(_THREADS, limits.max_local_threads, limits.max_local_size[0])
+            extents, min(_THREADS, limits.max_local_threads, limits.max_local_size[0]), row_bits
         )
         size = tuple([1 << each for each in logs])
     elif len(size) > len(extents):
@@ -117,7 +122,7 @@ def _is_many(value: Any) -> bool:
     return isinstance(value, tuple | list) or (isinstance(value, np.ndarray) and value.ndim > 0)
 
 
-def shared_out(extents: tuple[int, ...], threads: int, row_bits: int = _ROW_BITS) -> list[int]:
+def shared_out(extents: tuple[int, ...], threads: int, row_bits: int = ROW_BITS) -> list[int]:
     """The base-2 logarithms of a workgroup's axes, none much longer than the grid's own."""
     left, logs = threads.bit_length() - 1, [0] * len(extents)
     for axis in reversed(range(len(extents))):

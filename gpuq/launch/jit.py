@@ -86,10 +86,14 @@ class PythonKernel(Kernel):
         self._checked = bool(checked)
 
     @classmethod
-    def _of(cls, function: Function, constants: frozenset[str], checked: bool) -> Self:
+    def _of(
+        cls, function: Function, constants: frozenset[str], checked: bool, row_bits: int
+    ) -> Self:
+        """For an op. It is never specialized or pickled."""
         kernel = cls.__new__(cls)
         kernel._function, kernel._constants, kernel._checked = function, constants, checked
         kernel._chosen, kernel._local_size = {}, None
+        kernel._lowering().translator.row_bits = row_bits
         return kernel
 
     def specialize(

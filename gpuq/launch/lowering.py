@@ -12,7 +12,7 @@ from gpuq.compiler.source import MISSING, Watch
 from gpuq.compiler.translate import USUAL_LENGTH, Translation
 from gpuq.data.buffer import Buffer
 from gpuq.launch.affinity import preferred_home
-from gpuq.launch.grids import MOST_ELEMENTS, GridLayout, lay_out
+from gpuq.launch.grids import MOST_ELEMENTS, GridLayout
 from gpuq.launch.plan import Frontend, Plan
 from gpuq.launch.views import layout_of
 from gpuq.memory.borrows import ConstantArray
@@ -224,7 +224,7 @@ class Lowering(Frontend):
         groups: Any,
     ) -> DeviceState | None:
         """Which array is written decides the device, so this translates for none in particular."""
-        grid = lay_out(self.name, threads, groups, self.translator.local_size, first.info.limits)
+        grid = self.translator.grid(threads, groups, first)
         uses = []
         for parameter in self._translated(None, args, key, grid).plan.parameters[: len(arrays)]:
             value = arrays[parameter.position]
@@ -240,9 +240,7 @@ class Lowering(Frontend):
             whole = device, threads, groups, tuple(key)
         resolved = resolutions.get(whole)
         if resolved is None:
-            grid = lay_out(
-                self.name, threads, groups, self.translator.local_size, device.info.limits
-            )
+            grid = self.translator.grid(threads, groups, device)
             resolved = Resolved(
                 device,
                 key,

@@ -33,6 +33,7 @@ from gpuq.device.info import DeviceInfo
 from gpuq.kernel.build import build_signature
 from gpuq.kernel.reflect import DISPATCH_KEYWORDS
 from gpuq.kernel.scalars import number_kind
+from gpuq.launch.grids import ROW_BITS, GridLayout, lay_out
 from gpuq.launch.plan import Plan
 from gpuq.launch.views import CONTIGUOUS, ROWS, layout_of
 from gpuq.memory.raw import native
@@ -78,6 +79,7 @@ class Translator:
         self.chosen = chosen
         self.local_size = local_size
         self.checked = checked
+        self.row_bits = ROW_BITS  # of a workgroup whose shape gpuq chooses
         given = function.signature.parameters
         self.parameters = list(given)
         self.positional = sum(each.kind != each.KEYWORD_ONLY for each in given.values())
@@ -151,6 +153,10 @@ class Translator:
             real = isinstance(value, float) or number_kind(np.asarray(value).dtype) == "f"
             values.append(float(value) if real else int(value))
         return str(argument.kind), argument.bounds
+
+    def grid(self, threads: Any, groups: Any, device: DeviceState) -> GridLayout:
+        limits = device.info.limits
+        return lay_out(self.name, threads, groups, self.local_size, limits, self.row_bits)
 
     def conditions(self, device: DeviceState | None) -> tuple[Target, bool]:
         """What a translation depends on of a device, and whether its scheduler debugs."""

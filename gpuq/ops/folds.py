@@ -13,11 +13,12 @@ from typing import Any, NamedTuple
 import numpy as np
 
 import gpuq.lang as lang  # not by way of `gpuq`, which is above this folder
+from gpuq.compiler.intrinsics import scratch
 from gpuq.compiler.source import pin
 from gpuq.data.buffer import Buffer
 from gpuq.lang import Const
 from gpuq.ops import states
-from gpuq.ops.axes import Box, boxes, merged, moved, room, spread
+from gpuq.ops.axes import Box, boxes, merged, moved, room, spread, widest_unit
 from gpuq.ops.dtypes import DType
 from gpuq.ops.kernels import run_groups
 from gpuq.ops.script import Script, Shape, ceil_div, next_power
@@ -28,6 +29,7 @@ pin(__name__)
 # The elements that one thread folds in a row. More would cost a sum of floats its accuracy.
 _FOLD_DEPTH = 32
 _LEAST_DEPTH = 4
+_LEAST_PACKED = 1 << 12  # shorter rows take one pass as they are
 # The words that one thread scans. 256 threads' fit in the 16 KiB that every device shares.
 _SCAN_BYTES = 32
 # So many neighbours along the rows read a line of cache together.
@@ -68,10 +70,17 @@ def reduce(script: Script, method: Method, source: Buffer, result: Buffer) -> No
         (source,) = merged([source], source.ndim - 1 - kept, kept)
         lengths = source.shape[kept:-1]
         source = moved(source, kept + lengths.index(max(lengths)), -2)
-        tiling = _tiling(script, [source], _LEAST_DEPTH, _FOLD_DEPTH)
-        last = len(lengths) == 1 and lengths[0] <= tiling.span
-        target = result[..., None, :] if last else _partials(script, method, source, tiling)
-        _fold(script, method.constants(first, last), tiling, source, target, count)
+        runs = _packed(method, source) if first else []
+        runs = runs or [(method.constants(first, False)[0], source, 0)]
+        tiling = _tiling(script, [runs[0][1]], _LEAST_DEPTH, _FOLD_DEPTH)
+        parts = [ceil_div(view.shape[-2], tiling.span) for _, view, _ in runs]
+        last = len(lengths) == 1 and parts == [1]
+        target = result[..., None, :]
+        if not last:
+            target = _partials(script, method, source, tiling, sum(parts))
+        for (start, view, origin), at in zip(runs, (0, parts[0]), strict=False):
+            constants = start, *method.constants(first, last)[1:]
+            _fold(script, constants, tiling, view, target[..., at:, :], count, origin)
         if last:
             return
         source, first = target, False
@@ -83,10 +92,10 @@ def scan(
     """The running sums along the axis before the words. If `exclusive`, without each element."""
     depth = _SCAN_BYTES // (method.words * method.dtype.itemsize)
     tiling = _tiling(script, [source, result], depth, depth)
-    carries = None
-    if source.shape[-2] > tiling.span:
-        totals, carries = (_partials(script, method, source, tiling) for _ in range(2))
-        _fold(script, method.constants(True, False), tiling, source, totals, 1.0)
+    carries, parts = None, ceil_div(source.shape[-2], tiling.span)
+    if parts > 1:
+        totals, carries = (_partials(script, method, source, tiling, parts) for _ in range(2))
+        _fold(script, method.constants(True, False), tiling, source, totals, 1.0, 0)
         of_states = method._replace(start=states.from_state, form=("", method.words, 0))
         scan(script, of_states, totals, carries, exclusive=True)
     constants = method.constants(True, False)[0], method.words, method.dtype, depth, exclusive
@@ -121,15 +130,15 @@ def fold_parts(
         for turn in range((min(span, len(elements) - part * span) - lane + lanes - 1) // lanes):
             k = first + turn * lanes
             state = combine(state, start[0](elements[k], origin + np.uint32(k), start[1]))
-    scratch = lang.shared((width, words), dtype)
+    others = scratch((width, words), dtype)
     half, step = lanes // 2, 1 if along else width // lanes
     slot = lang.local_index()[-1]
     while half:
         if half <= lane < 2 * half:
-            put(scratch[slot], state)
+            put(others[slot], state)
         lang.barrier()
         if lane < half:
-            state = combine(state, get(scratch[slot + half * step], words))
+            state = combine(state, get(others[slot + half * step], words))
         half //= 2
     if inside and lane == 0:
         put(target[(*stack, row, part)], finish[0](state, count, finish[1]))
@@ -149,24 +158,26 @@ def scan_parts(
     exclusive: Const,
     width: Const,
 ) -> None:
-    """Threads load and store side by side, and each sums a run of neighbours in between."""
+    """Threads load and store side by side, and each sums a run of neighbours in between.
+
+    Past the end, they load the last element again. No sum that is stored takes those in.
+    """
     *stack, _, part = lang.group_index()
     lane, row, slot = _place(lanes, along, width)
     first, row_start = part * span, (slot - lane) * depth
-    length = min(span, source.shape[-2] - first) if row < source.shape[-3] else 0
-    tile = lang.shared((padded(width * depth), words), dtype)
-    for turn in range(depth):
+    length, inside = min(span, source.shape[-2] - first), row < source.shape[-3]
+    elements = source[(*stack, min(row, source.shape[-3] - 1))]
+    tile = scratch((padded(width * depth), words), dtype)
+    for turn in range(depth):  # with no branch, so that the loads are under way together
         k = turn * lanes + lane
-        if k < length:
-            put(
-                tile[padded(row_start + k)], start[0](source[(*stack, row, first + k)], 0, start[1])
-            )
+        element = start[0](elements[first + min(k, length - 1)], 0, start[1])
+        put(tile[padded(row_start + k)], element)
     lang.barrier()
     total = zeros(words, dtype)
     for turn in range(depth):
         total = add(total, get(tile[padded(slot * depth + turn)], words))
-    total = sums_before(total, lane, lanes, slot, lang.shared((2, width, words), dtype))
-    if carries is not None and length > 0:
+    total = sums_before(total, lane, lanes, slot, scratch((2, width, words), dtype))
+    if carries is not None and inside:
         total = add(get(carries[(*stack, row, part)], words), total)
     for turn in range(depth):
         place = tile[padded(slot * depth + turn)]
@@ -175,7 +186,7 @@ def scan_parts(
     lang.barrier()
     for turn in range(depth):
         k = turn * lanes + lane
-        if k < length:
+        if inside and k < length:
             put(target[(*stack, row, first + k)], get(tile[padded(row_start + k)], words))
 
 
@@ -193,12 +204,29 @@ def _fold(
     source: Buffer,
     target: Buffer,
     count: float,
+    position: int,
 ) -> None:
+    """`position` is that of the source's first element."""
     source, target = _with_rows(script, [source, target])
     for box, elements in _boxes(script, tiling, [source], [target]):
-        origin = np.uint32(elements[-1].start & 0xFFFFFFFF)
+        origin = np.uint32(position + elements[-1].start & 0xFFFFFFFF)
         args = source[elements], target[box], *tiling, origin, count, *constants, script.threads
         run_groups(script, fold_parts, args, _groups(script, tiling, _lengths(box)), outputs=1)
+
+
+def _packed(method: Method, source: Buffer) -> list[tuple[Any, Buffer, int]]:
+    """Long runs of narrow elements load faster as words. Gives those, and any elements behind them.
+
+    Each comes with how its states start, and with its position.
+    """
+    size, length = source.dtype.itemsize, source.shape[-2]
+    adjacent = size < 4 and source.strides[-2] == size and length >= _LEAST_PACKED
+    if not adjacent or widest_unit(source[..., 0, :]) < 4:
+        return []
+    whole, plain = length - length % (4 // size), (method.start, method.form)
+    in_words = source[..., :whole, 0].view(np.uint32)[..., None]
+    runs = [((states.from_packed, (*plain, method.combine)), in_words, 0)]
+    return runs if whole == length else [*runs, (plain, source[..., whole:, :], whole)]
 
 
 def _with_rows(script: Script, views: list[Buffer]) -> list[Buffer]:
@@ -221,10 +249,9 @@ def _tiling(script: Script, views: list[Buffer], least: int, most: int) -> Tilin
     return Tiling(lanes, along, max(min(lanes * most, room(script) // 2 // max(widest, 1)), 1))
 
 
-def _partials(script: Script, method: Method, source: Buffer, tiling: Tiling) -> Buffer:
+def _partials(script: Script, method: Method, source: Buffer, tiling: Tiling, parts: int) -> Buffer:
     """A state for each part. They lie as the elements do, unless that would never end."""
-    *rows, length, _ = source.shape
-    parts = ceil_div(length, tiling.span)
+    rows = source.shape[:-2]
     if tiling.along or tiling.span == 1:
         return script.empty((*rows, parts, method.words), method.dtype)
     return moved(script.empty((parts, *rows, method.words), method.dtype), 0, -2)

@@ -16,7 +16,6 @@ from gpuq.compiler.snapshot import Snapshot
 from gpuq.compiler.source import Function, Watch
 from gpuq.data.buffer import Buffer
 from gpuq.data.checks import misplaced
-from gpuq.launch.grids import lay_out
 from gpuq.launch.jit import constants_of, parsed
 from gpuq.launch.lowering import is_stale
 from gpuq.launch.translator import Translator
@@ -77,7 +76,7 @@ class Elementwise:
             args = translator.arrange(args, named)
         if is_stale(version.entries, version.attributes):
             version = self._version = _Version(self._function, self._constants)
-        key: list[Hashable] = []
+        key: list[Any] = []
         names, buffers, scalars = [], [], {}
         numbers: list[Any] = []
         for position, (name, value) in enumerate(zip(translator.parameters, args, strict=True)):
@@ -153,11 +152,12 @@ class _Version:
 
     def _typing(self, script: Script, arguments: dict[str, Any]) -> tuple[list[DType], int]:
         """The types of the results, and the function's size. It takes a translation of its own."""
-        mapper, form = self.mapper, lay_out(script.op, 1, None, None, script.info.limits).form
+        mapper = self.mapper
         dtypes = [each.dtype for each in arguments.values() if isinstance(each, Buffer)]
         args = [np.empty(1, v.dtype) if isinstance(v, Buffer) else v for v in arguments.values()]
         function = Map(mapper.function, list(arguments), 0, 1, 0)
         translator = Translator(function, script.op, mapper.constants, {}, None, True)
+        form = translator.grid(1, None, script.device).form
         try:
             _, made = translator.translate(tuple(args), form, script.device, False, self.watch)
         finally:
@@ -185,6 +185,4 @@ def _result_type(value: Value, given: Sequence[DType]) -> DType:
 def _may_fit(value: Value, dtype: DType) -> bool:
     """Unless a Python int is known to come out past the type, as the -1 of `-1 if x else 0` is."""
     limits, (least, most) = np.iinfo(dtype), value.type.bounds
-    return (value.lo >= limits.min or value.lo == least) and (
-        value.hi <= limits.max or value.hi == most
-    )
+    return not (least < value.lo < limits.min or limits.max < value.hi < most)

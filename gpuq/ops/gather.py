@@ -2,8 +2,9 @@
 
 from __future__ import annotations
 
+import functools
 from math import gcd
-from typing import Any
+from typing import Any, cast
 
 import numpy as np
 
@@ -15,10 +16,10 @@ from gpuq.data.buffer import Buffer
 from gpuq.data.checks import misplaced, to_array
 from gpuq.kernel.scalars import standard_kind
 from gpuq.lang import Const
+from gpuq.launch.jit import PythonKernel, parsed
 from gpuq.memory.raw import Array
-from gpuq.ops.axes import boxes, merged, moved, repeated, spread, units, widest_unit, words
-from gpuq.ops.kernels import python, types_of
-from gpuq.ops.maps import aligned, groups_of, reshaped
+from gpuq.ops.axes import Spread, boxes, merged, moved, repeated, spread, units, widest_unit, words
+from gpuq.ops.maps import LONG_ROWS, aligned, groups_of, reshaped
 from gpuq.ops.script import OpStep, Script
 
 pin(__name__)
@@ -67,14 +68,23 @@ def take(script: Script, b: Buffer, indices: Buffer, axis: int | None) -> None:
     views = [repeated(each, (*result.shape, each.shape[-1])) for each in (source, picks)]
     result, source, picks = merged([result, *views], result.ndim)
     count, form = result.ndim, (indices.dtype.kind, indices.dtype.itemsize)
-    spreads = [((*s, 0), least) for s, least in (spread(result, count), spread(picks, count))]
+    spreads: list[Spread] = [
+        ((*s, 0), least) for s, least in (spread(result, count), spread(picks, count))
+    ]
     spreads.append(spread(source, count + 1))
-    for *box, window in boxes(script, source.shape, spreads, lambda part: groups_of(part[:-1])):
+    for *box, window in boxes(
+        script, source.shape, spreads, lambda part: groups_of(part[:-1], LONG_ROWS)
+    ):
         views = [source[(*box, window)], picks[tuple(box)], result[tuple(box)]]
         args = *views, window.start, length, form
-        kernel = python(pick, None, types_of(args))
+        kernel = _kernel(size, form)
         # Later windows add to what the first has written.
         script.steps.append(OpStep(kernel, args, views[2].shape, outputs=int(not window.start)))
+
+
+@functools.cache
+def _kernel(*types: object) -> PythonKernel:
+    return PythonKernel._of(parsed(cast("Any", pick)), frozenset({"form"}), False, LONG_ROWS)
 
 
 def pick(source: Any, indices: Any, target: Any, window: int, length: int, form: Const) -> None:

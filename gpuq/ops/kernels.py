@@ -37,7 +37,7 @@ def run_groups(
     """Add a step with so many workgroups, each one row of threads."""
     width = width or script.threads
     threads = (*groups[:-1], groups[-1] * width)
-    script.steps.append(OpStep(python(function, width, types_of(args)), args, threads, outputs))
+    script.steps.append(OpStep(_python(function, width, types_of(args)), args, threads, outputs))
 
 
 def types_of(args: tuple[Any, ...]) -> tuple[object, ...]:
@@ -49,7 +49,7 @@ def types_of(args: tuple[Any, ...]) -> tuple[object, ...]:
 
 
 @functools.cache
-def python(function: Callable[..., None], width: int | None, types: object) -> PythonKernel:
+def _python(function: Callable[..., None], width: int, types: object) -> PythonKernel:
     return _parsed(function).specialize(local_size=width)
 
 

@@ -12,7 +12,7 @@ from gpuq._errors import ArgumentError
 from gpuq.compiler.maps import Map
 from gpuq.compiler.source import Function, pin
 from gpuq.data.buffer import Buffer, is_dense
-from gpuq.launch.grids import shared_out
+from gpuq.launch.grids import ROW_BITS, shared_out
 from gpuq.launch.jit import PythonKernel
 from gpuq.launch.views import is_aligned
 from gpuq.ops.axes import boxes, merged, moved, repeated, spread, units, widest_unit
@@ -24,6 +24,8 @@ pin(__name__)
 # A GPU reaches its memory's speed only if each thread has about this many bytes under way.
 _RUN_BYTES = 16
 _LONGEST_RUN = 8
+# A workgroup lies along the last axis, as far as that goes, unless a view runs across it.
+LONG_ROWS = 8
 
 
 class Mapper:
@@ -54,7 +56,7 @@ class Mapper:
             return
         names = [name for name, each in others.items() if isinstance(each, Buffer)]
         views = [*results, *[repeated(aligned(script, others[name]), shape) for name in names]]
-        views = _tiled(merged(views, len(shape)))
+        views, row_bits = _tiled(merged(views, len(shape)))
         shape, widest = views[0].shape, max([each.dtype.itemsize for each in views])
         axis = shape.index(max(shape))
         run = min(_RUN_BYTES // widest, _LONGEST_RUN) if brief else 1
@@ -63,12 +65,12 @@ class Mapper:
             return (*part[:axis], ceil_div(part[axis], run), *part[axis + 1 :])
 
         spreads = [spread(view, len(shape)) for view in views]
-        parts = list(boxes(script, shape, spreads, lambda part: groups_of(grid(part))))
+        parts = list(boxes(script, shape, spreads, lambda part: groups_of(grid(part), row_bits)))
         for result in views[:count]:
             if is_dense(result) and not all(is_dense(result[box]) for box in parts):
                 _renew(script, result, views[count:])
         types = types_of((*numbers.values(), *views))
-        kernel = self._kernel((*numbers, *others), count, run, axis, types)
+        kernel = self._kernel((*numbers, *others), count, run, axis, row_bits, types)
         for box in parts:
             cut = [view[box] for view in views]
             given = {**others, **dict(zip(names, cut[count:], strict=True))}
@@ -77,12 +79,18 @@ class Mapper:
             script.steps.append(OpStep(kernel, args, scalar, count, bool(numbers)))
 
     def _kernel(
-        self, parameters: tuple[str, ...], results: int, run: int, axis: int, types: Hashable
+        self,
+        parameters: tuple[str, ...],
+        results: int,
+        run: int,
+        axis: int,
+        row_bits: int,
+        types: Hashable,
     ) -> PythonKernel:
-        key = parameters, results, run, axis, types
+        key = parameters, results, run, axis, row_bits, types
         if key not in self.kernels:
             function = Map(self.function, parameters, results, run, axis)
-            self.kernels[key] = PythonKernel._of(function, self.constants, self.checked)
+            self.kernels[key] = PythonKernel._of(function, self.constants, self.checked, row_bits)
         return self.kernels[key]
 
 
@@ -92,9 +100,9 @@ def mapper(function: Callable[..., Any], *constants: str, checked: bool = False)
     return Mapper(Function(cast("FunctionType", function)), frozenset(constants), checked)
 
 
-def groups_of(threads: Shape) -> int:
+def groups_of(threads: Shape, row_bits: int) -> int:
     """The most workgroups that a device makes of a grid."""
-    return prod(map(ceil_div, threads, [1 << each for each in shared_out(threads, 128)]))
+    return prod(map(ceil_div, threads, [1 << each for each in shared_out(threads, 128, row_bits)]))
 
 
 def broadcast_shape(op: str, views: Mapping[str, Buffer]) -> Shape:
@@ -149,13 +157,13 @@ def _copied(script: Script, view: Buffer) -> Buffer:
     return result
 
 
-def _tiled(views: list[Buffer]) -> list[Buffer]:
-    """A workgroup covers the last two axes. So an input that runs along another puts that there."""
+def _tiled(views: list[Buffer]) -> tuple[list[Buffer], int]:
+    """If a view runs along another axis, a workgroup is a tile of that and the last."""
     for view in views:
         steps = [abs(each) or view._span.hi for each in view.strides]
-        if (axis := steps.index(min(steps))) < view.ndim - 2 and view.strides[-1]:
-            return [moved(each, axis, -2) for each in views]
-    return views
+        if (axis := steps.index(min(steps))) < view.ndim - 1 and view.strides[-1]:
+            return [moved(each, axis, -2) for each in views], ROW_BITS
+    return views, LONG_ROWS
 
 
 def _renew(script: Script, result: Buffer, inputs: Sequence[Buffer]) -> None:

@@ -6,5 +6,5 @@ cdef dict _OPS
 cdef tuple _NAMES
 cdef object _write
 
-@cython.locals(outs=tuple, position=Py_ssize_t, buffer=Buffer, call=OpCall, real=bint)
+@cython.locals(outs=tuple, position=Py_ssize_t, buffer=Buffer, call=OpCall)
 cpdef operate(symbol, tuple operands, out)

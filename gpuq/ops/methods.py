@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import functools
 from typing import Any
 
 import numpy as np
@@ -38,29 +39,24 @@ def operate(symbol: str, operands: tuple[Any, ...], out: Any) -> Any:
         return OpCall(_OPS[symbol], _NAMES, operands, outs).run(_write, (symbol, None))
     position = int(type(first) is Buffer)
     value, buffer = operands[position], operands[1 - position]
-    kind = type(value)
+    kind: Any = type(value)
     if kind is not float and kind is not int:
         if isinstance(value, np.ndarray) and not value.ndim:
             value = value[()]
         kind = _kind(symbol, value)
     if kind is None or symbol == "@":
         return NotImplemented
-    scalar = to_type(symbol, value, result_type(symbol, buffer._dtype, kind))
-    real, fixed = scalar.dtype.kind not in "biu", False
-    if symbol == "**" and position:
-        if value < 0 and not real:
-            raise ArgumentError("power: an integer has no negative power. Give a float exponent.")
-        fixed = real and float(scalar) in PLAIN_POWERS
+    # Zeros are equal whatever their signs, and so have their text beside them.
+    number = _number(symbol, position, buffer._dtype, kind, value, None if value else str(value))
     call = OpCall(_OPS[symbol], _NAMES[1 - position :], (buffer,), outs)
-    call.scalars, call.numbers = (scalar,), (float(scalar) if real else int(scalar),)
-    key = symbol, position, type(scalar), fixed and float(scalar)
-    return call.queue(call.script(_write, key, (symbol, Number(position, scalar, fixed))))
+    call.scalars, call.numbers, key, options = number
+    return call.queue(call.script(_write, key, options))
 
 
 def assign(target: Any, value: Any) -> None:
     if type(value) is not Buffer:
         record = target._dtype.names is not None and isinstance(value, tuple)
-        if record or not (isinstance(value, (list, tuple, range)) or getattr(value, "ndim", 0)):
+        if record or not (isinstance(value, (list, tuple, range)) or getattr(value, "shape", None)):
             fill(target, value)
             return
         value = _to_array(value, target._dtype)
@@ -81,6 +77,20 @@ def copy_jobs(
     jobs = call.jobs(call.script(_copy, (), ()))
     keep += call.buffers + jobs  # a group among them has temporaries of its own
     return [part for job in jobs for part in job.parts()]
+
+
+@functools.lru_cache(256)
+def _number(symbol: str, position: int, dtype: Any, kind: Any, value: Any, _: object) -> Any:
+    """All that a call needs of its number. The same objects again spare it some packing too."""
+    scalar = to_type(symbol, value, result_type(symbol, dtype, kind))
+    real, fixed = scalar.dtype.kind not in "biu", False
+    if symbol == "**" and position:
+        if value < 0 and not real:
+            raise ArgumentError("power: an integer has no negative power. Give a float exponent.")
+        fixed = real and float(scalar) in PLAIN_POWERS
+    key = symbol, position, type(scalar), fixed and float(scalar)
+    numbers = (float(scalar) if real else int(scalar),)
+    return (scalar,), numbers, key, (symbol, Number(position, scalar, fixed))
 
 
 def _kind(symbol: str, value: object) -> Any:

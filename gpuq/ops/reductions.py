@@ -71,8 +71,8 @@ def cumsum(script: Script, b: Buffer, axis: int | None) -> None:
     result = script.returns((b.size,) if axis is None else b.shape, dtype)
     if b.size:
         source = aligned(script, reshaped(script, b, result.shape))
-        pair = [_terms(moved(each, axis or 0, -1), method) for each in (source, result)]
-        folds.scan(script, method, *pair)
+        source, result = (_terms(moved(each, axis or 0, -1), method) for each in (source, result))
+        folds.scan(script, method, source, result)
 
 
 def _adding(script: Script, dtype: DType, means: bool) -> tuple[Method, DType]:

@@ -14,6 +14,7 @@ import numpy as np
 
 import gpuq.lang as lang  # not by way of `gpuq`, which is above this folder
 from gpuq._errors import ArgumentError
+from gpuq.compiler.intrinsics import scratch
 from gpuq.compiler.source import pin
 from gpuq.data.buffer import Buffer
 from gpuq.lang import Const
@@ -34,6 +35,7 @@ _BITS = 4
 _DIGITS = 1 << _BITS
 _COUNTERS = _DIGITS // 2  # of each thread, since a word holds two
 _BANKS = 32
+_SHARED_BYTES = {1: 108, 2: 141}  # for each thread that moves elements of so many words
 _COUNTING = folds.Method(states.from_state, states.add, states.to_state, ("", 1, 0), 1, UINT32)
 
 
@@ -76,7 +78,7 @@ def network(
     """Each row is padded to `size`, a power of two."""
     (thread,), (rows, length, _) = lang.local_index(), source.shape
     first, count = lang.group_index()[0] * (width * _NETWORK_DEPTH // size), 2 + form[1] // 8
-    items = lang.shared((width * _NETWORK_DEPTH, count), np.uint32)
+    items = scratch((width * _NETWORK_DEPTH, count), np.uint32)
     for slot in range(thread, width * _NETWORK_DEPTH, width):
         row, k = first + slot // size, slot & size - 1
         last = ~np.uint32(0)
@@ -106,7 +108,9 @@ def network(
 
 def _by_digits(script: Script, source: Buffer, target: Buffer, form: Form, positions: bool) -> None:
     rows, length, _ = source.shape
-    width = script.threads if script.info.limits.max_shared_bytes >= 32 << 10 else 128
+    width = script.threads
+    while width * _SHARED_BYTES[source.shape[2]] > script.info.limits.max_shared_bytes:
+        width //= 2
     tile = width * _DEPTH
     tiles = ceil_div(length, tile)
     counts, starts = (script.empty((rows, _DIGITS * tiles, 1), UINT32) for _ in range(2))
@@ -141,7 +145,7 @@ def _move(
     present = [each for each in targets if each is not None]
     spreads = [spread(each, 2) for each in present]
     for rows, window in boxes(script, present[0].shape[:2], spreads, lambda _: 1):
-        views = [each if each is None else each[rows] for each in given]
+        views: list[Any] = [each if each is None else each[rows] for each in given]
         views += [each if each is None else each[rows, window] for each in targets]
         outputs = len(present) * (options[0] == 0)  # later tiles add to what these have written
         args = *views, window.start, *options
@@ -151,7 +155,7 @@ def _move(
 def _digit(row: Any, shift: int, form: Form) -> int:
     """`shift` counts bits of a 64-bit key. A shorter key is its high word."""
     sorted_by = key(row, form, False, True)
-    word = np.where(shift < 32, sorted_by[-1], sorted_by[0])
+    word: Any = np.where(shift < 32, sorted_by[-1], sorted_by[0])
     return np.int32(word >> np.uint32(shift & 31)) & _DIGITS - 1  # type: ignore[return-value]
 
 
@@ -192,20 +196,24 @@ def move_by_digit(
     """
     (row, tile), thread = lang.group_index(), lang.local_index()[1]
     first, length = tile * width * _DEPTH, source.shape[1]
-    counters = lang.shared(padded(_COUNTERS * width), np.uint32)
+    count = 1 + form[1] // 8
+    items = scratch((padded(width * _DEPTH), count), np.uint32)
+    for turn in range(_DEPTH):
+        slot = turn * width + thread
+        put(items[padded(slot)], get(source[row, min(first + slot, length - 1)], count))
+    counters = lang.shared(padded(_COUNTERS * width), np.uint32)  # which is a barrier too
     notes = lang.local(_DEPTH, np.int32)  # a digit, and above it how many of those came before
     for turn in range(_DEPTH):
-        k = first + thread * _DEPTH + turn
-        digit = _digit(source[row, min(k, length - 1)], shift, form)
-        notes[turn] = np.where(k < length, digit, _DIGITS - 1)
-    for turn in range(_DEPTH):
+        slot = thread * _DEPTH + turn
+        digit = _digit(items[padded(slot)], shift, form)
+        notes[turn] = np.where(first + slot < length, digit, _DIGITS - 1)
         at, half = _counter(notes[turn], thread, width)
         counter = counters[at]
         counters[at] = counter + (np.uint32(1) << half)
         notes[turn] = notes[turn] | np.int32(counter >> half & 0xFFFF) << _BITS
     lang.barrier()
     _sum_up(counters, thread, width)
-    ranked, bases = lang.shared(width * _DEPTH, np.int32), lang.shared(_DIGITS, np.int32)
+    ranked, bases = scratch(width * _DEPTH, np.int32), scratch(_DIGITS, np.int32)
     for turn in range(_DEPTH):
         at, half = _counter(notes[turn], thread, width)
         rank = np.int32(counters[at] >> half & 0xFFFF) + (notes[turn] >> _BITS)
@@ -217,10 +225,11 @@ def move_by_digit(
     lang.barrier()
     for turn in range(_DEPTH):
         rank = turn * width + thread
-        k, place = first + (ranked[rank] >> _BITS), bases[ranked[rank] & _DIGITS - 1] + rank
+        slot, digit = divmod(ranked[rank], _DIGITS)
+        k, place = first + slot, bases[digit] + rank
         if k < length and 0 <= place < (places if target is None else target).shape[1]:
             if target is not None:
-                put(target[row, place], get(source[row, k], 1 + form[1] // 8))
+                put(target[row, place], get(items[padded(slot)], count))
             if places is not None:
                 origin = np.uint32(offset + k) if origins is None else origins[row, k, 0]
                 put(places[row, place], (origin, 0) if target is None else (origin,))
@@ -233,11 +242,11 @@ def _counter(note: int, thread: int, width: int) -> tuple[int, Any]:
 
 def _sum_up(counters: Any, thread: int, width: int) -> None:
     """Make each counter the sum of those before it. All low halves come before the high ones."""
-    total, scratch = np.uint32(0), lang.shared((2, width, 1), np.uint32)
+    total, halves = np.uint32(0), scratch((2, width, 1), np.uint32)
     for turn in range(_COUNTERS):
         total += counters[padded(thread * _COUNTERS + turn)]
-    (total,) = sums_before((total,), thread, width, thread, scratch)
-    total += scratch[0, width - 1, 0] << 16
+    (total,) = sums_before((total,), thread, width, thread, halves)
+    total += halves[0, width - 1, 0] << 16
     for turn in range(_COUNTERS):
         at = padded(thread * _COUNTERS + turn)
         counters[at], total = total, total + counters[at]

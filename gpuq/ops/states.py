@@ -14,6 +14,8 @@ from typing import Any
 import numpy as np
 
 import gpuq.lang as lang  # not by way of `gpuq`, which is above this folder
+from gpuq.compiler.intrinsics import with_high_word
+from gpuq.compiler.library import half_to_float
 from gpuq.compiler.source import pin
 from gpuq.kernel.scalars import number_kind
 from gpuq.ops.dtypes import DType
@@ -24,6 +26,7 @@ State = tuple[Any, ...]
 Form = tuple[str, int, int]
 
 _TOP, _ONES = np.uint32(1 << 31), np.uint32(0xFFFFFFFF)
+_BFLOAT_INFINITY = 0x7F800000
 
 
 def form_of(dtype: DType) -> Form:
@@ -85,13 +88,35 @@ def for_argmin(row: Any, position: Any, form: Form) -> State:
     return (*key(row, form, True, True), ~position)
 
 
+def from_packed(row: Any, position: Any, how: Any) -> State:
+    """Of a word with several elements. `how` has the start and the form of those, and the join."""
+    start, form, combine = how
+    count = 4 // form[1]
+    state = start(_unpacked(row[0], 0, start, form), position * count, form)
+    for k in range(1, count):
+        state = combine(state, start(_unpacked(row[0], k, start, form), position * count + k, form))
+    return state  # type: ignore[no-any-return]
+
+
+def _unpacked(word: Any, k: int, start: Any, form: Form) -> State:
+    """As `start` would have loaded it: a number for a sum, and else its bits."""
+    (kind, _, infinity), width = form, 8 * form[1]
+    bits = word >> k * width & (1 << width) - 1
+    if start is from_float:
+        short = infinity == _BFLOAT_INFINITY
+        return (with_high_word(0.0, bits << 16) if short else half_to_float(np.int32(bits)),)
+    if start is from_integer and kind == "i":
+        return (np.int32(word << 32 - width - k * width) >> 32 - width,)
+    return (min(bits, 1) if kind == "b" else bits,)
+
+
 def key(row: Any, form: Form, reverse: bool, one_zero: bool) -> State:
     """Words that are ordered as the numbers are, the high one first. NaN has the greatest."""
     kind, size, infinity = form
     high = np.uint32(row[size // 8]) << max(32 - 8 * size, 0)
     low = row[0] if size == 8 else np.uint32(0)
     flip = _ONES if reverse else np.uint32(0)
-    nan = np.uint32(0)
+    nan: Any = np.uint32(0)
     if kind == "b":
         high = min(high, 1 << 24)
     elif kind == "i":
@@ -163,24 +188,24 @@ def to_position(state: State, count: float, form: Form) -> State:
     return ~state[-1], np.uint32(0)
 
 
-def sums_before(value: State, lane: int, lanes: int, slot: int, scratch: Any) -> State:
+def sums_before(value: State, lane: int, lanes: int, slot: int, halves: Any) -> State:
     """The sum of the values of the earlier lanes, whose slots are just before this one's.
 
-    `scratch` is shared, and has two halves with a state for each slot. The first half is left with
+    `halves` is shared, and has twice a state for each slot. The first half is left with
     each lane's own value included.
     """
     half, step = 0, 1
     while step < lanes:
         half ^= 1
-        put(scratch[half, slot], value)
+        put(halves[half, slot], value)
         lang.barrier()
         if lane >= step:
-            value = add(get(scratch[half, slot - step], len(value)), value)
+            value = add(get(halves[half, slot - step], len(value)), value)
         step *= 2
     lang.barrier()
-    put(scratch[0, slot], value)
+    put(halves[0, slot], value)
     lang.barrier()
-    return get(scratch[0, slot - 1], len(value)) if lane else zeros(len(value), scratch.dtype)
+    return get(halves[0, slot - 1], len(value)) if lane else zeros(len(value), halves.dtype)
 
 
 def padded(slot: int) -> int:

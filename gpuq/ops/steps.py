@@ -49,7 +49,7 @@ class LinkedStep:
         launch = self.launch
         if launch is None:
             return self._anew(targets, scalars)
-        spans = []
+        spans: list[Any] = []
         for position in range(len(self.slots)):
             slot = self.slots[position]
             if slot < 0:

@@ -23,7 +23,10 @@ pytestmark = [
     pytest.mark.parametrize("seed", range(SCALE)),
     pytest.mark.filterwarnings("ignore::RuntimeWarning"),
 ]
-OPERATORS = [getattr(operator, each) for each in "add sub mul truediv floordiv mod pow".split()]
+OPERATORS = [
+    operator.add, operator.sub, operator.mul, operator.truediv, operator.floordiv, operator.mod,
+    operator.pow,
+]  # fmt: skip
 
 
 @pytest.fixture
@@ -164,9 +167,9 @@ def operator_type(op, a, b):
     dtype = np.asarray(
         op(*[np.ones(1, x.dtype) if hasattr(x, "dtype") else x for x in twins])
     ).dtype
-    if is_float(dtype) and not any(map(is_float, given)):
-        if op is operator.truediv or float in (type(a), type(b)):
-            return np.dtype("f8" if any(each.itemsize == 8 for each in given) else "f4")
+    divides = op is operator.truediv or float in (type(a), type(b))
+    if divides and not any(map(is_float, given)):
+        return np.dtype("f8" if any(each.itemsize == 8 for each in given) else "f4")
     if dtype == "f2" and BFLOAT16 in given:
         return np.dtype("f4") if np.dtype("f2") in given else BFLOAT16
     return dtype

@@ -1,5 +1,6 @@
 import itertools
 
+import ml_dtypes
 import numpy as np
 import pytest
 
@@ -52,8 +53,22 @@ def test_sums_past_the_limits(rig, rng, dtype):
     rig.check(ops.sum(rig.put(values)), values.sum())
 
 
+@pytest.mark.parametrize("dtype", ["?", "i1", "u2", "f2", ml_dtypes.bfloat16])
+def test_long_rows_of_narrow_elements(rig, rng, dtype):
+    """They are loaded by words, but for the last few."""
+    values = rng.integers(-2 if dtype != "u2" else 0, 3, (2, 40_004)).astype(dtype)
+    for length, peak in (40_004, 39_999), (40_003, 40_002):
+        values[1, peak] = peak % 100
+        source, wide = rig.put(values)[:, :length], values[:, :length].astype("f8")
+        total = ops.sum(source, 1)
+        rig.check(total, wide.sum(1).astype(total.dtype))
+        rig.check(ops.min(source, 1), wide.min(1).astype(dtype))
+        rig.check(ops.argmax(source, 1), wide.argmax(1))
+        values[1, peak] = 0
+
+
 def test_three_passes(rig, rng, monkeypatch):
-    monkeypatch.setattr("gpuq.ops.folds._FOLD_DEPTH", 1)
+    monkeypatch.setattr("gpuq.ops.folds._FOLD_DEPTH", 2)
     values = rng.integers(-1000, 1000, 300_000)
     rig.check(ops.sum(rig.put(values)), values.sum())
 
