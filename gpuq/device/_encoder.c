@@ -213,6 +213,20 @@ static PyObject *encoder_wait(Encoder *self, PyObject *const *args, Py_ssize_t n
     return PyBool_FromLong(result == VK_SUCCESS);
 }
 
+static PyObject *encoder_reset(Encoder *self, PyObject *args)
+{
+    unsigned long long queries;
+    unsigned int marks;
+    if (!PyArg_ParseTuple(args, "KI", &queries, &marks))
+        return NULL;
+    if (self->closed)
+        return raise_closed(self);
+    PyThreadState *saved = begin_read(self);
+    self->vk.vkResetQueryPool(self->vk.device, (VkQueryPool)(uintptr_t)queries, 0, marks);
+    end_read(self, saved);
+    Py_RETURN_NONE;
+}
+
 static PyObject *encoder_timestamps(Encoder *self, PyObject *const *args, Py_ssize_t nargs)
 {
     if (nargs != 2)
@@ -321,6 +335,7 @@ static PyMethodDef encoder_methods[] = {
     METHOD(flush, METH_NOARGS),
     METHOD(completed, METH_NOARGS),
     METHOD(wait, METH_FASTCALL),
+    METHOD(reset, METH_VARARGS),
     METHOD(timestamps, METH_FASTCALL),
     METHOD(close, METH_NOARGS),
     {0},

@@ -17,7 +17,7 @@
 static_assert(sizeof(VkBuffer) == 8, "gpuq needs a 64-bit Python");
 
 enum { OP_DISPATCH = 1, OP_COPY, OP_FILL, OP_BARRIER, OP_MARK, OP_LABEL, OP_EXECUTE };
-enum { OP_LOAD_IMAGE = 16, OP_STORE_IMAGE, OP_BASE };
+enum { OP_LOAD_IMAGE = 16, OP_STORE_IMAGE, OP_BASE, OP_STAMP };
 enum { MAX_DESCRIPTORS = 64, MAX_PUSH_BYTES = 4096 };
 
 /* What follows each opcode. Packed, so these can be read at any address. */
@@ -37,6 +37,7 @@ typedef struct { VkBuffer buffer; uint64_t offset, size; } Descriptor;
 typedef struct { VkBuffer src; uint64_t from; VkBuffer dst; uint64_t to, size; } Copy;
 typedef struct { VkBuffer buffer; uint64_t offset, size; uint32_t word; } Fill;
 typedef struct { VkCommandBuffer commands; } Execute;
+typedef struct { VkQueryPool pool; uint32_t number; } Stamp;
 typedef struct { uint32_t src_stages, dst_stages, src_access, dst_access; } Barrier;
 #pragma pack(pop)
 
@@ -274,6 +275,13 @@ static bool record(const Driver *vk, Pass *pass)
                                       pass->queries, pass->marks_found);
         pass->marks_found++;
         return true;
+    case OP_STAMP: {
+        const Stamp *stamp = take(pass, sizeof *stamp);
+        if (stamp)
+            vk->vkCmdWriteTimestamp(pass->target, VK_PIPELINE_STAGE_BOTTOM_OF_PIPE_BIT,
+                                      stamp->pool, stamp->number);
+        return stamp != NULL;
+    }
     default:
         return false;
     }

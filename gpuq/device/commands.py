@@ -9,7 +9,7 @@
     fill       fill(buffer, offset, nbytes, word), with offset and nbytes multiples of 4
     barrier    BARRIER_COMPUTE, BARRIER_ALL or BARRIER_END
     kept       execute(handle), which runs commands that `Queue.keep` has recorded
-    timestamp  MARK
+    timestamp  MARK, in the batch's own pool, or stamp(pool, number), which can be kept
     label      label(text), which names the commands up to the next label, for debuggers
 
 Each starts with a 32-bit opcode. _record.h reads the same layouts.
@@ -27,7 +27,7 @@ MAX_DESCRIPTORS = 64
 MAX_PUSH_BYTES = 4096
 
 _OP_DISPATCH, _OP_COPY, _OP_FILL, _OP_BARRIER, _OP_MARK, _OP_LABEL, _OP_EXECUTE = range(1, 8)
-_OP_LOAD_IMAGE, _OP_STORE_IMAGE, _OP_BASE = 16, 17, 18
+_OP_LOAD_IMAGE, _OP_STORE_IMAGE, _OP_BASE, _OP_STAMP = range(16, 20)
 
 _OPCODE = Struct("=I")
 # pipeline, layout, the set to push, its descriptors, sets to bind, push size; then the slots
@@ -42,6 +42,7 @@ _DESCRIPTOR = Struct("=3Q")  # as VkDescriptorBufferInfo
 _COPY = Struct("=I5Q")
 _FILL = Struct("=I3QI")
 _EXECUTE = Struct("=IQ")
+_STAMP = Struct("=IQI")
 _BARRIER = Struct("=5I")
 _LABEL = Struct("=2I")  # the size of the text that follows, with its closing NUL
 _LABEL_BYTES = 255
@@ -68,6 +69,7 @@ descriptor: Callable[[int, int, int], bytes] = _DESCRIPTOR.pack
 copy: Callable[[int, int, int, int, int], bytes] = functools.partial(_COPY.pack, _OP_COPY)
 fill: Callable[[int, int, int, int], bytes] = functools.partial(_FILL.pack, _OP_FILL)
 execute: Callable[[int], bytes] = functools.partial(_EXECUTE.pack, _OP_EXECUTE)
+stamp: Callable[[int, int], bytes] = functools.partial(_STAMP.pack, _OP_STAMP)
 
 # A barrier orders all that came before it on the queue, in earlier batches too.
 BARRIER_COMPUTE = _BARRIER.pack(
@@ -172,11 +174,16 @@ class Mark(NamedTuple):
     number: int  # counted from 0 in each batch
 
 
+class Stamp(NamedTuple):
+    pool: int
+    number: int
+
+
 class Label(NamedTuple):
     text: bytes
 
 
-Command = Dispatch | Texels | Copy | Fill | Execute | Barrier | Mark | Label
+Command = Dispatch | Texels | Copy | Fill | Execute | Barrier | Mark | Stamp | Label
 
 
 def decode(batch: bytes) -> Iterator[Command]:
@@ -230,6 +237,8 @@ def decode(batch: bytes) -> Iterator[Command]:
             read(_OPCODE)
             yield Mark(marks)
             marks += 1
+        elif opcode == _OP_STAMP:
+            yield Stamp(*read(_STAMP)[1:])
         elif opcode == _OP_LABEL and (text := take(read(_LABEL)[1])).endswith(b"\0"):
             yield Label(text[:-1])
         else:

@@ -26,6 +26,9 @@ class Encoder(Protocol):
     def wait(self, tick: int, nanoseconds: int, /) -> bool:
         """Block without the GIL, and say whether the driver reports `tick` as finished."""
 
+    def reset(self, queries: int, marks: int, /) -> None:
+        """Clear a pool that stamps will write to. `submit` does so for a batch's own."""
+
     def timestamps(self, queries: int, marks: int, /) -> list[int]:
         """The raw marks of a finished batch."""
 
@@ -110,6 +113,10 @@ class PythonEncoder:
         with self._context.gate:
             return bool(self._context.call("vkWaitSemaphores", request, nanoseconds) == VK.SUCCESS)
 
+    def reset(self, queries: int, marks: int, /) -> None:
+        with self._context.gate:
+            self._context.call("vkResetQueryPool", ffi.cast("VkQueryPool", queries), 0, marks)
+
     def timestamps(self, queries: int, marks: int, /) -> list[int]:
         pool, values = ffi.cast("VkQueryPool", queries), ffi.new("uint64_t[]", marks)
         flags = VK.QUERY_RESULT_64_BIT | VK.QUERY_RESULT_WAIT_BIT
@@ -130,7 +137,7 @@ class PythonEncoder:
             self._context.api.call("vkEndCommandBuffer", target)
 
     def _record(self, target: CData, pool: CData, decoded: list[commands.Command]) -> None:
-        call = self._context.api.call
+        call, last = self._context.api.call, VK.PIPELINE_STAGE_BOTTOM_OF_PIPE_BIT
         previous, labelled = None, False
         for command in decoded:
             match command:
@@ -150,8 +157,9 @@ class PythonEncoder:
                     call("vkCmdExecuteCommands", target, 1, [ffi.cast("VkCommandBuffer", kept)])
                     previous = None  # it leaves everything unbound
                 case commands.Mark(number):
-                    stage = VK.PIPELINE_STAGE_BOTTOM_OF_PIPE_BIT
-                    call("vkCmdWriteTimestamp", target, stage, pool, number)
+                    call("vkCmdWriteTimestamp", target, last, pool, number)
+                case commands.Stamp(own, number):
+                    call("vkCmdWriteTimestamp", target, last, ffi.cast("VkQueryPool", own), number)
                 case commands.Label(text):
                     if labelled:
                         call("vkCmdEndDebugUtilsLabelEXT", target)

@@ -18,6 +18,7 @@ from gpuq.device.encoder import Encoder, PythonEncoder
 from gpuq.device.features import enabled_features
 from gpuq.device.info import DeviceInfo, QueueFamily
 from gpuq.device.relay import Lock, Relay
+from gpuq.device.timestamps import Clock, QueryPool, Readings
 
 COMPILED = os.environ.get("GPUQ_PURE_PYTHON") != "1"
 if COMPILED:
@@ -40,7 +41,7 @@ class _Slot:
 
     def __init__(self, command_buffer: int) -> None:
         self.commands = command_buffer
-        self.pool: Handle | None = None
+        self.pool: QueryPool | None = None
         self.queries = 0
         self.capacity = 0
 
@@ -206,6 +207,19 @@ class Queue:
         finally:
             self._spare.append(slot)  # needs no lock: only `submit` takes slots away
 
+    def new_pool(self, count: int) -> QueryPool:
+        """For so many stamps. `reset` it before each batch that has them, and `read` it after."""
+        if not self.timed:
+            raise UnsupportedError(f"Queue family {self.family} has no timestamps.")
+        return QueryPool(self._context, count)
+
+    def reset(self, pool: QueryPool) -> None:
+        self._encoder.reset(pool.value, pool.count)
+
+    def read(self, pool: QueryPool) -> Readings:
+        """Only once a batch has written them all: it would wait for ever for any other."""
+        return Readings(self._clock, self._encoder.timestamps(pool.value, pool.count))
+
     def stop(self) -> None:
         """For the device's `close`: after this, no call is in the driver or will enter it."""
         if self.relay is not None:
@@ -265,35 +279,7 @@ class Queue:
         return _Slot(as_int(made))
 
     def _make_room(self, slot: _Slot, marks: int) -> None:
-        if not self.timed:
-            raise UnsupportedError(f"Queue family {self.family} has no timestamps.")
-        capacity = max(_MIN_MARKS, 2 * slot.capacity, marks)
-        create = Arena().struct(
-            "VkQueryPoolCreateInfo", queryType=VK.QUERY_TYPE_TIMESTAMP, queryCount=capacity
-        )
-        with self._context.gate:
-            old, slot.pool = slot.pool, self._context.create("QueryPool", create)
-            slot.queries, slot.capacity = slot.pool.value, capacity
-            if old is not None:
-                self._context.destroy(old)
-
-
-class Clock:
-    """Turns readings of a counter of `bits` bits into nanoseconds that do not wrap around.
-
-    Marks of one batch may be a whole turn of the counter apart, and batches half a turn either way.
-    """
-
-    def __init__(self, bits: int, period: float) -> None:
-        self._turn = 1 << bits
-        # Readings can pass 2**53, where multiplying by a float would round them.
-        self._numerator, self._denominator = period.as_integer_ratio()
-        self._last: int | None = None
-
-    def convert(self, readings: Sequence[int]) -> list[int]:
-        turn, first = self._turn, readings[0]
-        if self._last is not None:
-            first = self._last + (first - self._last + turn // 2) % turn - turn // 2
-        self._last = first
-        counts = [first + (reading - first) % turn for reading in readings]
-        return [count * self._numerator // self._denominator for count in counts]
+        old, slot.pool = slot.pool, self.new_pool(max(_MIN_MARKS, 2 * slot.capacity, marks))
+        slot.queries, slot.capacity = slot.pool.value, slot.pool.count
+        if old is not None:
+            old.destroy()

@@ -14,8 +14,8 @@ from gpuq.device.api import VK, Api, as_text
 from gpuq.device.device import place_compute, place_transfer
 from gpuq.device.info import Heap, MemoryType, QueueFamily, rank_memory
 from gpuq.device.instance import Instance, arrange
-from gpuq.device.queue import Clock
 from gpuq.device.selection import select, software_notice
+from gpuq.device.timestamps import Clock
 
 LAVAPIPES = sorted(Path(sys.prefix, "share/vulkan/icd.d").glob("lvp_icd*.json"))
 needs_own_lavapipe = pytest.mark.skipif(not LAVAPIPES, reason="no lavapipe under sys.prefix")

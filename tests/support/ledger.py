@@ -242,7 +242,7 @@ class Ledger:
                 return [touch(buffer, offset, nbytes, TRANSFER, "w")]
             case commands.Barrier():
                 return command
-            case commands.Mark():
+            case commands.Mark() | commands.Stamp() | commands.Label():
                 return []
         raise NotImplementedError(f"The ledger does not know what {command} touches.")
 
