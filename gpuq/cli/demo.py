@@ -26,6 +26,7 @@ from numpy.typing import NDArray
 import gpuq
 from gpuq import lang
 from gpuq.cli import options, output
+from gpuq.log.sinks import STANDARD_OUTPUT
 from gpuq.runtime.scheduler import COMPILED
 from gpuq.scheduler.core.options import log_variable
 
@@ -99,6 +100,10 @@ def execute(args: argparse.Namespace) -> None:
     if args.trace is None:
         _run(args, log)
         return
+    if log == STANDARD_OUTPUT:
+        raise gpuq.ArgumentError(
+            "--trace reads the log back, so that cannot go to standard output. Give --log a file."
+        )
     from gpuq.cli import trace
 
     with tempfile.TemporaryDirectory(prefix="gpuq-") as folder:

@@ -16,7 +16,7 @@ from gpuq.device.info import DeviceInfo
 from gpuq.device.instance import Instance
 from gpuq.device.loader import StrPath
 from gpuq.device.selection import Selection, select, software_notice
-from gpuq.log.sinks import FileSink
+from gpuq.log.sinks import STANDARD_OUTPUT, FileSink
 from gpuq.scheduler.core.options import Options, count, log_variable
 from gpuq.tasks.map import ITEMS_PER_DEVICE
 
@@ -147,6 +147,8 @@ def log_path(log: StrPath | None) -> str | None:
         return None
     if not isinstance(log, str | os.PathLike):
         raise ArgumentError(f"log must be a path, since workers are other processes, not {log!r}.")
+    if os.fspath(log) == STANDARD_OUTPUT:
+        return STANDARD_OUTPUT
     path = os.path.abspath(os.path.expanduser(log))
     if "{worker}" not in path:
         FileSink(path).close()

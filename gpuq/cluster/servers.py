@@ -27,7 +27,7 @@ from gpuq.cluster import protocol
 from gpuq.cluster.contact import reach, root_cause
 from gpuq.cluster.runner import Runner
 from gpuq.cluster.worker import Gpu
-from gpuq.log.writer import LogWriter
+from gpuq.log.sinks import LogSink
 
 _NO_DASHBOARD = f"{protocol.LOOPBACK}:0"
 
@@ -76,7 +76,7 @@ async def worker(
     """With no `host`, it listens on the address by which this machine reaches the scheduler."""
     security = _security(address, tls or {})
     await reach(address, security.get_connection_args("worker"), wait)
-    LogWriter.worker = name
+    LogSink.worker = name
     runner = Runner(name, device, log and log.replace("{worker}", name))
     gpu = Gpu(runner)
     try:

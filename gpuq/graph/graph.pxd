@@ -1,6 +1,6 @@
 cimport cython
 from gpuq.runtime.context cimport Context, current
-from gpuq.graph.replay cimport new_replay
+from gpuq.graph.group_replay cimport new_replay
 from gpuq.graph.scratch cimport Scratch
 from gpuq.graph.temporaries cimport Arena
 from gpuq.scheduler.core.device cimport DeviceState, OpenDevice

@@ -14,8 +14,8 @@ from gpuq._wording import not_made_by_hand
 from gpuq.data.buffer import Buffer, temporary
 from gpuq.data.checks import misplaced
 from gpuq.graph.capture import Capture, KeepAlive, Step, capturing
+from gpuq.graph.group_replay import new_replay
 from gpuq.graph.long_replay import Schedule, schedule_for
-from gpuq.graph.replay import new_replay
 from gpuq.graph.scratch import Scratch
 from gpuq.graph.stages import Stage, plan
 from gpuq.graph.temporaries import Arena

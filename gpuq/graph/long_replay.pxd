@@ -1,5 +1,6 @@
 cimport cython
-from gpuq.graph.replay cimport moved, stage_job, tell_fresh
+from gpuq.graph.group_replay cimport log_as, stage_job, sum_up, tell_fresh
+from gpuq.graph.replay cimport log_steps, moved
 from gpuq.graph.scratch cimport Scratch
 from gpuq.graph.temporaries cimport Arena
 from gpuq.scheduler.core.job cimport BaseJob
@@ -13,7 +14,6 @@ cdef class LongReplay(BufferJob):
     cdef frozenset fresh
     cdef list jobs
     cdef Py_ssize_t ended
-    cdef double seconds
 
     @cython.locals(jobs=list, job=BaseJob, most=Py_ssize_t)
     cpdef bint admit(self) except -1

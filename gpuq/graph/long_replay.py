@@ -12,7 +12,8 @@ from collections.abc import Collection
 from typing import Any
 
 from gpuq.graph.capture import Step
-from gpuq.graph.replay import moved, stage_job, tell_fresh, visible
+from gpuq.graph.group_replay import GroupReplay, log_as, stage_job, sum_up, tell_fresh
+from gpuq.graph.replay import log_steps, moved, visible
 from gpuq.graph.scratch import Scratch
 from gpuq.graph.stages import Stage, merged
 from gpuq.graph.temporaries import Arena
@@ -22,8 +23,8 @@ from gpuq.scheduler.core.hazards import Resource
 from gpuq.scheduler.core.job import BaseJob
 from gpuq.scheduler.jobs.buffer_job import BufferJob
 from gpuq.scheduler.jobs.dispatch import DispatchJob
-from gpuq.scheduler.jobs.group import Group
 from gpuq.scheduler.jobs.operands import Access, Span
+from gpuq.scheduler.tracer import fault_of
 
 # Fewer stages are queued at the call, so that they can share batches with the jobs around them.
 _LEAST_STAGES = 16
@@ -67,7 +68,7 @@ class Schedule:
         shares: list[BaseJob] = [
             _Share(device, job, seconds) for device, seconds in self.seconds.items()
         ]
-        return Group(home, label, [job] + shares)  # noqa: RUF005
+        return GroupReplay(home, label, [job] + shares, self.stages)  # noqa: RUF005
 
 
 class _Share(BaseJob):
@@ -85,8 +86,8 @@ class _Share(BaseJob):
 def schedule_for(
     stages: list[Stage], steps: list[Step], temporaries: Collection[Resource]
 ) -> Schedule | None:
-    """The log must show each step's place in the order, and an image's texture goes by it."""
-    if len(stages) < _LEAST_STAGES or stages[0].opened.device.monitor.options.log is not None:
+    """None with an image, whose texture goes by each step's place in the order."""
+    if len(stages) < _LEAST_STAGES:
         return None
     for step in steps:
         if isinstance(step.job, DispatchJob) and step.job.extras and step.job.extras.image_uses:
@@ -115,8 +116,10 @@ class LongReplay(BufferJob):
         self.jobs: list[BaseJob] = []  # of the stages so far
         self.ended = 0  # so many of the first have retired
         self.first_error: BaseException | None = None
-        self.seconds = 0.0
         self.by_device = dict.fromkeys(schedule.seconds, 0.0)
+
+    def describe(self) -> tuple[str, int]:
+        return "replay", 0
 
     def check(self) -> None:
         self.check_freed()
@@ -136,7 +139,7 @@ class LongReplay(BufferJob):
             if not job.retired:
                 break
             self.ended += 1
-            self.seconds, job.group = self.seconds + (job.gpu_time() or 0.0), None
+            job.group = None
             if self.first_error is None:
                 self.first_error = job.error
         most = min(len(self.schedule.stages), self.ended + _QUEUED_STAGES)
@@ -162,11 +165,13 @@ class LongReplay(BufferJob):
     def written(self) -> list[Any]:
         return visible(BufferJob.written(self), self.fresh)
 
-    def gpu_time(self) -> float | None:
-        return self.seconds
-
     def leave(self) -> None:
         BufferJob.leave(self)
+        sum_up(self, self.jobs)
+        unqueued = self.schedule.stages[len(self.jobs) :]
+        if unqueued and self.error is not None and self.call is not None and self.call.by_steps:
+            outline = [info for stage in unqueued for info in stage.outline()]
+            log_steps(self, outline).fault = fault_of(self.error)
         if self.targets is not None:
             for resource in self.schedule.last.keys() & self.targets.keys():  # if it was cut short
                 self.targets[resource].resource.free()
@@ -191,7 +196,11 @@ class LongReplay(BufferJob):
             job.release()
         job.group, job.internal, job.ordered = self, True, True
         job.waiting += 1
+        log_as(job, stage, self)
         self.owner.enter(job, self.stream, self.scope)
+        if job.record is not None and self.record is not None:
+            job.record.waited_like(self.record)
+            job.record.after += [] if stage.earlier else self.record.after
         self.jobs.append(job)
         for position in stage.earlier:
             job.follow(self.jobs[position])

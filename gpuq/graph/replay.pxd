@@ -1,25 +1,25 @@
 cimport cython
+from gpuq.graph.encodings cimport Encoding
 from gpuq.graph.scratch cimport Scratch
-from gpuq.graph.segments cimport Encoding, SegmentPlan, Segment
+from gpuq.graph.segments cimport SegmentPlan, Segment
 from gpuq.graph.temporaries cimport Arena, Loan
+from gpuq.log.record cimport Call, Record
+from gpuq.log.steps cimport Run, Steps
 from gpuq.memory.storage cimport DeviceMemory
 from gpuq.scheduler.jobs.buffer_job cimport BufferJob
 from gpuq.scheduler.jobs.commands cimport Command
 from gpuq.scheduler.jobs.dispatch cimport DispatchJob
 from gpuq.scheduler.jobs.operands cimport Span
 from gpuq.scheduler.core.job cimport BaseJob
-from gpuq.scheduler.core.device cimport DeviceState
 
 cdef frozenset _NOTHING
 cdef list _NO_JOBS, _NO_SPANS, _NOWHERE
 
-@cython.locals(jobs=list)
-cpdef BaseJob new_replay(DeviceState home, label, list stages, Scratch scratch, Arena arena, dict targets, temporaries)
 @cython.locals(span=Span)
 cpdef list moved(list spans, dict targets)
-@cython.locals(job=BufferJob)
-cpdef BufferJob stage_job(label, stage, Arena arena, dict targets, list earlier)
-cpdef tell_fresh(BufferJob job, stage, frozenset fresh, dict targets)
+@cython.locals(call=Call)
+cpdef begin_steps(BaseJob replay, Py_ssize_t count)
+cpdef Steps log_steps(BaseJob job, list outline)
 
 cdef class ReplayJob
 
@@ -28,10 +28,14 @@ cdef class SegmentJob(Command):
     cdef Segment segment
     cdef Encoding encoding
     cdef bytes packed
+    cdef Run run
 
     cdef load(self, Segment segment, Encoding encoding)
     @cython.locals(replay=ReplayJob, job=DispatchJob)
     cpdef gather(self, list found)
+    @cython.locals(run=Run)
+    cpdef leave(self)
+    cdef _queue(self)
 
 cdef class ReplayJob(SegmentJob):
     cdef object stage, skipped
@@ -44,14 +48,14 @@ cdef class ReplayJob(SegmentJob):
     cdef public frozenset fresh
     cdef Py_ssize_t position
     cdef Command ahead
-    cdef readonly list records
+    cdef list runs
 
     @cython.locals(plan=SegmentPlan, producer=BaseJob)
     cpdef enter(self)
     cpdef bint admit(self) except -1
     @cython.locals(loan=Loan, span=Span, spans=list)
     cdef _borrow(self, Arena arena)
-    @cython.locals(plan=SegmentPlan, segment=Segment, last=bint, job=Command, ahead=SegmentJob, encoding=Encoding)
+    @cython.locals(plan=SegmentPlan, segment=Segment, last=bint, stamped=bint, job=Command, ahead=SegmentJob, encoding=Encoding)
     cdef bint _advance(self) except -1
     cpdef fail(self, error)
     @cython.locals(loan=Loan)
@@ -60,3 +64,7 @@ cdef class ReplayJob(SegmentJob):
     cdef bint _meets_failure(self) except -1
     cdef Command _sliced(self, SegmentPlan plan, Segment segment)
     cdef _send_ahead(self, SegmentPlan plan, Segment segment, Command job)
+    @cython.locals(part=Record, run=Run, ahead=SegmentJob)
+    cdef _note(self, Record record, Segment segment, Command job)
+    @cython.locals(runs=list, run=Run, steps=Steps)
+    cdef _sum_up(self, Record record, Run last)

@@ -1,25 +1,28 @@
-"""The jobs of a replay."""
+"""The jobs that replay one stage."""
 
 from __future__ import annotations
 
+import contextlib
 from typing import Any, cast
 
+from gpuq.device.queue import Queue
+from gpuq.graph.encodings import Encoding
 from gpuq.graph.scratch import Scratch
-from gpuq.graph.segments import Encoding, Segment, SegmentPlan
+from gpuq.graph.segments import Segment, SegmentPlan
 from gpuq.graph.stages import Stage
 from gpuq.graph.temporaries import Arena, Loan
 from gpuq.log.record import Record
+from gpuq.log.steps import Run, StepInfo, Steps
 from gpuq.memory.storage import DeviceMemory
-from gpuq.scheduler.core.device import DeviceState
 from gpuq.scheduler.core.errors import JOB_ERRORS, to_keep
 from gpuq.scheduler.core.hazards import Resource
 from gpuq.scheduler.core.job import BaseJob
 from gpuq.scheduler.jobs.buffer_job import BufferJob
 from gpuq.scheduler.jobs.commands import Command
 from gpuq.scheduler.jobs.findings import Found, Review
-from gpuq.scheduler.jobs.group import Group
 from gpuq.scheduler.jobs.operands import REPLACE, Clones, Span
 from gpuq.scheduler.jobs.slices import SlicedDispatchJob
+from gpuq.scheduler.tracer import fault_of
 
 _NOTHING: frozenset[Resource] = frozenset()
 _NO_JOBS: list[BaseJob] = []
@@ -27,100 +30,30 @@ _NO_SPANS: list[Span] = []
 _NOWHERE: list[object] = []
 
 
-def new_replay(
-    home: DeviceState,
-    label: str,
-    stages: list[Stage],
-    scratch: Scratch | None,
-    arena: Arena | None,
-    targets: dict[Resource, Span] | None,
-    temporaries: object,
-) -> BaseJob:
-    """The job that runs `stages` once, with `targets` in the place of some resources."""
-    if len(stages) == 1 and not stages[0].standalone:
-        return ReplayJob(label, stages[0], scratch, arena, targets)
-    jobs: list[BaseJob] = []
-    for stage in stages:
-        jobs.append(stage_job(label, stage, arena, targets, jobs))
-    if scratch is None:
-        return Group(home, label, jobs, None, temporaries)
-    return _Stages(home, label, jobs, temporaries, stages, scratch, targets)
-
-
-def stage_job(
-    label: str,
-    stage: Stage,
-    arena: Arena | None,
-    targets: dict[Resource, Span] | None,
-    earlier: list[BaseJob],
-) -> BufferJob:
-    """For one of several stages. `earlier` has the jobs of those before it."""
-    if stage.standalone:
-        job = stage.steps[0].job.clone(Clones(targets))
-    else:
-        job = ReplayJob(label, stage, None, arena, targets)
-    if stage.named or (stage.outside and stage.standalone):
-        named = [earlier[position] for position in stage.named]
-        job.after = stage.outside + named if stage.standalone else named
-    return job
-
-
-def tell_fresh(
-    job: BufferJob, stage: Stage, fresh: frozenset[Resource], targets: dict[Resource, Span] | None
-) -> None:
-    """Tell a stage's job what is scratch, before it is queued."""
-    if isinstance(job, ReplayJob):
-        job.fresh = fresh
-    elif stage.steps[0].unwritten:
-        if stage.fresh is not fresh:
-            stage.declare(list(stage.steps[0].uses(fresh)))
-            stage.fresh = fresh
-        job.spans, job.accesses = moved(stage.spans, targets), stage.accesses
-
-
 def moved(spans: list[Span], targets: dict[Resource, Span] | None) -> list[Span]:
     return spans if targets is None else [span.moved(targets) for span in spans]
-
-
-class _Stages(Group):
-    """A replay of several jobs, which tells each what is scratch."""
-
-    def __init__(
-        self,
-        home: DeviceState,
-        label: str,
-        jobs: list[BaseJob],
-        temporaries: object,
-        stages: list[Stage],
-        scratch: Scratch,
-        targets: dict[Resource, Span] | None,
-    ) -> None:
-        Group.__init__(self, home, label, jobs, None, temporaries)
-        self.targets = targets
-        self.stages = stages
-        self.scratch: Scratch | None = scratch
-        self.fresh = _NOTHING
-
-    def enter(self) -> None:
-        scratch = self.scratch
-        assert scratch is not None
-        self.fresh = fresh = scratch.review()
-        for stage, job in zip(self.stages, self.members, strict=True):
-            tell_fresh(cast("BufferJob", job), stage, fresh, self.targets)
-        Group.enter(self)
-        scratch.claim()
-
-    def leave(self) -> None:
-        Group.leave(self)
-        self.stages, self.scratch, self.fresh, self.targets = [], None, _NOTHING, None
-
-    def written(self) -> list[Any]:
-        return visible(Group.written(self), self.fresh)
 
 
 def visible(written: list[Resource], fresh: frozenset[Resource]) -> list[Resource]:
     """Nobody could notice the loss of scratch that only graphs hold."""
     return [each for each in written if not (each.orphaned and each in fresh)]
+
+
+def begin_steps(replay: BaseJob, count: int) -> None:
+    """As a replay enters the order. If each step is to have an event, they take the next ids."""
+    call = replay.call
+    if call is not None:
+        call.steps = count
+        if call.by_steps:
+            replay.device.monitor.last_id += count
+
+
+def log_steps(job: BaseJob, outline: list[StepInfo]) -> Steps:
+    """As `job` retires: have the log tell of those steps, which were its to run."""
+    assert job.call is not None and job.record is not None
+    prefix = "" if job.scope is None else job.scope.prefix
+    job.record.steps = steps = Steps(job.record, outline, job.call.job, prefix)
+    return steps
 
 
 class SegmentJob(Command):
@@ -131,23 +64,22 @@ class SegmentJob(Command):
         self.internal, self.counted = True, False
         self.stream, self.flow, self.level = replay.stream, replay.flow, replay.level
         self.replay: ReplayJob | None = replay
+        self.run: Run | None = None  # if it has a record
 
     def load(self, segment: Segment, encoding: Encoding) -> None:
-        assert self.flow is not None
-        queue = self.opened.logical.compute[self.opened.fair_queues.index(self.flow.fair_queue)]
         self.segment: Segment | None = segment
         self.encoding: Encoding | None = encoding
-        self.packed = encoding.packed(queue)
+        self.packed = encoding.packed(self._queue())
         self.estimate, self.transfers = segment.estimate, segment.transfers
         self.reports = self.mapped = len(encoding.reporting) > 0
 
     def gather(self, found: list[Found]) -> None:
-        assert self.encoding is not None
+        assert self.segment is not None and self.encoding is not None
         replay = cast("ReplayJob", self if self.replay is None else self.replay)
         assert replay.plan is not None
         for position, job in self.encoding.reporting:
             findings = job.read_report()
-            step = None if findings is None else replay.plan.steps[position]
+            step = None if findings is None else replay.plan.steps[self.segment.start + position]
             if findings is not None and replay.counts(step):
                 found.append(
                     Found(
@@ -167,10 +99,18 @@ class SegmentJob(Command):
         if self.error is None and self.segment is not None and self.segment.guesses is not None:
             self.segment.teach(-self.id)  # apart from the numbers of batches
         if self.segment is not None and self.encoding is not None:
+            pool, run = self.encoding.pool, self.run
+            if pool is not None and run is not None and run.record.gpu >= 0.0:  # so it has run
+                with contextlib.suppress(*JOB_ERRORS):
+                    run.stamps = self._queue().read(pool)
             self.segment.give_back(self.encoding)
         BufferJob.leave(self)
-        self.segment = self.encoding = self.replay = None
+        self.segment = self.encoding = self.replay = self.run = None
         self.packed = b""
+
+    def _queue(self) -> Queue:
+        assert self.flow is not None
+        return self.opened.logical.compute[self.opened.fair_queues.index(self.flow.fair_queue)]
 
 
 class ReplayJob(SegmentJob):
@@ -205,9 +145,9 @@ class ReplayJob(SegmentJob):
         self.skipped: BaseException | None = None  # the error of the first step that is not to run
         self.failed: dict[BaseJob, BaseException] | None = None  # all such steps
         self.position = 0  # of the first step that is yet to be sent
-        self.segment = self.encoding = self.replay = None
+        self.segment = self.encoding = self.replay = self.run = None
         self.ahead: Command | None = None  # the segment that it sent last
-        self.records: list[Record] | None = None  # its segment jobs', with timing on
+        self.runs: list[Run] | None = None  # of those so far, if it has a record
 
     def duration(self) -> float:
         assert self.plan is not None
@@ -216,6 +156,10 @@ class ReplayJob(SegmentJob):
     def enter(self) -> None:
         plan = self.plan
         assert plan is not None
+        if self.call is not None and self.group is None:
+            begin_steps(self, len(plan.steps))
+            if self.call.by_steps:
+                self.logged_as = self.id + len(plan.steps)
         for producer in self.outside:
             self.follow(producer)
         if self.scratch is None:
@@ -276,9 +220,12 @@ class ReplayJob(SegmentJob):
                 plan.seconds = self.seconds
             job = self._sliced(plan, segment) if segment.stop - segment.start == 1 else None
             if job is None:
-                encoding = plan.encode(segment, self.given, self.whereabouts)
+                stamped = self.call is not None and self.call.by_steps
+                encoding = plan.encode(segment, self.given, self.whereabouts, stamped)
                 if last and self.skipped is None:
                     self.load(segment, encoding)
+                    if self.record is not None:
+                        self.run = Run(self.record, segment.start, segment.stop)
                     return True
                 job = ahead = SegmentJob(self)
                 ahead.load(segment, encoding)
@@ -321,15 +268,14 @@ class ReplayJob(SegmentJob):
     def leave(self) -> None:
         if self.ahead is not None:
             del self.opened.under_way[self]
+        run = self.run
         SegmentJob.leave(self)
+        if self.record is not None:
+            self._sum_up(self.record, run)
         self.failed = self.stage = self.plan = self.scratch = self.ahead = self.targets = None
+        self.runs = None
         self.fresh, self.outside = _NOTHING, _NO_JOBS
         self.given, self.whereabouts = _NO_SPANS, _NOWHERE
-
-    def gpu_time(self) -> float | None:
-        if self.record is None or self.record.gpu < 0:
-            return None
-        return self.record.gpu + sum([record.gpu for record in self.records or ()])
 
     def _choose_plan(self) -> None:
         """The stage's own, unless an earlier failure stops some of its steps."""
@@ -372,11 +318,44 @@ class ReplayJob(SegmentJob):
         assert self.flow is not None
         job.after = None if self.ahead is None else [self.ahead]
         self.owner.spawn(job, self)
-        if job.record is not None:
-            self.records = self.records or []
-            self.records.append(job.record)
+        if self.record is not None:
+            self._note(self.record, segment, job)
         self.ahead, self.position, self.opened.under_way[self] = job, segment.stop, None
         if segment.stop < len(plan.steps):
             self.estimate = plan.expected(segment.stop)
         self.follow(job)
         self.flow.push(job)
+
+    def _note(self, record: Record, segment: Segment, job: Command) -> None:
+        """`job` goes ahead. If it is the first, the stage's waits end at its start."""
+        part = job.record
+        assert part is not None
+        part.inner = True
+        if self.runs is None:
+            self.runs = []
+            part.waited_like(record)
+            part.ahead = None if record.ahead is None else record.ahead.copy()
+        run = Run(part, segment.start, segment.stop)
+        self.runs.append(run)
+        if isinstance(job, SegmentJob):
+            ahead = job  # compiled, this name has the type
+            ahead.run = run
+
+    def _sum_up(self, record: Record, last: Run | None) -> None:
+        """Its record has been that of the `last` segment, which its followers have waited for."""
+        runs = (self.runs or []) + ([] if last is None else [last])
+        if self.runs is not None:
+            if last is not None:
+                last.record = Record(record.kind, 0, record.queued_at)
+                last.record.ran_like(record)
+            record.sum_up([run.record for run in runs])
+        stage = self.stage
+        if self.call is None or not self.call.by_steps:
+            return
+        assert stage is not None
+        steps = log_steps(self, stage.outline())
+        steps.sent, steps.runs = stage.outline(self.plan), runs
+        for step, error in (self.failed or {}).items():
+            steps.faults[stage.number(step)] = fault_of(error)
+        if self.error is not None and self.error is not self.skipped:
+            steps.fault = fault_of(self.error)

@@ -1,10 +1,10 @@
 cimport cython
+from gpuq.graph.encodings cimport Encoding, Encodings
 from gpuq.memory.pool cimport Block
 from gpuq.memory.storage cimport DeviceMemory, Replica
 from gpuq.scheduler.core.estimates cimport Estimate
 from gpuq.scheduler.core.hazards cimport Resource
 from gpuq.scheduler.core.device cimport OpenDevice
-from gpuq.scheduler.jobs.commands cimport Command
 from gpuq.scheduler.jobs.operands cimport Span
 
 cdef class Segment
@@ -22,36 +22,15 @@ cdef class StandIn:
     cdef hide(self)
 
 @cython.final
-cdef class _Held:
-    cdef readonly OpenDevice opened
-    cdef readonly list jobs, reporting
-    cdef readonly dict kept
-
-    @cython.locals(parts=list, position=Py_ssize_t, job=Command)
-    cdef bytes pack(self, Segment segment)
-    cdef Command ready(self, Command model)
-
-@cython.final
-cdef class Encoding:
-    cdef _Held _held
-    cdef list whereabouts, reporting
-    cdef bytes _packed
-    cdef bint _worth_keeping
-    cdef long long proof, _uses
-
-    cdef bint is_kept(self) except -1
-    @cython.locals(kept=dict)
-    cpdef bytes packed(self, queue)
-
-@cython.final
 cdef class Segment:
     cdef readonly Py_ssize_t start, stop, levels
     cdef readonly Estimate estimate
-    cdef public Encoding encoding
+    cdef Encodings plain, stamped
     cdef public dict guesses
-    cdef list jobs, barriers, stand_ins, idle
+    cdef list jobs, barriers, stand_ins
     cdef readonly bint transfers
 
+    @cython.locals(encodings=Encodings)
     cdef give_back(self, Encoding encoding)
 
 @cython.final
@@ -65,8 +44,8 @@ cdef class SegmentPlan:
 
     @cython.locals(memory=DeviceMemory, replicas=list, replica=Replica, span=Span)
     cpdef list locate(self, list spans)
-    @cython.locals(old=Encoding, moved=bint, stand_in=StandIn)
-    cpdef Encoding encode(self, Segment segment, list given, list whereabouts)
+    @cython.locals(encodings=Encodings, encoding=Encoding, stand_in=StandIn)
+    cpdef Encoding encode(self, Segment segment, list given, list whereabouts, bint stamped)
     @cython.locals(segment=Segment)
     cpdef Estimate expected(self, start)
     @cython.locals(segment=Segment, later=Segment)

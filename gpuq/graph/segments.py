@@ -1,32 +1,25 @@
-"""Cuts a stage into segments of about a batch's time each, and keeps their commands.
+"""Cuts a stage into segments of about a batch's time each.
 
 All of it runs under the lock, at a replay's turn, when the stage's buffers are pinned.
 """
 
 from __future__ import annotations
 
-import contextlib
 from itertools import pairwise
 from math import ceil
 from operator import attrgetter
 from typing import cast
 
-from gpuq._errors import GpuqError
 from gpuq.device import commands
-from gpuq.device.queue import Queue, SecondaryCommands
 from gpuq.graph.capture import Step
+from gpuq.graph.encodings import Encoding, Encodings
 from gpuq.memory.storage import DeviceMemory, Replica
 from gpuq.scheduler.core.device import OpenDevice
 from gpuq.scheduler.core.estimates import BATCH_SECONDS, Estimate
 from gpuq.scheduler.core.hazards import Resource
 from gpuq.scheduler.jobs.commands import Command
-from gpuq.scheduler.jobs.dispatch import DispatchJob, GeneralDispatchJob
-from gpuq.scheduler.jobs.operands import Clones, Span
-
-# Fewer steps than this are as quick to record again, and not worth a command buffer of their own.
-_LEAST_KEPT = 4
-# The most uses that commands must last for before they are kept.
-_MOST_PROOF = 64
+from gpuq.scheduler.jobs.dispatch import DispatchJob
+from gpuq.scheduler.jobs.operands import Span
 
 
 class StandIn:
@@ -100,32 +93,23 @@ class SegmentPlan:
                 self._whereabouts = whereabouts
         return self._whereabouts
 
-    def encode(self, segment: Segment, given: list[Span], whereabouts: list[object]) -> Encoding:
+    def encode(
+        self, segment: Segment, given: list[Span], whereabouts: list[object], stamped: bool
+    ) -> Encoding:
         """Its commands, which are packed again if a buffer is no longer where it was."""
-        old = segment.encoding
-        moved = old is not None and old.whereabouts is not whereabouts
-        if moved:
-            segment.idle.clear()
-        elif old is not None and not old.reporting:
-            return old
-        elif segment.idle:
-            return segment.idle.pop()
-        if segment.jobs is None:
+        encodings = segment.stamped if stamped else segment.plain
+        encoding = encodings.take(whereabouts)
+        if encoding is not None:
+            return encoding
+        if not segment.jobs:
             segment.read(self.steps[segment.start : segment.stop], self.stand_ins)
-        # Keeping commands costs far more than recording them once, so a waste is not repeated.
-        proof = (
-            1
-            if old is None
-            else min(_MOST_PROOF, old.proof * (2 if moved and old.is_kept() else 1))
-        )
         try:
             for stand_in in segment.stand_ins:
                 stand_in.show(self.opened.memory, given[stand_in.number])
-            segment.encoding = Encoding(self.opened, segment, whereabouts, proof)
+            return encodings.make(self.opened, segment.jobs, segment.barriers, whereabouts)
         finally:
             for stand_in in segment.stand_ins:
                 stand_in.hide()
-        return segment.encoding
 
     def targets(self, step: Step, given: list[Span]) -> dict[Resource, Span]:
         """What a clone of the step's job should use in this replay."""
@@ -197,13 +181,12 @@ class Segment:
         self.start = start
         self.stop = stop
         self.estimate = estimate
-        self.encoding: Encoding | None = None  # the latest
-        # Commands name their kernels' reports, so those that have any serve one replay at a time.
-        self.idle: list[Encoding] = []
+        # A log that samples has replays of both kinds.
+        self.plain, self.stamped = Encodings(False), Encodings(True)
         # Until it has run: the steps' estimates that it was cut by, with one step's share of it.
         self.guesses: dict[Estimate, float] | None = None
         # From its first encoding on:
-        self.jobs: list[Command] | None = None
+        self.jobs: list[Command] = []
         self.barriers: list[bytes] = []  # what goes before each job
         self.stand_ins: list[StandIn] = []
         self.transfers = False
@@ -220,91 +203,14 @@ class Segment:
         self.jobs = jobs
 
     def give_back(self, encoding: Encoding) -> None:
-        assert self.encoding is not None
-        if encoding.reporting and encoding.whereabouts is self.encoding.whereabouts:
-            self.idle.append(encoding)
+        encodings = self.stamped if encoding.stamped else self.plain
+        encodings.give_back(encoding)
 
     def teach(self, occasion: int) -> None:
         """It has run. Correct the guesses, so that the next cut is better."""
         guesses, self.guesses = self.guesses, None
         for estimate, share in (guesses or {}).items():
             estimate.learn(share * self.estimate.seconds, occasion)
-
-
-class Encoding:
-    """A segment's commands, for where its buffers are now. Jobs hold it until they retire."""
-
-    def __init__(
-        self, opened: OpenDevice, segment: Segment, whereabouts: list[object], proof: int
-    ) -> None:
-        self._held = _Held(opened)
-        self.whereabouts = whereabouts
-        self.proof = proof  # the uses after which it is kept
-        self._uses = 0
-        self._packed = self._held.pack(segment)
-        self.reporting = self._held.reporting
-        self._worth_keeping = segment.stop - segment.start >= _LEAST_KEPT
-
-    def is_kept(self) -> bool:
-        return bool(self._held.kept)
-
-    def packed(self, queue: Queue) -> bytes:
-        """What to put in a batch. Commands are kept only once they have proved to last."""
-        kept = self._held.kept
-        if self._uses >= self.proof and self._worth_keeping and queue.family not in kept:
-            with contextlib.suppress(GpuqError):  # they can be recorded each time instead
-                kept[queue.family] = queue.keep(self._packed)
-        self._uses += 1
-        return kept[queue.family].packed if queue.family in kept else self._packed
-
-    def __del__(self) -> None:
-        if self._held.jobs or self._held.kept:
-            self._held.opened.device.monitor.drop(self._held)
-
-
-class _Held:
-    """What an encoding's commands name, beside its buffers."""
-
-    def __init__(self, opened: OpenDevice) -> None:
-        self.opened = opened
-        self.jobs: list[Command] = []  # never queued: they only hold sets, views and constants
-        self.reporting: list[tuple[int, DispatchJob]] = []  # some of them, by their step's position
-        self.kept: dict[int, SecondaryCommands] = {}  # by queue family
-
-    def pack(self, segment: Segment) -> bytes:
-        assert segment.jobs is not None
-        parts: list[bytes] = []
-        for position in range(len(segment.jobs)):
-            parts.append(segment.barriers[position])
-            job = self.ready(segment.jobs[position])
-            job.pack(self.opened.memory, parts)
-            if job.reports:
-                self.reporting.append((segment.start + position, cast("DispatchJob", job)))
-        return b"".join(parts)
-
-    def ready(self, model: Command) -> Command:
-        """A job that can be packed."""
-        if model.packs_as_is():
-            return model
-        job = cast("Command", model.clone(Clones(None)))
-        self.jobs.append(job)
-        for staged in job.arrays or ():
-            staged.reserve(self.opened.memory)
-        if job.reports:
-            cast("DispatchJob", job).open_report()
-        if isinstance(job, GeneralDispatchJob):
-            job.resolve(self.opened.memory)
-        return job
-
-    def free(self) -> None:
-        """The engine calls this under its lock."""
-        memory = self.opened.memory
-        for job in self.jobs:
-            job.release()
-            if isinstance(job, GeneralDispatchJob):
-                job.dissolve(memory)
-        for kept in self.kept.values():
-            memory.defer(kept.destroy)
 
 
 def _whereabouts(replica: object) -> object:

@@ -8,10 +8,12 @@ from __future__ import annotations
 
 from collections import Counter, defaultdict
 from collections.abc import Callable, Collection, Container, Iterable, Iterator
+from itertools import accumulate
 
 from gpuq.graph.capture import Step, Use
 from gpuq.graph.segments import SegmentPlan, StandIn
 from gpuq.graph.temporaries import Layout
+from gpuq.log.steps import StepInfo
 from gpuq.memory.ranges import Ranges
 from gpuq.scheduler.core.device import OpenDevice
 from gpuq.scheduler.core.hazards import Resource
@@ -51,6 +53,27 @@ class Stage:
         self.blocks: list[int] = []
         self.laid_out: list[Resource] = []  # the temporaries in those blocks
         self.spare = 0  # bytes that the blocks may have beyond their sizes
+        self.last = 0  # the number of its last step, if those of all stages are counted from 1
+        self._infos: dict[BaseJob, StepInfo] = {}
+        self._outline: list[StepInfo] = []
+
+    def outline(self, plan: SegmentPlan | None = None) -> list[StepInfo]:
+        """What the log says of its steps, or of those in `plan`, in the order of sending."""
+        infos, device = self._infos, self.opened.device.index
+        if not self._outline:
+            steps = self.steps if self.segment_plan is None else self.segment_plan.steps
+            for number, step in enumerate(steps, self.last - len(steps) + 1):
+                kind, nbytes = step.job.describe()
+                earlier = sorted({infos[each].number for each in step.earlier if each in infos})
+                infos[step] = StepInfo(number, device, step.job.label, kind or "", nbytes, earlier)
+            self._outline = list(infos.values())
+        if plan is None or plan is self.segment_plan:
+            return self._outline
+        return [infos[step] for step in plan.steps]
+
+    def number(self, step: BaseJob) -> int:
+        """Call `outline` first."""
+        return self._infos[step].number
 
     def declare(self, uses: list[Use]) -> None:
         """Set what its job is ordered and placed by."""
@@ -181,7 +204,8 @@ def plan(
     own = {resource for resource in whole if users[resource] == 1 and resource in inner}
     renewed = [resource for resource in temporaries if resource not in own]
     given = {*parameters, *renewed}
-    for stage in stages:
+    for stage, last in zip(stages, accumulate([len(each.steps) for each in stages]), strict=True):
+        stage.last = last
         named = {where[each] for step in stage.steps for each in step.named}
         stage.named = sorted(named - {stage.position})
         stage.outside = list({job: None for step in stage.steps for job in step.outside})
@@ -202,10 +226,9 @@ def _is_standalone(job: BufferJob) -> bool:
     """Whether a step needs a job of its own.
 
     A transfer takes several queues. Whether an image must be loaded depends on what ran before. And
-    both the log and the search for a faulty kernel must tell one job from the next.
+    the search for a faulty kernel must tell one job from the next.
     """
-    options = job.device.monitor.options
-    if options.log is not None or options.max_batch_jobs == 1:
+    if job.device.monitor.options.max_batch_jobs == 1:
         return True
     if isinstance(job, GeneralDispatchJob) and job.extras is not None:
         return bool(job.extras.image_uses)

@@ -1,11 +1,20 @@
 cimport cython
 
 @cython.final
+cdef class Call:
+    cdef public long long job, stream, steps
+    cdef public object priority, tenant, label, context, trace
+    cdef public double chance
+    cdef public bint measured, by_steps
+
+@cython.final
 cdef class Record:
-    cdef public str kind, event, priority, queue, error, cause
+    cdef public str kind, queue
     cdef public object name  # `str` here would refuse a subclass, such as a StrEnum
-    cdef public object context, nbytes
-    cdef public long long job, device, stream, batch
+    cdef public object nbytes, steps, fault
+    cdef public long long job, device, batch
+    cdef public Py_ssize_t mark
+    cdef public bint inner
     cdef public list after, ahead
     cdef public double queued_at, charged_to
     cdef public double submitted_at, started_at, ended_at, done_at, gpu
@@ -14,12 +23,13 @@ cdef class Record:
     cpdef follows(self, job, Record record)
     cpdef double lapse(self, double now) noexcept
     cpdef waited_for(self, str kind, double now)
-    @cython.locals(record=Record, behind=double)
+    cpdef waited_like(self, Record other)
     cpdef ran(self, double started_at, double ended_at)
+    cpdef ran_like(self, Record other)
+    @cython.locals(turn_at=double)
+    cpdef close(self, double now, fault)
     cpdef add_part(self, Record part)
-    cpdef str head(self, run, double epoch)
-
-@cython.locals(micros=cython.longlong)
-cdef str _moment(double reading, double epoch)
-@cython.locals(nanos=cython.longlong)
-cdef str _micros(double seconds)
+    @cython.locals(part=Record, first=Record, queued_at=double)
+    cpdef sum_up(self, list parts)
+    @cython.locals(record=Record, ended_at=double, behind=double)
+    cdef double _stop_waiting(self, double now) except? -1

@@ -1,45 +1,64 @@
-"""What is known of one job, gathered as it goes, and its line in the log."""
+"""What is known of one job, gathered as it goes, and of the call that it is for."""
 
 from __future__ import annotations
 
 from contextvars import Context
-from json.encoder import encode_basestring_ascii as _quote
+from operator import attrgetter
+from typing import Any, NamedTuple
 
-from gpuq.log.schema import DONE, SCHEMA
-
-# json.dumps would take three times as long, most of it to find the shortest form of each float.
-_HEAD = (
-    f'{{"event":"%s","schema":{SCHEMA},"run":"%s","job":%d,"name":%s,"kind":"%s","device":%d,'
-    '"stream":%d,"priority":"%s","queue":"%s","batch":%s,"after":%s,"queued_at":%s,'
-    '"submitted_at":%s,"started_at":%s,"done_at":%s,"gpu_us":%s,"bytes":%d,'
-    '"wait_us":{"dependency":%s,"turn":%s,"pipeline":%s,"memory":%s},"error":%s,"cause":%s'
-)
 # The scheduler's own jobs. A wait for one is never a wait for a dependency.
 _INTERNAL_KINDS = ("pipeline", "move", "spill", "allocate")
+_by_start = attrgetter("started_at")
+
+
+class Fault(NamedTuple):
+    """An error, as the log tells of it."""
+
+    event: str
+    error: str
+    cause: str | None
+
+
+class Call:
+    """Who watches one call. Its job shares this with all that are made for that one's sake."""
+
+    def __init__(self, job: int, stream: int, priority: str, tenant: str | None) -> None:
+        self.job = job  # the id that its caller sees
+        self.stream = stream
+        self.priority = priority
+        self.tenant = tenant
+        self.chance = 0.0  # with which it was picked for the log, or 0 if it was not
+        self.context: Context | None = None  # with the log on, for the values that were bound
+        self.measured = False  # for the histograms
+        self.label: str | None = None  # of its tenant, in those
+        self.trace: object = None  # OpenTelemetry's context, if that has a span which is sampled
+        self.steps = 0  # if it is a replay
+        self.by_steps = False  # whether each of those is logged, with the ids that follow `job`
 
 
 class Record:
     """Times are by `perf_counter`, and 0 until they happen. `gpu` is -1 until measured.
 
     From `queued_at` on, every moment is charged to one cause of waiting, until the job starts.
+    Once it is closed it never changes, and other threads read it.
     """
 
-    def __init__(self, kind: str, nbytes: int, now: float, context: Context | None) -> None:
+    def __init__(self, kind: str, nbytes: int, now: float) -> None:
         self.kind = kind
         self.nbytes = nbytes
-        self.context = context
-        self.event = DONE
-        self.job = self.device = self.stream = self.batch = 0
-        self.name = self.priority = ""
+        self.job = self.device = self.batch = 0
+        self.name = ""
         self.queue = "host"
+        self.inner = False  # it is of a part of a replay, which has a record too
+        self.steps: Any = None  # a stage leaves its `Steps` here for the tracer, as it retires
         self.after: list[int] = []
         self.ahead: list[Record] | None = None  # its producers, while they may still be running
         self.queued_at = self.charged_to = now
         self.submitted_at = self.started_at = self.ended_at = self.done_at = 0.0
         self.gpu = -1.0
+        self.mark = 0  # the position of the timestamp at its end, among those of its batch
         self.dependency = self.turn = self.pipeline = self.memory = 0.0
-        self.error: str | None = None
-        self.cause: str | None = None
+        self.fault: Fault | None = None
 
     def follows(self, job: int, record: Record | None) -> None:
         if not self.after or self.after[len(self.after) - 1] != job:
@@ -64,17 +83,31 @@ class Record:
         else:
             self.dependency += self.lapse(now)
 
+    def waited_like(self, other: Record) -> None:
+        """It was called when `other` was, and has so far waited for the same."""
+        self.queued_at, self.charged_to = other.queued_at, other.charged_to
+        self.dependency, self.turn = other.dependency, other.turn
+        self.pipeline, self.memory = other.pipeline, other.memory
+
     def ran(self, started_at: float, ended_at: float) -> None:
-        """A job is ready once its producers on its queue are sent, but waits for them to end."""
         self.started_at = max(started_at, self.submitted_at)
         self.ended_at = max(ended_at, self.started_at)
-        self.turn += self.lapse(self.started_at)
-        if self.ahead is not None:
-            behind = max([record.ended_at for record in self.ahead]) - self.queued_at
-            behind -= self.dependency + self.pipeline + self.memory
-            behind = min(max(behind, 0.0), self.turn)
-            self.turn -= behind
-            self.dependency += behind
+        self._stop_waiting(self.started_at)
+
+    def ran_like(self, other: Record) -> None:
+        """It was sent with `other`, and ran for as long."""
+        self.queue, self.batch, self.submitted_at = other.queue, other.batch, other.submitted_at
+        self.started_at, self.ended_at, self.gpu = other.started_at, other.ended_at, other.gpu
+
+    def close(self, now: float, fault: Fault | None) -> None:
+        if not self.started_at and fault is None:  # a marker, or a transfer of nothing
+            self.submitted_at = now
+            self.ran(now, now)
+        elif not self.started_at:
+            # Its followers wait for what it waited for, and only through it.
+            turn_at = self.charged_to
+            self.ended_at = max(turn_at, self._stop_waiting(now))
+        self.done_at, self.ahead, self.fault = max(now, self.ended_at), None, fault
 
     def add_part(self, part: Record) -> None:
         """The job runs in parts: from the start of the first that is seen, to the last's end."""
@@ -86,43 +119,34 @@ class Record:
         self.ended_at = max(self.ended_at, part.ended_at)
         self.gpu = self.ended_at - self.started_at
 
-    def head(self, run: str, epoch: float) -> str:
-        """Its JSON object, but for the bound values and the closing brace."""
-        after = self.after if len(self.after) < 2 else sorted(set(self.after))
-        return _HEAD % (
-            self.event,
-            run,
-            self.job,
-            _quote(self.name),
-            self.kind,
-            self.device,
-            self.stream,
-            self.priority,
-            self.queue,
-            self.batch or "null",
-            after,
-            _moment(self.queued_at, epoch),
-            _moment(self.submitted_at if self.started_at else 0.0, epoch),
-            _moment(self.started_at, epoch),
-            _moment(self.done_at, epoch),
-            "null" if self.gpu < 0 else _micros(self.gpu),
-            self.nbytes,
-            _micros(self.dependency),
-            _micros(self.turn),
-            _micros(self.pipeline),
-            _micros(self.memory),
-            "null" if self.error is None else _quote(self.error),
-            "null" if self.cause is None else _quote(self.cause),
-        )
+    def sum_up(self, parts: list[Record]) -> None:
+        """The job was `parts`. It waited as the first to start did, and ran for all their time."""
+        own = {part.job for part in parts} | {self.job}
+        after = self.after + [job for part in parts for job in part.after]
+        self.after = [job for job in after if job not in own]
+        ran = [part for part in parts if part.started_at and part.queue != "host"]
+        if not ran:
+            return
+        first, queued_at = min(ran, key=_by_start), self.queued_at
+        self.waited_like(first)
+        self.queued_at, self.turn = queued_at, self.turn + first.queued_at - queued_at
+        self.ran_like(first)
+        self.ended_at = max([part.ended_at for part in ran])
+        seconds = [part.gpu for part in ran]
+        self.gpu = sum(seconds) if min(seconds) >= 0.0 else -1.0
 
+    def _stop_waiting(self, now: float) -> float:
+        """A job is ready once its producers on its queue are sent, but waits for them to end.
 
-def _moment(reading: float, epoch: float) -> str:
-    if not reading:
-        return "null"
-    micros = int((reading + epoch) * 1e6 + 0.5)
-    return f"{micros // 1_000_000}.{micros % 1_000_000:06d}"
-
-
-def _micros(seconds: float) -> str:
-    nanos = int(seconds * 1e9 + 0.5)
-    return f"{nanos // 1000}.{nanos % 1000:03d}" if nanos else "0.0"
+        Returns when the last of them did, or 0.
+        """
+        self.turn += self.lapse(now)
+        ended_at = 0.0
+        if self.ahead is not None:
+            for record in self.ahead:
+                ended_at = max(ended_at, record.ended_at)
+            behind = ended_at - self.queued_at - self.dependency - self.pipeline - self.memory
+            behind = min(max(behind, 0.0), self.turn)
+            self.turn -= behind
+            self.dependency += behind
+        return ended_at

@@ -15,6 +15,9 @@ KEYS = frozenset(
         *("gpu_us", "bytes", "wait_us", "error", "cause"),
     }
 )
-# Only in the events of a cluster's workers. Not plain "worker", which applications may have bound.
+# Only some events have these. They have a prefix, since applications may have bound the plain word.
 WORKER = "gpuq_worker"
-RESERVED = KEYS | {WORKER}
+TENANT = "gpuq_tenant"
+STEPS = "gpuq_steps"
+SAMPLE = "gpuq_sample"
+RESERVED = KEYS | {WORKER, TENANT, STEPS, SAMPLE}

@@ -2,32 +2,41 @@
 
 from __future__ import annotations
 
+import contextlib
 import json
 import os
+import select
 import stat
 from collections.abc import Coroutine
 from contextvars import Context, ContextVar
 from functools import cached_property
-from typing import Any, Protocol
+from typing import Any, ClassVar, Protocol
 
 from gpuq._errors import ArgumentError
+from gpuq.log.events import Formatter
+from gpuq.log.record import Call, Record
 from gpuq.log.schema import FAILED, RESERVED
+from gpuq.log.steps import Steps
 
 # structlog.contextvars keeps each key in a variable with this prefix, and Ellipsis once unbound.
 _PREFIX = "structlog_"
 # These would collide with the parameters of structlog's own methods.
 _LOGGER_KEYS = RESERVED | {"self", "method_name"}
 _encode = json.JSONEncoder(separators=(",", ":"), allow_nan=False).encode
+STANDARD_OUTPUT = "-"
+# A longer write to a pipe may be split by that of another process. POSIX promises 512.
+_WHOLE_BYTES = getattr(select, "PIPE_BUF", 512)
 
-# The start of an event's JSON object, and the context of its call.
-Event = tuple[str, Context | None]
+Entry = tuple[Record | Steps, Call]
 
 
 class Sink(Protocol):
+    title: str  # what a warning calls it
+    advice: str  # and what that adds, if events are lost
     written: int  # events so far. Other threads read it during a write
 
-    def write(self, events: list[Event]) -> BaseException | None:
-        """Returns the reason, if any were lost."""
+    def write(self, entries: list[Entry]) -> BaseException | None:
+        """Returns the reason, if any events were lost."""
 
     def close(self) -> None: ...
 
@@ -100,77 +109,135 @@ def _has_text_keys(value: object) -> bool:
     return not isinstance(value, list | tuple) or all(map(_has_text_keys, value))
 
 
-class FileSink:
-    """Appends whole lines, each group in one write, so that processes can share a file."""
+class LogSink:
+    """What the two kinds share."""
+
+    title = "The job log"
+    advice = "Jobs go on, and gpuq.stats().events_lost counts them."
+    worker: ClassVar[str | None] = None
+    """The name of this process, if it is a cluster's worker."""
+
+    def __init__(self) -> None:
+        self.written = 0
+        self._heads = Formatter(self.worker).heads
+
+
+class FileSink(LogSink):
+    """Appends whole lines, so that processes can share a file, and follows its path if it moves."""
 
     def __init__(self, path: str) -> None:
-        flags = os.O_WRONLY | os.O_APPEND | os.O_CREAT | getattr(os, "O_BINARY", 0)
+        super().__init__()
+        self._path: str | None = None
         try:
-            self._file = os.open(path, flags, 0o666)
+            if path == STANDARD_OUTPUT:
+                self._use(os.dup(1))
+            else:  # the program may yet change its working directory
+                self._path = path if os.path.isabs(path) else os.path.join(os.getcwd(), path)
+                self._use(_open(self._path))
         except (OSError, ValueError) as error:
             raise ArgumentError(
                 f"The job log {path!r} cannot be opened: {getattr(error, 'strerror', error)}. "
                 "Give log= or GPUQ_LOG a file in a folder that exists and is writable."
             ) from None
-        self._torn = self._ends_mid_line(path)
-        self.written = 0
 
-    def write(self, events: list[Event]) -> BaseException | None:
-        lines = "".join([head + self._tail(context) for head, context in events]).encode()
-        data, done = b"\n" * self._torn + lines, 0
+    def write(self, entries: list[Entry]) -> BaseException | None:
+        lines = []
+        for subject, call in entries:
+            bound = bound_values(call.context)
+            tail = "".join([f",{_encode(key)}:{_as_json(bound[key])}" for key in bound]) + "}\n"
+            lines += [tail.join(self._heads(subject, call)), tail]
         try:
-            while done < len(data):
-                done += os.write(self._file, data[done:])
+            self._follow_path()
+            self._append("".join(lines).encode())
         except OSError as error:
-            self.written += data.count(b"\n", self._torn, done)
-            self._torn = data[done - 1 : done] != b"\n" if done else self._torn
             return error
-        self.written += len(events)
-        self._torn = False
         return None
 
     def close(self) -> None:
         os.close(self._file)
 
-    def _tail(self, context: Context | None) -> str:
-        bound = bound_values(context)
-        return "".join([f",{_encode(key)}:{_as_json(bound[key])}" for key in bound]) + "}\n"
+    def _use(self, file: int) -> None:
+        self._file, self._status = file, os.fstat(file)
+        self._regular = stat.S_ISREG(self._status.st_mode)
+        self._torn = self._ends_mid_line()
 
-    def _ends_mid_line(self, path: str) -> bool:
+    def _follow_path(self) -> None:
+        """Rotation renames the file, deletes it or truncates it, and tells nobody."""
+        if self._path is None or not self._regular:
+            return
+        with contextlib.suppress(OSError):
+            status = os.stat(self._path)
+            if os.path.samestat(status, self._status):
+                self._torn = self._torn and status.st_size > 0
+                return
+        try:
+            new = _open(self._path)
+        except OSError:
+            if not os.fstat(self._file).st_nlink:
+                raise
+            return  # the old file still has a name, so nothing that goes there is lost
+        old = self._file
+        self._use(new)
+        os.close(old)
+
+    def _append(self, lines: bytes) -> None:
+        data, done = b"\n" * self._torn + lines, 0
+        try:
+            while done < len(data):
+                stop = len(data)
+                if not self._regular:
+                    stop = data.rfind(b"\n", done, done + _WHOLE_BYTES) + 1
+                    stop = stop or data.index(b"\n", done) + 1
+                try:
+                    done += os.write(self._file, data[done:stop])
+                except BlockingIOError:  # whoever shares standard output may have made it so
+                    select.select([], [self._file], [])
+        finally:
+            self.written += data.count(b"\n", self._torn, done)
+            self._torn = data[done - 1 : done] != b"\n" if done else self._torn
+
+    def _ends_mid_line(self) -> bool:
         """As it does if an earlier run was killed. Our first line must not be glued to that one."""
-        status = os.fstat(self._file)
-        if not stat.S_ISREG(status.st_mode) or not status.st_size:
+        if self._path is None or not self._regular or not self._status.st_size:
             return False
         try:
-            with open(path, "rb") as file:
+            with open(self._path, "rb") as file:
                 file.seek(-1, os.SEEK_END)
                 return file.read(1) != b"\n"
         except OSError:
             return True
 
 
-class LoggerSink:
-    def __init__(self, logger: Any) -> None:
-        self._logger = logger
-        self.written = 0
+def _open(path: str) -> int:
+    return os.open(path, os.O_WRONLY | os.O_APPEND | os.O_CREAT | getattr(os, "O_BINARY", 0), 0o666)
 
-    def write(self, events: list[Event]) -> BaseException | None:
+
+class LoggerSink(LogSink):
+    def __init__(self, logger: Any) -> None:
+        super().__init__()
+        self._logger = logger
+
+    def write(self, entries: list[Entry]) -> BaseException | None:
         failure = None
-        for head, context in events:
-            fields = json.loads(head + "}") | bound_values(context, _LOGGER_KEYS)
-            event = fields.pop("event")
-            try:
-                emit = self._logger.error if event == FAILED else self._logger.info
-                if isinstance(result := emit(event, **fields), Coroutine):
-                    result.close()
-                    raise TypeError("log= needs a synchronous logger, such as this one's .sync_bl")
-                self.written += 1
-            except BaseException as error:  # even SystemExit, which would end only this thread
-                failure = error
+        for subject, call in entries:
+            bound = bound_values(call.context, _LOGGER_KEYS)
+            for head in self._heads(subject, call):
+                try:
+                    self._emit(json.loads(head + "}") | bound)
+                except BaseException as error:  # even SystemExit, which would end only this thread
+                    failure = error
         return failure
 
     def close(self) -> None:
         pass
+
+    def _emit(self, fields: dict[str, Any]) -> None:
+        event = fields.pop("event")
+        emit = self._logger.error if event == FAILED else self._logger.info
+        if isinstance(result := emit(event, **fields), Coroutine):
+            result.close()
+            raise TypeError("log= needs a synchronous logger, such as this one's .sync_bl")
+        self.written += 1
 
 
 def open_sink(log: object) -> Sink:

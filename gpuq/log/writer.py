@@ -2,30 +2,25 @@
 
 from __future__ import annotations
 
-import json
-import os
 import sys
 import threading
 import time
 from _queue import SimpleQueue  # gevent replaces the one in `queue`
 from collections import deque
-from typing import ClassVar
 
 from gpuq._signals import interruptible, uninterrupted
 from gpuq._threads import OwnThread
 from gpuq._warn import warn_later
-from gpuq.log.record import Record
-from gpuq.log.schema import WORKER
-from gpuq.log.sinks import Event, Sink, as_text
+from gpuq.log.sinks import Entry, Sink, as_text
 
-# Records per write: about 2 ms of the GIL.
+# Events per write: under 1 ms of the GIL. A stage of a replay is never split, however many it has.
 _GROUP = 256
-# Past this backlog, callers wait for the writer, so that memory stays flat and nothing is lost.
+# Past this many events, callers wait for the writer, so that memory stays flat and nothing is lost.
 BACKLOG = 8192
-# A sink that takes this long over one group is stuck. Nobody waits for it then, and records past
+# A sink that takes this long over one group is stuck. Nobody waits for it then, and entries past
 # the limit are counted as lost.
 _STUCK_SECONDS = 1.0
-_MOST_RECORDS = 8 * BACKLOG
+_MOST_ENTRIES = 8 * BACKLOG
 # Closing gives up on a sink that has written no event for this long.
 _DEAD_SECONDS = 5.0
 # Gathering for a moment spares a wake-up, and a fight for the GIL, for each job.
@@ -35,15 +30,9 @@ _GATHER_SECONDS = 0.005
 class LogWriter:
     """Thread-safe. Whatever the sink does, no call here raises, and no job fails."""
 
-    worker: ClassVar[str | None] = None
-    """The name of this process, if it is a cluster's worker."""
-
     def __init__(self, sink: Sink) -> None:
-        self.records: deque[Record] = deque()
+        self._entries: deque[tuple[Entry, int]] = deque()  # with the number of their events
         self._sink = sink
-        self._run = os.urandom(6).hex()
-        self._mark = "" if self.worker is None else f',"{WORKER}":{json.dumps(self.worker)}'
-        self._epoch = time.time() - time.perf_counter()
         self._wakeups: SimpleQueue[None] = SimpleQueue()
         self._progress = threading.Condition()
         self._asleep = self._stuck = self._closing = self._closed = False
@@ -55,21 +44,23 @@ class LogWriter:
         self._thread.start()
         # A child that multiprocessing has forked leaves without running our exit handler.
         util = sys.modules.get("multiprocessing.util")
-        self._finalizer = util and util.Finalize(None, self._flush, exitpriority=0)
+        self._finalizer = util and util.Finalize(None, self.flush, exitpriority=0)
 
     @property
     def lost(self) -> int:
         unwritten = self._accepted - self._sink.written if self._closed else self._failed
         return self._refused + unwritten
 
-    def add(self, record: Record) -> None:
+    def behind(self) -> bool:
+        return self._accepted - self._handled >= BACKLOG
+
+    def add(self, entry: Entry, events: int) -> None:
         """Call under the scheduler's lock."""
-        if self._closing or len(self.records) >= _MOST_RECORDS:
-            self._refused += 1
-            record.context = None
+        if self._closing or len(self._entries) >= _MOST_ENTRIES:
+            self._refused += events
             return
-        self._accepted += 1
-        self.records.append(record)
+        self._accepted += events
+        self._entries.append((entry, events))
         if self._asleep:
             self._asleep = False
             self._wakeups.put(None)
@@ -79,7 +70,7 @@ class LogWriter:
         """Let a writer that has fallen behind write one group."""
         if not self._stuck and threading.current_thread() is not self._thread:
             with self._progress:
-                if len(self.records) >= BACKLOG and not self._progress.wait(_STUCK_SECONDS):
+                if self.behind() and not self._progress.wait(_STUCK_SECONDS):
                     self._stuck = True
         if self._stuck:
             self._warn_once("is stuck in its file or handler", "Jobs go on; events may be lost.")
@@ -90,7 +81,7 @@ class LogWriter:
             return
         self._closing = True
         self._wakeups.put(None)
-        if self._flush():
+        if self.flush():
             self._thread.join(_STUCK_SECONDS)
         self._closed = True
         if self._finalizer:
@@ -98,13 +89,16 @@ class LogWriter:
         if self.lost:
             self._warn_once("is incomplete", f"It lost {self.lost} events in all.")
 
-    def _flush(self) -> bool:
-        """Wait for the writer to handle all that was added so far. Returns whether it has."""
+    def flush(self, patience: float | None = None) -> bool:
+        """Wait for the writer to handle all that was added so far. Returns whether it has.
+
+        It gives up after `patience` seconds, or by default once the sink makes no progress.
+        """
         if threading.current_thread() is self._thread:
             return False
-        target, written, deadline = self._accepted, -1, 0.0
+        target, written, deadline = self._accepted, -1, time.monotonic() + (patience or 0.0)
         while self._handled < target:
-            if self._sink.written != written:
+            if patience is None and self._sink.written != written:
                 written, deadline = self._sink.written, time.monotonic() + _DEAD_SECONDS
             elif time.monotonic() > deadline:
                 return False
@@ -116,42 +110,42 @@ class LogWriter:
         if trouble in self._warned:
             return
         self._warned.add(trouble)
-        warn_later(f"The job log {trouble}. {detail}").wait(_STUCK_SECONDS)
+        warn_later(f"{self._sink.title} {trouble}. {detail}").wait(_STUCK_SECONDS)
 
     def _give_up(self, error: BaseException) -> None:
         self._closing = self._stuck = self._closed = True
-        self.records.clear()
+        self._entries.clear()
         self._warn_once("has stopped", f"Its thread raised {as_text(error)}. Jobs go on.")
 
     def _work(self) -> None:
-        while not self._closing or self.records:
-            if self.records:
+        while not self._closing or self._entries:
+            if self._entries:
                 self._write_group()
                 continue
             self._asleep = True
-            if not self.records:
+            if not self._entries:
                 self._wakeups.get()
             if not self._closing:
                 time.sleep(_GATHER_SECONDS)
         self._sink.close()
 
     def _write_group(self) -> None:
-        events: list[Event] = []
-        while self.records and len(events) < _GROUP:
-            record = self.records.popleft()
-            events.append((record.head(self._run, self._epoch) + self._mark, record.context))
-            record.context = None  # its job may be kept for long
+        entries, events = [], 0
+        while self._entries and events < _GROUP:
+            entry, count = self._entries.popleft()
+            entries.append(entry)
+            events += count
         began = time.perf_counter()
-        error = self._sink.write(events)
-        slow = time.perf_counter() - began > _STUCK_SECONDS
+        error = self._sink.write(entries)
+        slow = time.perf_counter() - began > _STUCK_SECONDS * max(1, events // _GROUP)
         if error is not None:
-            self._failed = self._handled + len(events) - self._sink.written
+            self._failed = self._handled + events - self._sink.written
             self._warn_once(
-                "is losing events",
-                f"Writing raised {as_text(error)}. Jobs go on, and gpuq.stats().events_lost "
-                "counts them.",
+                "is losing events", f"Writing raised {as_text(error)}. {self._sink.advice}"
             )
+        elif self._refused and not self._closing:
+            self._warn_once("is losing events", f"They come too fast for it. {self._sink.advice}")
         with self._progress:
-            self._handled += len(events)
+            self._handled += events
             self._stuck = slow
             self._progress.notify_all()

@@ -54,11 +54,12 @@ class Scheduler:
         cache_dir: Where SPIR-V and pipelines are cached. By default GPUQ_CACHE_DIR.
         loader: The path of the Vulkan loader. By default GPUQ_LOADER, else the system's.
         driver: The path of one driver's manifest. By default GPUQ_DRIVER, else all installed.
-        memory_limit: Bytes per device, past which buffers spill to the host. By default
-            GPUQ_MEMORY_LIMIT, else the driver's budget.
+        memory_limit: Bytes per device, or a size such as "8GiB", past which buffers spill to the
+            host. By default GPUQ_MEMORY_LIMIT, else the driver's budget.
         migrate: If false, a kernel given a buffer of another device is an ArgumentError.
-        log: Where to send one event for each job: a path, which gets JSON lines, a structlog
-            logger, or True for structlog's own configuration. By default GPUQ_LOG, else nowhere.
+        log: Where to send one event for each job: a path, which gets JSON lines, "-" for
+            standard output, a structlog logger, or True for structlog's own configuration. By
+            default GPUQ_LOG, else nowhere.
         timing: Measure each job's `gpu_time`, as `log` does too.
         queues: The most hardware compute queues to use on each device. The second is kept for
             high-priority jobs.
@@ -73,6 +74,10 @@ class Scheduler:
         debug: Trade speed for answers: check every Python kernel, make a shader's overrun a
             KernelError, show what `debugPrintfEXT` prints, and warn of the first job that writes
             a NaN. GPUQ_DEBUG=1 turns it on too.
+        log_steps: If false, a replay is logged as one event, and not with one for each step. By
+            default GPUQ_LOG_STEPS, else true.
+        log_sample: The probability that a job is logged. A scope is logged whole or not at all,
+            and a job that fails or is cancelled always is. By default GPUQ_LOG_SAMPLE, else 1.
     """
 
     __module__ = "gpuq"
@@ -85,7 +90,7 @@ class Scheduler:
         cache_dir: StrPath | None = None,
         loader: StrPath | None = None,
         driver: StrPath | None = None,
-        memory_limit: int | None = None,
+        memory_limit: int | str | None = None,
         migrate: bool = True,
         log: StrPath | FilteringBoundLogger | BindableLogger | bool | None = None,
         timing: bool = False,
@@ -97,6 +102,8 @@ class Scheduler:
         max_backlog: float | None = Options.max_backlog,
         slice_seconds: float | None = Options.slice_seconds,
         debug: bool = False,
+        log_steps: bool | None = None,
+        log_sample: float | None = None,
     ) -> None:
         settings = {name: value for name, value in locals().items() if name != "self"}
         self._engine = start(Options(**settings))

@@ -16,6 +16,7 @@ from gpuq.scheduler.core.device import DeviceState
 from gpuq.scheduler.core.estimates import BATCH_SECONDS
 from gpuq.scheduler.core.fairness import WEIGHTS
 from gpuq.scheduler.core.load import Cost, TenantLoad, Ticket
+from gpuq.scheduler.core.meter import REFUSED
 from gpuq.scheduler.core.policy import Policy
 from gpuq.scheduler.core.scopes import Deadlines, deadlines
 from gpuq.scheduler.core.tenants import Tenant
@@ -69,13 +70,17 @@ def _check_backlog(tenant: Tenant, devices: list[DeviceState]) -> None:
     most = devices[0].monitor.options.max_backlog
     if most is None:
         return
-    queued = [tenant.queued[each] for each in devices if tenant.queued.get(each, 0.0) > 1e-9]
-    if queued and min(queued) > most:
+    busy = [each for each in devices if tenant.queued.get(each, 0.0) > 1e-9]
+    if not busy:
+        return
+    device = min(busy, key=tenant.queued.__getitem__)
+    if (queued := tenant.queued[device]) > most:
+        device.count(REFUSED, tenant.name)
         whose = "Timed scopes have" if tenant.name is None else f"The tenant {tenant.name!r} has"
         raise OverloadedError(
-            f"{whose} {min(queued):.3g} s of GPU time queued, and max_backlog is {most:g} s. "
+            f"{whose} {queued:.3g} s of GPU time queued, and max_backlog is {most:g} s. "
             "Try again after .retry_after seconds.",
-            max(min(queued) - most, BATCH_SECONDS),
+            max(queued - most, BATCH_SECONDS),
         )
 
 
@@ -96,6 +101,7 @@ def _admit(policy: Policy, devices: list[DeviceState]) -> None:
     if trial:
         seconds, variance = min(_GUESS_SECONDS, timeout / _TRIALS), 0.0
         if not idle and not _room_for_trial(cost, policy.tenant, now):
+            device.count(REFUSED, policy.named)
             raise OverloadedError(
                 f"{_spelt(policy)} is new, so only {_TRIALS} run at once until one has shown what "
                 "it costs. Try again after .retry_after seconds, or run one at start-up.",
@@ -103,6 +109,7 @@ def _admit(policy: Policy, devices: list[DeviceState]) -> None:
             )
         late = 0.0 if idle else _lateness(policy, device, load, seconds, variance, now)
     if late > 0.0:
+        device.count(REFUSED, policy.named)
         raise OverloadedError(
             f"{_spelt(policy)} is unlikely to end within its timeout of {timeout:g} s: {device} "
             "has too much work ahead of it. Try again after .retry_after seconds.",

@@ -6,7 +6,7 @@ cdef class Batch:
     cdef public long long id
     cdef public unsigned long long tick
     cdef public Py_ssize_t marks
-    cdef public list jobs, timed
+    cdef public list jobs, records
     cdef public double budget, charged, sent_at
     cdef public bint transfers, mapped, reports, reported, handed_on
     cdef public object submission

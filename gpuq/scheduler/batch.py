@@ -5,6 +5,7 @@ from __future__ import annotations
 from operator import attrgetter
 from typing import Any
 
+from gpuq.log.record import Record
 from gpuq.scheduler.jobs.commands import Command
 
 _MOST_NAMES = 8
@@ -22,7 +23,7 @@ class Batch:
         self.transfers = False  # whether its barriers must cover the transfer stage
         self.mapped = False  # whether the host will read what it writes
         self.reports = False  # whether any of its jobs does
-        self.timed: list[Command] | None = None  # those with a mark each, though they may yet fail
+        self.records: list[Record] | None = None  # if any job has one: those that have been packed
         self.handed_on = False  # whether a job on another device waits for it
         self.marks = 0
         self.submission: Any = None  # what its queue holds of it, unless there was nothing to run
@@ -40,6 +41,8 @@ class Batch:
             self.transfers = self.transfers or job.transfers
             self.mapped = self.mapped or job.mapped
             self.reports = self.reports or job.reports
+            if job.record is not None and self.records is None:
+                self.records = []
 
     def sort(self) -> None:
         """By level. A chain, or the work of independent tasks, comes sorted already."""

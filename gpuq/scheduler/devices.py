@@ -27,8 +27,8 @@ from gpuq.scheduler.jobs.host import Workers
 from gpuq.scheduler.progress import Progress, ServiceThread
 from gpuq.scheduler.queues import DeviceBatcher, HostBatcher
 from gpuq.scheduler.residency import Residency
-from gpuq.scheduler.timing import BatchTimer
-from gpuq.scheduler.tracer import JobTimer, Tracer
+from gpuq.scheduler.timing import DeviceTimer
+from gpuq.scheduler.tracer import Tracer
 
 # No driver lets a batch run for longer.
 _DRAIN_SECONDS = 60.0
@@ -38,7 +38,7 @@ class DeviceManager:
     _told_of_software = False
 
     def __init__(
-        self, progress: Progress, workers: Workers, tracer: Tracer | None, failures: Failures
+        self, progress: Progress, workers: Workers, tracer: Tracer, failures: Failures
     ) -> None:
         self.monitor = monitor = progress.monitor
         options = monitor.options
@@ -50,7 +50,7 @@ class DeviceManager:
         self.host_batcher = HostBatcher(monitor)
         self.instance = options.adoption or Instance(
             validation=options.validation,
-            labels=options.timing or options.log is not None,
+            labels=options.timing,
             loader=options.loader,
             driver=options.driver,
             on_message=failures.on_validation,
@@ -107,11 +107,9 @@ class DeviceManager:
             if direction.fair_queue is not None:
                 queues[direction.fair_queue] = name, direction.queue
         for fair_queue, (name, queue) in queues.items():
-            timer = BatchTimer(queue.timed)
-            if self.tracer is not None:
-                # Vulkan allows labels only on a queue that can run kernels.
-                labels = logical.labels and fair_queue.ordered
-                timer = JobTimer(queue.timed, self.tracer, name, labels)
+            # Vulkan allows labels only on a queue that can run kernels.
+            labels = self.monitor.options.timing and logical.labels and fair_queue.ordered
+            timer = DeviceTimer(queue.timed, self.tracer, name, labels)
             yield DeviceBatcher(opened, queue, fair_queue, timer)
 
     def _install(self, opened: OpenDevice, pollers: dict[Batcher, ServiceThread]) -> OpenDevice:

@@ -7,8 +7,9 @@ from gpuq.scheduler.core.future cimport future_of
 from gpuq.scheduler.core.job cimport BaseJob
 from gpuq.scheduler.core.lock cimport Lock
 from gpuq.scheduler.core.loops cimport Loop, running_loop
+from gpuq.scheduler.core.meter cimport outcome_of
 from gpuq.scheduler.core.monitor cimport Monitor
-from gpuq.scheduler.core.scopes cimport ScopeState
+from gpuq.scheduler.core.scopes cimport ScopeState, tenant_of
 from gpuq.scheduler.core.streams cimport Streams, StreamState
 from gpuq.scheduler.core.waits cimport Waits
 from gpuq.scheduler.jobs.buffer_job cimport BufferJob
@@ -40,6 +41,7 @@ cdef class Engine(Monitor):
     cdef _place(self, BaseJob job, list more, StreamState stream, ScopeState scope, bint in_loop)
     @cython.locals(priority=int, fair_queue=FairQueue, device=DeviceState, producer=BaseJob)
     cpdef enter(self, BaseJob job, StreamState stream, ScopeState scope)
+    cpdef wait_for_log(self)
     cdef _register(self, BaseJob job)
     @cython.locals(residency=Residency)
     cpdef bint bring(self, BaseJob job) except -1

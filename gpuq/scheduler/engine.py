@@ -12,7 +12,7 @@ from typing import Any
 
 from gpuq._errors import DeviceLostError, GpuqError
 from gpuq._warn import warn
-from gpuq.log.writer import BACKLOG, LogWriter
+from gpuq.log.writer import LogWriter
 from gpuq.memory.pages import host_bytes
 from gpuq.memory.storage import DeviceMemory
 from gpuq.scheduler.core.device import DeviceState, OpenDevice, Program
@@ -23,9 +23,10 @@ from gpuq.scheduler.core.future import future_of
 from gpuq.scheduler.core.job import BaseJob, PoolName
 from gpuq.scheduler.core.lock import Lock, interrupting, lock
 from gpuq.scheduler.core.loops import running_loop
+from gpuq.scheduler.core.meter import outcome_of
 from gpuq.scheduler.core.monitor import Monitor
 from gpuq.scheduler.core.options import Options
-from gpuq.scheduler.core.scopes import ScopeState
+from gpuq.scheduler.core.scopes import ScopeState, tenant_of
 from gpuq.scheduler.core.streams import StreamLimit, Streams, StreamState
 from gpuq.scheduler.core.waits import Waits
 from gpuq.scheduler.devices import DeviceManager
@@ -50,7 +51,7 @@ class Engine(Monitor):
         self.fresh = 0  # jobs enqueued since the last advance
 
         self.log_writer = log_writer
-        self.tracer = Tracer(log_writer) if options.timing or log_writer is not None else None
+        self.tracer = Tracer(options, log_writer)
         self.streams = Streams(StreamLimit(options.max_pending_jobs, options.max_staged_bytes))
         self.waits = Waits(self)
         self.scope_jobs = ScopeJobs(self.waits)
@@ -82,8 +83,8 @@ class Engine(Monitor):
         stream = self.streams.current(loop, job.device)
         if stream.full() and not interrupting():
             self._wait_at_limit(stream)
-        if self.log_writer is not None and len(self.log_writer.records) >= BACKLOG:
-            self._wait_for_log()
+        if self.log_writer is not None:
+            self.wait_for_log()
         if scope is not None:
             scope = scope.active()
         if (stream.own and interrupting()) or not _lock.enter():
@@ -168,7 +169,7 @@ class Engine(Monitor):
         self._register(job)
         job.estimated = job.duration()
         job.device.queued += job.estimated
-        if self.tracer is not None:
+        if self.tracer.on:
             self.tracer.begin(job, None)
         priority = _NORMAL if job.counted else LOW
         if scope is not None:
@@ -234,8 +235,8 @@ class Engine(Monitor):
             )
         self.room(stream).result()
 
-    def _wait_for_log(self) -> None:
-        if self.log_writer is not None and not interrupting():
+    def wait_for_log(self) -> None:
+        if self.log_writer is not None and self.log_writer.behind() and not interrupting():
             self.log_writer.give_way()
 
     # What jobs ask
@@ -248,7 +249,7 @@ class Engine(Monitor):
         if cause.policy is not None:
             job.policy, job.ticket = cause.policy, cause.ticket
             cause.policy.extend(cause.ticket)
-        if self.tracer is not None:
+        if self.tracer.on:
             self.tracer.begin(job, cause)
 
     def bring(self, job: BaseJob) -> bool:
@@ -352,8 +353,7 @@ class Engine(Monitor):
         if job.policy is not None:
             job.policy.leave(job.device, job.ticket, job.estimated, job.spent)
             job.policy = job.ticket = None
-        if job.record is not None:
-            assert self.tracer is not None
+        if job.call is not None:
             self.tracer.end(job)
         error = job.error
         heard = self.waits.settle(job, error)
@@ -388,6 +388,8 @@ class Engine(Monitor):
         assert job.stream_epoch is not None
         if job.group is None:
             job.device.pending -= 1
+            if job.error is not None or self.meter is not None:
+                job.device.count(outcome_of(job.error), tenant_of(job.scope))
         job.device_epoch.leave()
         job.stream_epoch.leave()
         stream.uncount(job.staged)

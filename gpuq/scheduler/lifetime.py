@@ -20,6 +20,7 @@ from gpuq.log.writer import LogWriter
 from gpuq.scheduler.core.device import DeviceState
 from gpuq.scheduler.core.future import until_deadline
 from gpuq.scheduler.core.lock import interrupting, lock
+from gpuq.scheduler.core.meter import Meter
 from gpuq.scheduler.core.options import Options
 from gpuq.scheduler.engine import Engine, engine_of
 from gpuq.scheduler.jobs.sync import Marker
@@ -37,6 +38,7 @@ _CLOSED = (
 )
 
 _engines: set[Engine] = set()
+_meter: Meter | None = None
 _forked = False
 
 
@@ -51,7 +53,39 @@ def start(options: Options) -> Engine:
             log_writer.close()
         raise
     _engines.add(engine)
+    try:
+        _export(engine, _meter)
+    except BaseException:
+        abort(engine)
+        raise
     return engine
+
+
+def engines() -> list[Engine]:
+    """Those that are open."""
+    return [engine for engine in list(_engines) if engine.refusal is None]
+
+
+def current_meter() -> Meter | None:
+    return _meter
+
+
+@uninterrupted
+def set_meter(meter: Meter | None) -> None:
+    """For every engine, now and to come. The last meter is first given what is due to it."""
+    global _meter
+    _meter = meter
+    for engine in engines():
+        _export(engine, meter)
+
+
+def _export(engine: Engine, meter: Meter | None) -> None:
+    exporter = None if meter is None else LogWriter(meter.new_sink())
+    with lock:
+        old, engine.meter = engine.tracer.exporter, meter
+        engine.tracer.export(meter, exporter)
+    if old is not None:
+        old.close()
 
 
 def everything(devices: Sequence[DeviceState], label: str, reports: bool = True) -> Any:
@@ -137,8 +171,9 @@ def _start_closer(finish: Callable[[Engine], None], engine: Engine) -> None:
 
 
 def _close_log(engine: Engine) -> None:
-    if engine.log_writer is not None:
-        engine.log_writer.close()
+    for writer in engine.log_writer, engine.tracer.exporter:
+        if writer is not None:
+            writer.close()
 
 
 def _at_exit() -> None:

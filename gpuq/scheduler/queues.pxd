@@ -3,10 +3,12 @@ from gpuq.scheduler.batch cimport Batch
 from gpuq.scheduler.batcher cimport Batcher
 from gpuq.scheduler.core.device cimport OpenDevice
 from gpuq.scheduler.jobs.commands cimport Command
+from gpuq.scheduler.timing cimport DeviceTimer
 
 cdef class DeviceBatcher(Batcher):
     cdef public OpenDevice opened
     cdef public object queue
+    cdef DeviceTimer device_timer
     cdef bint unified
 
     cdef _submit(self, Batch batch)

@@ -21,20 +21,21 @@ from gpuq.scheduler.core.errors import JOB_ERRORS, to_keep
 from gpuq.scheduler.core.fairness import FairQueue
 from gpuq.scheduler.core.monitor import Monitor
 from gpuq.scheduler.jobs.findings import Found, act_on
-from gpuq.scheduler.timing import BatchTimer
+from gpuq.scheduler.timing import BatchTimer, DeviceTimer
 
 _MOST_IN_FLIGHT = 8
 
 
 class DeviceBatcher(Batcher):
     def __init__(
-        self, opened: OpenDevice, queue: Queue, fair_queue: FairQueue, timer: BatchTimer
+        self, opened: OpenDevice, queue: Queue, fair_queue: FairQueue, timer: DeviceTimer
     ) -> None:
         most_jobs = opened.device.monitor.options.max_batch_jobs
         # A cap of one job is for finding a guilty kernel, which must then be alone on its queue.
         alone = most_jobs == 1 and fair_queue.ordered
         Batcher.__init__(self, fair_queue, timer, most_jobs, 1 if alone else _MOST_IN_FLIGHT)
         self.opened = opened
+        self.device_timer = timer  # compiled, this name for it has its type
         self.queue = queue
         self.unified = opened.device.info.unified_memory
 
@@ -83,7 +84,7 @@ class DeviceBatcher(Batcher):
         barrier = commands.BARRIER_ALL if batch.transfers else commands.BARRIER_COMPUTE
         # Work that the host has seen finish needs no barrier: submitting makes its writes visible.
         parts = [commands.BARRIER_ALL] if len(self.flight) > 1 and self.fair_queue.ordered else []
-        self.timer.start(batch, parts)
+        self.device_timer.start(batch, parts)
         level = -1
         for job in batch.jobs:
             if job.error is None:
@@ -91,8 +92,8 @@ class DeviceBatcher(Batcher):
                     parts.append(barrier)
                     self.opened.device.barriers += 1
                 level = job.level
-                self.timer.pack(job, self.opened.memory, parts)
-        self.timer.stop(batch, parts)
+                self.device_timer.pack(batch, job, self.opened.memory, parts)
+        self.device_timer.stop(batch, parts)
         # An application that shares the queue may have mapped the buffers that it lent.
         if batch.mapped or self.unified or self.queue.relay is not None:
             parts.append(commands.BARRIER_END)
@@ -109,10 +110,10 @@ class DeviceBatcher(Batcher):
                 pass  # the host's clock will do
         if self.opened.memory.lost is not None:
             if batch.submission is not None:
-                self.timer.abandon(batch)
+                self.device_timer.abandon(batch)
             self._fail(batch, self.opened.memory.lost)
         elif batch.submission is not None:
-            self.timer.read(batch, marks)
+            self.opened.device.spend(self.device_timer.read(batch, marks))
 
     def _review(self, done: list[Batch]) -> None:
         if self.opened.memory.lost is not None:

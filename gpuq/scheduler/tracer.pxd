@@ -1,31 +1,25 @@
 cimport cython
-from gpuq.log.record cimport Record
-from gpuq.memory.storage cimport DeviceMemory
-from gpuq.scheduler.batch cimport Batch
-from gpuq.scheduler.jobs.commands cimport Command
+from gpuq.log.record cimport Call, Record
 from gpuq.scheduler.core.job cimport BaseJob
-from gpuq.scheduler.timing cimport BatchTimer
+from gpuq.scheduler.core.meter cimport Meter
+from gpuq.scheduler.core.scopes cimport ScopeState, tenant_of
 
 @cython.final
 cdef class Tracer:
-    cdef readonly object log_writer
+    cdef readonly object log_writer, exporter
+    cdef readonly bint on
+    cdef bint timing, by_steps
+    cdef double chance
+    cdef Meter meter
     cdef public long long batches
 
-    @cython.locals(record=Record, owner=BaseJob)
+    @cython.locals(parent=BaseJob, call=Call, record=Record)
     cpdef begin(self, BaseJob job, BaseJob cause)
-    @cython.locals(record=Record, now=double)
+    @cython.locals(call=Call, record=Record, wanted=bint)
     cpdef end(self, BaseJob job)
-
-cdef class JobTimer(BatchTimer):
-    cdef Tracer tracer
-    cdef str queue
-    cdef object label
-    cdef bint labels
-    cdef double offset
-
-    @cython.locals(running=list, job=Command)
-    cpdef start(self, Batch batch, list parts)
-    @cython.locals(job=Command)
-    cdef _span(self, Batch batch, double began, double ended)
-    @cython.locals(job=Command, position=Py_ssize_t, origin=double, start=double, end=double)
-    cdef _locate(self, Batch batch, marks)
+    @cython.locals(call=Call)
+    cpdef Call new_call(self, long long job, long long stream, ScopeState scope)
+    @cython.locals(measured=bint, call=Call)
+    cdef Call _watch(self, BaseJob job)
+    @cython.locals(kept=bint)
+    cdef _log(self, writer, BaseJob job, Record record, Call call)

@@ -1,139 +1,107 @@
-"""Keeps a record for each job, when timing or the log is on."""
+"""Keeps a record for each job that somebody watches, and hands it to them as the job retires."""
 
 from __future__ import annotations
 
-from collections.abc import Sequence
 from contextvars import copy_context
 from time import perf_counter
 
 from gpuq._errors import DependencyError, JobCancelledError
-from gpuq.device import commands
-from gpuq.log.record import Record
+from gpuq.log.record import Call, Fault, Record
 from gpuq.log.schema import CANCELLED, FAILED
 from gpuq.log.writer import LogWriter
-from gpuq.memory.storage import DeviceMemory
-from gpuq.scheduler.batch import Batch
 from gpuq.scheduler.core.errors import first_cause
-from gpuq.scheduler.core.fairness import PRIORITIES
+from gpuq.scheduler.core.fairness import NORMAL, PRIORITIES
 from gpuq.scheduler.core.job import BaseJob
-from gpuq.scheduler.jobs.commands import Command
-from gpuq.scheduler.timing import BatchTimer
+from gpuq.scheduler.core.meter import Meter, draw
+from gpuq.scheduler.core.options import Options
+from gpuq.scheduler.core.scopes import ScopeState, tenant_of
 
 
 class Tracer:
-    def __init__(self, log_writer: LogWriter | None) -> None:
+    """With timing or the log on, every job has a record. A meter asks only for some."""
+
+    def __init__(self, options: Options, log_writer: LogWriter | None) -> None:
+        self.on = self.timing = options.timing
         self.log_writer = log_writer
+        self.chance = options.log_sample
+        self.by_steps = options.log_steps
+        self.meter: Meter | None = None
+        self.exporter: LogWriter | None = None  # which takes records to the meter's sink
         self.batches = 0
 
+    def export(self, meter: Meter | None, exporter: LogWriter | None) -> None:
+        self.meter, self.exporter, self.on = meter, exporter, self.timing or meter is not None
+
     def begin(self, job: BaseJob, cause: BaseJob | None) -> None:
-        """Start the record of a user's job, or of an internal one that `cause` needs."""
+        """For a user's job or a part of one, or an internal job that `cause` needs."""
+        parent = job.group if cause is None else cause
+        call = job.call = self._watch(job) if parent is None else parent.call
+        if call is None:
+            return
+        if not job.logged_as:
+            job.logged_as = job.id
         kind, nbytes = job.describe()
         if kind is None:
             return
-        if cause is None:
-            context = None if self.log_writer is None else copy_context()
-        else:
-            context = None if cause.record is None else cause.record.context
-        record = job.record = Record(kind, nbytes, perf_counter(), context)
-        if cause is not None and cause.record is not None:
+        record = job.record = Record(kind, nbytes, perf_counter())
+        record.job, record.device = job.logged_as, job.device.index
+        record.inner = job.group is not None and call.steps > 0
+        if cause is not None and cause.record is not None and not cause.sent:
             cause.record.follows(job.id, None)
-        owner = job if cause is None else cause
-        assert owner.stream is not None
-        record.job, record.device, record.stream = job.id, job.device.index, owner.stream.id
-        record.priority = PRIORITIES[1 if owner.scope is None else owner.scope.priority]
 
     def end(self, job: BaseJob) -> None:
-        record = job.record
-        assert record is not None
-        now = perf_counter()
-        if not record.started_at:
-            if job.error is None:  # a marker, or a transfer of nothing
-                record.submitted_at = now
-                record.ran(now, now)
-            else:
-                record.turn += record.lapse(now)
-        record.done_at, record.ahead = max(now, record.ended_at), None
-        if self.log_writer is None:
+        call, record, job.call = job.call, job.record, None
+        if call is None or record is None:
+            return
+        record.close(perf_counter(), None if job.error is None else fault_of(job.error))
+        if self.log_writer is None and self.exporter is None:
             return
         record.name = job.name
-        if job.error is not None:
-            record.event = CANCELLED if isinstance(job.error, JobCancelledError) else FAILED
-            record.error, record.nbytes = _text(job.error), 0
-            if isinstance(job.error, DependencyError):
-                record.cause = _text(first_cause(job.error))
-        self.log_writer.add(record)
+        if self.log_writer is not None:
+            self._log(self.log_writer, job, record, call)
+        wanted = call.trace is not None or (call.measured and record.job == call.job)
+        if wanted and not record.inner and self.exporter is not None:
+            self.exporter.add((record, call), 1)
 
+    def new_call(self, job: int, stream: int, scope: ScopeState | None) -> Call:
+        """In the caller's context. It needs no lock."""
+        priority = PRIORITIES[NORMAL if scope is None else scope.priority]
+        call = Call(job, stream, priority, tenant_of(scope))
+        if self.log_writer is not None:
+            call.context = copy_context()  # even if it is not picked, since it may fail
+            if self.chance >= 1.0 or (draw() if scope is None else scope.lot()) < self.chance:
+                call.chance, call.by_steps = self.chance, self.by_steps
+        return call
 
-class JobTimer(BatchTimer):
-    """Puts a timestamp after every job of a batch, and fills in their records.
+    def _watch(self, job: BaseJob) -> Call | None:
+        measured, trace = False, None
+        if self.meter is not None and job.counted:
+            measured, trace = self.meter.measures(), self.meter.trace()
+        if not (self.timing or measured or trace is not None):
+            return None
+        assert job.stream is not None
+        call = self.new_call(job.id, job.stream.id, job.scope)
+        call.trace = trace
+        if measured and self.meter is not None:
+            call.measured, call.label = True, self.meter.label(call.tenant)
+        return call
 
-    `labels` says whether the device can show the jobs' names to a debugger.
-    """
-
-    def __init__(self, timed: bool, tracer: Tracer, queue: str, labels: bool) -> None:
-        BatchTimer.__init__(self, timed)
-        self.tracer = tracer
-        self.queue = queue
-        self.labels = labels
-        self.label: str | None = None  # the latest in this batch
-        self.offset = -1e18  # of the queue's clock from the host's
-
-    def start(self, batch: Batch, parts: list[bytes]) -> None:
-        self.tracer.batches += 1
-        self.label = None
-        batch.timed = running = batch.running()
-        for job in running:
-            if job.record is not None:
-                job.record.batch, job.record.queue = self.tracer.batches, self.queue
-                job.record.submitted_at = batch.sent_at
-        if self.timed:
-            batch.marks = len(running) + 1
-            parts.append(commands.MARK)
-
-    def pack(self, job: Command, memory: DeviceMemory, parts: list[bytes]) -> None:
-        if self.labels and job.name != self.label:
-            self.label = job.name
-            parts.append(commands.label(job.name))
-        job.pack(memory, parts)
-        if self.timed:
-            parts.append(commands.MARK)
-
-    def stop(self, batch: Batch, parts: list[bytes]) -> None:
-        """The last job's mark is the batch's too."""
-
-    def read(self, batch: Batch, marks: Sequence[int]) -> None:
-        began = max(batch.sent_at, self.freed_at)
-        BatchTimer.read(self, batch, marks)
-        if marks:
-            self._locate(batch, marks)
+    def _log(self, writer: LogWriter, job: BaseJob, record: Record, call: Call) -> None:
+        steps, record.steps = record.steps, None
+        if steps is not None:
+            writer.add((steps, call), len(steps.outline))
+        if record.inner:  # of which only a step that is a job of its own has an event
+            kept = call.by_steps and job.group is not None and record.kind != "replay"
         else:
-            self._span(batch, began, self.freed_at)  # all that the host knows
+            kept = call.chance > 0.0 or record.fault is not None
+        if kept:
+            writer.add((record, call), 1)
 
-    def abandon(self, batch: Batch) -> None:
-        self._span(batch, batch.sent_at, batch.sent_at)
 
-    def _span(self, batch: Batch, began: float, ended: float) -> None:
-        for job in batch.timed or ():
-            if job.record is not None:
-                job.record.ran(began, ended)
-
-    def _locate(self, batch: Batch, marks: Sequence[int]) -> None:
-        """Put the queue's timestamps on the host's clock.
-
-        A batch cannot start before it was sent, nor end after it was seen to. The offset is held
-        between those bounds, and settles on the first, which is off by the driver's delay whenever
-        a batch meets an idle queue: a few microseconds. That follows drift, and needs no extension.
-        """
-        first = marks[0]
-        earliest = batch.sent_at - first * 1e-9
-        latest = self.freed_at - marks[len(marks) - 1] * 1e-9
-        self.offset = max(earliest, min(self.offset, latest))
-        origin = self.offset + first * 1e-9
-        for position, job in enumerate(batch.timed or ()):
-            if job.record is not None:
-                start, end = (marks[position] - first) * 1e-9, (marks[position + 1] - first) * 1e-9
-                job.record.gpu = end - start
-                job.record.ran(origin + start, origin + end)
+def fault_of(error: BaseException) -> Fault:
+    event = CANCELLED if isinstance(error, JobCancelledError) else FAILED
+    cause = _text(first_cause(error)) if isinstance(error, DependencyError) else None
+    return Fault(event, _text(error), cause)
 
 
 def _text(error: BaseException) -> str:

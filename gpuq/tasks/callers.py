@@ -85,7 +85,8 @@ class BatchScope(part_of_scope):
         policy.spent = {}
         last = max(callers, key=lambda caller: caller.deadline)
         if last.policy is not None and last.policy.timed:
-            policy.timed, policy.deadline, policy.source = True, last.deadline, last.policy.source
+            policy.timed = True
+            policy.share_deadline(last.policy)
             policy.rank = min([caller.deadline for caller in callers])
         return policy
 

@@ -21,8 +21,9 @@ from gpuq.log.sinks import Callers, callers
 from gpuq.runtime.context import Context
 from gpuq.scheduler.core.device import DeviceState
 from gpuq.scheduler.core.estimates import BATCH_SECONDS
-from gpuq.scheduler.core.lock import update
+from gpuq.scheduler.core.lock import lock, update
 from gpuq.scheduler.core.loops import Loop, TrioLoop
+from gpuq.scheduler.core.meter import REFUSED
 from gpuq.scheduler.core.waiters import Sleeper, new_sleeper
 from gpuq.scheduler.engine import Engine, engine_of
 from gpuq.tasks.callers import BatchScope
@@ -92,7 +93,7 @@ class Gathering:
             while caller.outcome is PENDING:
                 left = caller.deadline - perf_counter()
                 if left <= 0.0 and policy is not None:
-                    raise policy.expired(f"its batch of {self._function.name}")
+                    raise policy.expired(f"its batch of {self._function.name}", self._last_device())
                 caller.sleeper = new_sleeper(self._loop, left)
                 await caller.sleeper
         except BaseException:
@@ -114,6 +115,9 @@ class Gathering:
             )
         if function.max_queue is not None and count >= function.max_queue:
             whose = "" if caller.tenant is None else f" of the tenant {caller.tenant!r}"
+            if (device := self._last_device()) is not None:
+                with lock:
+                    device.count(REFUSED, caller.tenant)
             raise OverloadedError(
                 f"{function.name} has {count} items{whose} waiting, which is its max_queue. "
                 "Try again after .retry_after seconds.",

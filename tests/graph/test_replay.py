@@ -1,7 +1,6 @@
 """What a replay does, as a user meets it."""
 
 import itertools
-import json
 import time
 
 import numpy as np
@@ -197,37 +196,6 @@ def test_a_replay_fails_only_for_spoiled_bytes_that_it_reads():
         repeat(graph, 1)
     with pytest.raises(gpuq.DependencyError):
         read(total)
-
-
-def test_the_log_times_each_job_inside_by_name(tmp_path):
-    path = tmp_path / "log.jsonl"
-    with open_scheduler(log=path):
-        x = gpuq.asarray(np.zeros(4, "u4"))
-        with gpuq.scope("recording"), gpuq.record() as graph:
-            increment(x, name="first")
-            with gpuq.scope("layer"):
-                increment(x)
-        with gpuq.scope("request"):
-            jobs = [graph.replay() for _ in range(3)]
-        assert set(read(x)) == {6}
-    events = [json.loads(line) for line in path.read_text().splitlines()]
-    inside = [each for each in events if each["kind"] == "dispatch"]
-    assert [each["name"] for each in inside] == ["request/first", "request/layer/inc"] * 3
-    assert all(each["gpu_us"] > 0 for each in inside)
-    assert [each["job"] for each in events if each["kind"] == "replay"] == [j.id for j in jobs]
-    assert len({each["job"] for each in events}) == len(events)
-    assert jobs[0].gpu_time == pytest.approx(sum(each["gpu_us"] for each in inside[:2]) / 1e6, 0.01)
-
-
-def test_timing_gives_a_replay_the_time_of_all_its_segments():
-    x = gpuq.zeros(4, "u4")
-    untimed = counting(x).replay()
-    untimed.result(PATIENCE)
-    assert untimed.gpu_time is None
-    with open_scheduler(timing=True):
-        job = counting(gpuq.zeros(4, "u4")).replay()
-        job.result(PATIENCE)
-        assert job._job.records and job.gpu_time > job._job.record.gpu > 0
 
 
 def test_each_threads_replay_sees_its_own_inputs():

@@ -1,7 +1,6 @@
 """What a scheduler says of each job."""
 
 import asyncio
-import contextlib
 import functools
 import itertools
 import json
@@ -13,54 +12,13 @@ import pytest
 from structlog.contextvars import bind_contextvars, bound_contextvars, unbind_contextvars
 from support import increment, kernel, open_scheduler
 from support.common import LARGE, PATIENCE, assign
+from support.logs import ROUNDING, Log
 
 import gpuq
-from gpuq.log.record import Record
-from gpuq.log.schema import KEYS, WAITS
+from gpuq.log.record import Fault, Record
+from gpuq.log.schema import KEYS
 
 MIB = 1 << 20
-ROUNDING = 3  # microseconds
-
-
-class Log:
-    """The events of a `with log.open():` block, checked against the rules that hold for all."""
-
-    def __init__(self, path):
-        self.path, self.events = path, {}
-
-    @contextlib.contextmanager
-    def open(self, count=1, **options):
-        began = time.time()
-        with open_scheduler(count, log=self.path, **options):
-            yield
-        for line in self.path.read_text("ascii").splitlines():
-            event = json.loads(line, parse_constant=pytest.fail)
-            assert self.events.setdefault(event["job"], event) is event
-            check(event, began - 0.01, time.time() + 0.01)
-
-    def __getitem__(self, job):
-        return self.events[job.id]
-
-    def of(self, kind):
-        return [event for event in self.events.values() if event["kind"] == kind]
-
-
-def check(event, began, ended):
-    assert event.keys() >= KEYS and event["schema"] == 1
-    assert (event["error"] is None) == (event["event"] == "job.done")
-    assert event["job"] not in event["after"]
-    times = [event[key] for key in ("queued_at", "submitted_at", "started_at", "done_at")]
-    times = [began, *filter(None, times), ended]
-    assert times == sorted(times), event
-    waits = event["wait_us"]
-    assert tuple(waits) == WAITS and min(waits.values()) >= 0
-    if event["started_at"] is None:
-        assert event["submitted_at"] is event["gpu_us"] is event["batch"] is None
-        return
-    waited = (event["started_at"] - event["queued_at"]) * 1e6
-    assert sum(waits.values()) == pytest.approx(waited, abs=ROUNDING), event
-    assert (event["gpu_us"] is None) == (event["queue"] == "host"), event
-    assert 0 <= (event["gpu_us"] or 0) <= (event["done_at"] - event["started_at"]) * 1e6 + ROUNDING
 
 
 @pytest.fixture
@@ -151,6 +109,48 @@ def test_failures_and_cancellations_name_their_causes(log, gate):
     assert (log[dropped]["event"], log[dropped]["started_at"]) == ("job.cancelled", None)
 
 
+def test_a_job_that_never_ran_waited_for_its_running_producer():
+    producer, dropped, doomed = (Record("dispatch", 0, 1.0) for _ in range(3))
+    dropped.follows(1, producer), doomed.follows(2, dropped)
+    for record in producer, dropped, doomed:  # all have their turn for one batch
+        record.turn += record.lapse(2.0)
+    producer.ran(2.0, 7.0)
+    for record in producer, dropped, doomed:
+        record.close(8.0, None if record is producer else Fault("job.failed", "Error", None))
+    assert [(each.dependency, each.turn) for each in (dropped, doomed)] == [(6, 1), (6, 1)]
+
+
+def test_a_cancelled_job_behind_a_slow_one_shows_a_dependency(log, gate):
+    slow = kernel("for (uint r = 0u; r < 50000u; r++) x[i] = x[i] * x[i] + r;", name="slow")
+    with log.open():
+        x = gpuq.zeros(64, "u4")
+        gpuq.dispatch(slow, x, 64, threads=64), increment(x).result(PATIENCE)
+        held = gate.hold(x)
+        before, dropped = gpuq.dispatch(slow, x, 64, threads=64), increment(x)
+        assert dropped.cancel() and not held.done()
+        gate.open()
+    blocked = (log[before]["started_at"] - log[dropped]["queued_at"]) * 1e6 + log[before]["gpu_us"]
+    assert log[dropped]["wait_us"]["dependency"] == pytest.approx(blocked, abs=ROUNDING)
+
+
+def test_events_carry_the_tenant(log):
+    with log.open(2):
+        x = gpuq.zeros(64, "u4")
+        plain = increment(x)
+        plain.result(PATIENCE)
+        with (
+            gpuq.scope(tenant='a"é'),
+            gpuq.scope("inner", timeout=PATIENCE),
+            bound_contextvars(tenant="mine", gpuq_tenant=1, gpuq_steps=2, gpuq_sample=3),
+        ):
+            far = increment(x, device=1)
+    assert "gpuq_tenant" not in log[plain]
+    expected = {"gpuq_tenant": 'a"é', "tenant": "mine", "bound_gpuq_tenant": 1}
+    expected |= {"bound_gpuq_steps": 2, "bound_gpuq_sample": 3}
+    for event in log[far], *log.of("move"):
+        assert {key: event[key] for key in event.keys() - KEYS} == expected
+
+
 def test_a_dispatch_on_large_arrays_logs_its_transfers(log):
     x, y = np.ones(LARGE, "u4"), np.zeros(LARGE, "u4")
     with log.open(), bound_contextvars(request_id="r"):
@@ -232,7 +232,7 @@ def test_timing_alone_gives_gpu_time(timing):
 
 
 def test_a_slow_call_is_no_dependency_on_a_pipeline():
-    record, build = Record("dispatch", 0, 1.0, None), Record("pipeline", 0, 1.0, None)
+    record, build = Record("dispatch", 0, 1.0), Record("pipeline", 0, 1.0)
     record.follows(2, build)
     record.turn += record.lapse(3.0)
     build.ran(2.0, 7.0)

@@ -3,6 +3,7 @@
 import json
 import logging
 import os
+import re
 import threading
 import time
 
@@ -11,6 +12,7 @@ import structlog
 from structlog.contextvars import bound_contextvars
 from support import increment, open_scheduler
 from support.common import PATIENCE, read
+from support.rig import until
 
 import gpuq
 from gpuq.log import writer
@@ -77,6 +79,68 @@ worker.join()
 """
     script(program, GPUQ_LOG=path.name)
     assert path.read_text().count('"kind":"fill"') == 3000
+
+
+def wait_for(job, path):
+    until(lambda: path.exists() and re.search(f'"job":{job.id},.*\n', path.read_text()))
+
+
+ROTATIONS = {
+    "rename": lambda path: path.rename("old"),
+    "rename and create": lambda path: (path.rename("old"), path.touch()),
+    "delete": lambda path: path.unlink(),
+    "truncate": lambda path: os.truncate(path, 0),
+}
+
+
+@pytest.mark.parametrize("rotate", ROTATIONS.values(), ids=ROTATIONS)
+def test_events_follow_the_path_through_rotation(path, rotate, monkeypatch):
+    with open_scheduler(log=path.name):
+        x = gpuq.empty(4, "u4")
+        for _ in range(3):
+            jobs = [gpuq.fill(x, 1) for _ in range(7)]
+            wait_for(jobs[-1], path)
+            events = map(json.loads, path.read_text().splitlines())
+            assert [each["job"] for each in events if each["kind"] == "fill"] == [
+                j.id for j in jobs
+            ]
+            monkeypatch.chdir(path.parent)
+            rotate(path)
+            monkeypatch.chdir(path.parent.parent)
+        assert gpuq.stats().events_lost == 0
+
+
+def test_a_file_that_cannot_be_made_again_is_kept_and_then_missed(path, caplog):
+    folder, moved = path.with_name("logs"), path.with_name("moved")
+    folder.mkdir()
+    with open_scheduler(log=folder / "log"):
+        x = gpuq.empty(4, "u4")
+        folder.rename(moved)
+        wait_for(gpuq.fill(x, 1), moved / "log")
+        (moved / "log").unlink()
+        gpuq.fill(x, 1)
+        until(lambda: gpuq.stats().events_lost == 1)
+        folder.mkdir()
+        wait_for(gpuq.fill(x, 1), folder / "log")
+    assert "FileNotFoundError" in caplog.text
+
+
+def test_a_dash_is_standard_output(script, path):
+    out, _ = script(PROGRAM + "print('still open')", GPUQ_LOG="-")
+    lines = out.replace("still open\n", "", 1).splitlines()
+    assert [json.loads(line)["kind"] for line in lines].count("fill") == 3000
+    assert "still open" in out and list(path.parent.iterdir()) == []
+
+
+def test_processes_that_share_a_pipe_write_whole_lines(script):
+    program = f"""
+import os, subprocess, sys
+os.set_blocking(1, False)
+children = [subprocess.Popen([sys.executable, "-c", {PROGRAM!r}]) for _ in range(2)]
+assert [child.wait() for child in children] == [0, 0]
+"""
+    out, _ = script(program, GPUQ_LOG="-")
+    assert [json.loads(line)["kind"] for line in out.splitlines()].count("fill") == 6000
 
 
 def test_it_is_silent_and_configures_nothing_by_default(script, path):

@@ -12,6 +12,7 @@ from numpy.testing import assert_array_equal
 from support import increment, kernel, open_scheduler
 
 import gpuq
+from gpuq.scheduler.core.options import Options
 
 MIB = 1 << 20
 LIMIT = 4 * MIB
@@ -276,8 +277,25 @@ def test_the_limit_may_come_from_the_environment(monkeypatch):
     monkeypatch.setenv("GPUQ_MEMORY_LIMIT", str(LIMIT))
     with open_scheduler(2):
         assert (gpuq.stats(1).memory_budget, gpuq.stats().memory_budget) == (LIMIT, 2 * LIMIT)
-    monkeypatch.setenv("GPUQ_MEMORY_LIMIT", "4 GB")
-    with pytest.raises(gpuq.ArgumentError, match=r"GPUQ_MEMORY_LIMIT.*bytes.*4 GB"):
+    monkeypatch.setenv("GPUQ_MEMORY_LIMIT", "4 MiB")
+    with open_scheduler():
+        assert gpuq.stats().memory_budget == 4 << 20
+
+
+@pytest.mark.parametrize(
+    ("text", "nbytes"),
+    [("8GiB", 8 << 30), ("1.5 gib", 3 << 29), ("512Mi", 1 << 29), ("0.1GB", 10**8), ("7B", 7)],
+)
+def test_a_limit_may_have_a_unit(monkeypatch, text, nbytes):
+    assert Options(memory_limit=text).memory_limit == nbytes
+    monkeypatch.setenv("GPUQ_MEMORY_LIMIT", text)
+    assert Options().memory_limit == nbytes
+
+
+@pytest.mark.parametrize("text", ["8G", "GiB", "-1GiB", "0MiB", "1.5", "8GiBs", "1e9", "٣"])
+def test_a_doubtful_size_is_refused(monkeypatch, text):
+    monkeypatch.setenv("GPUQ_MEMORY_LIMIT", text)
+    with pytest.raises(gpuq.ArgumentError, match=rf"GPUQ_MEMORY_LIMIT.*bytes.*8GiB.*{text}"):
         gpuq.Scheduler()
 
 

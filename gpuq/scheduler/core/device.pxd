@@ -17,7 +17,8 @@ cdef class DeviceState:
     cdef public Py_ssize_t index
     cdef public OpenDevice opened
     cdef public Epoch epoch
-    cdef public double queued
+    cdef public double queued, gpu_seconds
+    cdef readonly list outcomes
     cdef readonly DeviceLoad load
     cdef public long long jobs, pending, batches, barriers
     cdef public long long bytes_uploaded, bytes_downloaded, bytes_moved
@@ -25,6 +26,9 @@ cdef class DeviceState:
     @cython.locals(opened=OpenDevice)
     cpdef OpenDevice open(self)
     cpdef double backlog(self) noexcept
+    cpdef count(self, Py_ssize_t outcome, tenant)
+    @cython.locals(spent=dict)
+    cpdef spend(self, double seconds)
 
 @cython.final
 cdef class Direction:

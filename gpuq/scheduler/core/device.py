@@ -20,6 +20,7 @@ from gpuq.scheduler.core.epochs import Epoch
 from gpuq.scheduler.core.estimates import Estimates
 from gpuq.scheduler.core.fairness import FairQueue
 from gpuq.scheduler.core.load import DeviceLoad
+from gpuq.scheduler.core.meter import OUTCOMES
 from gpuq.scheduler.core.monitor import Monitor
 
 # Pipelines that outlive their kernel, for programs that make the same Kernel again and again.
@@ -58,6 +59,8 @@ class DeviceState:
         self.bytes_uploaded = 0
         self.bytes_downloaded = 0
         self.bytes_moved = 0
+        self.gpu_seconds = 0.0
+        self.outcomes = [0] * len(OUTCOMES)  # jobs that are done are counted only for a meter
 
     def open(self) -> OpenDevice:
         """Call without the lock."""
@@ -67,6 +70,19 @@ class DeviceState:
     def backlog(self) -> float:
         """The GPU time that its unfinished jobs are expected to take."""
         return self.queued if self.queued > 1e-9 else 0.0  # less is what rounding has left
+
+    def count(self, outcome: int, tenant: str | None) -> None:
+        """Under the lock: a job or a request has ended so."""
+        self.outcomes[outcome] += 1
+        if self.monitor.meter is not None:
+            self.monitor.meter.count(self.index, tenant, outcome)
+
+    def spend(self, seconds: float) -> None:
+        """Under the lock: one of its queues has been busy for so long."""
+        self.gpu_seconds += seconds
+        if self.monitor.meter is not None:
+            spent = self.monitor.meter.gpu_seconds
+            spent[self.index] = spent.get(self.index, 0.0) + seconds
 
     def __str__(self) -> str:
         return f"device {self.index} ({self.info.name})"

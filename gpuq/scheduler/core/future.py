@@ -52,7 +52,8 @@ class Future:
 
     @property
     def gpu_time(self) -> float | None:
-        return self._job.gpu_time()
+        # A meter times some jobs too, but nobody could rely on which.
+        return self._job.gpu_time() if self._job.device.monitor.options.timing else None
 
     def done(self) -> bool:
         return self._job.done()
@@ -116,7 +117,7 @@ class Future:
             return _NEVER
         seconds = policy.deadline - perf_counter()
         if seconds <= 0.0:
-            raise policy.expired(awaited(self._job))
+            raise policy.expired(awaited(self._job), self._job.device)
         return seconds
 
     def __repr__(self) -> str:

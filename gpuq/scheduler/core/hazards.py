@@ -167,7 +167,7 @@ class Resource(Storage):
             self.intervals[0].writer = self.intervals[0].shared = None
         interval = self.intervals[0]
         if interval.writer is not None:
-            self.author = interval.writer.id
+            self.author = interval.writer.logged_as
         interval.writer = None
         if interval.readers:
             interval.readers = []

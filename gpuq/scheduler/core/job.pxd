@@ -1,5 +1,5 @@
 cimport cython
-from gpuq.log.record cimport Record
+from gpuq.log.record cimport Call, Record
 from gpuq.scheduler.core.fairness cimport Flow, FairQueue
 from gpuq.scheduler.core.epochs cimport Epoch
 from gpuq.scheduler.core.device cimport DeviceState, OpenDevice
@@ -12,6 +12,7 @@ cdef class BaseJob:
     cdef public object owner, label, scope, error, value, failure
     cdef public DeviceState device
     cdef public OpenDevice opened
+    cdef public Call call
     cdef public Record record
     cdef public StreamState stream
     cdef public Flow flow
@@ -21,7 +22,7 @@ cdef class BaseJob:
     cdef public BaseJob group, follower, producer
     cdef public Epoch device_epoch, stream_epoch
     cdef public list followers, producers, after
-    cdef public long long id, level
+    cdef public long long id, level, logged_as
     cdef public Py_ssize_t waiting, staged
     cdef public bint counted, internal, sent, retired, settled, heard
 

@@ -7,7 +7,7 @@ from time import perf_counter
 from typing import Any, Literal, Protocol
 
 from gpuq._errors import DependencyError
-from gpuq.log.record import Record
+from gpuq.log.record import Call, Record
 from gpuq.memory.storage import DeviceMemory
 from gpuq.scheduler.core.device import DeviceState, OpenDevice, Program
 from gpuq.scheduler.core.epochs import Epoch
@@ -75,7 +75,10 @@ class BaseJob:
         self.device_epoch: Epoch | None = None
         self.stream_epoch: Epoch | None = None
         self.staged = 0  # bytes
-        self.record: Record | None = None  # with timing on
+        # If somebody watches it. It keeps its record, but not its call.
+        self.call: Call | None = None
+        self.record: Record | None = None
+        self.logged_as = 0  # the id of the event that stands for it, which is mostly its own
 
         self.waiting = 0
         # Most jobs have one edge each way, so a list is made only for the others.
@@ -166,7 +169,7 @@ class BaseJob:
         if producer is self:
             return
         if self.record is not None:
-            self.record.follows(producer.id, producer.record)
+            self.record.follows(producer.logged_as, producer.record)
         if producer.retired:
             return
         if producer.sent and self.shares_queue(producer):

@@ -1,6 +1,7 @@
 from gpuq.scheduler.core.estimates cimport Estimates
 from gpuq.scheduler.core.fairness cimport FairQueue
 from gpuq.scheduler.core.lock cimport Lock
+from gpuq.scheduler.core.meter cimport Meter
 
 cdef Lock _lock
 
@@ -9,6 +10,7 @@ cdef class Monitor:
     cdef public object options, refusal, dropped, garbage
     cdef readonly FairQueue host, copies
     cdef readonly Estimates copy_estimates
+    cdef public Meter meter
     cdef public Py_ssize_t live
     cdef public long long last_id, alignment, capacity, chosen, device_count
     cdef public bint broken, closed, told_of_nan

@@ -12,6 +12,7 @@ from gpuq._errors import ClosedError, GpuqError
 from gpuq.scheduler.core.estimates import Estimates
 from gpuq.scheduler.core.fairness import FairQueue
 from gpuq.scheduler.core.lock import Lock, check_may_wait, interrupting, lock
+from gpuq.scheduler.core.meter import Meter
 from gpuq.scheduler.core.options import Options
 
 T = TypeVar("T")
@@ -35,6 +36,7 @@ class Monitor:
         self.broken = False  # its state is beyond repair, so every wait ends in the refusal
         self.closed = False  # and its threads have ended
         self.told_of_nan = False
+        self.meter: Meter | None = None  # while `gpuq.telemetry` is on
         self.host = FairQueue(False)  # the jobs that need no queue, and go once they are ready
         self.copies = FairQueue(False)  # those of the host's queue of copies
         self.copy_estimates = Estimates()

@@ -2,13 +2,15 @@
 
 from __future__ import annotations
 
+import contextlib
 import logging
 import numbers
 import os
-from collections.abc import Iterable
+import re
+from collections.abc import Callable, Iterable
 from dataclasses import dataclass, field, fields
 from pathlib import Path
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, TypeVar
 
 from gpuq._cache import default_directory
 from gpuq._errors import ArgumentError
@@ -19,9 +21,12 @@ if TYPE_CHECKING:
     from gpuq.device.adoption import Adoption
     from gpuq.device.selection import Selection
 
+T = TypeVar("T")
 
 _ON = ("1", "true", "yes", "on")
 _OFF = ("0", "false", "no", "off")
+# A bare "G" is left out: it is 2**30 to Docker, and 10**9 to Kubernetes.
+_SIZE = re.compile(r"([0-9]{1,30}(?:\.[0-9]+)?) *(b|([kmgt])(b|ib?))", re.IGNORECASE | re.ASCII)
 
 
 @dataclass
@@ -36,7 +41,7 @@ class Options:
     memory_limit: int | None = None
     migrate: bool = True
     log: object = None  # a path, a logger, True or None
-    timing: bool = False
+    timing: bool = False  # true with a log too
     queues: int = 2
     # Enough to make a submission's fixed cost a few percent, and few enough to stay in the CPU's
     # cache: with 128, small requests are 8% slower, and a chain is no quicker.
@@ -48,6 +53,8 @@ class Options:
     # About two batches. Shorter slices spend more of their time filling and draining the device.
     slice_seconds: float | None = 0.002
     debug: bool = False
+    log_steps: bool = None  # type: ignore[assignment]
+    log_sample: float = None  # type: ignore[assignment]
     adoption: Adoption | None = field(default=None, init=False)
 
     def __post_init__(self) -> None:
@@ -57,16 +64,15 @@ class Options:
                 setattr(self, name, positive(name, seconds, " seconds, or None"))
         self.cache_dir = Path(_path("cache_dir", self.cache_dir) or default_directory())
         self.devices = _variable("DEVICES") if self.devices is None else self.devices
-        self.validation = bool(self.validation) or _switch("VALIDATION")
-        self.debug = bool(self.debug) or _switch("DEBUG")
+        self.validation = bool(self.validation) or _setting("validation", None, _truth, False)
+        self.debug = bool(self.debug) or _setting("debug", None, _truth, False)
         self.loader = _path("loader", self.loader) or _variable("LOADER")
         self.driver = _path("driver", self.driver) or _variable("DRIVER")
-        if self.memory_limit is None:
-            self.memory_limit = _bytes("MEMORY_LIMIT")
-        else:
-            self.memory_limit = count("memory_limit", self.memory_limit)
-        self.migrate, self.timing = bool(self.migrate), bool(self.timing)
+        self.memory_limit = _setting("memory_limit", self.memory_limit, _size, None)
         self.log = _log(log_variable() if self.log is None else self.log)
+        self.log_steps = _setting("log_steps", self.log_steps, _truth, True)
+        self.log_sample = _setting("log_sample", self.log_sample, _chance, 1.0)
+        self.migrate, self.timing = bool(self.migrate), bool(self.timing) or self.log is not None
         for name in ("queues", "max_batch_jobs", "max_pending_jobs", "max_staged_bytes"):
             setattr(self, name, count(name, getattr(self, name)))
 
@@ -98,18 +104,46 @@ def _variable(name: str) -> str | None:
     return os.environ.get(f"GPUQ_{name}", "").strip() or None
 
 
-def _switch(name: str) -> bool:
-    text = (_variable(name) or "0").lower()
+def _setting(name: str, value: object, read: Callable[[str, object], T], default: T) -> T:
+    """An option, or else its variable, as `read` understands it. An error names the one in use."""
+    if value is None:
+        name, value = f"GPUQ_{name.upper()}", _variable(name.upper())
+    return default if value is None else read(name, value)
+
+
+def _truth(name: str, value: object) -> bool:
+    text = str(value).lower()
     if text not in _ON + _OFF:
-        raise ArgumentError(f"GPUQ_{name} must be 1 or 0, not {text!r}.")
+        wanted = "1 or 0" if isinstance(value, str) else "True or False"
+        raise ArgumentError(f"{name} must be {wanted}, not {value!r}.")
     return text in _ON
 
 
-def _bytes(name: str) -> int | None:
-    text = _variable(name)
-    if text is None:
-        return None
-    return count(f"GPUQ_{name} (bytes)", int(text) if text.isdecimal() else text)
+def _size(name: str, value: object) -> int:
+    if not isinstance(value, str):
+        return count(name, value)
+    nbytes = 0
+    if found := _SIZE.fullmatch(f"{value}B" if value.isdecimal() else value):
+        number, _, prefix, unit = found.groups("")
+        power = " kmgt".index(prefix.lower())
+        nbytes = round(float(number) * (1000 if unit.lower() == "b" else 1024) ** power)
+    if nbytes < 1:
+        raise ArgumentError(
+            f"{name} must be a number of bytes above 0, or have a unit as in 8GiB or 500MB, "
+            f"not {value!r}."
+        )
+    return count(name, nbytes)
+
+
+def _chance(name: str, value: object) -> float:
+    if isinstance(value, str | numbers.Real) and not isinstance(value, bool):
+        with contextlib.suppress(ValueError):
+            if 0.0 <= (chance := float(value)) <= 1.0:
+                return chance
+    raise ArgumentError(
+        f"{name} must be a probability from 0 to 1, not {value!r}. To log one job in a hundred, "
+        "give 0.01."
+    )
 
 
 def log_variable() -> str | None:
@@ -117,7 +151,10 @@ def log_variable() -> str | None:
     if text is None or text.lower() in _OFF:
         return None
     if text.lower() in _ON:
-        raise ArgumentError(f"GPUQ_LOG must name a file, not {text!r}. Set GPUQ_LOG=jobs.jsonl.")
+        raise ArgumentError(
+            f"GPUQ_LOG must name a file, not {text!r}. Set GPUQ_LOG=jobs.jsonl, "
+            "or GPUQ_LOG=- for standard output."
+        )
     return text
 
 

@@ -10,14 +10,15 @@ cdef class Policy:
     cdef public object name, named, source
     cdef readonly int priority
     cdef public double deadline, rank
-    cdef readonly Policy account
+    cdef readonly Policy account, author
     cdef public Tenant tenant
     cdef public Py_ssize_t holders
     cdef Flow flows
     cdef public dict tickets, spent
     cdef public Ticket tentative
-    cdef public bint timed, roams, whole
+    cdef public bint timed, roams, whole, missed
 
+    cpdef share_deadline(self, Policy other)
     @cython.locals(tenant=Tenant, flow=Flow)
     cpdef Flow flow(self, StreamState stream, FairQueue fair_queue, int priority)
     @cython.locals(tenant=Tenant, account=Policy, ticket=Ticket)

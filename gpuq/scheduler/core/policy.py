@@ -9,6 +9,8 @@ from gpuq._errors import DeadlineError
 from gpuq.scheduler.core.device import DeviceState
 from gpuq.scheduler.core.fairness import FairQueue, Flow, find_flow
 from gpuq.scheduler.core.load import Ticket
+from gpuq.scheduler.core.lock import lock
+from gpuq.scheduler.core.meter import MISSED
 from gpuq.scheduler.core.streams import StreamState
 from gpuq.scheduler.core.tenants import Tenant, hold_tenant
 
@@ -28,15 +30,17 @@ class Policy:
         self.named: str | None = outer.named if named is None and outer is not None else named
         self.deadline = perf_counter() + timeout
         self.source = name, timeout  # of the deadline
+        self.author: Policy | None = None  # of the deadline, if that is not its own
+        self.missed = False
         self.account: Policy | None = None
         if outer is not None:
-            if outer.deadline <= self.deadline:
-                self.deadline, self.source = outer.deadline, outer.source
+            if outer.timed and outer.deadline <= self.deadline:
+                self.share_deadline(outer)
             if outer.account is not None:
                 self.account = outer.account
             elif outer.deadline < inf or outer.spent is not None:
                 self.account = outer
-        self.timed = self.deadline < inf
+        self.timed: bool = self.deadline < inf
         self.rank = self.deadline  # among its tenant's timed scopes
         self.tenant: Tenant | None = None  # the one `named`. With none, each stream is its own
         self.holders = 0  # open scopes, and policies that count for it
@@ -47,6 +51,10 @@ class Policy:
         self.whole = True  # until a scope of it ends in an error
         # A batched call has no tickets. It adds up its time, and passes that on to its callers.
         self.spent: dict[DeviceState, float] | None = None
+
+    def share_deadline(self, other: Policy) -> None:
+        self.deadline, self.source = other.deadline, other.source
+        self.author = other if other.author is None else other.author
 
     def flow(self, stream: StreamState, fair_queue: FairQueue, priority: int) -> Flow:
         tenant = self.tenant
@@ -125,7 +133,13 @@ class Policy:
         if self.account is not None:
             self.account.release(True)
 
-    def expired(self, what: str) -> DeadlineError:
+    def expired(self, what: str, device: DeviceState | None) -> DeadlineError:
+        """For a wait on `device`. A deadline counts as missed once, however many waits it ends."""
+        author = self if self.author is None else self.author
+        with lock:
+            if device is not None and not author.missed:
+                author.missed = True
+                device.count(MISSED, author.named)
         name, timeout = self.source
         scope = f"The scope {name!r}" if name else "The scope"
         return DeadlineError(

@@ -12,9 +12,14 @@ cdef class ScopeState:
     cdef public Py_ssize_t shields
     cdef public object raised
     cdef public Policy policy
+    cdef double drawn
 
     @cython.locals(each=ScopeState)
     cpdef ScopeState active(self)
+    @cython.locals(lot=double)
+    cpdef double lot(self) except -1
+
+cpdef tenant_of(ScopeState scope)
 
 @cython.final
 cdef class Deadlines:

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Callable
 
+from gpuq.scheduler.core.meter import draw
 from gpuq.scheduler.core.monitor import Monitor
 from gpuq.scheduler.core.policy import Policy
 
@@ -30,6 +31,7 @@ class ScopeState:
         # The first cause of the error that ended it. Its owner has seen that, so no job of the
         # scope reports it again.
         self.raised: BaseException | None = None
+        self.drawn = -1.0
 
     def finish(self) -> None:
         self.finished = True
@@ -44,6 +46,14 @@ class ScopeState:
                 return each
         return None
 
+    def lot(self) -> float:
+        """A random number below 1, which all within the outermost scope share."""
+        if self.drawn < 0.0:
+            lot = self.outer[len(self.outer) - 1].lot() if self.outer else draw()
+            if self.drawn < 0.0:  # unless another thread has been quicker
+                self.drawn = lot
+        return self.drawn
+
     def unfinished(self) -> ScopeState | None:
         return next((each for each in (self, *self.outer) if not each.finished), None)
 
@@ -52,6 +62,10 @@ class ScopeState:
 
     def has_raised(self, cause: BaseException) -> bool:
         return any(each.raised is cause for each in (self, *self.outer))
+
+
+def tenant_of(scope: ScopeState | None) -> str | None:
+    return None if scope is None or scope.policy is None else scope.policy.named
 
 
 class Deadlines:

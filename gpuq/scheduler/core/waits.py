@@ -120,7 +120,7 @@ class Waits:
             while not job.settled:
                 left = deadline - perf_counter()
                 if not left > 0 and timed is not None:
-                    raise timed.expired(awaited(job))
+                    raise timed.expired(awaited(job), job.device)
                 if not left > 0:
                     raise TimeoutError(
                         f"{job.name} is not done after {timeout} s. It goes on: wait for it again."

@@ -274,7 +274,7 @@ class Transfer(Chunk):
         chunk.internal, chunk.counted = True, False
         self.owner.spawn(chunk, self)
         if self.log is not None:
-            chunk.log = Record(self.log.kind, route.nbytes, perf_counter(), None)
+            chunk.log = Record(self.log.kind, route.nbytes, perf_counter())
         if self.chunks is None:
             self.chunks = []
         chunk.index = len(self.chunks)

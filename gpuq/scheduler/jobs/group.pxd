@@ -4,7 +4,7 @@ from gpuq.scheduler.core.job cimport BaseJob
 cdef class Group(BaseJob):
     cdef public list members
     cdef public BaseJob lead
-    cdef public object temporaries, seconds
+    cdef public object temporaries
 
     @cython.locals(member=BaseJob)
     cpdef check(self)

@@ -12,7 +12,6 @@ class Group(BaseJob):
     """Its members enter the order together, and any one fails it.
 
     With a `lead`, the others only carry that one's data there and back, through `temporaries`.
-    With none, it is a replay, and they are its stages.
     """
 
     def __init__(
@@ -27,10 +26,6 @@ class Group(BaseJob):
         self.members = members
         self.lead = lead
         self.temporaries = temporaries  # must live until the members are queued
-        self.seconds: float | None = None  # on the GPU, of all the stages
-
-    def describe(self) -> tuple[str | None, int]:
-        return "replay" if self.lead is None else None, 0
 
     def check(self) -> None:
         for member in self.members:
@@ -51,8 +46,6 @@ class Group(BaseJob):
         self.temporaries = None
 
     def leave(self) -> None:
-        if self.record is not None and self.error is None:
-            self.seconds = sum([member.gpu_time() or 0.0 for member in self.members])
         for member in self.members:
             member.group = None
         self.members = []
@@ -68,7 +61,7 @@ class Group(BaseJob):
         return [resource for member in self.members for resource in member.written()]
 
     def gpu_time(self) -> float | None:
-        return self.seconds if self.lead is None else self.lead.gpu_time()
+        return None if self.lead is None else self.lead.gpu_time()
 
 
 def lead_of(job: BaseJob) -> BaseJob:

@@ -47,8 +47,7 @@ def prefetch(producer: BufferJob) -> bool:
             if replica is not None:
                 replica.pins += 1
                 follower.prefetched = (follower.prefetched or []) + [replica]
-    # In the log, a move needs a job that it is for.
-    if producer.in_demand and not followed and producer.error is None and producer.record is None:
+    if producer.in_demand and not followed and producer.error is None:
         _anticipate(producer)
     return followed
 

@@ -155,7 +155,7 @@ class SlicedDispatchJob(GeneralDispatchJob):
         seconds = self.pace * (left if last else groups)
         # A budget of a whole batch has it go alone, and so be timed.
         self.estimate = Estimate(seconds, max(seconds, BATCH_SECONDS)) if seconds else unknown()
-        record = None if self.log is None else Record("dispatch", 0, perf_counter(), None)
+        record = None if self.log is None else Record("dispatch", 0, perf_counter())
         if last:
             self.record = record
             return True

@@ -11,6 +11,7 @@ import pytest
 from support import open_scheduler
 from support.copies import with_short_chunks
 from support.ledger import Ledger, Sent, faults
+from support.logs import Log
 from support.narrowings import NARROWINGS, with_several_queues, with_small_waves
 from support.programs import EVENTS, SHADERS, TIGHT_LIMIT, Run, program
 
@@ -82,6 +83,13 @@ def test_programs_keep_their_order_in_parts_of_buffers(prove):
 @pytest.mark.parametrize("limit", [None, TIGHT_LIMIT], ids=["roomy", "tight"])
 def test_programs_keep_their_order_on_two_drivers(prove, two_drivers, limit):
     prove(2, opener=two_drivers, memory_limit=limit)
+
+
+@pytest.mark.parametrize("options", [{}, {"log_steps": False}, {"log_sample": 0.5}], ids=str)
+def test_programs_keep_their_order_and_leave_a_sound_log(prove, tmp_path, options):
+    log = Log(tmp_path / "log")
+    prove(2, opener=log.open, memory_limit=TIGHT_LIMIT, **options)
+    assert log.of("replay")
 
 
 def test_programs_keep_their_order_in_short_batches_and_streams(prove):
