@@ -3,6 +3,7 @@
     python examples/service.py
     head -c 64 /dev/zero | curl --data-binary @- '127.0.0.1:8000/scramble?rounds=3' | od -tu4
     curl 127.0.0.1:8000/health
+    curl 127.0.0.1:8000/metrics
 
 The body is little-endian uint32s. Each goes `rounds` times through a random number generator.
 The header X-Tenant says whose request it is, and `timeout` how many seconds it may take.
@@ -25,6 +26,9 @@ import numpy as np
 import uvicorn
 from fastapi import FastAPI, Header, HTTPException, Query, Request, Response
 from fastapi.responses import JSONResponse
+from opentelemetry.exporter.prometheus import PrometheusMetricReader
+from opentelemetry.sdk.metrics import MeterProvider
+from prometheus_client import CONTENT_TYPE_LATEST, generate_latest
 from starlette.requests import ClientDisconnect
 
 import gpuq
@@ -119,6 +123,8 @@ def pending() -> int:
 async def lifespan(app: FastAPI) -> AsyncIterator[None]:
     # A `with Scheduler()` here would be current in this task alone, not in the requests' tasks.
     scheduler = gpuq.configure()
+    provider = MeterProvider([PrometheusMetricReader()])
+    gpuq.telemetry.instrument(meter_provider=provider)
     await scramble.prepare()
     for _ in range(2):  # a new name admits only a few at once, and a first run may be slow
         await compute(np.zeros(1, "uint32"), 1, "", MAX_SECONDS)
@@ -129,6 +135,8 @@ async def lifespan(app: FastAPI) -> AsyncIterator[None]:
         task.cancel()
         await asyncio.wait([task])
         await asyncio.to_thread(scheduler.close)
+        gpuq.telemetry.uninstrument()
+        provider.shutdown()
 
 
 app = FastAPI(lifespan=lifespan)
@@ -185,6 +193,12 @@ async def health() -> dict[str, str]:
 @app.get("/stats")
 async def stats() -> dict[str, int]:
     return {**counts, "pending": pending()}
+
+
+@app.get("/metrics")
+def metrics() -> Response:
+    """For Prometheus. A plain function runs on a thread, so collecting holds up no request."""
+    return Response(generate_latest(), media_type=CONTENT_TYPE_LATEST)
 
 
 @app.exception_handler(ClientDisconnect)

@@ -8,6 +8,7 @@ from pathlib import Path
 import httpx
 import numpy as np
 import pytest
+from prometheus_client.parser import text_string_to_metric_families
 from support.common import PATIENCE
 from support.service import eventually, scrambled, serving
 
@@ -55,6 +56,26 @@ def test_concurrent_clients_each_get_their_own_answer(client):
 
     for response, request in zip(asyncio.run(main()), requests, strict=True):
         assert response.content == scrambled(*request)
+
+
+def test_prometheus_gets_the_metrics(client):
+    for _ in range(3):
+        response = client.post("/scramble?rounds=2500", content=bytes(8), headers={"X-Tenant": "x"})
+        assert response.status_code == 200
+    families = text_string_to_metric_families(client.get("/metrics").text)
+    samples = [sample for family in families for sample in family.samples]
+
+    def total(name, **labels):
+        return sum(
+            s.value for s in samples if s.name == name and labels.items() <= s.labels.items()
+        )
+
+    own = {"device": "0", "tenant": "client x", "outcome": "done"}
+    assert total("gpuq_jobs_total", **own) == 3 * 6  # a fill, an upload, three steps, a download
+    assert total("gpuq_job_gpu_duration_seconds_count") > 0 < total("gpuq_gpu_time_seconds_total")
+    assert total("gpuq_job_wait_duration_seconds_bucket", le="10.0") > 0
+    names = {"gpuq_job_pending", "gpuq_backlog_duration_seconds", "gpuq_memory_usage_bytes"}
+    assert names | {"gpuq_refusals_total"} <= {sample.name for sample in samples}
 
 
 def test_the_background_job_advances(client):
