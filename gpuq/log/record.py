@@ -70,6 +70,8 @@ class Record:
 
     def lapse(self, now: float) -> float:
         """The seconds not yet charged to any cause, which the caller now charges."""
+        if self.started_at:  # a transfer takes further turns after its start
+            now = min(now, self.started_at)
         seconds = max(0.0, now - self.charged_to)
         self.charged_to += seconds
         return seconds

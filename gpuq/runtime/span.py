@@ -25,7 +25,7 @@ class span:
     """Log a block of host work as a job of the kind "span". With the log off, it does nothing.
 
         with gpuq.span("decode"):
-            pixels = decode(path)
+            pixels = bytes.fromhex("ff8000")
 
     Like a job, it has the name and the tenant of its scope, and the values that were bound. It
     orders nothing and waits for nothing. An exception that leaves the block makes it a failed job.

@@ -89,7 +89,8 @@ def test_programs_keep_their_order_on_two_drivers(prove, two_drivers, limit):
 def test_programs_keep_their_order_and_leave_a_sound_log(prove, tmp_path, options):
     log = Log(tmp_path / "log")
     prove(2, opener=log.open, memory_limit=TIGHT_LIMIT, **options)
-    assert log.of("replay")
+    named = {job for event in log.events.values() for job in event["after"]}
+    assert log.of("replay") and ("log_sample" in options or named <= log.events.keys())
 
 
 def test_programs_keep_their_order_in_short_batches_and_streams(prove):
