@@ -21,6 +21,8 @@ BACKLOG = 8192
 # the limit are counted as lost.
 _STUCK_SECONDS = 1.0
 _MOST_ENTRIES = 8 * BACKLOG
+# Replays that are queued already wait for no writer, and hold 40 bytes here for each step.
+_MOST_EVENTS = 1 << 22
 # Closing gives up on a sink that has written no event for this long.
 _DEAD_SECONDS = 5.0
 # Gathering for a moment spares a wake-up, and a fight for the GIL, for each job.
@@ -56,7 +58,8 @@ class LogWriter:
 
     def add(self, entry: Entry, events: int) -> None:
         """Call under the scheduler's lock."""
-        if self._closing or len(self._entries) >= _MOST_ENTRIES:
+        full = len(self._entries) >= _MOST_ENTRIES or self._accepted - self._handled >= _MOST_EVENTS
+        if self._closing or full:
             self._refused += events
             return
         self._accepted += events

@@ -198,6 +198,20 @@ def test_a_handler_that_blocks_holds_up_no_job():
     assert threads and threading.current_thread() not in threads
 
 
+def test_steps_past_the_limit_are_counted_as_lost(monkeypatch, caplog):
+    monkeypatch.setattr(writer, "_MOST_EVENTS", 50)
+    release, events = threading.Event(), []
+    with open_scheduler(log=logger_calling(lambda e: events.append(release.wait(PATIENCE)))):
+        x = gpuq.empty(4, "u4")
+        with gpuq.record() as graph:
+            [gpuq.fill(x, 1) for _ in range(60)]
+        for _ in range(3):
+            graph.replay().result(PATIENCE)
+        assert gpuq.stats().events_lost == 1 + 2 * 61
+        release.set()
+    assert len(events) >= 60 and "job log is" in caplog.text
+
+
 def test_closing_waits_for_a_slow_handler(monkeypatch):
     monkeypatch.setattr(writer, "_DEAD_SECONDS", 0.4)
     events = []
