@@ -24,7 +24,7 @@ cdef class DeviceTimer(BatchTimer):
     cdef int skipped
     cdef double offset
 
-    cdef start(self, Batch batch, list parts)
+    cpdef start(self, Batch batch, list parts)
     @cython.locals(record=Record)
     cdef pack(self, Batch batch, Command job, DeviceMemory memory, list parts)
     cdef stop(self, Batch batch, list parts)

@@ -178,6 +178,21 @@ def test_moves_and_spills_belong_to_the_request_that_caused_them(log):
     assert {event["job"] for event in log.of("move")} & set(log[far]["after"])
 
 
+def test_bytes_are_prefetched_with_the_log_on_too(gpu, log):
+    if not gpuq.current_device().info.limits.import_alignment:
+        pytest.skip("needs host import")
+    with log.open(2):
+        x, producers = gpuq.zeros(1024, "u4"), []
+        for _ in range(6):
+            with bound_contextvars(request_id="producer"):
+                producers.append(increment(x, device=0))
+                producers[-1].result(PATIENCE)
+            increment(x, device=1).result(PATIENCE)
+    last = log[producers[-1]]
+    caused = {e["job"] for e in log.of("move") if "request_id" in e and e["job"] > last["job"]}
+    assert caused - set(last["after"])  # it does not wait for the one that carries its output
+
+
 def test_each_task_and_thread_gives_its_own_values(log):
     jobs = {}
 

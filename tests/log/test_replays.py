@@ -1,5 +1,6 @@
 """A logged replay runs as any other does, and its steps have the events of the plain calls."""
 
+import dataclasses
 import itertools
 import json
 import random
@@ -267,6 +268,21 @@ def test_a_lost_device_fails_every_step(path):
     events = map(json.loads, path.read_text().splitlines())
     errors = [kind_of(each["error"]) for each in events if each["name"].startswith("step")]
     assert errors == ["DeviceLostError"] * 6
+
+
+def test_steps_on_a_queue_with_no_timestamps_have_no_time(path, one_segment):
+    def untimed(info):
+        families = [dataclasses.replace(each, timestamp_bits=0) for each in info.queue_families]
+        return dataclasses.replace(info, queue_families=tuple(families))
+
+    with open_scheduler(narrow=untimed, log=path):
+        x = counter()
+        graph = recording(lambda: chain(x))
+        for _ in range(OFTEN):
+            graph.replay()
+        assert value(x) == 6 * OFTEN
+    steps = [e for e in map(json.loads, path.read_text().splitlines()) if e["kind"] == "dispatch"]
+    assert [(step["gpu_us"], bool(step["started_at"])) for step in steps] == [(None, True)] * 72
 
 
 def test_an_empty_graph(log, monkeypatch):

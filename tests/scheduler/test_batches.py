@@ -7,7 +7,7 @@ from support.rig import PATIENCE, counter, until, value
 import gpuq
 from gpuq.scheduler.batch import Batch
 from gpuq.scheduler.core.options import Options
-from gpuq.scheduler.timing import BatchTimer
+from gpuq.scheduler.timing import DeviceTimer
 
 
 def run(rig, x, count, label="work", **keywords):
@@ -122,7 +122,7 @@ def test_a_slow_job_is_logged_once_by_name(rigged, caplog):
 
 
 def test_short_batches_with_settled_estimates_are_timed_only_now_and_then():
-    timer, timed = BatchTimer(True), {}
+    timer, timed = DeviceTimer(True, None, "compute 0", False), {}
     for kind, seconds, budget in (
         ("settled", 2e-4, 2e-4),
         ("new", 3e-5, 2e-4),
