@@ -5,32 +5,38 @@ or are damaged, are skipped and counted.
 
 examples:
   gpuq report jobs.jsonl
-  gpuq report jobs-*.jsonl
-  gpuq report jobs.jsonl --json | jq '.kernels[0]'
+  gpuq report jobs.jsonl jobs.jsonl.*.gz
+  docker compose logs api | gpuq report -
+  gpuq report jobs.jsonl --json | jq '.verdict'
 """
 
 from __future__ import annotations
 
 import argparse
-import os
+import textwrap
 from collections.abc import Callable, Sequence
 
-from gpuq.cli import output
+from gpuq.cli import files, output
 from gpuq.log import table
-from gpuq.log.report import Record, summarize
+from gpuq.log.report import summarize
+from gpuq.log.table import Record
+from gpuq.log.units import counted, duration, percent, short, size
+from gpuq.log.verdict import device_name
 
 _ROWS = 20  # of a table; --json has them all
-_NAME = 48  # characters
+_WIDTH = 100  # characters, of a paragraph
 _PATH_ENDS = 4  # ids shown at each end of the critical path
+_USUAL_STATES = {"idle": "idle, nothing queued", "data": "waiting for data", "host": "for the host"}
+_RARE_STATES = {"pipeline": "for pipelines", "callback": "for callbacks"}  # shown if any has them
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
-    parser.add_argument("logs", metavar="LOG", nargs="+", help="files of JSON lines, read as one")
+    files.add_logs(parser)
     parser.add_argument("--json", action="store_true", help="print every figure, as JSON")
 
 
 def execute(args: argparse.Namespace) -> None:
-    log = table.load(*map(os.path.expanduser, args.logs))
+    log = table.load(*args.logs)
     if log.omissions:
         output.complain("warning", log.omissions)
     report = summarize(log)
@@ -41,38 +47,94 @@ def execute(args: argparse.Namespace) -> None:
 
 
 def _show(report: Record) -> None:
+    _show_verdict(report["verdict"])
+    output.show()
     output.show(
-        f"{_count(report['jobs'], 'job')} in {_count(report['runs'], 'run')}, over "
-        f"{_time(report['span_us'])}: {report['done']:,} done, {report['failed']:,} failed, "
+        f"{counted(report['jobs'], 'job')} in {counted(report['runs'], 'run')}, over "
+        f"{duration(report['span_us'])}: {report['done']:,} done, {report['failed']:,} failed, "
         f"{report['cancelled']:,} cancelled"
     )
     _show_times("kernel", "name", report["kernels"])
+    _show_times("span", "name", report["spans"])
     _show_times("kind", "kind", report["kinds"])
+    _show_devices(report["devices"])
+    _show_tenants(report["tenants"])
+    _show_totals(report)
+    _show_slowest(report)
+    _show_path(report)
+    _show_failures(report)
+
+
+def _show_verdict(verdict: Record) -> None:
+    for finding in verdict["findings"] or ["The log holds no time of any device."]:
+        for line in textwrap.wrap(output.printable(finding), _WIDTH, break_on_hyphens=False):
+            output.show(line)
+
+    devices = verdict["devices"]
+    states = _USUAL_STATES | {
+        state: heading
+        for state, heading in _RARE_STATES.items()
+        if any(device["states_us"][state] for device in devices if not device["sampled"])
+    }
+
+    def cells(device: Record) -> list[str]:
+        name, total, busy = device_name(device), device["total_us"], duration(device["busy_us"])
+        if device["sampled"]:
+            return [name, duration(total), f"about {busy}", *["unknown"] * len(states)]
+        return [name, duration(total), busy, *(duration(device["states_us"][s]) for s in states)]
+
+    _show_table(("time of", "in all", "busy", *states.values()), devices, cells, most=len(devices))
+
+
+def _show_devices(devices: list[Record]) -> None:
     uses = [
-        {**use, "name": f"  {use['queue']}" if "queue" in use else _device(use)}
-        for device in report["devices"]
+        {**use, "name": f"  {use['queue']}" if "queue" in use else device_name(use)}
+        for device in devices
         for use in (device, *device["queues"])
     ]
     _show_table(
         ("device", "jobs", "busy", "use"),
         uses,
-        lambda use: (use["name"], f"{use['jobs']:,}", _time(use["busy_us"]), f"{use['use']:.1%}"),
+        lambda use: (
+            use["name"],
+            f"{use['jobs']:,}",
+            duration(use["busy_us"]),
+            "sampled" if use["use"] is None else percent(use["use"]),
+        ),
         most=len(uses),
     )
-    _show_totals(report)
+
+
+def _show_tenants(tenants: list[Record]) -> None:
+    total = sum(tenant["gpu_us"] for tenant in tenants)
     _show_table(
-        ("slowest job", "in all", *report["wait_us"], "running"),
-        report["slowest"],
-        lambda job: (
-            _job(job, report),
-            *map(_time, (job["total_us"], *job["wait_us"].values(), job["running_us"])),
+        ("tenant", "jobs", "failed", "cancelled", "GPU time", "share", "wait p50", "wait p99"),
+        tenants,
+        lambda tenant: (
+            "(none)" if tenant["tenant"] is None else short(tenant["tenant"]),
+            *(f"{tenant[count]:,}" for count in ("jobs", "failed", "cancelled")),
+            duration(tenant["gpu_us"]),
+            percent(tenant["gpu_us"], total),
+            *(duration(tenant[wait]) for wait in ("wait_p50_us", "wait_p99_us")),
         ),
     )
-    for job in report["slowest"]:
-        if bound := " ".join(f"{key}={_short(value)}" for key, value in job["bound"].items()):
-            output.show(f"  #{job['job']}{_run(job, report)}: {bound}")
-    _show_path(report)
-    _show_failures(report)
+
+
+def _show_slowest(report: Record) -> None:
+    _show_table(
+        ("slowest job of each cause", "in all", *report["wait_us"], "running"),
+        report["slowest_by_cause"],
+        lambda job: (
+            _job(job, report),
+            *map(duration, (job["total_us"], *job["wait_us"].values(), job["running_us"])),
+        ),
+    )
+    for job in report["slowest_by_cause"]:
+        alike = f" ({counted(job['count'] - 1, 'more job')} alike)" if job["count"] > 1 else ""
+        tenant = [f"tenant {short(job['tenant'])}"] if "tenant" in job else []
+        bound = " ".join(f"{key}={short(value)}" for key, value in job["bound"].items())
+        parts = filter(None, [job["cause"]["text"] + alike, *tenant, bound])
+        output.show(f"  #{job['job']}{_run(job, report)}: {'; '.join(parts)}")
 
 
 def _show_totals(report: Record) -> None:
@@ -80,12 +142,14 @@ def _show_totals(report: Record) -> None:
     sizes = (
         "{count:,}, of {mean:,.1f} jobs on average (p50 {p50:,.0f}, p99 {p99:,.0f}, max {max:,})"
     )
-    moved = ", ".join(f"{kind} {_size(nbytes)}" for kind, nbytes in report["bytes"].items())
-    waits = ", ".join(f"{cause} {_time(us)}" for cause, us in report["wait_us"].items())
+    moved = ", ".join(f"{kind} {size(nbytes)}" for kind, nbytes in report["bytes"].items())
+    # Jobs wait side by side, so a sum of their waits would pass for more time than the run took.
+    jobs = max(1, sum(device["jobs"] for device in report["devices"]))
+    waits = ", ".join(f"{cause} {duration(us / jobs)}" for cause, us in report["wait_us"].items())
     output.show()
     output.show(f"batches:      {sizes.format(**batches) if batches['count'] else 'none'}")
     output.show(f"bytes moved:  {moved or 'none'}")
-    output.show(f"jobs' waits:  {waits}")
+    output.show(f"mean wait:    {waits}")
 
 
 def _show_path(report: Record) -> None:
@@ -95,8 +159,8 @@ def _show_path(report: Record) -> None:
         ids = [*ids[:_PATH_ENDS], "...", *ids[-_PATH_ENDS:]]
     output.show()
     output.show(
-        f"critical path: {_count(len(path['jobs']), 'job')}, running for "
-        f"{_time(path['total_us'])} of {_time(path['elapsed_us'])}"
+        f"critical path: {counted(len(path['jobs']), 'job')}, running for "
+        f"{duration(path['total_us'])} of {duration(path['elapsed_us'])}"
     )
     output.show(f"  {' -> '.join(map(str, ids))}{_run(path, report)}")
     _show_times("on the path", "name", path["names"])
@@ -106,7 +170,7 @@ def _show_failures(report: Record) -> None:
     for failure in report["failures"][:_ROWS]:
         outcome = failure["event"].removeprefix("job.")
         output.show()
-        output.show(f"{_count(failure['count'], 'job')} {outcome}, first {_job(failure, report)}")
+        output.show(f"{counted(failure['count'], 'job')} {outcome}, first {_job(failure, report)}")
         for field in "error", "cause":
             if failure[field] is not None:
                 output.show(f"  {field}: {failure[field]}")
@@ -118,9 +182,9 @@ def _show_times(heading: str, field: str, records: list[Record]) -> None:
         (heading, "count", "total", "p50", "p99"),
         records,
         lambda record: (
-            _short(record[field]),
+            short(record[field]),
             f"{record['count']:,}",
-            *(_time(record[figure]) for figure in ("total_us", "p50_us", "p99_us")),
+            *(duration(record[figure]) for figure in ("total_us", "p50_us", "p99_us")),
         ),
     )
 
@@ -143,37 +207,10 @@ def _show_rest(count: int) -> None:
 
 
 def _job(record: Record, report: Record) -> str:
-    return f"#{record['job']} {_short(record['name'])}{_run(record, report)}"
-
-
-def _device(record: Record) -> str:
-    worker = f"worker {record['worker']}: " if "worker" in record else ""
-    return f"{worker}device {record['device']}"
+    return f"#{record['job']} {short(record['name'])}{_run(record, report)}"
 
 
 def _run(record: Record, report: Record) -> str:
     if "worker" in record:
         return f" (worker {record['worker']}, run {record['run']})"
     return f" (run {record['run']})" if report["runs"] > 1 else ""
-
-
-def _short(name: str) -> str:
-    return name if len(name) <= _NAME else f"{name[: _NAME - 3]}..."
-
-
-def _count(count: int, noun: str) -> str:
-    return f"{count:,} {noun}{'' if count == 1 else 's'}"
-
-
-def _time(us: float) -> str:
-    for scale, unit in (1e6, "s"), (1e3, "ms"):
-        if us >= scale:
-            return f"{us / scale:,.2f} {unit}"
-    return f"{us:.1f} us" if us else "0"
-
-
-def _size(nbytes: int) -> str:
-    for shift, unit in (40, "TiB"), (30, "GiB"), (20, "MiB"), (10, "KiB"):
-        if nbytes >> shift:
-            return f"{nbytes / (1 << shift):.1f} {unit}"
-    return f"{nbytes} B"

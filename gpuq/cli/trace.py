@@ -7,7 +7,8 @@ the name of the output chooses its format:
 
 examples:
   gpuq trace jobs.jsonl -o jobs.html
-  gpuq trace jobs-*.jsonl -o jobs.json
+  gpuq trace jobs.jsonl jobs.jsonl.1.gz -o jobs.json
+  docker compose logs api | gpuq trace - -o jobs.html
 """
 
 from __future__ import annotations
@@ -21,22 +22,23 @@ from pathlib import Path
 from gpuq import ArgumentError
 from gpuq.cli import files, output
 from gpuq.log import perfetto, table, webpage
+from gpuq.log.reader import STDIN
+from gpuq.log.units import counted
 
 _SUFFIXES = (".html", ".json")
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
-    parser.add_argument("logs", metavar="LOG", nargs="+", help="files of JSON lines, read as one")
+    files.add_logs(parser)
     parser.add_argument(
         "-o", "--output", metavar="FILE", required=True, help="the .html or .json file to write"
     )
 
 
 def execute(args: argparse.Namespace) -> None:
-    logs = [os.path.expanduser(log) for log in args.logs]
-    for log in logs:
+    for log in args.logs:
         check_output(args.output, log)
-    draw(logs, args.output)
+    draw(args.logs, args.output)
 
 
 def check_output(path: str, log: str) -> None:
@@ -48,19 +50,20 @@ def check_output(path: str, log: str) -> None:
     target = files.destination(path)
     is_log = target == Path(os.path.realpath(log))
     with contextlib.suppress(OSError):
-        is_log = is_log or target.samefile(log)
+        is_log = is_log or os.path.samestat(target.stat(), os.stat(0 if log == STDIN else log))
     if is_log:
         raise ArgumentError(f"Cannot save to {path!r}: it is the log. Choose another name.")
 
 
 def draw(logs: list[str], path: str) -> None:
-    jobs = table.load(*logs, with_bound=True)
+    jobs = table.load(*logs)
     if jobs.omissions:
         output.complain("warning", jobs.omissions)
     if path.lower().endswith(".html"):
         more = f" and {len(logs) - 1} more" if len(logs) > 1 else ""
-        write = functools.partial(webpage.write, jobs, title=os.path.basename(logs[0]) + more)
+        first = "standard input" if logs[0] == STDIN else os.path.basename(logs[0])
+        write = functools.partial(webpage.write, jobs, title=first + more)
     else:
         write = functools.partial(perfetto.write, jobs)
     files.save({files.destination(path): write})
-    output.show(f"{len(jobs):,} job{'' if len(jobs) == 1 else 's'} drawn in {path}")
+    output.show(f"{counted(len(jobs), 'job')} drawn in {path}")

@@ -12,12 +12,15 @@ import math
 from collections.abc import Iterator
 from typing import Any, BinaryIO
 
+from gpuq.log.event import SAMPLE, STEPS, TENANT, Bound
 from gpuq.log.schema import WAITS, WORKER
 from gpuq.log.table import Table
 from gpuq.log.timeline import lay_out
 
 _TEXTS = ("event", "run", "priority", "queue", "error", "cause")
 _NUMBERS = ("queued_at", "submitted_at", "started_at", "done_at", "gpu_us")
+_OPTIONAL_TEXTS = ((WORKER, "worker"), (TENANT, "tenant"))
+_OPTIONAL_COUNTS = (("batch", "batch"), (STEPS, "steps"))
 
 
 def write(table: Table, file: BinaryIO) -> None:
@@ -33,6 +36,7 @@ def write(table: Table, file: BinaryIO) -> None:
 def _events(table: Table) -> Iterator[dict[str, Any]]:
     timeline = lay_out(table)
     start, end = timeline.start.tolist(), timeline.end.tolist()
+    bound_of, bound = table.all_bound()
     # Processes and threads share one range of numbers, in which 0 is special.
     ids = itertools.count(1)
     processes: dict[str, int] = {}
@@ -47,10 +51,10 @@ def _events(table: Table) -> Iterator[dict[str, Any]]:
             name = track.name if number == 1 else f"{track.name} ({number})"
             yield {"ph": "M", "name": "thread_name", **thread, "args": {"name": name}}
             for row in lane:
-                if not track.is_stream:
+                if track.role != "stream":
                     queue_threads[row] = thread
                 times = {"ts": start[row] / 1e3, "dur": (end[row] - start[row]) / 1e3}
-                yield {"ph": "X", **thread, **times, **_describe(table, row)}
+                yield {"ph": "X", **thread, **times, **_describe(table, row, bound[bound_of[row]])}
 
     def arrow_end(row: int, arrow: int) -> dict[str, Any]:
         middle = (start[row] + end[row]) // 2 / 1e3
@@ -64,16 +68,16 @@ def _events(table: Table) -> Iterator[dict[str, Any]]:
                 yield {"ph": "f", "bp": "e", **arrow_end(row, edge + 1)}
 
 
-def _describe(table: Table, row: int) -> dict[str, Any]:
+def _describe(table: Table, row: int, bound: Bound) -> dict[str, Any]:
     job = dict(zip(table.jobs.dtype.names or (), table.jobs[row].item(), strict=True))
     fields = {field: job[field] for field in ("job", "device", "stream", "bytes")}
     fields |= {field: table.labels[job[field]] for field in _TEXTS if job[field]}
     fields |= {field: job[field] for field in _NUMBERS if not math.isnan(job[field])}
-    if job["worker"]:
-        fields[WORKER] = table.labels[job["worker"]]
-    if job["batch"] >= 0:
-        fields["batch"] = job["batch"]
+    fields |= {key: table.labels[job[field]] for key, field in _OPTIONAL_TEXTS if job[field]}
+    fields |= {key: job[field] for key, field in _OPTIONAL_COUNTS if job[field] >= 0}
+    if job["sample"] < 1:
+        fields[SAMPLE] = job["sample"]
     fields["after"] = table.after_ids[table.after_at[row] : table.after_at[row + 1]].tolist()
     fields["wait_us"] = {cause: job[cause] for cause in WAITS}
-    fields.update(table.bound[job["bound"]])
+    fields.update(bound)
     return {"name": table.labels[job["name"]], "cat": table.labels[job["kind"]], "args": fields}

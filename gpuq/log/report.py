@@ -4,38 +4,40 @@ from __future__ import annotations
 
 from array import array
 from dataclasses import asdict
-from typing import Any
 
 import numpy as np
-from numpy.typing import NDArray
 
+from gpuq.log import causes, verdict
+from gpuq.log.intervals import union
 from gpuq.log.schema import DONE, EVENTS, WAITS
-from gpuq.log.table import Floats, Ints, Table, group
+from gpuq.log.table import Floats, Ints, Mask, Record, Table, group, split
+from gpuq.log.units import rounded
+from gpuq.log.usage import Usage, devices
 
-Record = dict[str, Any]
+_SLOWEST = 5
 
 
 def summarize(table: Table) -> Record:
-    run, began, ended = table.runs()
-    clustered = np.isin(np.arange(len(began)), run[table.jobs["worker"] != 0])
-    # Workers run side by side, so their common time counts once.
-    span = (ended - began)[~clustered].sum() + _covered(began[clustered], ended[clustered])
-    dispatches, running = table.has("kind", "dispatch"), table.running_us()
-    ran = ~np.isnan(table.jobs["started_at"])
+    usage = Usage(table)
     return {
+        "verdict": verdict.judge(table, usage),
+        "sample": verdict.sample(table),
         "jobs": len(table),
-        **{name.removeprefix("job."): int(table.has("event", name).sum()) for name in EVENTS},
-        "runs": len(began),
-        "span_us": _us(span * 1e6),
-        "kernels": _times(table, "name", dispatches & ran, running),
-        "kinds": _times(table, "kind", ran, running),
-        "devices": _devices(table, running),
+        **{_outcome(name): int(table.has("event", name).sum()) for name in EVENTS},
+        "runs": len(table.runs[1]),
+        "span_us": rounded(_elapsed(table) * 1e6),
+        "kernels": _times(table, "name", table.has("kind", "dispatch") & table.ran),
+        "spans": _times(table, "name", table.spans & table.ran),
+        "kinds": _times(table, "kind", table.ran),
+        "devices": [_device(table, usage, rows) for rows in devices(table)],
+        "tenants": _tenants(table),
         "batches": _batches(table),
         "bytes": _bytes(table),
-        "wait_us": {cause: _us(table.jobs[cause].sum()) for cause in WAITS},
-        "slowest": _slowest(table, running),
-        "failures": _failures(table),
-        "critical_path": _critical_path(table, running),
+        "wait_us": {cause: rounded(table.jobs[cause].sum()) for cause in WAITS},
+        "slowest": [_life(table, row) for row in causes.slowest(table)[:_SLOWEST]],
+        "slowest_by_cause": _slowest_by_cause(table),
+        "failures": [_failure(table, rows) for rows in causes.failures(table)],
+        "critical_path": _critical_path(table),
         "skipped": {
             reason: {key: value for key, value in asdict(skipped).items() if value is not None}
             for reason, skipped in table.skipped.items()
@@ -43,80 +45,83 @@ def summarize(table: Table) -> Record:
     }
 
 
-def _us(value: float) -> float:
-    return round(float(value), 3)
+def _outcome(event: str) -> str:
+    return event.removeprefix("job.")
 
 
-def _worker(table: Table, code: int) -> Record:
-    return {"worker": table.labels[code]} if code else {}
+def _elapsed(table: Table) -> float:
+    """The seconds of all runs. Workers run side by side, so their common time counts once."""
+    run, began, ended = table.runs
+    clustered = np.isin(np.arange(len(began)), run[table.jobs["worker"] != 0])
+    alone = float((ended - began)[~clustered].sum())
+    return alone + union(began[clustered], ended[clustered]).length()
 
 
-def _times(table: Table, field: str, rows: NDArray[Any], running: Floats) -> list[Record]:
-    """The running times of `rows` for each value of `field`, the largest total first."""
-    codes, times = table.jobs[field][rows], running[rows]
-    groups, first = group(codes)
-    counts, totals = np.bincount(groups), np.bincount(groups, times)
-    # One sort serves all groups, of which there may be as many as jobs.
-    ranked, starts = times[np.lexsort((times, groups))], np.cumsum(counts) - counts
+def _percentiles(groups: Ints, values: Floats) -> list[Floats]:
+    """Each group's p50 and p99. One sort serves all, of which there may be as many as jobs."""
+    counts = np.bincount(groups)
+    ranked, starts = values[np.lexsort((values, groups))], np.cumsum(counts) - counts
 
     def quantile(share: float) -> Floats:
         at = starts + share * (counts - 1)
         low, high = ranked[np.floor(at).astype(int)], ranked[np.ceil(at).astype(int)]
         return np.asarray(low + (high - low) * (at % 1))
 
-    order = np.argsort(-totals, kind="stable")
-    columns = codes[first], counts, totals, quantile(0.5), quantile(0.99)
+    return [quantile(0.5), quantile(0.99)]
+
+
+def _records(table: Table, field: str, codes: Ints, by: str, figures: Record) -> list[Record]:
+    """A record for each of `codes`, from columns of `figures`, the largest `by` first."""
+    order = np.argsort(-figures[by], kind="stable")
+    columns = [column[order].round(3).tolist() for column in figures.values()]
     return [
-        {field: table.labels[code], "count": count, "total_us": total, "p50_us": p50, "p99_us": p99}
-        for code, count, total, p50, p99 in zip(
-            *(column[order].round(3).tolist() for column in columns), strict=True
-        )
+        {field: table.labels[code], **dict(zip(figures, values, strict=True))}
+        for code, *values in zip(codes[order], *columns, strict=True)
     ]
 
 
-def _devices(table: Table, running: Floats) -> list[Record]:
+def _times(table: Table, field: str, rows: Mask | Ints) -> list[Record]:
+    """The running times of `rows` for each value of `field`."""
+    codes, times = table.jobs[field][rows], table.running_us[rows]
+    groups, first = group(codes)
+    p50, p99 = _percentiles(groups, times)
+    totals = {"count": np.bincount(groups), "total_us": np.bincount(groups, times)}
+    return _records(table, field, codes[first], "total_us", totals | {"p50_us": p50, "p99_us": p99})
+
+
+def _tenants(table: Table) -> list[Record]:
+    jobs, rows = table.jobs, ~table.spans
+    codes = jobs["tenant"][rows]
+    if not codes.any():
+        return []
+    groups, first = group(codes)
+    figures: Record = {"jobs": np.bincount(groups)}
+    for name in EVENTS:
+        ended_so = table.has("event", name)[rows]
+        figures[_outcome(name)] = np.bincount(groups[ended_so], minlength=len(first))
+    figures["gpu_us"] = np.bincount(groups, np.nan_to_num(jobs["gpu_us"][rows]))
+    waits = np.sum([jobs[cause][rows] for cause in WAITS], axis=0)
+    figures["wait_p50_us"], figures["wait_p99_us"] = _percentiles(groups, waits)
+    return _records(table, "tenant", codes[first], "gpu_us", figures)
+
+
+def _device(table: Table, usage: Usage, rows: Ints) -> Record:
     """A device's use is the share of its runs' time in which any of its queues ran a job."""
-    jobs = table.jobs
-    run, began, ended = table.runs()
-    spans = (ended - began) * 1e6
-    # Runs are laid end to end, so that jobs of two runs never count as overlapping.
-    start = (jobs["started_at"] - began[run]) * 1e6
-    end = np.minimum(start + running, spans[run])
-    offset = (np.cumsum(spans) - spans)[run]
-    start, end = start + offset, end + offset
-    on_gpu = ~np.isnan(start) & ~np.isnan(jobs["gpu_us"])
+    jobs, total, sampled = table.jobs, usage.total(rows), usage.is_sampled(rows)
 
-    def use(rows: Ints, span: float) -> Record:
-        timed = rows[on_gpu[rows]]
-        busy = _covered(start[timed], end[timed])
-        return {"jobs": len(rows), "busy_us": _us(busy), "use": busy / span if span else 0.0}
+    def use(part: Ints) -> Record:
+        busy = usage.busy(part)
+        share = busy / total if total else 0.0
+        return {"jobs": len(part), "busy_us": rounded(busy), "use": None if sampled else share}
 
-    devices = []
-    for rows in _split(np.arange(len(jobs)), group(table.worker_ranks(), jobs["device"])[0]):
-        span = float(spans[np.unique(run[rows])].sum())
-        queues = [
-            {"queue": table.labels[jobs["queue"][part[0]]], **use(part, span)}
-            for part in _split(rows, jobs["queue"])
-            if on_gpu[part].any()
-        ]
-        queues.sort(key=lambda queue: str(queue["queue"]))
-        job = jobs[rows[0]]
-        where = {**_worker(table, job["worker"]), "device": int(job["device"])}
-        devices.append({**where, **use(rows, span), "queues": queues})
-    return devices
-
-
-def _split(rows: Ints, column: NDArray[Any]) -> list[Ints]:
-    rows = rows[np.argsort(column[rows], kind="stable")]
-    return np.split(rows, np.flatnonzero(np.diff(column[rows])) + 1)
-
-
-def _covered(starts: Floats, ends: Floats) -> float:
-    """The length of the union of some intervals."""
-    order = np.argsort(starts)
-    starts, ends = starts[order], ends[order]
-    starts[1:] = np.maximum(starts[1:], np.maximum.accumulate(ends)[:-1])
-    return float(np.maximum(ends - starts, 0).sum())
+    queues = [
+        {"queue": table.labels[jobs["queue"][part[0]]], **use(part)}
+        for part in split(rows, jobs["queue"])
+        if usage.timed[part].any()
+    ]
+    queues.sort(key=lambda queue: str(queue["queue"]))
+    where = {**table.worker(rows[0]), "device": int(jobs["device"][rows[0]])}
+    return {**where, **use(rows), "queues": queues}
 
 
 def _batches(table: Table) -> Record:
@@ -134,73 +139,56 @@ def _bytes(table: Table) -> Record:
     moved = np.flatnonzero(table.has("event", DONE) & (jobs["bytes"] > 0))
     return {
         str(table.labels[jobs["kind"][rows[0]]]): sum(jobs["bytes"][rows].tolist())
-        for rows in _split(moved, jobs["kind"])
-        if len(rows)
+        for rows in split(moved, jobs["kind"])
     }
 
 
-def _identity(table: Table, row: int) -> Record:
+def _life(table: Table, row: int) -> Record:
     job = table.jobs[row]
     return {
-        **_worker(table, job["worker"]),
-        "run": table.labels[job["run"]],
-        "job": int(job["job"]),
-        "name": table.labels[job["name"]],
+        **table.identity(row),
+        **({"tenant": table.labels[job["tenant"]]} if job["tenant"] else {}),
+        "total_us": rounded((job["done_at"] - job["queued_at"]) * 1e6),
+        "running_us": rounded(table.running_us[row]),
+        "wait_us": {cause: rounded(job[cause]) for cause in WAITS},
+        "bound": dict(table.bound(row)),
     }
 
 
-def _slowest(table: Table, running: Floats) -> list[Record]:
-    jobs = table.jobs
+def _slowest_by_cause(table: Table) -> list[Record]:
     return [
         {
-            **_identity(table, row),
-            "total_us": _us((jobs["done_at"][row] - jobs["queued_at"][row]) * 1e6),
-            "running_us": _us(running[row]),
-            "wait_us": {cause: _us(jobs[cause][row]) for cause in WAITS},
-            "bound": bound,
+            **_life(table, slow.row),
+            "count": slow.alike,
+            "cause": {
+                "job": int(table.jobs["job"][slow.culprit]),
+                "name": table.labels[table.jobs["name"][slow.culprit]],
+                "phase": slow.phase,
+                "text": slow.words(table),
+            },
         }
-        for row, bound in table.slowest.items()
+        for slow in causes.slowest_by_cause(table, _SLOWEST)
     ]
 
 
-def _failures(table: Table) -> list[Record]:
-    """Jobs that ended alike, with the first of each sort.
-
-    Jobs with a cause are alike if their causes are: their own messages each name a different job.
-    """
-    rows = np.flatnonzero(~table.has("event", DONE))
-    event, error, cause = (table.jobs[field][rows] for field in ("event", "error", "cause"))
-    groups, first = group(event, cause, np.where(cause == 0, error, 0))
-    order = np.argsort(first)
-    first, label = first[order], table.labels
-    fields = ["event", "error", "cause", "worker", "run", "job", "name"]
-    sample = table.jobs[fields][rows[first]].tolist()
-    return [
-        {
-            "event": label[event],
-            "count": count,
-            "error": label[error],
-            "cause": label[cause],
-            **_worker(table, worker),
-            "run": label[run],
-            "job": job,
-            "name": label[name],
-        }
-        for count, (event, error, cause, worker, run, job, name) in zip(
-            np.bincount(groups)[order].tolist(), sample, strict=True
-        )
-    ]
+def _failure(table: Table, rows: Ints) -> Record:
+    job = table.jobs[rows[0]]
+    event, error, cause = (table.labels[job[field]] for field in ("event", "error", "cause"))
+    first = table.identity(rows[0])
+    return {"event": event, "count": len(rows), "error": error, "cause": cause, **first}
 
 
-def _critical_path(table: Table, running: Floats) -> Record:
-    jobs, path = table.jobs, _longest_chain(table, running)
+def _critical_path(table: Table) -> Record:
+    # No job follows a span, so a long one would be the whole path.
+    jobs, running = table.jobs, np.where(table.spans, 0, table.running_us)
+    path = _longest_chain(table, running)
     elapsed = jobs["done_at"][path].max() - jobs["queued_at"][path].min()
     return {
-        **_worker(table, jobs["worker"][path[0]]),
+        **table.worker(path[0]),
         "run": table.labels[jobs["run"][path[0]]],
-        "total_us": _us(running[path].sum()),
-        "elapsed_us": _us(elapsed * 1e6),
-        "names": _times(table, "name", path, running),
+        "total_us": rounded(table.running_us[path].sum()),
+        "elapsed_us": rounded(elapsed * 1e6),
+        "names": _times(table, "name", path),
         "jobs": jobs["job"][path].tolist(),
     }
 

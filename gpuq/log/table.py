@@ -2,32 +2,36 @@
 
 from __future__ import annotations
 
-import heapq
 import itertools
+import zlib
 from array import array
 from collections import defaultdict
 from dataclasses import dataclass
+from functools import cached_property
 from typing import Any, TypeVar
 
 import numpy as np
 from numpy.typing import NDArray
 
 from gpuq._errors import ArgumentError
-from gpuq.log.reader import Reader, Skipped, bound_values
+from gpuq.log.event import Bound, bound_values
+from gpuq.log.reader import Reader, Skipped
 from gpuq.log.schema import WAITS
 
 T = TypeVar("T")
 Ints = NDArray[np.int64]
 Floats = NDArray[np.float64]
+Mask = NDArray[np.bool_]
+Record = dict[str, Any]  # a part of the report
 
-_SLOWEST = 5
 _CHUNK = 4096  # rows that are held as tuples at a time
+_SEPARATOR = b"\0"  # which JSON text cannot hold
 _LABELS = ("event", "run", "name", "kind", "priority", "queue", "error", "cause", "worker")
 _ROW = np.dtype(
-    [(field, "i4") for field in (*_LABELS, "bound")]
-    + [(field, "i8") for field in ("job", "device", "stream", "batch", "bytes")]
+    [(field, "i4") for field in (*_LABELS, "tenant")]
+    + [(field, "i8") for field in ("job", "device", "stream", "batch", "steps", "bytes")]
     + [(field, "f8") for field in ("queued_at", "submitted_at", "started_at", "done_at", "gpu_us")]
-    + [(cause, "f8") for cause in WAITS]
+    + [(field, "f8") for field in (*WAITS, "sample")]
 )
 
 
@@ -35,28 +39,70 @@ _ROW = np.dtype(
 class Table:
     """The jobs of a log, a row each, in the order that they were read."""
 
-    # A text is an index into `labels`, and `bound` one into `bound`. A null is NaN, or -1 for
-    # `batch`, or label 0.
+    # A text is an index into `labels`. A null is NaN, or label 0, or -1 for `batch` and `steps`.
+    # `sample` is 1 for a job that was sure to be logged.
     jobs: NDArray[Any]
     labels: list[str | None]
-    bound: list[tuple[tuple[str, str], ...]]
     # Row r follows the jobs after_ids[after_at[r] : after_at[r + 1]]. `after_rows` has their rows,
     # or -1 for one that is not in the log.
     after_at: Ints
     after_ids: Ints
     after_rows: Ints
-    # The rows that took longest from call to finish, longest first, with their bound values.
-    slowest: dict[int, dict[str, str]]
+    # The events' text, compressed by chunks. Parsing every row's bound values would double the
+    # time of a report that shows ten, and a pipe cannot be read again for those.
+    texts: list[bytes]
     skipped: dict[str, Skipped]
     omissions: str
 
     def __len__(self) -> int:
         return len(self.jobs)
 
-    def has(self, field: str, label: str) -> NDArray[np.bool_]:
-        """Which rows have this text in this field."""
-        code = self.labels.index(label) if label in self.labels else -1
-        return np.asarray(self.jobs[field] == code)
+    def has(self, field: str, *labels: str) -> Mask:
+        """Which rows have one of these texts in this field."""
+        codes = [self.labels.index(label) for label in labels if label in self.labels]
+        return np.isin(self.jobs[field], codes)
+
+    def identity(self, row: int) -> Record:
+        job = self.jobs[row]
+        return {
+            **self.worker(row),
+            "run": self.labels[job["run"]],
+            "job": int(job["job"]),
+            "name": self.labels[job["name"]],
+        }
+
+    def worker(self, row: int) -> Record:
+        code = self.jobs["worker"][row]
+        return {"worker": self.labels[code]} if code else {}
+
+    def bound(self, row: int) -> Bound:
+        return bound_values(_unpack(self.texts[row // _CHUNK])[row % _CHUNK])
+
+    def all_bound(self) -> tuple[list[int], list[Bound]]:
+        """The distinct sets of bound values, after each row's index among them."""
+        index: dict[Bound, int] = _numbering(())
+        lines = itertools.chain.from_iterable(map(_unpack, self.texts))
+        return [index[bound_values(line)] for line in lines], list(index)
+
+    @cached_property
+    def ran(self) -> Mask:
+        return np.asarray(~np.isnan(self.jobs["started_at"]))
+
+    @cached_property
+    def spans(self) -> Mask:
+        """Host work. It has a device in the log, as every event does, but is no job of that one."""
+        return self.has("kind", "span")
+
+    @cached_property
+    def whole_replays(self) -> Mask:
+        """The replays that are logged as one event, with none for their steps."""
+        timed = ~np.isnan(self.jobs["gpu_us"])
+        return np.asarray(self.has("kind", "replay") & (timed | (self.jobs["steps"] >= 0)))
+
+    @cached_property
+    def work(self) -> Mask:
+        """The jobs proper: neither spans, nor markers, which only repeat other jobs' time."""
+        return ~self.has("kind", "span", "synchronize", "replay") | self.whole_replays
 
     def worker_ranks(self) -> Ints:
         """A number for each row that sorts as its worker's name does, and none before any."""
@@ -64,12 +110,14 @@ class Table:
         names = [self.labels[code] or "" for code in codes]
         return np.asarray(np.argsort(np.argsort(names))[worker])
 
+    @cached_property
     def running_us(self) -> Floats:
         """How long each job ran: on the GPU if it was timed there, else as the host saw it."""
         jobs = self.jobs
         seen = (jobs["done_at"] - jobs["started_at"]) * 1e6
         return np.asarray(np.fmax(np.where(np.isnan(jobs["gpu_us"]), seen, jobs["gpu_us"]), 0))
 
+    @cached_property
     def runs(self) -> tuple[Ints, Floats, Floats]:
         """Each row's run, numbered in the file's order, and when each run began and ended."""
         run, first = group(self.jobs["run"])
@@ -91,51 +139,53 @@ def group(*columns: NDArray[Any]) -> tuple[Ints, Ints]:
     return groups, order[opens]
 
 
-def load(*paths: str, with_bound: bool = False) -> Table:
-    """Read logs as one. Bound values cost a second parse of each line, so they are on request."""
+def split(rows: Ints, *columns: NDArray[Any]) -> list[Ints]:
+    """`rows` in groups that agree in `columns`. The groups are sorted, and keep their order."""
+    groups, _ = group(*(column[rows] for column in columns))
+    return np.split(rows[np.argsort(groups, kind="stable")], np.cumsum(np.bincount(groups)))[:-1]
+
+
+def load(*paths: str) -> Table:
+    """Read logs as one."""
     reader = Reader(paths)
     label: dict[str | None, int] = _numbering(None)
-    bound: dict[tuple[tuple[str, str], ...], int] = _numbering(())
     rows_of: dict[str, dict[int, int]] = defaultdict(dict)
     after_at, after_ids = array("q", [0]), array("q")
-    packed = bytearray()
+    packed, texts = bytearray(), []
     chunk: list[tuple[object, ...]] = []
-    slowest: list[tuple[float, int, bytes]] = []  # a heap of (seconds, -row, line)
+    lines: list[bytes] = []
+
+    def flush() -> None:
+        packed.extend(np.array(chunk, _ROW).tobytes())
+        texts.append(zlib.compress(_SEPARATOR.join(lines), 1))
+        chunk.clear()
+        lines.clear()
 
     for event, line in reader:
         row = len(after_at) - 1
         if rows_of[event.run].setdefault(event.job, row) != row:
             reader.skip("repeated")
             continue
+        if len(chunk) == _CHUNK:
+            flush()
         after_ids.extend(event.after)
         after_at.append(len(after_ids))
-        if event.kind not in ("synchronize", "replay"):  # which only repeat other jobs' time
-            keep = heapq.heappush if len(slowest) < _SLOWEST else heapq.heappushpop
-            keep(slowest, (event.done_at - event.queued_at, -row, line))
+        lines.append(line)
         waits = event.wait_us
         # fmt: off
         chunk.append((
             label[event.event], label[event.run], label[event.name], label[event.kind],
             label[event.priority], label[event.queue], label[event.error], label[event.cause],
-            label[event.worker], bound[bound_values(line)] if with_bound else 0,
+            label[event.worker], label[event.tenant],
             event.job, event.device, event.stream, -1 if event.batch is None else event.batch,
-            event.bytes,
+            -1 if event.steps is None else event.steps, event.bytes,
             event.queued_at, event.submitted_at, event.started_at, event.done_at, event.gpu_us,
-            waits.dependency, waits.turn, waits.pipeline, waits.memory,
+            waits.dependency, waits.turn, waits.pipeline, waits.memory, event.sample or 1,
         ))
         # fmt: on
-        if len(chunk) == _CHUNK:
-            packed += np.array(chunk, _ROW).tobytes()
-            chunk.clear()
-    packed += np.array(chunk, _ROW).tobytes()
-
-    if not packed:
-        problem = f"holds no job events. {reader.omissions()}" if reader.skipped else "is empty."
-        each = "Each of " * (len(paths) > 1) + ", ".join(map(repr, paths))
-        raise ArgumentError(
-            f"{each} {problem} To write a log, run some jobs with GPUQ_LOG=FILE or "
-            "Scheduler(log=FILE)."
-        )
+    if not chunk:
+        raise _no_jobs(paths, reader)
+    flush()
 
     jobs, labels = np.frombuffer(packed, _ROW), list(label)
     known = {label[run]: rows for run, rows in rows_of.items()}
@@ -144,14 +194,24 @@ def load(*paths: str, with_bound: bool = False) -> Table:
     return Table(
         jobs,
         labels,
-        list(bound),
         np.asarray(after_at),
         np.asarray(after_ids),
         np.fromiter(after_rows, np.int64, len(after_ids)),
-        {-row: dict(bound_values(line)) for _, row, line in sorted(slowest, reverse=True)},
+        texts,
         reader.skipped,
         reader.omissions(),
     )
+
+
+def _no_jobs(paths: tuple[str, ...], reader: Reader) -> ArgumentError:
+    each = "Each of " * (len(paths) > 1) + ", ".join(map(repr, paths))
+    problem = f"holds no job events. {reader.omissions()}" if reader.skipped else "is empty."
+    way_out = " To write a log, run some jobs with GPUQ_LOG=FILE or Scheduler(log=FILE)."
+    return ArgumentError(f"{each} {problem}{'' if reader.advice else way_out}")
+
+
+def _unpack(text: bytes) -> list[bytes]:
+    return zlib.decompress(text).split(_SEPARATOR)
 
 
 def _numbering(zeroth: T) -> dict[T, int]:

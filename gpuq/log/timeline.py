@@ -5,22 +5,26 @@ from __future__ import annotations
 import heapq
 from collections import Counter
 from dataclasses import dataclass
-from typing import NamedTuple
+from typing import Literal, NamedTuple
 
 import numpy as np
 
-from gpuq.log.table import Floats, Ints, Table, group
+from gpuq.log.table import Floats, Ints, Table, split
 
 # Nanoseconds by which two jobs may seem to overlap only because their times were rounded.
 _ROUNDING = 1500
 _SHORTEST = 2  # nanoseconds, so that every job has a middle for an arrow to point at
 _GAP = 0.02  # between two runs, as a share of all runs' time
 
+Role = Literal["queue", "host", "stream"]
+
 
 class Track(NamedTuple):
+    """A job is in its queue's track, or that of host work if it is a span, and in its stream's."""
+
     section: str  # such as "device 0" or "streams"
     name: str
-    is_stream: bool
+    role: Role
     lanes: list[list[int]]  # rows in order of time, no two of a lane overlapping
 
 
@@ -40,33 +44,42 @@ class Timeline:
 
 def lay_out(table: Table) -> Timeline:
     jobs = table.jobs
-    run, began, ended = table.runs()
+    run, began, ended = table.runs
     origin = _origins(began, ended)[run]
 
     def place(seconds: Floats) -> Ints:
         return np.asarray(np.rint((seconds - origin) * 1e9), np.int64)
 
     start = place(np.where(np.isnan(jobs["started_at"]), jobs["done_at"], jobs["started_at"]))
-    end = start + np.maximum(np.rint(table.running_us() * 1e3).astype(np.int64), _SHORTEST)
+    end = start + np.maximum(np.rint(table.running_us * 1e3).astype(np.int64), _SHORTEST)
     starts, ends = start.tolist(), end.tolist()
 
     # Queues sort by name, whatever the order in which the log mentions them.
     codes, queue = np.unique(jobs["queue"], return_inverse=True)
     queue = np.argsort(np.argsort([str(table.labels[code]) for code in codes]))[queue]
     workers, headings = table.worker_ranks(), _headings(table, run)
+    # Of two that start together, the longer is the outer, and goes above.
+    order = np.lexsort((-end, start))
+    spans = table.spans[order]
+
+    def track(rows: Ints, section: str, name: str, role: Role) -> Track:
+        """A stream's spans have lanes of their own, above its jobs."""
+        parts = rows[table.spans[rows]], rows[~table.spans[rows]]
+        lanes = [lane for part in parts for lane in _pack(part.tolist(), starts, ends)]
+        return Track(headings[run[rows[0]]] + section, name, role, lanes)
+
     tracks = []
-    for is_stream, keys in (False, (run, jobs["device"], queue)), (True, (run, jobs["stream"])):
-        groups, _ = group(*keys)
-        for rows in np.split(np.lexsort((start, groups)), np.cumsum(np.bincount(groups))[:-1]):
-            job = jobs[rows[0]]
-            section = "streams" if is_stream else f"device {job['device']}"
-            section = headings[run[rows[0]]] + section
-            name = f"stream {job['stream']}" if is_stream else str(table.labels[job["queue"]])
-            track = Track(section, name, is_stream, _pack(rows.tolist(), starts, ends))
-            tracks.append(((workers[rows[0]], run[rows[0]]), track))
-    tracks.sort(key=lambda entry: entry[0])
+    for rows in split(order[~spans], run, jobs["device"], queue):
+        job = jobs[rows[0]]
+        name = str(table.labels[job["queue"]])
+        tracks.append(track(rows, f"device {job['device']}", name, "queue"))
+    for rows in split(order[spans], run):
+        tracks.append(track(rows, "host work", "spans", "host"))
+    for rows in split(order, run, jobs["stream"]):
+        tracks.append(track(rows, "streams", f"stream {jobs['stream'][rows[0]]}", "stream"))
+    tracks.sort(key=lambda each: (workers[each.lanes[0][0]], run[each.lanes[0][0]]))
     queued, done = place(jobs["queued_at"]), place(jobs["done_at"])
-    return Timeline(queued, start, np.array(ends), done, [track for _, track in tracks])
+    return Timeline(queued, start, np.array(ends), done, tracks)
 
 
 def _headings(table: Table, run: Ints) -> list[str]:

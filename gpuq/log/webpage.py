@@ -4,22 +4,30 @@ from __future__ import annotations
 
 import base64
 import hashlib
+import itertools
 import json
 import string
 from importlib import resources
-from typing import Any, BinaryIO
+from typing import BinaryIO
 
 import numpy as np
 
-from gpuq.log.schema import WAITS
-from gpuq.log.table import Table
-from gpuq.log.timeline import lay_out
+from gpuq.log import causes, verdict
+from gpuq.log.schema import CANCELLED, WAITS
+from gpuq.log.table import Ints, Record, Table
+from gpuq.log.timeline import Track, lay_out
+from gpuq.log.units import percent
+from gpuq.log.usage import Usage
 
-_SCRIPTS = ("model.js", "chart.js", "panel.js", "controls.js")  # each uses only earlier ones
+_SLOWEST = 8
 # fmt: off
+_SCRIPTS = (  # each uses only earlier ones
+    "model.js", "search.js", "view.js", "tracks.js", "chart.js", "widgets.js", "panel.js",
+    "actions.js", "history.js", "controls.js",
+)
 _COLUMNS = (
-    "event", "run", "name", "kind", "priority", "queue", "error", "cause", "worker", "bound",
-    "job", "device", "stream", "batch", "bytes", "queued_at", *WAITS,
+    "event", "run", "name", "kind", "priority", "queue", "error", "cause", "worker", "tenant",
+    "job", "device", "stream", "batch", "steps", "bytes", "queued_at", "sample", *WAITS,
 )
 # fmt: on
 
@@ -38,27 +46,77 @@ def write(table: Table, file: BinaryIO, title: str) -> None:
     file.write(page.encode())
 
 
-def _data(table: Table, title: str) -> dict[str, Any]:
-    jobs, timeline = table.jobs, lay_out(table)
+def _data(table: Table, title: str) -> Record:
+    jobs, timeline, usage = table.jobs, lay_out(table), Usage(table)
+    bound_of, bound = table.all_bound()
+    unstarted = np.nan_to_num(jobs["started_at"] - jobs["submitted_at"])
     columns = {field: jobs[field] for field in _COLUMNS} | {
         "queued": timeline.queued,
+        "sent": timeline.start - np.rint(unstarted * 1e9).astype(int),
         "start": timeline.start,
         "end": timeline.end,
         "done": timeline.done,
-        "running": table.running_us().round(3),
-        "ran": (~np.isnan(jobs["started_at"])).astype(int),
+        "running": table.running_us.round(3),
+        "ran": table.ran.astype(int),
     }
     return {
         "title": title,
         "omissions": table.omissions,
+        "findings": verdict.judge(table, usage)["findings"],
+        "sampledRuns": np.unique(jobs["run"][jobs["sample"] < 1]).tolist(),
+        "slowest": [
+            (slow.row, slow.alike, slow.words(table))
+            for slow in causes.slowest_by_cause(table, _SLOWEST)
+        ],
+        "failures": _failures(table),
         "causes": WAITS,
         "labels": table.labels,
-        "bound": table.bound,
-        "jobs": {field: column.tolist() for field, column in columns.items()},
+        "bound": bound,
+        "jobs": {field: column.tolist() for field, column in columns.items()} | {"bound": bound_of},
         "afterAt": table.after_at.tolist(),
         "afterIds": table.after_ids.tolist(),
         "afterRows": table.after_rows.tolist(),
-        "tracks": timeline.tracks,
+        "sections": [
+            _section(table, usage, list(tracks))
+            for _, tracks in itertools.groupby(timeline.tracks, lambda track: track.section)
+        ],
+    }
+
+
+def _failures(table: Table) -> list[list[int]]:
+    """First causes first: what failed by itself, what was cancelled, and then what followed."""
+    jobs, cancelled = table.jobs, table.has("event", CANCELLED)
+    groups = [rows[np.argsort(jobs["done_at"][rows])].tolist() for rows in causes.failures(table)]
+    return sorted(
+        groups,
+        key=lambda rows: (jobs["cause"][rows[0]] > 0, cancelled[rows[0]], jobs["done_at"][rows[0]]),
+    )
+
+
+def _section(table: Table, usage: Usage, tracks: list[Track]) -> Record:
+    """A heading and its tracks. A device's have their use beside them."""
+    role, figures, uses = tracks[0].role, [], [""] * len(tracks)
+    if role == "queue":
+        parts: list[Ints] = [np.concatenate(track.lanes) for track in tracks]
+        account = verdict.account(table, usage, np.concatenate(parts))
+        total = account["total_us"]
+        if account["sampled"]:
+            figures = [f"sampled, about {percent(account['busy_us'], total)} busy"]
+        else:
+            states = ("busy", "idle", "waiting")
+            figures = [f"{percent(account[f'{state}_us'], total)} {state}" for state in states]
+            uses = [
+                percent(usage.busy(rows), total) if usage.timed[rows].any() else ""
+                for rows in parts
+            ]
+    return {
+        "heading": tracks[0].section,
+        "role": role,
+        "figures": figures,
+        "tracks": [
+            {"name": track.name, "use": use, "lanes": track.lanes}
+            for track, use in zip(tracks, uses, strict=True)
+        ],
     }
 
 

@@ -1,6 +1,7 @@
 import json
 
 import pytest
+from log.browser import Page, launch
 from log.events import lines
 
 
@@ -23,3 +24,25 @@ def report(cli, path):
         return json.loads(out)
 
     return run
+
+
+@pytest.fixture(scope="session")
+def browser():
+    with launch() as browser:
+        yield browser
+
+
+@pytest.fixture
+def open_page(browser, cli, path):
+    """Opens the timeline of some events, or else of `logs` as they are."""
+
+    def run(events=None, logs="log.jsonl", **screen):
+        if events is not None:
+            path.write_text(lines(events))
+        status, _, err = cli(f"trace {logs} -o out.html")
+        assert status == 0, err
+        return Page(browser, path.with_name("out.html"), **screen)
+
+    yield run
+    # Errors, and any attempt to load something, would show here.
+    assert browser.get_log("browser") == []

@@ -47,3 +47,12 @@ def failed(job, error, cause=None, **fields):
 
 def lines(events):
     return "".join(json.dumps(fields) + "\n" for fields in events)
+
+
+def span(job, start, length, name="decode", **fields):
+    host = {"kind": "span", "queue": "host", "batch": None, "gpu_us": None}
+    return event(job, start, length, name=name, **host, **fields)
+
+
+def waits(**causes):
+    return {"dependency": 0, "turn": 0, "pipeline": 0, "memory": 0, **causes}

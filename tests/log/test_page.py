@@ -1,97 +1,17 @@
-"""The HTML timeline, in a real browser, with real clicks and keys."""
+"""What the HTML timeline shows, in a real browser."""
 
-import os
-import shutil
+import random
 
 import pytest
-from log.events import HOSTILE, event, failed, lines
+from log.events import HOSTILE, event, failed, span, waits
 
-# The page is a file, and the browser has no business on the network.
-FLAGS = """--headless --disable-gpu --disable-quic --no-first-run --disable-background-networking
---disable-component-update --disable-sync --disable-dev-shm-usage --window-size=1300,800""".split()  # noqa: SIM905
-
-WAITS = {"dependency": 3000, "turn": 2000, "pipeline": 1000, "memory": 0}
+WAITS = waits(dependency=3000, turn=2000, pipeline=1000)
 STORY = [
     event(1, 0, 3000, name="load", kind="upload", queue="upload", request_id=7),
     event(2, 1000, 5000, name="hog", stream=2, request_id=77),
     event(3, 6000, 2000, queued=0, name="blur", after=[1, 99], wait_us=WAITS, request_id=7),
     failed(4, "DependencyError: skipped", "ShaderError: refused", stream=3),
 ]
-
-
-@pytest.fixture(scope="module")
-def browser():
-    chromium = next(filter(None, map(shutil.which, ["chromium", "google-chrome"])), None)
-    driver = shutil.which("chromedriver")
-    if not (chromium and driver):
-        give_up = pytest.fail if os.environ.get("GPUQ_TEST_BROWSER") == "required" else pytest.skip
-        give_up("needs chromium and chromedriver on the PATH")
-    from selenium import webdriver
-
-    options = webdriver.ChromeOptions()
-    options.binary_location = chromium
-    options.set_capability("goog:loggingPrefs", {"browser": "SEVERE"})
-    for flag in [*FLAGS, "--host-resolver-rules=MAP * ~NOTFOUND"]:
-        options.add_argument(flag)
-    if os.geteuid() == 0:  # Chromium refuses to start as root otherwise.
-        options.add_argument("--no-sandbox")
-    with webdriver.Chrome(options, webdriver.ChromeService(driver)) as browser:
-        yield browser
-
-
-class Page:
-    def __init__(self, browser):
-        self.browser = browser
-
-    def find(self, selector):
-        return self.browser.find_element("css selector", selector)
-
-    def text(self, selector):
-        return " ".join(self.find(selector).text.split())
-
-    def ask(self, expression):
-        """Its value once the next frame has been drawn."""
-        script = f"requestAnimationFrame(() => arguments[0]({expression}))"
-        return self.browser.execute_async_script(script)
-
-    def actions(self):
-        from selenium.webdriver import ActionChains
-
-        return ActionChains(self.browser, duration=0)
-
-    def spot(self, row, lanes="queueLane"):
-        """The middle of a job, on the canvas."""
-        x = f"xOf((jobs.start[{row}] + jobs.end[{row}]) / 2)"
-        return self.ask(f"[{x}, {lanes}[{row}].top + 3 - scroller.scrollTop].map(Math.floor)")
-
-    def color(self, x, y):
-        return "#" + bytes(self.ask(f"[...pen.getImageData({x}, {y}, 1, 1).data]")[:3]).hex()
-
-    def point_at(self, x, y):
-        actions = self.actions()
-        actions.w3c_actions.pointer_action.move_to_location(x, y + self.find("main").location["y"])
-        return actions
-
-    def search(self, query):
-        self.find("#search").clear()
-        self.find("#search").send_keys(query)
-        return self.text("#found")
-
-    def span(self):
-        return self.ask("[view.from, view.to]")
-
-
-@pytest.fixture
-def open_page(browser, cli, path):
-    def run(events):
-        path.write_text(lines(events))
-        assert cli("trace log.jsonl -o out.html").status == 0
-        browser.get(path.with_name("out.html").as_uri())
-        return Page(browser)
-
-    yield run
-    # Errors, and any attempt to load something, would show here.
-    assert browser.get_log("browser") == []
 
 
 def test_a_click_shows_what_a_job_waited_for(open_page):
@@ -103,7 +23,8 @@ def test_a_click_shows_what_a_job_waited_for(open_page):
     assert "a dependency 3 ms its turn 2 ms its pipeline 1 ms memory 0 running 2 ms" in (
         page.text("#phases")
     )
-    assert page.text("#ahead button") == "#2 hog 5 ms"
+    assert page.text("#ahead button") == "#2 hog 2 ms"
+    assert page.texts("#turn") == []
     assert page.text("#absent p") == "#99"
     assert page.text("#bound button") == "request_id 7"
 
@@ -118,45 +39,141 @@ def test_a_failure_shows_its_cause(open_page):
     assert "DependencyError: skipped Caused by ShaderError: refused" in page.text("#panel")
 
 
-def test_search(open_page):
-    page = open_page(STORY)
-    counts = {"BLU": 1, "request_id=7": 2, "77": 1, "#2": 1, "refused": 1, "failed": 1, "(": 0}
-    assert {query: page.search(query) for query in counts} == {
-        query: f"{count} found" for query, count in counts.items()
-    }
-    page.search("request_id=7")
-    assert page.color(*page.spot(1)) != page.ask("colorOf(1)")
-    for title in "#1 load", "#3 blur", "#1 load":
-        page.find("#search").send_keys("\n")
-        assert page.text("h2") == title
+def test_a_device_with_a_few_tiny_jobs_looks_idle(open_page):
+    rng = random.Random(0)
+    tiny = [event(job, rng.uniform(0, 20e6), 20) for job in range(2000)]
+    dense = [event(2000 + job, job * 10_000, 10_000, device=1) for job in range(2000)]
+    page = open_page([*tiny, *dense])
+
+    def painted(row):
+        pixels = page.pixels(200, page.spot(row)[1] - 2, 600, 17)
+        return pixels.count(page.ask(f"colorOf({row})")) / len(pixels)
+
+    assert 0.02 < painted(0) < 0.12 and painted(2000) > 0.95
+    assert {"0.2% busy, 99.8% idle, 0.0% waiting", "0.2%", "100.0%"} <= set(page.drawn())
 
 
-def test_zoom_and_pan(open_page):
-    page = open_page(STORY)
-    whole, (x, y) = page.span(), page.spot(1)
-    page.browser.execute_cdp_cmd(
-        "Input.dispatchMouseEvent",
-        {"type": "mouseWheel", "x": x, "y": 300, "deltaX": 0, "deltaY": -300},
+@pytest.fixture
+def mishap(open_page):
+    """In the log, the consequences come first. All 38 end within a pixel of one another."""
+    root, dropped = "ShaderError: refused", {"event": "job.cancelled"}
+    return open_page(
+        [
+            *(failed(job, "JobCancelledError: late", length=job, **dropped) for job in range(32)),
+            *(
+                failed(job, f"DependencyError: {job}", root, length=job - 12)
+                for job in range(32, 37)
+            ),
+            failed(37, root, length=15, request_id=9),
+            event(38, 20e6),
+        ]
     )
-    page.ask("0")
-    start, end = page.span()
-    assert end - start < (whole[1] - whole[0]) / 2
-    assert page.spot(1)[0] == pytest.approx(x, abs=3)
 
-    page.point_at(x, y).click_and_hold().move_by_offset(-100, 0).release().perform()
-    assert page.spot(1)[0] == pytest.approx(x - 100, abs=3)
-    assert page.text("h2") == "4 jobs"
-    page.actions().send_keys("0").perform()
-    assert page.span() == whole
+
+def test_failures_are_totalled_with_first_causes_first(mishap):
+    assert mishap.text("#totals") == "1 done, 6 failed, 32 cancelled"
+    assert mishap.texts("#failures .error") == [
+        "1 failed: ShaderError: refused",
+        "32 cancelled: JobCancelledError: late",
+        "5 failed, because of ShaderError: refused",
+    ]
+    assert mishap.text("#failures .row") == "#37 inc failed request_id=9"
+    assert mishap.texts("#failures .more") == ["and 30 more", "and 3 more"]
+    for _ in range(2):
+        mishap.find("#failures .more").click()
+    assert len(set(mishap.texts("#failures .row"))) == 38
+    mishap.find("#totals .failed").click()
+    assert mishap.text("h2") == "6 jobs found"
+
+
+def test_failures_are_red_at_any_zoom(mishap):
+    red = mishap.ask("theme.failed")
+    for _ in range(4):
+        for lanes in "queueLane", "streamLane":
+            assert mishap.color(*mishap.spot(37, lanes)) == red
+        x, _ = mishap.spot(37)
+        assert mishap.color(x, mishap.find("#ruler").location["y"] + 22) == red
+        mishap.ask("(zoom(1 / 100, jobs.start[37]), draw())")
+    assert mishap.text("#range") != "20.8 s in view"
+    mishap.press("0")
+    mishap.point_at(*mishap.spot(37)).click().perform()
+    assert mishap.text("#panel .note").endswith(": failed")
+
+
+@pytest.mark.parametrize(
+    ("sent", "words"), [(11_000, "The host had not yet sent"), (0, "The job was on its way")]
+)
+def test_a_wait_for_an_idle_queue_is_explained(open_page, sent, words):
+    late = event(1, 11_000, 500, queued=0, submitted_at=event(0, sent)["started_at"])
+    page = open_page([late, span(2, 1000, 9000), event(3, 0, 11_000, device=1)])
+    page.search("#1\n")
+    (reason,) = page.texts("#turn p")
+    assert reason.startswith(f"Its queue was idle for 11 ms of that wait. {words}")
+    assert (page.texts("#spans button"), page.texts("#ahead")) == (["#2 decode 9 ms"], [])
+
+
+def test_spans_that_overlap_each_show_their_names(open_page):
+    spans = [span(job, job * 10, 5000, f"decode {job}", stream=job) for job in range(12)]
+    page = open_page([*spans, event(12, 5000, 100)])
+    assert {"host work", *(each["name"] for each in spans)} <= set(page.drawn())
+    assert len({page.spot(row)[1] for row in range(12)}) == 12
+    assert "Most of the time went to the host" in page.text("#verdict")
+    page.point_at(*page.spot(7)).click().perform()
+    assert page.text("#panel").startswith("#7 decode 7 host work: done took 5 ms")
+
+
+def test_a_sample_is_not_taken_for_an_idle_device(open_page):
+    page = open_page(
+        event(job, 1000 * job + 900, 100, queued=1000 * job, gpuq_sample=0.1) for job in range(10)
+    )
+    assert page.text("#summary") == "a sample of 10 jobs in 10 ms"
+    assert "This log is a sample: it kept 10% of jobs" in page.text("#verdict")
+    assert [words for words in page.drawn() if "%" in words] == ["sampled, about 100.0% busy"]
+    page.search("#3\n")
+    assert "sample" in page.text("#turn") and "idle" not in page.text("#panel")
+
+
+def test_a_phone_shows_the_whole_run_and_breaks_no_figure(open_page):
+    long = event(5, 8000, 1234, name="a_kernel_with_a_very_long_name_" * 3, device=1)
+    page = open_page([*STORY, long], width=375)
+    assert all(page.spot(row) for row in range(5))
+    assert page.ask("xOf(lastTime) < panes[0].scroller.getBoundingClientRect().right")
+    assert {"compute 0", "upload", "stream 1", "hog"} <= set(page.drawn())
+    for query in "", "long", "#3\n":
+        page.search(query)
+        boxes = "[...document.querySelectorAll('header *, footer *, #panel *')]"
+        assert page.ask(f"{boxes}.every((e) => e.getBoundingClientRect().right <= 375)")
+        figures = "[...document.querySelectorAll('.figure > :nth-child(2), #summary, #range')]"
+        lines = "(range.selectNodeContents(e), range.getBoundingClientRect().height)"
+        heights = page.ask(f"{figures}.map((e) => ((range) => {lines})(new Range()))")
+        assert len(heights) > 2 and max(heights) < 20
+
+
+@pytest.mark.parametrize("scheme", ["light", "dark"])
+def test_names_stay_readable_beside_a_search(open_page, scheme):
+    page = open_page(STORY, scheme=scheme)
+    page.search("request_id=7")
+    for row in 1, 2:  # one that is dimmed, and a match
+        left = page.ask(f"Math.ceil(xOf(jobs.start[{row}]))")
+        pixels = page.pixels(left + 2, page.spot(row)[1], 30, 13)
+        levels = [sum(bytes.fromhex(pixel[1:])) / 3 for pixel in pixels]
+        assert max(levels) - min(levels) > 100
+    assert page.color(*page.spot(1)) != page.ask("colorOf(1)")
+    assert page.color(*page.spot(2)) == page.ask("colorOf(2)")
 
 
 def test_names_stay_text(open_page):
     fields = dict.fromkeys(["name", "kind", "queue", "run", "error", HOSTILE, "__proto__"], HOSTILE)
-    page = open_page([event(1, 0, 1000, **fields), event(1, 0, 1000)])
-    assert page.search("</script><b>") == "1 found"
+    fields |= {"gpuq_tenant": HOSTILE, "gpuq_worker": HOSTILE, "event": "job.failed"}
+    page = open_page([event(1, 0, 1000, **fields), event(1, 0, 1000), span(2, 0, 9000, HOSTILE)])
+    assert "</script><b>" in page.text("#verdict") and "</script><b>" in page.text("#failures")
+    assert page.ask("document.querySelectorAll('b, script').length") == 2
+    assert page.search("</script><b>") == "2 found"
     page.point_at(*page.spot(0)).click().perform()
     assert page.text("h2") == "#1 </script><b>x\"'\\n\\u001b[2J\\u202e<!--${data}\\ud800"
     assert "__proto__ </script>" in page.text("#bound")
+    page.find("#bound button").click()
+    assert page.text("#found") == "1 found"
     assert page.ask("document.querySelectorAll('b, script').length") == 2
 
 

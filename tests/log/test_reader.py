@@ -1,21 +1,27 @@
 """Logs as they are found: damaged, converted, and mixed with other things."""
 
 import codecs
+import gzip
 import json
+import lzma
+import subprocess
+import sys
 
 import pytest
+import structlog
 from log.events import HOSTILE, event, lines
 
-from gpuq.log import reader, schema
+from gpuq.log import schema
+from gpuq.log.event import Event, WaitTimes
 
 THREE = [event(1, 0), event(2, 10, after=[1]), event(3, 20, after=[2])]
 TEXT = lines(THREE)
 
 
 def test_it_knows_every_key_of_the_format():
-    assert set(reader.Event.__struct_encode_fields__) == schema.RESERVED
+    assert set(Event.__struct_encode_fields__) >= schema.RESERVED
     assert set(THREE[0]) == schema.KEYS
-    assert reader.WaitTimes.__struct_fields__ == schema.WAITS
+    assert WaitTimes.__struct_fields__ == schema.WAITS
 
 
 @pytest.mark.parametrize(
@@ -37,10 +43,88 @@ def test_another_spelling_reads_the_same(report, path, content):
     expected = report(THREE)
     path.write_bytes(content)
     found = report()
-    for job in found["slowest"]:
+    for job in *found["slowest"], *found["slowest_by_cause"]:
         job["bound"].clear()
     assert found == expected
     assert expected["skipped"] == {}
+
+
+@pytest.mark.parametrize(
+    "carry",
+    [
+        lambda one: f"\x1b[36mapi-1  |\x1b[0m {json.dumps(one)}\n",
+        lambda one: f"Jan  1 00:00:00 box app[7]: {json.dumps(one)} (more)\n",
+        lambda one: lines([{"log": lines([one]), "stream": "stdout"}]),
+        lambda one: lines([{"MESSAGE": f"INFO:gpuq:{json.dumps(one)}"}]),
+        lambda one: lines([{"severity": "INFO", "jsonPayload": one}]),
+        lambda one: lines([[one]]),
+        lambda one: lines([one | {"batch": float(one["batch"]), "gpuq_sample": None}]),
+        json.dumps,
+    ],
+    ids=["compose", "syslog", "docker", "journald", "nested", "array", "pandas", "one line"],
+)
+def test_events_are_read_whole_however_they_are_carried(report, path, carry):
+    events = [one | {"request_id": HOSTILE} for one in THREE]
+    expected = report(events)
+    path.write_text("".join(map(carry, events)))
+    assert report() == expected
+
+
+@pytest.mark.parametrize(
+    ("content", "words"),
+    [
+        (
+            "\n".join(structlog.dev.ConsoleRenderer()(None, "", {**e}) for e in THREE),
+            "JSONRenderer",
+        ),
+        ("\n".join(structlog.processors.LogfmtRenderer()(None, "", e) for e in THREE), "JSONRend"),
+        ("\n".join(map(repr, THREE)), "JSONRenderer"),
+        ("\n".join(json.dumps(one, indent=2) for one in THREE), "jq -c"),
+        (gzip.compress(TEXT.encode(), mtime=0), "named .gz"),
+        (lzma.compress(TEXT.encode()), "compressed"),
+        (lines(one | {"queued_at": 1.7e12} for one in THREE), "queued_at"),
+        (TEXT.replace('"event"', '"message"'), "missing required field `event`"),
+    ],
+    ids=["console", "logfmt", "repr", "indented", "gzip", "xz", "milliseconds", "renamed"],
+)
+def test_a_form_that_cannot_be_read_is_named(cli, path, content, words):
+    path.write_bytes(content if isinstance(content, bytes) else content.encode())
+    cli("report log.jsonl").refused("no job events", words)
+    path.with_name("good").write_text(TEXT)
+    status, _, err = cli("report good log.jsonl")
+    assert status == 0 and words in err and "'log.jsonl'" in err
+
+
+def test_a_rotated_log_is_read_with_its_compressed_part(cli, report, path):
+    expected = report(THREE)
+    path.write_text(lines(THREE[2:]))
+    path.with_name("log.1.gz").write_bytes(gzip.compress(lines(THREE[:2]).encode()))
+    assert json.loads(cli("report log.1.gz log.jsonl --json").out) == expected
+
+
+@pytest.mark.parametrize(
+    ("spoil", "words"),
+    [
+        (lambda packed: packed[:-30], "ended before"),
+        (lambda packed: packed[:10] + b"\xff" * 50, "decompressing"),
+        (gzip.decompress, "Not a gzipped file"),
+    ],
+    ids=["cut", "corrupt", "plain"],
+)
+def test_a_bad_gz_is_refused(cli, path, spoil, words):
+    path.with_name("log.gz").write_bytes(spoil(gzip.compress(TEXT.encode())))
+    cli("report log.gz").refused("log.gz", words, "zcat")
+
+
+def test_a_dash_is_standard_input(report, path):
+    def run(line, **feed):
+        command = [sys.executable, "-m", "gpuq", *line.split()]
+        return subprocess.run(command, capture_output=True, text=True, check=False, **feed)
+
+    assert json.loads(run("report - --json", input=TEXT).stdout) == report(THREE)
+    assert run("trace - -o out.html", input=TEXT).stdout == "3 jobs drawn in out.html\n"
+    with path.rename("log.json").open() as file:
+        assert "it is the log" in run("trace - -o log.json", stdin=file).stderr
 
 
 @pytest.mark.parametrize(
@@ -50,7 +134,11 @@ def test_another_spelling_reads_the_same(report, path, content):
         (" \r", "blank"),
         ("Listening on port 8000", "damaged"),
         (TEXT[:90], "damaged"),
+        (TEXT[200 : TEXT.index("\n")], "damaged"),
+        ({"log": TEXT[: TEXT.index("error")]}, "damaged"),
         ("[" * 5000, "damaged"),
+        ('{"a":' * 5000, "damaged"),
+        ({"log": "Listening on port {8000}"}, "foreign"),
         ("[1, 2]", "foreign"),
         ({"event": "login", "schema": 7}, "foreign"),
         ({"event": "job.done", "job": "the application's own"}, "foreign"),
@@ -59,6 +147,8 @@ def test_another_spelling_reads_the_same(report, path, content):
         (event(9, gpu_us=float("nan")), "invalid"),
         (event(9, done_at=1e300), "invalid"),
         (event(9, after=[2**70]), "invalid"),
+        (event(9, batch=1.5), "invalid"),
+        (event(9, gpuq_sample=0), "invalid"),
         (THREE[0], "repeated"),
     ],
     ids=lambda value: str(value)[:20],
@@ -96,8 +186,9 @@ def test_bytes_that_are_not_text_spoil_no_job(report, path):
         ('{"event": "login"}\n', ["no job events", "1 not from gpuq"]),
         (TEXT + '{"event": "job.paused", "schema": 2}', ["Line 4", "schema 2", "Upgrade"]),
         (lines([event(1, schema=2)]), ["schema 2", "schema 1"]),
+        ("api | " + lines([event(1, schema=2)]), ["schema 2"]),
     ],
-    ids=["missing", "empty", "foreign", "newer event", "newer"],
+    ids=["missing", "empty", "foreign", "newer event", "newer", "newer, prefixed"],
 )
 def test_a_useless_log_is_refused(cli, path, command, content, words):
     if content is not None:

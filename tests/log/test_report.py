@@ -3,7 +3,7 @@ import random
 
 import numpy as np
 import pytest
-from log.events import event, failed
+from log.events import event, failed, span, waits
 
 near = functools.partial(pytest.approx, abs=1)  # Unix seconds hold a quarter of a microsecond
 
@@ -104,8 +104,8 @@ def test_a_cycle_is_followed_once(report):
 
 
 def test_the_table(cli, report):
-    waits = {"dependency": 1000, "turn": 0, "pipeline": 2e6, "memory": 0}
-    slow = event(2, 2_001_000, 3000, queued=0, name="blur", after=[1], wait_us=waits)
+    waited = waits(dependency=1000, pipeline=2e6)
+    slow = event(2, 2_001_000, 3000, queued=0, name="blur", after=[1], wait_us=waited)
     report([event(1, 0, 1000, kind="upload", name="upload", bytes=3 << 20), slow])
     status, out, err = cli("report log.jsonl")
     assert (status, err) == (0, "")
@@ -131,4 +131,76 @@ def test_the_slowest_jobs_name_their_requests(cli, report):
     assert [(job["job"], job["bound"]) for job in slowest] == [
         (job, {"request_id": f"r{job}\x1b"}) for job in (8, 7, 6, 5, 4)
     ]
-    assert "#8: request_id=r8\\x1b\n" in cli("report log.jsonl").out
+    assert (
+        "#8: it was slow to run (7 more jobs alike); request_id=r8\\x1b\n"
+        in cli("report log.jsonl").out
+    )
+
+
+def test_the_slowest_jobs_shown_have_distinct_causes(cli, report):
+    build = event(1, 0, 9000, name="build", kind="pipeline", queue="host", gpu_us=None, batch=None)
+    events = [
+        build,
+        event(2, 9000, queued=0, name="first", after=[1], wait_us=waits(pipeline=9000)),
+    ]
+    for job in range(3, 9):  # each has a name of its own, and follows the last
+        waited = waits(dependency=9000 + job * 10)
+        fields = {"name": f"k{job}", "after": [job - 1], "wait_us": waited}
+        events.append(event(job, 9000 + job * 10, queued=0, **fields))
+    events += [event(job, 20_000 + job, queued=15_000, name=f"q{job}") for job in range(10, 16)]
+    events += [event(20, 30_000, 700, name="heavy"), event(21, 31_000, 600, name="heavy")]
+    found = report([*events, span(30, 0, 99_000)])
+    assert [
+        (job["job"], job["count"], job["cause"]["name"], job["cause"]["phase"])
+        for job in found["slowest_by_cause"]
+    ] == [(8, 8, "build", "running"), (15, 6, "q15", "turn"), (20, 2, "heavy", "running")]
+    assert [job["job"] for job in found["slowest"]] == [8, 7, 6, 5, 4]
+    out = cli("report log.jsonl").out
+    assert "#8: #1 build was slow to run (7 more jobs alike)\n" in out and "#7" not in out
+
+
+def test_a_long_chain_is_not_blamed_on_its_first_job(report):
+    done = {"batch": 1, "done_at": event(0, 1000, 0)["done_at"]}
+    found = report(
+        event(job, at, queued=0, after=[job - 1], wait_us=waits(dependency=at), **done)
+        for job, at in enumerate(range(0, 1000, 10), 1)
+    )
+    causes = [job["cause"] for job in found["slowest_by_cause"]]
+    assert [(cause["phase"], cause["job"]) for cause in causes] == [("batch", 1), ("chain", 1)]
+
+
+def test_bound_values_are_found_anywhere_in_a_long_log(report):
+    rows = (4095, 4096, 8191)
+    found = report(event(job, 0, job if job in rows else 1, at=job) for job in range(8192))
+    assert [job["bound"] for job in found["slowest"][:3]] == [{"at": f"{n}"} for n in rows[::-1]]
+
+
+def test_tenants(cli, report):
+    assert report([event(1, tenant="the application's")])["tenants"] == []
+    assert "GPU time" not in cli("report log.jsonl").out
+    found = report(
+        [
+            event(1, 100, 50, queued=0, gpuq_tenant="a"),
+            event(2, 300, 50, queued=0, gpuq_tenant="a"),
+            event(3, 400, 275, gpuq_tenant="b"),
+            failed(4, "E: x", gpuq_tenant="b"),
+            span(5, 0, 9000, gpuq_tenant="b"),
+            event(6, 700, 25),
+        ]
+    )
+    keys = ("tenant", "jobs", "failed", "gpu_us", "wait_p50_us")
+    assert [tuple(tenant[key] for key in keys) for tenant in found["tenants"]] == [
+        ("b", 2, 1, 275, 0),
+        ("a", 2, 0, 100, 200),
+        (None, 1, 0, 25, 0),
+    ]
+    assert (found["slowest"][0]["tenant"], found["slowest"][0]["bound"]) == ("a", {})
+    shown = {" ".join(line.split()) for line in cli("report log.jsonl").out.split("\n")}
+    assert "a 2 0 0 100.0 us 25.0% 200.0 us 298.0 us" in shown
+
+
+def test_a_span_is_no_job_of_a_device(report):
+    found = report([span(1, 0, 900), event(2, 900, 100, device=1)])
+    assert [(each["device"], each["jobs"]) for each in found["devices"]] == [(1, 1)]
+    assert [(each["name"], each["total_us"]) for each in found["spans"]] == [("decode", near(900))]
+    assert found["critical_path"]["jobs"] == [2]

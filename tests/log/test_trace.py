@@ -6,7 +6,7 @@ import random
 from collections import defaultdict
 
 import pytest
-from log.events import HOSTILE, event, failed, lines
+from log.events import HOSTILE, event, failed, lines, span
 
 
 class Trace:
@@ -72,6 +72,26 @@ def test_slices_of_a_thread_never_overlap(trace):
     assert sum(map(len, found.tracks.values())) == 2 * 200
     for track in found.tracks.values():
         assert all(a["ts"] + a["dur"] < b["ts"] + 1e-6 for a, b in itertools.pairwise(track))
+
+
+def test_spans_are_host_work_with_the_outer_above(trace):
+    inner, outer, other = span(1, 0, 50), span(2, 0, 100, "request"), span(3, 70, 60, stream=2)
+    assert trace([inner, outer, other, event(4, 110)]).jobs() == {
+        ("device 0", "compute 0"): [4],
+        ("host work", "spans"): [2],
+        ("host work", "spans (2)"): [1, 3],
+        ("streams", "stream 1"): [2],
+        ("streams", "stream 1 (2)"): [1],
+        ("streams", "stream 1 (3)"): [4],
+        ("streams", "stream 2"): [3],
+    }
+
+
+def test_a_slice_has_the_optional_keys_as_the_log_does(trace):
+    keys = {"gpuq_tenant": "a", "gpuq_steps": 100, "gpuq_sample": 0.25, "gpuq_worker": "w"}
+    found = trace([event(1, kind="replay", **keys)])
+    (only,) = found.tracks["worker w: device 0", "compute 0"]
+    assert keys.items() <= only["args"].items()
 
 
 def test_rounded_times_open_no_second_lane(trace):

@@ -1,72 +1,62 @@
-// Draws the tracks. Only those in sight are visited, and no pixel of a lane is painted twice.
+// Draws the ruler and the panes. The work grows with the pixels in sight, and not with the jobs.
 
-const GUTTER = 130, RULER = 26, HEADING = 24, LANE = 18, BAND = 5, PADDING = 3;
-const MOST_LANES = 6; // a track with more has thinner ones
+const RULER = 26, MARK = 3, FLOOR = 2; // pixels: the width of a mark, the height of the least work
 const MOST_ARROWS = 50;
+const DIMMED = 0.25;
 const WAIT_ORDER = ["memory", "pipeline", "dependency", "turn"];
 const FONT = "11px system-ui, sans-serif";
-const NEAR = 4; // pixels by which a click may miss
-const PALETTE = ["#6ea8fe", "#5fcf9b", "#f7a072", "#67cbe3", "#c5d35f", "#c79bf2", "#d9b38c", "#8fb8ad"];
+const ON_COLOR = "#101828";
+const PALETTE = ["#6ea8fe", "#5fcf9b", "#f7b98a", "#67cbe3", "#c5d35f", "#c79bf2", "#d9b38c", "#8fb8ad"];
 
-const canvas = byId("chart"), scroller = byId("scroller"), pen = canvas.getContext("2d");
-const view = { from: 0, to: lastTime, width: 0, height: 0, selected: -1, related: [], matched: null };
-const theme = {};
-
-// Each job's lane in its queue's track and in its stream's.
-const queueLane = [], streamLane = [];
-const tracks = [], headings = [];
-let bottom = RULER;
-for (const [section, name, isStream, rowsByLane] of data.tracks) {
-  if (headings.at(-1)?.section !== section) {
-    headings.push({ section, top: bottom });
-    bottom += HEADING;
-  }
-  const height = LANE * Math.min(1, MOST_LANES / rowsByLane.length);
-  const lanes = rowsByLane.map((rows, index) => ({ rows, height, top: bottom + PADDING + index * height }));
-  for (const lane of lanes) {
-    for (const row of lane.rows) (isStream ? streamLane : queueLane)[row] = lane;
-  }
-  const track = { name: printable(name), lanes, top: bottom };
-  for (const lane of lanes) lane.track = track;
-  if (isStream) track.waiting = rowsByLane.flat().sort((a, b) => jobs.start[a] - jobs.start[b]);
-  track.bottom = bottom += lanes.length * height + 2 * PADDING + (isStream ? BAND : 0);
-  tracks.push(track);
-}
-byId("extent").style.height = `${bottom}px`;
+const theme = {}, ruler = byId("ruler");
+const failedRows = allRows.filter((row) => outcomes[row] === "failed").sort(byStart);
+let pen; // of the canvas that is being drawn
 
 // The names that take the most time get colours that differ.
 const nameTimes = new Map();
 jobs.name.forEach((name, row) => nameTimes.set(name, (nameTimes.get(name) ?? 0) + jobs.running[row]));
 const nameColors = new Map(
   [...nameTimes].sort((a, b) => b[1] - a[1]).map(([name], rank) => [name, PALETTE[rank % PALETTE.length]]));
-const outcomes = allRows.map(outcome);
 const colorOf = (row) => theme[outcomes[row]] ?? nameColors.get(jobs.name[row]);
 
-const pixelsPerNs = () => (view.width - GUTTER) / (view.to - view.from);
-const xOf = (time) => GUTTER + (time - view.from) * pixelsPerNs();
-const timeAt = (x) => view.from + (x - GUTTER) / pixelsPerNs();
 // A canvas has too little precision for shapes that reach far beyond it.
-const clamped = (x) => Math.max(-view.width, Math.min(2 * view.width, x));
+const nearX = (time) => clamp(xOf(time), -view.width, 2 * view.width);
 
 function resize() {
   const style = getComputedStyle(document.body);
   const colors = ["paper", "shade", "rule", "ink", "faint", "failed", "cancelled"];
   for (const name of [...colors, ...causes]) theme[name] = style.getPropertyValue(`--${name}`);
-  view.width = Math.max(scroller.clientWidth, 2 * GUTTER);
-  view.height = scroller.clientHeight;
-  for (const side of ["width", "height"]) {
-    canvas[side] = Math.round(view[side] * devicePixelRatio);
-    canvas.style[side] = `${view[side]}px`;
+  view.width = panes[1].scroller.clientWidth;
+  view.gutter = view.width < 500 ? 112 : 140;
+  const heights = panes.map(({ canvas, scroller }) => [canvas, scroller.clientHeight]);
+  for (const [canvas, height] of [[ruler, RULER], ...heights]) {
+    canvas.width = Math.round(view.width * devicePixelRatio);
+    canvas.height = Math.round(height * devicePixelRatio);
+    Object.assign(canvas.style, { width: `${view.width}px`, height: `${height}px` });
   }
   draw();
 }
 
-let frame = 0;
+let pendingFrame = 0;
 function redraw() {
-  frame ||= requestAnimationFrame(() => {
-    frame = 0;
+  pendingFrame ||= requestAnimationFrame(() => {
+    pendingFrame = 0;
     draw();
   });
+}
+
+function draw() {
+  const marks = ticks();
+  drawRuler(marks);
+  for (const pane of panes) drawPane(pane, marks);
+  byId("range").textContent = `${duration(view.to - view.from)} in view`;
+}
+
+function clear(canvas) {
+  pen = canvas.getContext("2d");
+  pen.setTransform(devicePixelRatio, 0, 0, devicePixelRatio, 0, 0);
+  pen.textBaseline = "middle";
+  box(theme.paper, 0, 0, view.width, canvas.height / devicePixelRatio);
 }
 
 function box(color, x, y, width, height) {
@@ -74,60 +64,25 @@ function box(color, x, y, width, height) {
   pen.fillRect(x, y, width, height);
 }
 
-function write(color, words, x, y, weight = "") {
-  pen.fillStyle = color;
-  pen.font = `${weight} ${FONT}`;
-  pen.fillText(words, x, y);
+// Writes as much of `words` as fits in `room`, and returns the width of that.
+function write(color, words, x, y, { room = view.width, weight = "", align = "left" } = {}) {
+  Object.assign(pen, { fillStyle: color, font: `${weight} ${FONT}`, textAlign: align });
+  const widthOf = (part) => pen.measureText(part).width;
+  let part = words.slice(0, Math.max(0, room / 3));
+  if (part !== words || widthOf(words) > room) {
+    while (part && widthOf(`${part}…`) > room) part = part.slice(0, part.length * 0.9);
+    part += "…";
+  }
+  pen.fillText(part, x, y);
+  return widthOf(part);
 }
 
-function fitted(words, width) {
-  pen.font = FONT;
-  const fits = (part) => pen.measureText(part).width <= width;
-  let part = words.slice(0, width / 3);
-  if (part === words && fits(words)) return words;
-  while (part && !fits(`${part}…`)) part = part.slice(0, part.length * 0.9);
-  return `${part}…`;
-}
-
-function draw() {
-  const scroll = scroller.scrollTop;
-  const inSight = ({ top, bottom = top + HEADING }) => bottom > scroll && top < scroll + view.height;
-  const shown = tracks.filter(inSight), marks = ticks();
-  pen.setTransform(devicePixelRatio, 0, 0, devicePixelRatio, 0, 0);
-  pen.textBaseline = "middle";
-  box(theme.paper, 0, 0, view.width, view.height);
-  for (const [x] of marks) box(theme.rule, x, 0, 1, view.height);
-
-  pen.save();
-  pen.translate(0, -scroll);
-  for (const { section, top } of headings.filter(inSight)) {
-    box(theme.shade, 0, top, view.width, HEADING);
-    write(theme.ink, printable(section), 14, top + HEADING / 2, "bold");
-  }
-  shown.forEach(drawTrack);
-  if (view.selected >= 0) drawSelection(view.selected);
-  for (const track of shown) {
-    box(theme.paper, 0, track.top, GUTTER, track.bottom - track.top);
-    box(theme.rule, GUTTER - 1, track.top, 1, track.bottom - track.top);
-    box(theme.rule, 0, track.bottom - 1, view.width, 1);
-    write(theme.faint, track.name, 22, track.top + PADDING + LANE / 2);
-  }
-  pen.restore();
-
-  box(theme.paper, 0, 0, view.width, RULER);
-  box(theme.rule, 0, RULER - 1, view.width, 1);
-  for (const [x, words] of marks) {
-    box(theme.rule, x, 6, 1, RULER - 6);
-    write(theme.faint, words, x + 5, RULER / 2);
-  }
-  byId("range").textContent = `${duration(view.to - view.from)} in view`;
-}
-
-// Round times about 110 pixels apart or more, as [x, words].
+// Round times, far enough apart for their words, as [x, words].
 function ticks() {
-  const least = 110 / pixelsPerNs(), power = 10 ** Math.floor(Math.log10(least));
-  const step = power * [1, 2, 5, 10].find((factor) => factor * power >= least);
   const [scale, unit] = unitFor(view.to);
+  const figures = Math.log10(Math.max(1, view.to / (view.to - view.from)));
+  const least = (60 + 8 * figures) / pixelsPerNs(), power = 10 ** Math.floor(Math.log10(least));
+  const step = power * [1, 2, 5, 10].find((factor) => factor * power >= least);
   const digits = Math.max(0, Math.ceil(Math.log10(scale / step) - 1e-9));
   const marks = [];
   for (let count = Math.max(0, Math.ceil(view.from / step)); count * step < view.to; count++) {
@@ -136,24 +91,77 @@ function ticks() {
   return marks;
 }
 
-// What matters most is drawn last, so that it shows among thousands of jobs to a pixel.
+// Failures show here too, since their tracks may be out of sight.
+function drawRuler(marks) {
+  clear(ruler);
+  box(theme.rule, 0, RULER - 1, view.width, 1);
+  for (const [x, words] of marks) {
+    box(theme.rule, x, 6, 1, RULER - 6);
+    pen.font = FONT;
+    if (x + 5 + pen.measureText(words).width <= view.width) write(theme.faint, words, x + 5, RULER / 2 - 1);
+  }
+  for (let x = view.gutter, at = 0; (at = seek(failedRows, jobs.start, x, at)) < failedRows.length; x += MARK) {
+    x = Math.floor(xOf(jobs.start[failedRows[at++]]));
+    if (x >= view.width) break;
+    box(theme.failed, x, RULER - 6, MARK, 5);
+  }
+}
+
+function drawPane(pane, marks) {
+  const { scrollTop, clientHeight } = pane.scroller;
+  const inSight = ({ top, bottom }) => bottom > scrollTop && top < scrollTop + clientHeight;
+  const tracks = pane.tracks.filter(inSight);
+  clear(pane.canvas);
+  for (const [x] of marks) box(theme.rule, x, 0, 1, clientHeight);
+  pen.translate(0, -scrollTop);
+  tracks.forEach(drawTrack);
+  if (view.selected >= 0) drawSelection(pane, view.selected);
+  tracks.forEach(drawName);
+  for (const section of pane.sections.filter(inSight)) {
+    drawHeading(section, clamp(scrollTop, section.top, section.bottom - HEADING));
+  }
+}
+
+// With little room, a device keeps only the first of its figures.
+function drawHeading({ heading, figures }, top) {
+  const y = top + HEADING / 2, words = (view.width < 500 ? figures.slice(0, 1) : figures).join(", ");
+  box(theme.shade, 0, top, view.width, HEADING);
+  pen.font = FONT;
+  const room = view.width - 30 - pen.measureText(words).width;
+  write(theme.faint, words, 22 + write(theme.ink, heading, 10, y, { room, weight: "bold" }), y);
+}
+
+function drawName({ name, use, top, bottom }) {
+  const y = top + PADDING + LANE / 2, right = view.gutter - 5, left = view.gutter > 120 ? 18 : 4;
+  box(theme.paper, 0, top, view.gutter, bottom - top);
+  box(theme.rule, view.gutter - 1, top, 1, bottom - top);
+  box(theme.rule, 0, bottom - 1, view.width, 1);
+  const taken = write(theme.ink, use, right, y, { align: "right" });
+  write(theme.faint, name, left, y, { room: right - left - taken });
+}
+
+// What matters most is drawn last, so that it shows among thousands of jobs to a pixel: the matches
+// over all jobs, then the cancelled, then the failed.
+function layersOf(track) {
+  if (track.layers && track.matched === view.matched) return track.layers;
+  const isMatch = (row) => !view.matched || view.matched[row];
+  const marks = (wanted) => track.lanes.map((lane) => ({ ...lane, rows: lane.rows.filter(wanted) }));
+  track.matched = view.matched;
+  return (track.layers = {
+    marked: [
+      ...marks((row) => view.matched?.[row]),
+      ...marks((row) => outcomes[row] === "cancelled" && isMatch(row)),
+      ...marks((row) => outcomes[row] === "failed"),
+    ],
+    waiting: track.waiting.filter(isMatch),
+  });
+}
+
 function drawTrack(track) {
-  if (track.matched !== view.matched) {
-    const isMatch = (row) => !view.matched || view.matched[row];
-    const layer = (alpha, wanted) => ({
-      alpha,
-      lanes: track.lanes.map((lane) => ({ ...lane, rows: lane.rows.filter(wanted) })),
-      waiting: track.waiting?.filter(wanted) ?? [],
-    });
-    track.layers = [layer(1, isMatch), layer(1, (row) => outcomes[row] !== "done" && isMatch(row))];
-    if (view.matched) track.layers.unshift(layer(0.25, () => true));
-    track.matched = view.matched;
-  }
-  for (const { alpha, lanes, waiting } of track.layers) {
-    pen.globalAlpha = alpha;
-    lanes.forEach(drawLane);
-    drawWaits(waiting, track.bottom - PADDING - BAND + 1);
-  }
+  const { marked, waiting } = layersOf(track), band = track.bottom - PADDING - BAND + 1;
+  for (const lane of track.lanes) drawLoad(lane, view.matched ? DIMMED : 1);
+  marked.forEach(drawMarks);
+  drawWaits(waiting, band);
 }
 
 // The first index from `low` on whose row has a time at or right of `x`. The times are in order.
@@ -167,25 +175,59 @@ function seek(rows, times, x, low) {
   return low;
 }
 
-function drawLane({ rows, top, height }) {
-  let painted = GUTTER;
-  for (let at = -1; (at = seek(rows, jobs.end, painted, at + 1)) < rows.length; ) {
-    const row = rows[at];
-    const left = Math.max(painted, Math.floor(xOf(jobs.start[row])));
-    const right = Math.min(view.width, Math.floor(xOf(jobs.end[row])) + 1);
+// For how long a lane's jobs have run, up to the time at `x`.
+function ranUntil(lane, x) {
+  const { rows } = lane;
+  let total = 0;
+  lane.totals ??= [0, ...rows.map((row) => (total += jobs.end[row] - jobs.start[row]))];
+  const at = seek(rows, jobs.end, x, 0);
+  return lane.totals[at] + (at < rows.length ? Math.max(0, timeAt(x) - jobs.start[rows[at]]) : 0);
+}
+
+// Calls `paint(row, left, right)` for the next job in sight, which returns where it stopped.
+function sweep(rows, paint) {
+  for (let x = view.gutter, at = 0; (at = seek(rows, jobs.end, x, at)) < rows.length; ) {
+    const left = Math.max(x, Math.floor(xOf(jobs.start[rows[at]])));
     if (left >= view.width) break;
-    const width = Math.max(right - left, outcomes[row] === "done" ? 1 : 3);
-    box(colorOf(row), left, top, width > 4 ? width - 1 : width, Math.max(1, height - 1));
-    painted = right;
-    if (width > 30 && height > 12) {
-      write("#101828", fitted(text("name", row), width - 7), left + 4, top + height / 2);
-    }
+    x = paint(rows[at], left, clamp(Math.floor(xOf(jobs.end[rows[at]])) + 1, left + 1, view.width));
   }
+}
+
+// A pixel that holds many jobs, or part of one, is filled to the share of its time that they took.
+// Were each job given a whole pixel, a nearly idle queue would look full.
+function drawLoad(lane, alpha) {
+  const height = Math.max(1, lane.height - 1);
+  sweep(lane.rows, (row, left, right) => {
+    if (right - left > MARK) return drawJob(row, left, right, lane, alpha);
+    const share = (ranUntil(lane, left + 1) - ranUntil(lane, left)) * pixelsPerNs();
+    const filled = clamp(Math.round(share * height), Math.min(FLOOR, height), height);
+    pen.globalAlpha = alpha;
+    box(colorOf(row), left, lane.top + height - filled, 1, filled);
+    pen.globalAlpha = 1;
+    return left + 1;
+  });
+}
+
+// Jobs that must be seen, however short they are and however thin their lane.
+function drawMarks({ rows, top, height, track }) {
+  const lane = { height: Math.max(height, 2 * MARK), top: Math.min(top, track.bottom - 3 * MARK) };
+  sweep(rows, (row, left, right) => drawJob(row, left, Math.max(right, left + MARK), lane, 1));
+}
+
+function drawJob(row, left, right, { top, height }, alpha) {
+  const width = right - left;
+  pen.globalAlpha = alpha;
+  box(colorOf(row), left, top, width > MARK + 1 ? width - 1 : width, Math.max(1, height - 1));
+  pen.globalAlpha = 1;
+  if (width > 24 && height > 12) {
+    write(alpha < 1 ? theme.ink : ON_COLOR, text("name", row), left + 4, top + height / 2, { room: width - 7 });
+  }
+  return right;
 }
 
 // Under a stream's jobs: what the next of them to start is waiting for.
 function drawWaits(rows, top) {
-  let painted = GUTTER;
+  let painted = view.gutter;
   for (let at = -1; (at = seek(rows, jobs.start, painted + 1, at + 1)) < rows.length; ) {
     if (painted >= view.width) break;
     if (jobs.queued[rows[at]] < view.to) painted = drawWait(rows[at], painted, top, BAND - 2);
@@ -207,75 +249,33 @@ function drawWait(row, left, top, height) {
   return left;
 }
 
-function drawSelection(row) {
-  const lane = streamLane[row];
-  drawWait(row, GUTTER, lane.track.bottom - PADDING - BAND, BAND + 2);
+function drawSelection(pane, row) {
+  const isHere = (lane) => lane.track.pane === pane;
+  if (isHere(streamLane[row])) drawWait(row, view.gutter, streamLane[row].track.bottom - PADDING - BAND, BAND + 2);
   pen.strokeStyle = pen.fillStyle = theme.ink;
   pen.lineWidth = 1;
-  for (const [from, to] of view.related.slice(0, MOST_ARROWS)) drawArrow(from, to);
+  for (const ends of view.related.slice(0, MOST_ARROWS)) {
+    if (ends.every((end) => isHere(queueLane[end]))) drawArrow(...ends);
+  }
   pen.lineWidth = 2;
-  const left = clamped(xOf(jobs.start[row])), width = clamped(xOf(jobs.end[row])) - left;
-  for (const { top, height } of [queueLane[row], lane]) {
-    pen.strokeRect(left - 1, top - 1, Math.max(2, width) + 2, height + 1);
+  const left = nearX(jobs.start[row]), width = nearX(jobs.end[row]) - left;
+  for (const { top, height } of [queueLane[row], streamLane[row]].filter(isHere)) {
+    pen.strokeRect(left - 2, top - 1, Math.max(MARK, width) + 3, height + 1);
   }
 }
 
 function drawArrow(from, to) {
   const middle = (row) => queueLane[row].top + queueLane[row].height / 2;
-  const x0 = clamped(xOf(jobs.end[from])), x1 = clamped(xOf(jobs.start[to])) - 2;
+  const x0 = nearX(jobs.end[from]), x1 = nearX(jobs.start[to]) - 2;
   const y0 = middle(from), y1 = middle(to), bend = Math.max(8, (x1 - x0) / 3);
   const lift = y0 === y1 ? LANE : 0;
   pen.beginPath();
   pen.moveTo(x0, y0);
   pen.bezierCurveTo(x0 + bend, y0 - lift, x1 - bend, y1 - lift, x1, y1);
   pen.stroke();
+  pen.save();
   pen.translate(x1, y1);
   pen.rotate(Math.atan2(lift, bend));
   pen.fill(new Path2D("M0 0 L-7 -3.5 L-7 3.5 Z"));
-  pen.rotate(-Math.atan2(lift, bend));
-  pen.translate(-x1, -y1);
-}
-
-// The job at a point of the canvas, or -1. In a stream's track, a job's wait counts as the job.
-function jobAt(x, y) {
-  const depth = y + scroller.scrollTop, time = timeAt(x);
-  const track = tracks.find(({ top, bottom }) => top <= depth && depth < bottom);
-  if (!track || x < GUTTER || y < RULER) return -1;
-  const lane = track.lanes.findLast(({ top }) => top <= depth) ?? track.lanes[0];
-  let best = -1, least = Infinity;
-  for (const row of lane.rows) {
-    const distance = Math.max(jobs.start[row] - time, time - jobs.end[row], 0) * pixelsPerNs();
-    // A match of the search is drawn over its neighbours, so it is picked before them.
-    const rank = distance - (view.matched?.[row] ? NEAR : 0);
-    if (distance <= NEAR && rank < least) [best, least] = [row, rank];
-  }
-  if (best >= 0) return best;
-  return track.waiting?.find((row) => jobs.queued[row] <= time && time <= jobs.start[row]) ?? -1;
-}
-
-function show(from, to) {
-  const margin = lastTime * 0.02;
-  const length = Math.max(200, Math.min(to - from, lastTime + 2 * margin));
-  view.from = Math.max(-margin, Math.min((from + to - length) / 2, lastTime + margin - length));
-  view.to = view.from + length;
-  redraw();
-}
-
-function zoom(factor, about = (view.from + view.to) / 2) {
-  factor = Math.max(factor, 200 / (view.to - view.from));
-  show(about - (about - view.from) * factor, about + (view.to - about) * factor);
-}
-
-const pan = (pixels) => show(view.from + pixels / pixelsPerNs(), view.to + pixels / pixelsPerNs());
-const fit = () => show(-lastTime, 2 * lastTime);
-
-// Frames the whole lives of some jobs, and scrolls to the first one's stream.
-function reveal(rows) {
-  const from = rows.reduce((time, row) => Math.min(time, jobs.queued[row], jobs.start[row]), Infinity);
-  const to = rows.reduce((time, row) => Math.max(time, jobs.end[row], jobs.done[row]), 0);
-  show(from - (to - from) * 0.15, to + (to - from) * 0.15);
-  const { top } = streamLane[rows[0]];
-  if (top < scroller.scrollTop + RULER || top + 2 * LANE > scroller.scrollTop + view.height) {
-    scroller.scrollTop = top + 3 * LANE - view.height;
-  }
+  pen.restore();
 }

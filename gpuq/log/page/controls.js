@@ -2,118 +2,105 @@
 
 const DRAG = 4; // pixels of movement that make a press a drag
 const searchBox = byId("search"), tip = byId("tip");
-let matches = null, press = null;
 
-function select(row) {
-  view.selected = row;
-  if (row >= 0) {
-    const before = producers(row), after = followers(row);
-    view.related = [...before.map((other) => [other, row]), ...after.map((other) => [row, other])];
-    showJob(row, before, after);
-  } else if (matches) showMatches(matches);
-  else showOverview();
-  redraw();
-}
-
-function visit(row) {
-  select(row);
-  reveal([row]);
-}
-
-function find(query) {
-  matches = query ? search(query) : null;
-  view.matched = matches && new Uint8Array(allRows.length);
-  for (const row of matches ?? []) view.matched[row] = 1;
-  byId("found").textContent = matches ? `${matches.length.toLocaleString("en")} found` : "";
-  select(-1);
-  if (matches?.length) reveal(matches);
-}
-
-searchBox.addEventListener("input", () => find(searchBox.value.trim()));
-searchBox.addEventListener("keydown", ({ key, shiftKey }) => {
-  if (key !== "Enter" || !matches?.length) return;
-  const at = matches.indexOf(view.selected);
-  visit(matches.at(shiftKey ? Math.max(at, 0) - 1 : (at + 1) % matches.length));
+// The first letter leaves what was there before, and the others only refine the search.
+searchBox.addEventListener("input", () => {
+  (view.selected >= 0 || !view.query ? go : adjust)(() => lookFor(searchBox.value.trim()));
 });
 
 byId("panel").addEventListener("click", ({ target }) => {
   const { row, query } = target.closest("button")?.dataset ?? {};
-  if (row) visit(Number(row));
-  if (query) {
-    searchBox.value = query;
-    find(query);
-  }
+  if (row) go(() => visit(Number(row)));
+  if (query) go(() => lookFor(query));
 });
 
-canvas.addEventListener("pointerdown", ({ pointerId, button, clientX, clientY }) => {
-  if (button !== 0) return;
-  canvas.setPointerCapture(pointerId);
-  press = { x: clientX, y: clientY, dragged: false };
-});
-
-canvas.addEventListener("pointermove", ({ clientX, clientY, offsetX, offsetY }) => {
-  if (press && (press.dragged || Math.hypot(clientX - press.x, clientY - press.y) > DRAG)) {
-    pan(press.x - clientX);
-    scroller.scrollTop += press.y - clientY;
-    press = { x: clientX, y: clientY, dragged: true };
-  }
-  const row = press ? -1 : jobAt(offsetX, offsetY);
-  canvas.style.cursor = press?.dragged ? "grabbing" : row < 0 ? "" : "pointer";
+function showTip(row, x, y) {
   tip.hidden = row < 0;
   if (row < 0) return;
-  const waited = duration(jobs.start[row] - jobs.queued[row]);
-  tip.textContent = `${title(row)}\nwaited ${waited}, ran ${duration(jobs.running[row] * 1e3)}`;
-  Object.assign(tip.style, { left: `${clientX + 12}px`, top: `${clientY + 14}px` });
-});
+  const waited = isSpan(row) ? "" : `waited ${duration(jobs.start[row] - jobs.queued[row])}, `;
+  const ran = jobs.ran[row] ? `ran ${duration(jobs.running[row] * 1e3)}` : outcomes[row];
+  tip.textContent = `${title(row)}\n${waited}${ran}`;
+  const left = Math.min(x + 12, innerWidth - tip.offsetWidth - 4);
+  Object.assign(tip.style, { left: `${left}px`, top: `${y + 14}px` });
+}
 
-canvas.addEventListener("pointerup", ({ offsetX, offsetY }) => {
-  if (press && !press.dragged) select(jobAt(offsetX, offsetY));
-  press = null;
-});
-canvas.addEventListener("pointercancel", () => (press = null));
-canvas.addEventListener("pointerleave", () => (tip.hidden = true));
-canvas.addEventListener("dblclick", () => view.selected >= 0 && reveal([view.selected]));
+function listenTo(pane) {
+  const { canvas, scroller } = pane;
+  const on = (type, listener) => canvas.addEventListener(type, listener, { passive: false });
+  let press = null, dragged = false;
 
-canvas.addEventListener("wheel", (event) => {
-  if (event.offsetX < GUTTER) return;
-  event.preventDefault();
-  tip.hidden = true;
-  const unit = event.deltaMode === WheelEvent.DOM_DELTA_PIXEL ? 1 : 30;
-  const [dx, dy] = [event.deltaX * unit, event.deltaY * unit];
-  if (event.shiftKey || Math.abs(dx) > Math.abs(dy)) pan(dx || dy);
-  else zoom(Math.exp(dy / 300), timeAt(event.offsetX));
-}, { passive: false });
+  on("pointerdown", ({ pointerId, button, clientX, clientY }) => {
+    if (button !== 0) return;
+    canvas.setPointerCapture(pointerId);
+    [press, dragged] = [{ x: clientX, y: clientY }, false];
+  });
+  on("pointermove", ({ clientX, clientY, offsetX, offsetY }) => {
+    if (press && (dragged ||= Math.hypot(clientX - press.x, clientY - press.y) > DRAG)) {
+      adjust(() => pan(press.x - clientX));
+      scroller.scrollTop += press.y - clientY;
+      press = { x: clientX, y: clientY };
+    }
+    const row = press ? -1 : jobAt(pane, offsetX, offsetY);
+    canvas.style.cursor = press && dragged ? "grabbing" : row < 0 ? "" : "pointer";
+    showTip(row, clientX, clientY);
+  });
+  for (const type of ["pointerup", "pointercancel"]) on(type, () => (press = null));
+  on("pointerleave", () => showTip(-1));
+  // The second of two clicks frames what the first selected, wherever the pointer has slipped to.
+  on("click", ({ detail, offsetX, offsetY }) => {
+    if (dragged) record();
+    else go(detail > 1 ? KEYS.f : () => select(jobAt(pane, offsetX, offsetY)));
+  });
+  on("wheel", (event) => {
+    if (event.offsetX < view.gutter) return;
+    event.preventDefault();
+    showTip(-1);
+    const unit = event.deltaMode === WheelEvent.DOM_DELTA_PIXEL ? 1 : 30;
+    const [dx, dy] = [event.deltaX * unit, event.deltaY * unit];
+    if (event.shiftKey || Math.abs(dx) > Math.abs(dy)) adjust(() => pan(dx || dy));
+    else adjust(() => zoom(Math.exp(dy / 300), timeAt(event.offsetX)));
+  });
+  scroller.addEventListener("scroll", () => adjust(() => showTip(-1)));
+  new ResizeObserver(resize).observe(scroller);
+}
 
 const KEYS = {
   w: () => zoom(1 / 2),
   s: () => zoom(2),
-  a: () => pan(-view.width / 5),
-  d: () => pan(view.width / 5),
+  a: () => pan((view.gutter - view.width) / 5),
+  d: () => pan((view.width - view.gutter) / 5),
   f: () => view.selected >= 0 && reveal([view.selected]),
   0: fit,
   "/": () => searchBox.select(),
-  escape: () => (view.selected >= 0 ? select(-1) : find((searchBox.value = ""))),
+  enter: ({ shiftKey }) => step(shiftKey),
+  escape: () => {
+    if (view.selected < 0) find("");
+    select(-1);
+  },
 };
 Object.assign(KEYS, { "+": KEYS.w, "-": KEYS.s, arrowleft: KEYS.a, arrowright: KEYS.d });
 
+// Enter and Esc both leave the search box, so that the next key acts on the timeline.
 addEventListener("keydown", (event) => {
-  const action = KEYS[event.key.toLowerCase()];
-  const typing = event.target === searchBox && event.key !== "Escape";
-  if (!action || typing || event.ctrlKey || event.metaKey || event.altKey) return;
+  const key = event.key.toLowerCase(), typing = event.target === searchBox;
+  if (!Object.hasOwn(KEYS, key) || event.ctrlKey || event.metaKey || event.altKey || event.isComposing) return;
+  if (typing ? key !== "enter" && key !== "escape" : key === "enter" && event.target.matches("button")) return;
   event.preventDefault();
-  action();
+  searchBox.blur();
+  if (!typing || key === "enter") (event.repeat ? adjust : go)(() => KEYS[key](event));
 });
-byId("zoom-in").addEventListener("click", KEYS.w);
-byId("zoom-out").addEventListener("click", KEYS.s);
-byId("fit").addEventListener("click", fit);
-scroller.addEventListener("scroll", redraw);
+for (const [id, action] of [["zoom-in", KEYS.w], ["zoom-out", KEYS.s], ["fit", fit]]) {
+  byId(id).addEventListener("click", () => go(action));
+}
+panes.forEach(listenTo);
+addEventListener("popstate", restore);
 matchMedia("(prefers-color-scheme: dark)").addEventListener("change", resize);
-new ResizeObserver(resize).observe(scroller);
 
 document.title = `${printable(data.title)} - gpuq`;
+byId("title").textContent = printable(data.title);
 byId("summary").textContent =
-  `${printable(data.title)}: ${counted(allRows.length, "job")} in ${duration(lastTime)}`;
-byId("legend").append("Under a stream, it waits for:", ...causes.map(phaseName));
+  `${data.sampledRuns.length ? "a sample of " : ""}${counted(allRows.length, "job")} in ${duration(lastTime)}`;
+byId("legend").append(element("span", "", "Under a stream, it waits for:"), ...causes.map(phaseName));
+history.scrollRestoration = "manual";
 resize();
-fit();
-select(-1);
+restore();

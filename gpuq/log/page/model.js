@@ -15,17 +15,21 @@ function printable(text) {
 
 const labels = data.labels.map((label) => printable(label ?? ""));
 const text = (field, row) => labels[jobs[field][row]];
-const outcome = (row) => text("event", row).slice("job.".length);
+const outcomes = allRows.map((row) => text("event", row).slice("job.".length));
+const isSpan = (row) => text("kind", row) === "span";
+const isSampled = (row) => data.sampledRuns.includes(jobs.run[row]);
+const byStart = (a, b) => jobs.start[a] - jobs.start[b];
 const title = (row) => `#${jobs.job[row]} ${text("name", row)}`;
 const latency = (row) => jobs.done[row] - jobs.queued[row];
-const counted = (count, noun) => `${count.toLocaleString("en")} ${noun}${count === 1 ? "" : "s"}`;
+const numeral = (count) => count.toLocaleString("en");
+const counted = (count, noun) => `${numeral(count)} ${noun}${count === 1 ? "" : "s"}`;
 
 const UNITS = [[1e9, "s"], [1e6, "ms"], [1e3, "µs"], [1, "ns"]];
 const unitFor = (ns) => UNITS.find(([scale]) => ns >= scale) ?? UNITS.at(-1);
 
 function duration(ns) {
   const [scale, unit] = unitFor(ns);
-  return ns < 1 ? "0" : `${Number((ns / scale).toPrecision(3))} ${unit}`;
+  return ns < 1 ? "0" : `${Number((ns / scale).toPrecision(3))}\u00a0${unit}`;
 }
 
 // The parts of a job's life in nanoseconds, from the call until the host saw it finish.
@@ -51,31 +55,36 @@ function absentProducers(row) {
 
 const followers = (row) => allRows.filter((other) => afterOf(data.afterRows, other).includes(row));
 
-// The other jobs that held this one's queue while it waited, as [row, nanoseconds], longest first.
-function aheadOf(row) {
-  const own = new Set([row, ...producers(row)]);
-  const overlap = (other) =>
-    Math.min(jobs.end[other], jobs.start[row]) - Math.max(jobs.start[other], jobs.queued[row]);
-  return allRows
-    .filter((other) => jobs.ran[other] && !own.has(other) && overlap(other) > 0)
-    .filter((other) => ["run", "device", "queue"].every((by) => jobs[by][other] === jobs[by][row]))
-    .map((other) => [other, overlap(other)])
-    .sort((a, b) => b[1] - a[1]);
+const overlap = (row, from, to) => Math.min(jobs.end[row], to) - Math.max(jobs.start[row], from);
+
+// Those of `rows` that ran between two times, as [row, nanoseconds], longest first.
+function during(rows, from, to) {
+  const parts = rows.map((row) => [row, overlap(row, from, to)]);
+  return parts.filter(([row, ns]) => jobs.ran[row] && ns > 0).sort((a, b) => b[1] - a[1]);
 }
 
-// The rows that match, in order of time. "#7" is an id, and "key=value" a whole bound value if
-// the key exists. Anything else is looked for, in any case, within names, errors, workers and
-// bound values.
-function search(query) {
-  const needle = query.toLowerCase();
-  const holds = (haystack) => haystack.toLowerCase().includes(needle);
-  const isKey = data.bound.some((pairs) => pairs.some(([key]) => query.startsWith(`${key}=`)));
-  const inBound = data.bound.map((pairs) =>
-    pairs.some(([key, value]) => (isKey ? `${key}=${value}` === query : holds(value))));
-  const inLabel = labels.map((label, code) => holds(label) || holds(data.labels[code] ?? ""));
-  const inOutcome = (row) => outcome(row) === needle;
-  const matches = (row) =>
-    inBound[jobs.bound[row]] || `#${jobs.job[row]}` === query || inOutcome(row) ||
-    ["name", "kind", "error", "cause", "worker"].some((field) => inLabel[jobs[field][row]]);
-  return allRows.filter(matches).sort((a, b) => jobs.start[a] - jobs.start[b]);
+// For how long none of `rows`, which are in order of their starts, ran between two times.
+function uncovered(rows, from, to) {
+  let free = Math.max(0, to - from);
+  for (const row of rows) {
+    free -= Math.max(0, overlap(row, from, to));
+    from = Math.max(from, jobs.end[row]);
+  }
+  return free;
+}
+
+// What went on while a job waited for its turn on a device's queue: the jobs that held the queue,
+// the host's spans, and how long the queue was idle before the job was sent and after.
+function turnOf(row) {
+  const to = jobs.start[row], from = Math.max(jobs.queued[row], to - jobs.turn[row] * 1e3);
+  const sent = Math.max(from, Math.min(jobs.sent[row], to));
+  const alike = (...fields) => (other) => fields.every((by) => jobs[by][other] === jobs[by][row]);
+  const others = allRows.filter(alike("run")).filter((other) => other !== row && jobs.ran[other]);
+  const queue = others.filter(alike("device", "queue")).sort(byStart);
+  return {
+    ahead: during(queue, from, to),
+    spans: during(others.filter(isSpan), from, to),
+    unsent: uncovered(queue, from, sent),
+    unstarted: uncovered(queue, sent, to),
+  };
 }
