@@ -33,7 +33,8 @@ def judge(table: Table, usage: Usage) -> Record:
     findings = _sampling(table)
     for bottleneck in found:
         findings.append(_finding(bottleneck, by_bottleneck[bottleneck], bottleneck == found[0]))
-    if "host" in found:
+    # Beside a busier device, an idle one is no sign of a slow host, unless spans say so.
+    if found == ["host"] or any(each["spans"] for each in by_bottleneck["host"]):
         findings.append(_host_work(by_bottleneck["host"]))
     return {"bottleneck": found[0] if found else None, "findings": findings, "devices": accounts}
 

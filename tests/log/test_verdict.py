@@ -50,6 +50,12 @@ def test_without_spans_it_says_how_to_get_them(verdict):
     assert "gpuq.span" in verdict(frames())["findings"][-1]
 
 
+def test_a_spare_device_is_no_sign_of_a_slow_host(verdict):
+    found = verdict([event(1, 0, 1000), event(2, 0, 10, device=1)])
+    assert found["bottleneck"] == "compute"
+    assert found["findings"][-1].startswith("Meanwhile device 1 sat idle")
+
+
 def test_the_spans_of_another_run_explain_nothing(verdict):
     (device,) = verdict([*frames(), span(1, 0, 100_000, run="b2")])["devices"]
     assert (device["in_spans_us"], device["spans"]) == (0, [])
