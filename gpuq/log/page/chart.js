@@ -120,6 +120,7 @@ function drawPane(pane, marks) {
   for (const section of pane.sections.filter(inSight)) {
     drawHeading(section, clamp(scrollTop, section.top, section.bottom - HEADING));
   }
+  if (view.selected >= 0) drawArrows(pane);
 }
 
 // With little room, a device keeps only the first of its figures.
@@ -252,16 +253,23 @@ function drawWait(row, left, top, height) {
 function drawSelection(pane, row) {
   const isHere = (lane) => lane.track.pane === pane;
   if (isHere(streamLane[row])) drawWait(row, view.gutter, streamLane[row].track.bottom - PADDING - BAND, BAND + 2);
-  pen.strokeStyle = pen.fillStyle = theme.ink;
-  pen.lineWidth = 1;
-  for (const ends of view.related.slice(0, MOST_ARROWS)) {
-    if (ends.every((end) => isHere(queueLane[end]))) drawArrow(...ends);
-  }
+  pen.strokeStyle = theme.ink;
   pen.lineWidth = 2;
   const left = nearX(jobs.start[row]), width = nearX(jobs.end[row]) - left;
   for (const { top, height } of [queueLane[row], streamLane[row]].filter(isHere)) {
     pen.strokeRect(left - 2, top - 1, Math.max(MARK, width) + 3, height + 1);
   }
+}
+
+// Arrows cross the headings, but not the tracks' names.
+function drawArrows(pane) {
+  pen.save();
+  pen.clip(new Path2D(`M${view.gutter} 0 H${view.width} V${pane.scroller.scrollHeight} H${view.gutter} Z`));
+  Object.assign(pen, { strokeStyle: theme.ink, fillStyle: theme.ink, lineWidth: 1 });
+  for (const ends of view.related.slice(0, MOST_ARROWS)) {
+    if (ends.every((end) => queueLane[end].track.pane === pane)) drawArrow(...ends);
+  }
+  pen.restore();
 }
 
 function drawArrow(from, to) {
