@@ -10,6 +10,7 @@ Waiting: Job, synchronize, and scope, which also gives tenants and timeouts.
 Many items and requests: map, imap, batched, and gpuq.cluster for many machines.
 Repeated work: record, recorded.
 Devices: devices, use, configure, Scheduler, stats, and gpuq.vulkan for your own Vulkan code.
+In production: span for the job log, and gpuq.telemetry for metrics and traces.
 Your own tests: gpuq.testing.
 """
 
@@ -60,6 +61,7 @@ from gpuq.runtime.scheduler import (
     use,
 )
 from gpuq.runtime.scope import scope
+from gpuq.runtime.span import span
 from gpuq.runtime.stats import Stats, stats, trim
 from gpuq.tasks.batched import batched
 from gpuq.tasks.map import imap, map
@@ -69,6 +71,7 @@ if _typing.TYPE_CHECKING:
     from gpuq import cluster as cluster
     from gpuq import lang as lang
     from gpuq import ops as ops
+    from gpuq import telemetry as telemetry
     from gpuq import testing as testing
     from gpuq import vulkan as vulkan
     from gpuq.launch.jit import jit
@@ -76,8 +79,8 @@ if _typing.TYPE_CHECKING:
 else:
     globals().pop("launch")  # a subpackage, but whoever types it wants `dispatch`, and is told so
 
-    def __dir__():  # the subpackages are attributes too, but only these five are public
-        return [*__all__, "cluster", "lang", "ops", "testing", "vulkan"]
+    def __dir__():  # the subpackages are attributes too, but only these six are public
+        return [*__all__, "cluster", "lang", "ops", "telemetry", "testing", "vulkan"]
 
     def __getattr__(name):
         import importlib
@@ -88,7 +91,7 @@ else:
         if name == "elementwise":
             globals()[name] = importlib.import_module("gpuq.ops.functions").elementwise
             return globals()[name]
-        if name not in ("cluster", "ops", "testing", "vulkan"):
+        if name not in ("cluster", "ops", "telemetry", "testing", "vulkan"):
             from gpuq._wording import MODULE_HABITS, no_attribute
 
             raise no_attribute("module 'gpuq'", name, MODULE_HABITS)
@@ -139,6 +142,7 @@ __all__ = [
     "record",
     "recorded",
     "scope",
+    "span",
     "stats",
     "synchronize",
     "trim",

@@ -62,6 +62,7 @@ SIGNATURES = {
     "pinned": "(shape, dtype='float32')",
     "record": "(before=None)",
     "recorded": "(function=None, *, by='buffer', max_graphs=32)",
+    "span": "(name)",
     "stats": "(device=None)",
     "synchronize": "(device=None)",
     "trim": "(device=None)",
@@ -80,7 +81,9 @@ def test_the_export_list():
 
 def test_nothing_else_is_public():
     public = {name for name in dir(gpuq) if not name.startswith("_")}
-    assert public - {"cluster", "lang", "ops", "testing", "vulkan"} == set(gpuq.__all__)
+    assert public - {"cluster", "lang", "ops", "telemetry", "testing", "vulkan"} == set(
+        gpuq.__all__
+    )
 
 
 def test_the_cluster_module():
@@ -119,7 +122,7 @@ def named_in(name):
     return {code for cell in row[1:] for code in code_in(cell)}
 
 
-@pytest.mark.parametrize("name", ["ops", "cluster", "lang", "testing", "vulkan"])
+@pytest.mark.parametrize("name", ["ops", "cluster", "lang", "telemetry", "testing", "vulkan"])
 def test_a_module_shows_what_the_reference_lists(name):
     assert shown(getattr(gpuq, name)) == listed(name)
 
@@ -165,6 +168,7 @@ async def test_every_other_object_shows_what_the_reference_lists(gpu):
         "recorded": gpuq.recorded(lambda: None),
         "batched": gpuq.batched()(same),
         "scope": gpuq.scope(),
+        "span": gpuq.span(""),
         "use": gpuq.use(0),
         "imap": gpuq.imap(same, []),
     }

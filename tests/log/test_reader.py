@@ -19,7 +19,7 @@ TEXT = lines(THREE)
 
 
 def test_it_knows_every_key_of_the_format():
-    assert set(Event.__struct_encode_fields__) >= schema.RESERVED
+    assert set(Event.__struct_encode_fields__) == schema.RESERVED
     assert set(THREE[0]) == schema.KEYS
     assert WaitTimes.__struct_fields__ == schema.WAITS
 
