@@ -2,6 +2,7 @@
 
     python examples/embeddings.py --log jobs.jsonl
     curl 127.0.0.1:8000/v1/embeddings --json '{"input": ["A cat sat.", "A dog stood."]}'
+    curl 127.0.0.1:8000/metrics
 
 The model is a BERT with mean pooling, from Hugging Face or from a folder. A text is cut off at the
 model's limit, which for the default one is 256 tokens. Each API key is a tenant: none is checked.
@@ -19,10 +20,13 @@ from typing import Annotated, Literal
 
 import numpy as np
 import uvicorn
-from fastapi import FastAPI, Request
+from fastapi import FastAPI, Request, Response
 from fastapi.exceptions import RequestValidationError
 from fastapi.responses import JSONResponse
 from huggingface_hub import snapshot_download
+from opentelemetry.exporter.prometheus import PrometheusMetricReader
+from opentelemetry.sdk.metrics import MeterProvider
+from prometheus_client import CONTENT_TYPE_LATEST, generate_latest
 from pydantic import BaseModel, Field
 from safetensors.numpy import load_file
 from tokenizers import Tokenizer
@@ -146,7 +150,8 @@ class Model:
         gpuq.dispatch(pool, x, tokens, out, threads=(texts, 128))
 
     def encode(self, texts: list[str]) -> list[list[int]]:
-        return [self.tokenizer.encode(text).ids for text in texts]
+        with gpuq.span("tokenize"):
+            return [self.tokenizer.encode(text).ids for text in texts]
 
     def padded_length(self, ids: list[int]) -> int:
         return min(padded(len(ids), 16), self.longest)
@@ -218,6 +223,10 @@ def service(model: Model, name: str, timeout: float) -> FastAPI:
         usage = {"prompt_tokens": count, "total_tokens": count}
         return JSONResponse({"object": "list", "data": data, "model": name, "usage": usage})
 
+    @app.get("/metrics")
+    def metrics() -> Response:
+        return Response(generate_latest(), media_type=CONTENT_TYPE_LATEST)
+
     @app.exception_handler(RequestValidationError)
     async def invalid(request: Request, error: RequestValidationError) -> JSONResponse:
         return failure(400, " ".join(f"{e['loc'][1:2]}: {e['msg']}." for e in error.errors()[:3]))
@@ -240,6 +249,7 @@ if __name__ == "__main__":
     parser.add_argument("--host", default="127.0.0.1")
     parser.add_argument("--port", type=int, default=8000, help="0 picks a free one")
     options = parser.parse_args()
+    gpuq.telemetry.instrument(meter_provider=MeterProvider([PrometheusMetricReader()]))
     with contextlib.closing(gpuq.configure(log=options.log)):
         app = service(Model(options.model, options.dtype), options.model, options.timeout)
         uvicorn.run(app, host=options.host, port=options.port, access_log=False)

@@ -8,9 +8,7 @@ from typing import Annotated, Any, Literal
 import msgspec
 from msgspec import Meta, Struct
 
-from gpuq.log.schema import SCHEMA, WORKER
-
-TENANT, STEPS, SAMPLE = "gpuq_tenant", "gpuq_steps", "gpuq_sample"
+from gpuq.log.schema import SAMPLE, SCHEMA, STEPS, TENANT, WORKER
 
 # The bounds shut out NaN, and keep every number exact in a double and, as nanoseconds, in 64 bits.
 _Count = Annotated[int, Meta(ge=0, le=2**53)]

@@ -12,8 +12,8 @@ import math
 from collections.abc import Iterator
 from typing import Any, BinaryIO
 
-from gpuq.log.event import SAMPLE, STEPS, TENANT, Bound
-from gpuq.log.schema import WAITS, WORKER
+from gpuq.log.event import Bound
+from gpuq.log.schema import SAMPLE, STEPS, TENANT, WAITS, WORKER
 from gpuq.log.table import Table
 from gpuq.log.timeline import lay_out
 
@@ -75,7 +75,7 @@ def _describe(table: Table, row: int, bound: Bound) -> dict[str, Any]:
     fields |= {field: job[field] for field in _NUMBERS if not math.isnan(job[field])}
     fields |= {key: table.labels[job[field]] for key, field in _OPTIONAL_TEXTS if job[field]}
     fields |= {key: job[field] for key, field in _OPTIONAL_COUNTS if job[field] >= 0}
-    if job["sample"] < 1:
+    if job["sampled"]:
         fields[SAMPLE] = job["sample"]
     fields["after"] = table.after_ids[table.after_at[row] : table.after_at[row + 1]].tolist()
     fields["wait_us"] = {cause: job[cause] for cause in WAITS}

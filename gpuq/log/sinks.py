@@ -13,7 +13,7 @@ from functools import cached_property
 from typing import Any, ClassVar, Protocol
 
 from gpuq._errors import ArgumentError
-from gpuq.log.events import Formatter
+from gpuq.log.formatter import Formatter
 from gpuq.log.record import Call, Record
 from gpuq.log.schema import FAILED, RESERVED
 from gpuq.log.steps import Steps

@@ -32,6 +32,7 @@ _ROW = np.dtype(
     + [(field, "i8") for field in ("job", "device", "stream", "batch", "steps", "bytes")]
     + [(field, "f8") for field in ("queued_at", "submitted_at", "started_at", "done_at", "gpu_us")]
     + [(field, "f8") for field in (*WAITS, "sample")]
+    + [("sampled", "?")]
 )
 
 
@@ -40,7 +41,7 @@ class Table:
     """The jobs of a log, a row each, in the order that they were read."""
 
     # A text is an index into `labels`. A null is NaN, or label 0, or -1 for `batch` and `steps`.
-    # `sample` is 1 for a job that was sure to be logged.
+    # `sample` is 1 for a job that was sure to be logged, whether or not its log was `sampled`.
     jobs: NDArray[Any]
     labels: list[str | None]
     # Row r follows the jobs after_ids[after_at[r] : after_at[r + 1]]. `after_rows` has their rows,
@@ -181,6 +182,7 @@ def load(*paths: str) -> Table:
             -1 if event.steps is None else event.steps, event.bytes,
             event.queued_at, event.submitted_at, event.started_at, event.done_at, event.gpu_us,
             waits.dependency, waits.turn, waits.pipeline, waits.memory, event.sample or 1,
+            event.sample is not None,
         ))
         # fmt: on
     if not chunk:

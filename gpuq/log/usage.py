@@ -54,7 +54,7 @@ class Usage:
         self._run, self._began, ended = table.runs
         self._lengths = (ended - self._began) * 1e6
         self._offsets = np.cumsum(self._lengths) - self._lengths
-        self._sampled = np.bincount(self._run, jobs["sample"] < 1) > 0
+        self._sampled = np.bincount(self._run, jobs["sampled"]) > 0
         self._spans = {
             self._run[rows[0]]: rows for rows in split(np.flatnonzero(table.spans), self._run)
         }

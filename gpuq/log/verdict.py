@@ -72,13 +72,13 @@ def sample(table: Table) -> Record | None:
     """How the log was sampled, if it was."""
     chances = table.jobs["sample"]
     kept = chances[chances < 1]
-    if not len(kept):
+    if not table.jobs["sampled"].any():
         return None
     return {
         "jobs": len(kept),
-        "min_rate": float(kept.min()),
-        "max_rate": float(kept.max()),
-        "estimated_jobs": round(float(np.sum(1 / chances))),
+        "min_rate": float(kept.min()) if len(kept) else None,
+        "max_rate": float(kept.max()) if len(kept) else None,
+        "estimated_jobs": round(float(np.sum(1 / chances))) if len(kept) else None,
     }
 
 
@@ -90,6 +90,10 @@ def device_name(record: Record) -> str:
 def _sampling(table: Table) -> list[str]:
     if (found := sample(table)) is None:
         return []
+    if not found["jobs"]:
+        return [
+            "This log is a sample that has only failures, so where the time went is unknown."
+        ]
     rates = dict.fromkeys(f"{found[rate] * 100:.3g}%" for rate in ("min_rate", "max_rate"))
     finding = (
         f"This log is a sample: it kept {' to '.join(rates)} of jobs, and every failure, so it has "

@@ -63,7 +63,7 @@ def _data(table: Table, title: str) -> Record:
         "title": title,
         "omissions": table.omissions,
         "findings": verdict.judge(table, usage)["findings"],
-        "sampledRuns": np.unique(jobs["run"][jobs["sample"] < 1]).tolist(),
+        "sampledRuns": np.unique(jobs["run"][jobs["sampled"]]).tolist(),
         "slowest": [
             (slow.row, slow.alike, slow.words(table))
             for slow in causes.slowest_by_cause(table, _SLOWEST)

@@ -86,6 +86,7 @@ def test_concurrent_tenants_each_get_their_own_answer(small):
     ask(0)
     with ThreadPoolExecutor(6) as pool:
         assert len(list(pool.map(ask, range(30)))) == 30
+    assert 'gpuq_jobs_total{device="1"' in link.get("/metrics").text
 
 
 @pytest.mark.parametrize(

@@ -50,7 +50,7 @@ def test_a_scope_is_kept_whole_or_not_at_all(log):
 
 
 @pytest.mark.parametrize("chance", [0, 0.999999])
-def test_failures_are_always_kept_and_have_no_chance(log, gate, chance):
+def test_failures_are_always_kept_and_say_so(log, gate, chance):
     with log.open(log_sample=chance), bound_contextvars(request_id="r"):
         x = counter()
         with gpuq.record() as graph:
@@ -65,7 +65,7 @@ def test_failures_are_always_kept_and_have_no_chance(log, gate, chance):
     assert [log[job]["event"] for job in jobs] == ["job.failed", "job.failed", "job.cancelled"]
     assert log[jobs[1]].get("gpuq_steps") == (None if chance else 2) and log.of("span")
     for event in log.events.values():
-        assert event.get("gpuq_sample") == (None if event["error"] else chance or "absent")
+        assert event.get("gpuq_sample") == (1 if event["error"] else chance or "absent")
         assert event["request_id"] == "r"
 
 

@@ -150,6 +150,13 @@ def test_a_sample_has_no_idle_time(cli, report):
     assert "device 0 99.01 ms about 80.00 ms unknown unknown unknown" in out
 
 
+def test_a_sample_of_failures_alone_has_no_verdict(cli, report):
+    found = report([failed(job, "E: x", gpuq_sample=1) for job in range(3)])
+    assert (found["sample"]["estimated_jobs"], found["verdict"]["bottleneck"]) == (None, None)
+    assert cli("report log.jsonl").out.startswith("This log is a sample that has only failures")
+    assert cli("trace log.jsonl -o out.html").status == 0
+
+
 @pytest.mark.parametrize("only", [span(1, 0, 100), event(1, 0, 0)], ids=["span", "instant"])
 def test_a_log_with_no_time_of_a_device_has_no_verdict(cli, verdict, only):
     assert verdict([only])["bottleneck"] is None

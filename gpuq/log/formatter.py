@@ -36,8 +36,9 @@ class Formatter:
 
     def _head(self, record: Record, call: Call, extra: str, sampled: str) -> str:
         event, error, cause, nbytes = DONE, "null", "null", record.nbytes
-        if record.fault is not None:  # which no chance has kept
-            event, error, nbytes, sampled = record.fault.event, _quote(record.fault.error), 0, ""
+        if record.fault is not None:
+            event, error, nbytes = record.fault.event, _quote(record.fault.error), 0
+            sampled = sampled and f',"{SAMPLE}":1.0'  # every sample has it
             cause = "null" if record.fault.cause is None else _quote(record.fault.cause)
         after = record.after if len(record.after) < 2 else sorted(set(record.after))
         submitted_at = record.submitted_at if record.started_at else 0.0
