@@ -169,7 +169,8 @@ def compared(folder: str, quick: bool) -> tuple[Figures, Figures]:
         output = subprocess.check_output(command, env=os.environ | variables, text=True)
         return dict(json.loads(output.splitlines()[-1]))
 
-    pairs = [(run({"PYTHONPATH": folder}), run({})) for _ in range(1 if quick else 3)]
+    path = os.pathsep.join(filter(None, [folder, os.environ.get("PYTHONPATH")]))
+    pairs = [(run({"PYTHONPATH": path}), run({})) for _ in range(1 if quick else 3)]
     return medians([other for other, _ in pairs]), medians([own for _, own in pairs])
 
 

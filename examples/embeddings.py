@@ -62,17 +62,22 @@ def add_and_norm(x, bias, residual, scale, shift, epsilon, width: lang.Const):
 
 
 @gpuq.jit(local_size=32)
-def softmax(scores, tokens):
+def softmax(scores, tokens, length: lang.Const):
     text, query, lane = lang.index()
-    row, peak, total = scores[text, query], -1e30, 0
-    for k in range(lane, len(row), 32):
-        peak = max(peak, row[k]) if tokens[text, k] != PAD else peak
+    row, values = scores[text, query], lang.local(-(-length // 32), np.float32)
+    peak, total = -1e30, 0
+    for n in range(len(values)):
+        k = min(32 * n + lane, length - 1)
+        values[n] = np.where(32 * n + lane < length and tokens[text, k] != PAD, row[k], -math.inf)
+        peak = max(peak, values[n])
     peak = lang.group_max(peak)
-    for k in range(lane, len(row), 32):
-        total += math.exp(row[k] - peak) if tokens[text, k] != PAD else 0
-    factor = 1 / lang.group_sum(total)
-    for k in range(lane, len(row), 32):
-        row[k] = math.exp(row[k] - peak) * factor if tokens[text, k] != PAD else 0
+    for n in range(len(values)):
+        values[n] = math.exp(values[n] - peak)
+        total += values[n]
+    factor = 1 / max(lang.group_sum(total), 1)
+    for n in range(len(values)):
+        if 32 * n + lane < length:
+            row[32 * n + lane] = values[n] * factor
 
 
 @gpuq.jit(local_size=128)
@@ -114,7 +119,8 @@ class Model:
         for key in [key for key in weights if ".query." in key]:  # one product gives all three
             q, k, v = (weights.pop(key.replace("query", n)) for n in ("query", "key", "value"))
             weights[key] = np.concatenate([q / math.sqrt(self.width // self.heads), k, v])
-        self.weights = {key: gpuq.asarray(each, dtype) for key, each in weights.items()}
+        turned = {key: w if "embeddings" in key else w.T for key, w in weights.items()}
+        self.weights = {key: gpuq.asarray(each, dtype) for key, each in turned.items()}
 
     def part(self, name: str) -> tuple[gpuq.Buffer, gpuq.Buffer]:
         return self.weights[f"{name}.weight"], self.weights[f"{name}.bias"]
@@ -125,7 +131,7 @@ class Model:
 
     def project(self, name: str, x: gpuq.Buffer, residual: gpuq.Buffer) -> gpuq.Buffer:
         weight, bias = self.part(f"{name}.dense")
-        self.norm(name, result := x @ weight.T, bias, residual)
+        self.norm(name, result := x @ weight, bias, residual)
         return result
 
     @gpuq.recorded(by="shape", max_graphs=512)
@@ -136,17 +142,17 @@ class Model:
         self.norm("embeddings", x, kinds[0], places[None])
         for layer in (f"encoder.layer.{n}" for n in range(self.config["num_hidden_layers"])):
             weight, bias = self.part(f"{layer}.attention.self.query")
-            mixed, all_three = gpuq.empty_like(x), x @ weight.T
+            mixed, all_three = gpuq.empty_like(x), x @ weight
             all_three += bias
             q, k, v = all_three.reshape(texts, length, 3, self.heads, -1).transpose(2, 0, 3, 1, 4)
             scores = q @ k.transpose(0, 1, 3, 2)
             rows = scores.reshape(texts, -1, length)
-            gpuq.dispatch(softmax, rows, tokens, threads=(*rows.shape[:2], 32))
+            gpuq.dispatch(softmax, rows, tokens, length, threads=(*rows.shape[:2], 32))
             by_head = mixed.reshape(texts, length, self.heads, -1).transpose(0, 2, 1, 3)
             ops.matmul(scores, v, out=by_head)
             x = self.project(f"{layer}.attention.output", mixed, x)
             weight, bias = self.part(f"{layer}.intermediate.dense")
-            x = self.project(f"{layer}.output", gelu(x @ weight.T, bias), x)
+            x = self.project(f"{layer}.output", gelu(x @ weight, bias), x)
         gpuq.dispatch(pool, x, tokens, out, threads=(texts, 128))
 
     def encode(self, texts: list[str]) -> list[list[int]]:

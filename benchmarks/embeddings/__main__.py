@@ -42,7 +42,9 @@ def milliseconds(
     embed: Callable[[np.ndarray], np.ndarray], tokens: np.ndarray, wanted: np.ndarray, dtype: str
 ) -> float:
     """From token ids on the host to vectors on the host, one batch at a time."""
-    np.testing.assert_allclose(embed(tokens)[-1], wanted, rtol=0, atol=TOLERANCES[dtype])
+    np.testing.assert_allclose(
+        embed(tokens)[-1], wanted, rtol=0, atol=TOLERANCES[dtype], err_msg=repr(embed)
+    )
     times, end = [], time.perf_counter() + 0.4
     while (start := time.perf_counter()) < end or len(times) < 2:
         embed(tokens)

@@ -39,7 +39,8 @@ def graphed(folder: Path, dtype: str, example: np.ndarray) -> Forward:
     with torch.cuda.graph(graph := torch.cuda.CUDAGraph()):
         out = forward(tokens)
 
-    def replay(given: torch.Tensor) -> torch.Tensor:
+    def replay(given: torch.Tensor, weights: Forward = forward) -> torch.Tensor:
+        """It holds `weights`, which the graph does not."""
         tokens.copy_(given)
         graph.replay()
         return out

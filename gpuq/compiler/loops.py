@@ -13,6 +13,8 @@ from gpuq.compiler.types import BOOL, INT, Refusal
 from gpuq.kernel.opcodes import Op
 
 _FEW_TURNS = 1 << 16
+# In gpuq's own kernels, a loop of so many turns is unrolled, so that local arrays stay in registers.
+_MOST_UNROLLED = 16
 
 
 class Range(NamedTuple):
@@ -44,6 +46,8 @@ class Counter:
             sound = Value(BOOL, b.reports.sound(), self.uniform)
             stop = b.select(sound, stop, start).but(lo=stop.lo, hi=stop.hi)
         self.start, self.stop, self.step = start, stop, step
+        brief = start.constant == 0 and 0 < (stop.constant or 0) <= _MOST_UNROLLED
+        self.unrolled = brief and b.frames[-1].function.own
         # Drivers unroll only a plain signed test. Where the last step could overflow, it counts
         # one step behind. That is second best: the test no longer shows an index to be in range.
         roomy = step.lo > 0 and stop.hi + step.hi - 1 <= INT.bounds[1] and stop.sure and step.sure
@@ -126,7 +130,12 @@ def loop(
             w.do(Op.STORE, this.region.agreed, w.constant(BOOL, True))
         w.do(Op.BRANCH, header)
         w.start(header)
-        w.do(Op.LOOP_MERGE, this.exit.label, this.next.label, 0)
+        w.do(
+            Op.LOOP_MERGE,
+            this.exit.label,
+            this.next.label,
+            int(counter is not None and counter.unrolled),
+        )
         w.do(Op.BRANCH, first)
         w.start(first)
         w.known = dict(known)

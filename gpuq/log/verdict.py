@@ -91,9 +91,7 @@ def _sampling(table: Table) -> list[str]:
     if (found := sample(table)) is None:
         return []
     if not found["jobs"]:
-        return [
-            "This log is a sample that has only failures, so where the time went is unknown."
-        ]
+        return ["This log is a sample that has only failures, so where the time went is unknown."]
     rates = dict.fromkeys(f"{found[rate] * 100:.3g}%" for rate in ("min_rate", "max_rate"))
     finding = (
         f"This log is a sample: it kept {' to '.join(rates)} of jobs, and every failure, so it has "

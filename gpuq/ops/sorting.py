@@ -35,7 +35,6 @@ _BITS = 4
 _DIGITS = 1 << _BITS
 _COUNTERS = _DIGITS // 2  # of each thread, since a word holds two
 _BANKS = 32
-_SHARED_BYTES = {1: 108, 2: 141}  # for each thread that moves elements of so many words
 _COUNTING = folds.Method(states.from_state, states.add, states.to_state, ("", 1, 0), 1, UINT32)
 
 
@@ -109,8 +108,6 @@ def network(
 def _by_digits(script: Script, source: Buffer, target: Buffer, form: Form, positions: bool) -> None:
     rows, length, _ = source.shape
     width = script.threads
-    while width * _SHARED_BYTES[source.shape[2]] > script.info.limits.max_shared_bytes:
-        width //= 2
     tile = width * _DEPTH
     tiles = ceil_div(length, tile)
     counts, starts = (script.empty((rows, _DIGITS * tiles, 1), UINT32) for _ in range(2))
@@ -196,42 +193,48 @@ def move_by_digit(
     """
     (row, tile), thread = lang.group_index(), lang.local_index()[1]
     first, length = tile * width * _DEPTH, source.shape[1]
-    count = 1 + form[1] // 8
-    items = scratch((padded(width * _DEPTH), count), np.uint32)
-    for turn in range(_DEPTH):
-        slot = turn * width + thread
-        put(items[padded(slot)], get(source[row, min(first + slot, length - 1)], count))
-    counters = lang.shared(padded(_COUNTERS * width), np.uint32)  # which is a barrier too
+    # One array serves each step in turn, since shared memory limits how many workgroups run at once.
+    shared, count = scratch(padded(width * _DEPTH), np.uint32), 1 + form[1] // 8
     notes = lang.local(_DEPTH, np.int32)  # a digit, and above it how many of those came before
     for turn in range(_DEPTH):
-        slot = thread * _DEPTH + turn
-        digit = _digit(items[padded(slot)], shift, form)
-        notes[turn] = np.where(first + slot < length, digit, _DIGITS - 1)
-        at, half = _counter(notes[turn], thread, width)
-        counter = counters[at]
-        counters[at] = counter + (np.uint32(1) << half)
-        notes[turn] = notes[turn] | np.int32(counter >> half & 0xFFFF) << _BITS
+        k = first + turn * width + thread
+        digit = _digit(source[row, min(k, length - 1)], shift, form)
+        shared[padded(turn * width + thread)] = np.where(k < length, digit, _DIGITS - 1)
     lang.barrier()
-    _sum_up(counters, thread, width)
-    ranked, bases = scratch(width * _DEPTH, np.int32), scratch(_DIGITS, np.int32)
+    for turn in range(_DEPTH):
+        notes[turn] = shared[padded(thread * _DEPTH + turn)]
+    lang.barrier()
+    for turn in range(_COUNTERS):
+        shared[padded(turn * width + thread)] = 0
     for turn in range(_DEPTH):
         at, half = _counter(notes[turn], thread, width)
-        rank = np.int32(counters[at] >> half & 0xFFFF) + (notes[turn] >> _BITS)
-        ranked[rank] = (thread * _DEPTH + turn) << _BITS | notes[turn] & _DIGITS - 1
+        counter = shared[at]
+        shared[at] = counter + (np.uint32(1) << half)
+        notes[turn] = notes[turn] | np.int32(counter >> half & 0xFFFF) << _BITS
+    lang.barrier()
+    _sum_up(shared, thread, width)
+    for turn in range(_DEPTH):
+        at, half = _counter(notes[turn], thread, width)
+        notes[turn] += np.int32(shared[at] >> half & 0xFFFF) << _BITS  # and now its rank
+    bases = scratch(_DIGITS, np.int32)
     if thread < _DIGITS:
         at, half = _counter(thread, 0, width)
-        before = np.int32(counters[at] >> half & 0xFFFF)
+        before = np.int32(shared[at] >> half & 0xFFFF)
         bases[thread] = np.int32(starts[row, tile, thread]) - before - window
     lang.barrier()
     for turn in range(_DEPTH):
+        shared[notes[turn] >> _BITS] = (thread * _DEPTH + turn) << _BITS | notes[turn] & _DIGITS - 1
+    lang.barrier()
+    for turn in range(_DEPTH):
         rank = turn * width + thread
-        slot, digit = divmod(ranked[rank], _DIGITS)
-        k, place = first + slot, bases[digit] + rank
-        if k < length and 0 <= place < (places if target is None else target).shape[1]:
+        slot, digit = divmod(np.int32(shared[rank]), _DIGITS)
+        k, place = min(first + slot, length - 1), bases[digit] + rank
+        element = get(source[row, k], count)
+        origin = np.uint32(offset + k) if origins is None else origins[row, k, 0]
+        if first + slot < length and 0 <= place < (places if target is None else target).shape[1]:
             if target is not None:
-                put(target[row, place], get(items[padded(slot)], count))
+                put(target[row, place], element)
             if places is not None:
-                origin = np.uint32(offset + k) if origins is None else origins[row, k, 0]
                 put(places[row, place], (origin, 0) if target is None else (origin,))
 
 

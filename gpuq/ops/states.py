@@ -92,6 +92,11 @@ def from_packed(row: Any, position: Any, how: Any) -> State:
     """Of a word with several elements. `how` has the start and the form of those, and the join."""
     start, form, combine = how
     count = 4 // form[1]
+    if start is from_integer:  # so few cannot overflow a word
+        total = 0
+        for k in range(count):
+            total += _unpacked(row[0], k, start, form)[0]
+        return from_integer((total,), position, form)
     state = start(_unpacked(row[0], 0, start, form), position * count, form)
     for k in range(1, count):
         state = combine(state, start(_unpacked(row[0], k, start, form), position * count + k, form))

@@ -288,6 +288,7 @@ async def test_tuning_leaves_a_view_as_it_is():
 
 
 def test_a_cluster_is_sent_views_with_their_overlaps_and_without_their_gaps():
+    pytest.importorskip("distributed")
     from gpuq.cluster.serialize import Classes, pack, unpack
 
     array, buffer = filled((100, 100))

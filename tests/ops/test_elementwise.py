@@ -212,7 +212,15 @@ def test_what_operators_refuse():
         gpuq.synchronize().result()
 
 
-def test_bfloat16_rounds_as_ml_dtypes_does():
+def rounded(wide):
+    """Older releases of ml_dtypes go by way of float32, and so round twice."""
+    if wide.dtype == "f4":
+        return wide.astype(BFLOAT16).astype("f4")
+    digits, power = np.frexp(wide.astype(np.longdouble))
+    return np.ldexp(np.rint(digits * 256), power - 8).astype("f4")
+
+
+def test_bfloat16_rounds_once_to_nearest_even():
     shorts = np.arange(1 << 16, dtype="u2").view(BFLOAT16)
     cast = gpuq.elementwise(lambda x: bfloat16(x))
     floats = shorts.astype("f4")
@@ -228,7 +236,7 @@ def test_bfloat16_rounds_as_ml_dtypes_does():
             ties[:66].astype("i4"),
             ties[:72].astype("u4"),
         ):
-            x, wanted = gpuq.asarray(wide), wide.astype(BFLOAT16).astype("f4")
+            x, wanted = gpuq.asarray(wide), rounded(wide)
             same(read(ops.astype(x, BFLOAT16)).astype("f4"), wanted)
             if wide.itemsize < 8 or "shaderFloat64" in x.device.info.features:
                 same(read(cast(x)).astype("f4"), wanted)
