@@ -29,6 +29,7 @@ def check_ops() -> None:
     a = ops.astype(ops.deinterleave(ops.interleave(gpuq.asarray(x), 4), 6), "float32")
     total = ops.sum(ops.matmul(a, gpuq.asarray(x.T, "float32")))
     assert gpuq.download(total).result() == (x @ x.T).sum()
+    assert (gpuq.download(ops.sort(1 - a.T)).result() == np.sort(1 - x.T)).all()
 
 
 def check_cluster() -> None:
