@@ -2,10 +2,11 @@
 
 from __future__ import annotations
 
+import contextlib
 import sys
 import threading
 import time
-from _queue import SimpleQueue  # gevent replaces the one in `queue`
+from _queue import Empty, SimpleQueue  # gevent replaces the one in `queue`
 from collections import deque
 
 from gpuq._signals import interruptible, uninterrupted
@@ -26,7 +27,8 @@ _MOST_EVENTS = 1 << 22
 # Closing gives up on a sink that has written no event for this long.
 _DEAD_SECONDS = 5.0
 # Gathering for a moment spares a wake-up, and a fight for the GIL, for each job.
-_GATHER_SECONDS = 0.005
+_GATHER_SECONDS = 0.02
+_FLUSH_SECONDS = 0.002
 
 
 class LogWriter:
@@ -57,14 +59,17 @@ class LogWriter:
         return self._accepted - self._handled >= BACKLOG
 
     def add(self, entry: Entry, events: int) -> None:
-        """Call under the scheduler's lock."""
+        """Call under the scheduler's lock, and see to it that `nudge` follows."""
         full = len(self._entries) >= _MOST_ENTRIES or self._accepted - self._handled >= _MOST_EVENTS
         if self._closing or full:
             self._refused += events
             return
         self._accepted += events
         self._entries.append((entry, events))
-        if self._asleep:
+
+    def nudge(self) -> None:
+        """Wake its thread, if that has work. This can take as long as a short job does."""
+        if self._asleep and self._entries:
             self._asleep = False
             self._wakeups.put(None)
 
@@ -72,6 +77,7 @@ class LogWriter:
     def give_way(self) -> None:
         """Let a writer that has fallen behind write one group."""
         if not self._stuck and threading.current_thread() is not self._thread:
+            self._wakeups.put(None)
             with self._progress:
                 if self.behind() and not self._progress.wait(_STUCK_SECONDS):
                     self._stuck = True
@@ -105,7 +111,8 @@ class LogWriter:
                 written, deadline = self._sink.written, time.monotonic() + _DEAD_SECONDS
             elif time.monotonic() > deadline:
                 return False
-            interruptible(time.sleep, _GATHER_SECONDS)  # a condition's wait would not bear Ctrl-C
+            self._wakeups.put(None)
+            interruptible(time.sleep, _FLUSH_SECONDS)  # a condition's wait would not bear Ctrl-C
         return True
 
     def _warn_once(self, trouble: str, detail: str) -> None:
@@ -125,11 +132,15 @@ class LogWriter:
             if self._entries:
                 self._write_group()
                 continue
-            self._asleep = True
-            if not self._entries:
+            while not self._wakeups.empty():
                 self._wakeups.get()
+            self._asleep = True
+            if not self._entries and not self._closing:
+                self._wakeups.get()
+            self._asleep = False
             if not self._closing:
-                time.sleep(_GATHER_SECONDS)
+                with contextlib.suppress(Empty):  # whoever cannot wait so long says so
+                    self._wakeups.get(timeout=_GATHER_SECONDS)
         self._sink.close()
 
     def _write_group(self) -> None:

@@ -110,3 +110,4 @@ def _log(engine: Engine, record: Record, call: Call) -> None:
         engine.last_id += 1
         record.job = call.job = engine.last_id
         engine.log_writer.add((record, call), 1)
+        engine.log_writer.nudge()

@@ -56,7 +56,7 @@ class Engine(Monitor):
         self.waits = Waits(self)
         self.scope_jobs = ScopeJobs(self.waits)
         self.workers = Workers(self, self._finish)
-        self.progress = Progress(self, self._trim_staging)
+        self.progress = Progress(self, self._trim_staging, self.tracer.nudge)
         self.manager = DeviceManager(self.progress, self.workers, self.tracer, self.waits.failures)
         self.batchers, self.residencies = self.progress.batchers, self.manager.residencies
         self.devices = self.manager.devices
@@ -355,6 +355,8 @@ class Engine(Monitor):
             job.policy = job.ticket = None
         if job.call is not None:
             self.tracer.end(job)
+            if not self.progress.flusher.awake:  # else that does it, off the caller's path
+                self.tracer.nudge()
         error = job.error
         heard = self.waits.settle(job, error)
         if error is not None and not job.internal:

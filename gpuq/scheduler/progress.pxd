@@ -21,7 +21,7 @@ cdef class ServiceThread:
 @cython.final
 cdef class Progress:
     cdef readonly Monitor monitor
-    cdef object on_idle
+    cdef object on_idle, on_step
     cdef readonly list batchers
     cdef readonly dict pollers
     cdef readonly ServiceThread flusher

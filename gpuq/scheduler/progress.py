@@ -86,9 +86,12 @@ class Progress:
     Call the public methods under the lock.
     """
 
-    def __init__(self, monitor: Monitor, on_idle: Callable[[], None]) -> None:
+    def __init__(
+        self, monitor: Monitor, on_idle: Callable[[], None], on_step: Callable[[], None]
+    ) -> None:
         self.monitor = monitor
         self.on_idle = on_idle
+        self.on_step = on_step  # of the flusher, its last included
         self.caller_active = False  # a caller has advanced since the flusher's last step
         self.batchers: list[Batcher] = []  # the host's, and those of the devices that are open
         self.pollers: dict[Batcher, ServiceThread] = {}
@@ -187,6 +190,7 @@ class Progress:
             self.caller_active = False
         else:
             self.monitor.locked(self._rest_if_idle)
+        self.on_step()
 
     def _rest_if_idle(self) -> None:
         if self.monitor.last_id == self._flushed_id and not self.caller_active:

@@ -63,6 +63,12 @@ class Tracer:
         if wanted and not record.inner and self.exporter is not None:
             self.exporter.add((record, call), 1)
 
+    def nudge(self) -> None:
+        """Have the writers take up what `end` has left for them. It needs no lock."""
+        for writer in self.log_writer, self.exporter:
+            if writer is not None:
+                writer.nudge()
+
     def new_call(self, job: int, stream: int, scope: ScopeState | None) -> Call:
         """In the caller's context. It needs no lock."""
         priority = PRIORITIES[NORMAL if scope is None else scope.priority]

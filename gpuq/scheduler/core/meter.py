@@ -20,8 +20,8 @@ DONE, FAILED, CANCELLED, REFUSED, MISSED = OUTCOMES = range(5)
 # Later tenants share one label, so that whoever names them cannot make series without end.
 MOST_TENANTS = 32
 OTHER_TENANTS = "_OTHER"
-# Jobs a second for the histograms. At about 40 µs each, they take 2% of the GIL.
-MEASURED_RATE = 500.0
+# Jobs a second for the histograms. At about 40 µs each, they take 1% of the GIL.
+MEASURED_RATE = 200.0
 
 draw = Random().random  # not the module's own, which the application may have seeded
 
