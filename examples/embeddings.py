@@ -5,7 +5,8 @@
     curl 127.0.0.1:8000/metrics
 
 The model is a BERT with mean pooling, from Hugging Face or from a folder. A text is cut off at the
-model's limit, which for the default one is 256 tokens. Each API key is a tenant: none is checked.
+model's limit, which for the default one is 256 tokens. Input is text, not token ids. Each API key
+is a tenant: none is checked.
 """
 
 import argparse
@@ -27,14 +28,16 @@ from huggingface_hub import snapshot_download
 from opentelemetry.exporter.prometheus import PrometheusMetricReader
 from opentelemetry.sdk.metrics import MeterProvider
 from prometheus_client import CONTENT_TYPE_LATEST, generate_latest
-from pydantic import BaseModel, Field
+from pydantic import BaseModel, BeforeValidator, Field
 from safetensors.numpy import load_file
 from tokenizers import Tokenizer
 
 import gpuq
 from gpuq import lang, ops
 
-FILES = ["config.json", "sentence_bert_config.json", "tokenizer.json", "model.safetensors"]
+SETTINGS = ["config.json", "sentence_bert_config.json", "1_Pooling/config.json", "tokenizer.json"]
+WEIGHTS = "model.safetensors"
+KIND = ["bert", "gelu", "pooling_mode_mean_tokens"]
 PAD = -1
 MOST_TEXTS, MOST_TOKENS = 64, 4096  # in one batch
 
@@ -80,20 +83,8 @@ def softmax(scores, tokens, length: lang.Const):
             row[32 * n + lane] = values[n] * factor
 
 
-@gpuq.jit(local_size=128)
-def pool(x, tokens, out):
-    """The mean of a text's tokens, scaled to length 1."""
-    text, lane = lang.index()
-    squares = 0
-    for k in range(lane, out.shape[1], 128):
-        total = 0
-        for token in range(x.shape[1]):
-            total += x[text, token, k] * (tokens[text, token] != PAD)
-        out[text, k] = total
-        squares += total * total
-    length = math.sqrt(lang.group_sum(squares))
-    for k in range(lane, out.shape[1], 128):
-        out[text, k] = out[text, k] / max(length, 1e-12)
+masked = gpuq.elementwise(lambda x, token: np.float32(x) if token != PAD else 0)
+scaled = gpuq.elementwise(lambda x, squares: x / max(math.sqrt(squares), 1e-12))
 
 
 def padded(count: int, least: int = 1) -> int:
@@ -103,19 +94,19 @@ def padded(count: int, least: int = 1) -> int:
 
 class Model:
     def __init__(self, name: str, dtype: str) -> None:
-        folder = Path(
-            name if Path(name).is_dir() else snapshot_download(name, allow_patterns=FILES)
-        )
-        self.config, limits, rules = (json.loads((folder / f).read_bytes()) for f in FILES[:3])
-        if (self.config["model_type"], self.config["hidden_act"]) != ("bert", "gelu"):
-            raise SystemExit(f"{name} is not a BERT with GELU, which is all that this can run.")
+        files = [*SETTINGS, WEIGHTS]
+        path = Path(name if Path(name).is_dir() else snapshot_download(name, allow_patterns=files))
+        self.config, limits, pool, rules = (json.loads((path / f).read_bytes()) for f in SETTINGS)
+        modes = [key for key in pool if key.startswith("pooling_mode") and pool[key]]
+        if [self.config["model_type"], self.config["hidden_act"], *modes] != KIND:
+            raise SystemExit(f"{name} is not a BERT with GELU and mean pooling, as this needs.")
         self.width, self.heads = self.config["hidden_size"], self.config["num_attention_heads"]
         self.longest = limits["max_seq_length"]
         rules["padding"] = None
         rules["truncation"] = {"max_length": self.longest, "strategy": "LongestFirst", "stride": 0}
         words = Tokenizer.from_str(json.dumps(rules))
         self.tokenizer = words.compile() if hasattr(words, "compile") else words  # from 1.0 on
-        weights = load_file(folder / FILES[3])
+        weights = load_file(path / WEIGHTS)
         for key in [key for key in weights if ".query." in key]:  # one product gives all three
             q, k, v = (weights.pop(key.replace("query", n)) for n in ("query", "key", "value"))
             weights[key] = np.concatenate([q / math.sqrt(self.width // self.heads), k, v])
@@ -153,7 +144,8 @@ class Model:
             x = self.project(f"{layer}.attention.output", mixed, x)
             weight, bias = self.part(f"{layer}.intermediate.dense")
             x = self.project(f"{layer}.output", gelu(x @ weight, bias), x)
-        gpuq.dispatch(pool, x, tokens, out, threads=(texts, 128))
+        total = ops.sum(masked(x, tokens[..., None]), axis=1)
+        scaled(total, ops.sum(total * total, axis=1, keepdims=True), out=out)
 
     def encode(self, texts: list[str]) -> list[list[int]]:
         with gpuq.span("tokenize"):
@@ -179,10 +171,11 @@ class Model:
 
 
 Text = Annotated[str, Field(min_length=1, max_length=100_000)]
+Texts = Annotated[list[Text], Field(min_length=1, max_length=2048)]
 
 
 class Query(BaseModel):
-    input: Text | Annotated[list[Text], Field(min_length=1, max_length=2048)]
+    input: Annotated[Texts, BeforeValidator(lambda v: [v] if isinstance(v, str) else v)]
     encoding_format: Literal["float", "base64"] = "float"
     dimensions: int | None = None
 
@@ -218,7 +211,7 @@ def service(model: Model, name: str, timeout: float) -> FastAPI:
     async def embeddings(query: Query, request: Request) -> JSONResponse:
         if query.dimensions not in (None, model.width):
             return failure(400, f"dimensions: {name} gives {model.width}, and no other number.")
-        texts = [query.input] if isinstance(query.input, str) else query.input
+        texts = query.input
         brief = sum(map(len, texts)) < 2000  # and so quicker than handing it to a thread
         tokens = model.encode(texts) if brief else await asyncio.to_thread(model.encode, texts)
         key = request.headers.get("authorization", "")  # which must not get into the log
@@ -235,7 +228,8 @@ def service(model: Model, name: str, timeout: float) -> FastAPI:
 
     @app.exception_handler(RequestValidationError)
     async def invalid(request: Request, error: RequestValidationError) -> JSONResponse:
-        return failure(400, " ".join(f"{e['loc'][1:2]}: {e['msg']}." for e in error.errors()[:3]))
+        first = error.errors()[0]
+        return failure(400, f"{'.'.join(map(str, first['loc']))}: {first['msg']}.")
 
     @app.exception_handler(gpuq.GpuqError)
     async def unserved(request: Request, error: gpuq.GpuqError) -> JSONResponse:

@@ -9,7 +9,14 @@ from collections.abc import Iterable, Mapping
 import numpy as np
 
 DOWNLOAD = "Use `await gpuq.download(buffer)` to get it as a numpy array."
-COMPARE = "To compare elements, use gpuq.elementwise(lambda x, y: x == y)(a, b), or download it."
+COMPARE = (
+    "To compare elements, make compare = gpuq.elementwise(lambda x, y: x {} y) once, and call "
+    "compare(a, b). Or download it."
+)
+MASK = (
+    "To pick by a mask, have it on the host, and use gpuq.ops.take(buffer, np.flatnonzero(mask)). "
+    "To keep the shape, use np.where in a gpuq.elementwise function."
+)
 
 
 def _table(advice: Mapping[str, str]) -> dict[str, str]:
@@ -47,7 +54,9 @@ MODULE_HABITS = _table(
         "astype matmul sum min max mean argmin argmax cumsum sort argsort take": (
             "Use gpuq.ops.{name}."
         ),
-        "exp sqrt tanh where clip maximum minimum": "Use gpuq.elementwise, with numpy.{name}.",
+        "exp sqrt tanh where clip maximum minimum": (
+            "Call numpy.{name} in a function of numbers, and decorate that with @gpuq.elementwise."
+        ),
         "launch run submit": "Use gpuq.dispatch(kernel, ...).",
         "sync wait": "Use `await gpuq.synchronize()`, or its .result().",
         "set_device": "Use `with gpuq.use(device):`.",

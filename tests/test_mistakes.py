@@ -52,8 +52,8 @@ def test_comparing_one_with_data_warns_once(caplog, other):
     assert (buffer == gpuq.zeros(4), buffer == "", caplog.text) == (False, False, "")
     assert (buffer == other, other == buffer, buffer != other) == (False, False, True)
     (record,) = caplog.records
-    advice = re.search(r"use (gpuq.*\)), or", record.message)[1]
-    assert advice == "gpuq.elementwise(lambda x, y: x == y)(a, b)"
+    advice = re.search(r"compare = (gpuq.*\)) once", record.message)[1]
+    assert advice == "gpuq.elementwise(lambda x, y: x == y)"
     same(gpuq.elementwise(lambda x, y: x == y)(buffer, 0), np.ones(4, bool))
 
 

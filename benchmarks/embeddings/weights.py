@@ -48,6 +48,8 @@ def write_model(
     }
     (folder / "config.json").write_text(json.dumps(config))
     (folder / "sentence_bert_config.json").write_text(json.dumps({"max_seq_length": longest}))
+    (folder / "1_Pooling").mkdir()
+    (folder / "1_Pooling" / "config.json").write_text('{"pooling_mode_mean_tokens": true}')
     vocabulary = {f"w{n}": n for n in range(words)}
     rules = {
         "version": "1.0",

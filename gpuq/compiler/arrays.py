@@ -166,7 +166,8 @@ def load(b: Builder, element: Array) -> Value:
     pointer, shift = pointer_to(b, element, writes=False)
     uniform = storage.space != "local" and all([each.uniform for each in element.indices])  # noqa: C419
     unit = Value(storage.unit, b.writer.emit(Op.LOAD, b.type(storage.unit), pointer), uniform)
-    return unpack(b, storage, unit, shift)
+    value = unpack(b, storage, unit, shift)
+    return b.noted(value, storage.dtype.name) if storage.space == "local" else value
 
 
 def store(b: Builder, element: Array, value: Value) -> None:

@@ -156,6 +156,12 @@ class Builder:
         fits = self.fits(value, value.type) and value.constant is not None
         return self.writer.constant(value.type, value.constant if fits else 0)
 
+    def noted(self, value: Value, dtype: str) -> Value:
+        """With the dtype that the user's code has given it, if casts are being noted."""
+        if self.notes_casts and value.type.kind != "b" and not self.frames[-1].function.own:
+            return value.but(type=value.type._replace(cast=dtype))
+        return value
+
     def fits(self, value: Value, type_: Type) -> bool:
         """Whether a constant or a large argument does. If not, the kernel will be refused."""
         if type_.kind == "f":

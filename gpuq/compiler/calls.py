@@ -192,10 +192,7 @@ class Translator(Statements):
 
     def _cast(self, kind: type, value: Any) -> Value:
         b, dtype = self.b, _dtype(kind)
-        result = cast(b, as_number(value, "A cast"), dtype)
-        if b.notes_casts and dtype.kind != "b" and not b.frames[-1].function.own:
-            return result.but(type=result.type._replace(cast=dtype.name))
-        return result
+        return b.noted(cast(b, as_number(value, "A cast"), dtype), dtype.name)
 
     def _require(self, condition: Value, message: str, first: Value, second: Value) -> None:
         b, details = self.b, first.but(words=(self.b.id(first), self.b.id(second)))

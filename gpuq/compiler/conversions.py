@@ -203,22 +203,24 @@ def _large(b: Builder, value: Value, type_: Type) -> Value:
     return low.but(type=type_) if type_.bits == 32 else b.from_words([low, high], type_)
 
 
-def _checked(b: Builder, value: Value, type_: Type) -> Value:
+def check_fit(b: Builder, value: Value, type_: Type, way_out: str) -> None:
+    """That an integer is within the bounds of a type."""
     old, (lo, hi) = value.type, type_.bounds
     if value.within(lo, hi):
-        return wrapped(b, value, type_)
+        return
     ok = TRUE
     if value.lo < lo:
         ok = b.op(Op.S_LESS_EQUAL, BOOL, known(old, lo), value)
     if value.hi > hi:
         code = Op.S_LESS_EQUAL if old.kind == "i" else Op.U_LESS_EQUAL
         ok = b.both(ok, b.op(code, BOOL, value, known(old, hi)))
-    b.check(
-        ok,
-        lambda words: (
-            f"{signed(words, old)} does not fit {type_}. To have it wrap round, give it "
-            f"a type first: np.{type_}(np.{old}(v))."
-        ),
-        value,
-    )
+    b.check(ok, lambda words: f"{signed(words, old)} does not fit {type_}. {way_out}", value)
+
+
+def _checked(b: Builder, value: Value, type_: Type) -> Value:
+    lo, hi = type_.bounds
+    if value.within(lo, hi):
+        return wrapped(b, value, type_)
+    way_out = f"To have it wrap round, give it a type first: np.{type_}(np.{value.type}(v))."
+    check_fit(b, value, type_, way_out)
     return wrapped(b, value, type_).but(lo=max(lo, value.lo), hi=min(hi, value.hi), sure=False)

@@ -52,7 +52,10 @@ def call(b: Builder, function: Any, args: list[Value]) -> Any:
                 return (
                     tuple(map(b.number, result)) if isinstance(result, tuple) else b.number(result)
                 )
-    return FUNCTIONS[function](b, *args)
+    result = FUNCTIONS[function](b, *args)
+    if isinstance(result, Value) and any(each.type.cast for each in args):
+        return b.noted(result, result.type.cast or str(result.type))
+    return result
 
 
 def _python_reals(b: Builder, *values: Value) -> list[Value]:

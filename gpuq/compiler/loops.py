@@ -13,7 +13,7 @@ from gpuq.compiler.types import BOOL, INT, Refusal
 from gpuq.kernel.opcodes import Op
 
 _FEW_TURNS = 1 << 16
-# In gpuq's own kernels, a loop of so many turns is unrolled, so that local arrays stay in registers.
+# In gpuq's own kernels, a loop of so many turns is unrolled, to keep local arrays in registers.
 _MOST_UNROLLED = 16
 
 

@@ -68,7 +68,9 @@ def promote(a: Type, b: Type) -> Type:
     if a.cast or b.cast:
         result = promote(a._replace(cast=""), b._replace(cast=""))
         kinds = "f" if result.kind == "f" else "iu"
-        casts = {each.cast for each in (a, b) if each.kind in kinds and not each.weak}
+        casts = {
+            each.cast for each in (a, b) if each.kind in kinds and (each.cast or not each.weak)
+        }
         return result._replace(cast=str(result) if len(casts) > 1 else "".join(casts))
     a, b = sorted((a, b), key=lambda each: "biuf".index(each.kind))
     if a.kind == "b":

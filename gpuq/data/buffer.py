@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import numbers
+from collections.abc import Iterator
 from math import prod
 from typing import TYPE_CHECKING, Any, NoReturn
 
@@ -110,7 +111,10 @@ class Buffer:
         """
         resource = self._span.resource
         if self._strides is not None:
-            raise self._needs_copy("has no address", "address")
+            raise ArgumentError(
+                f"{self!r} is not contiguous, and has no address. Use dense = buffer.copy() and "
+                "dense.address, and keep `dense` for as long as kernels use that address."
+            )
         check_addressable(resource.home)
         resource.home.monitor.check_open()
         opened = resource.home.open()
@@ -125,6 +129,11 @@ class Buffer:
         if not self._shape:
             raise TypeError("A 0-d buffer has no len().")
         return self._shape[0]
+
+    def __iter__(self) -> Iterator[Buffer]:
+        if not self._shape:
+            raise TypeError("A 0-d buffer cannot be iterated over.")
+        return map(self.__getitem__, range(self._shape[0]))
 
     def __getitem__(self, key: Any) -> Buffer:
         offset, shape, strides = indexed(self._shape, self.strides, key)
@@ -284,7 +293,7 @@ class Buffer:
         if isinstance(other, _DATA):
             warn_once(
                 "== and != on a Buffer ask whether it is the same object, and do not compare its "
-                f"elements. {COMPARE}"
+                f"elements. {COMPARE.format('==')}"
             )
         return self is other
 
@@ -395,7 +404,7 @@ class Buffer:
 
 Operand = Buffer | float | np.generic
 
-_DATA = (numbers.Number, np.generic, np.ndarray)
+_DATA = (numbers.Number, np.generic, np.ndarray, list)
 _BYTE = np.dtype(np.uint8)
 _NOTHING = np.dtype([])  # arrays of it have a shape, and take no memory
 
@@ -460,7 +469,7 @@ def _operate(symbol: str, operands: tuple[Any, ...], out: Buffer | None) -> Buff
 
 def _no_comparison(symbol: str, other: object) -> Any:
     if isinstance(other, (Buffer, *_DATA)):
-        raise TypeError(f"A Buffer has no operator {symbol}. {COMPARE}")
+        raise TypeError(f"A Buffer has no operator {symbol}. {COMPARE.format(symbol)}")
     return NotImplemented  # a class of the user's may have one that takes buffers
 
 

@@ -12,8 +12,10 @@ from gpuq._errors import ArgumentError
 from gpuq._wording import shown, wants_await
 from gpuq.data.strides import MOST_DIMENSIONS
 from gpuq.kernel.scalars import is_extension, is_float
+from gpuq.memory.borrows import ArrayBorrow, borrows
 from gpuq.memory.raw import Array, native
 from gpuq.scheduler.core.future import Future
+from gpuq.scheduler.core.lock import lock
 
 _MOST_DIMENSIONS = MOST_DIMENSIONS
 _LONGEST = 1 << 62
@@ -59,6 +61,13 @@ def check_array(label: str, array: Array) -> None:
     check_dtype(label, array.dtype)
 
 
+def check_settled(label: str, array: Array) -> None:
+    """Refuse to read an array on the host while a pending job may write it."""
+    borrow = ArrayBorrow(array, False, label, None)
+    with lock:
+        borrows.check(borrow)
+
+
 def check_dtype(label: str, dtype: np.dtype[Any]) -> None:
     if dtype.hasobject or not dtype.itemsize:
         raise ArgumentError(
@@ -71,8 +80,9 @@ def to_array(label: str, value: Any, dtype: Any = None) -> Array:
     """`value` as an array, without a copy where it is one."""
     if isinstance(value, _ndarray):
         check_array(label, value)
-        if dtype is None:
+        if dtype is None or dtype is value.dtype:
             return value
+        check_settled(label, value)
     try:
         array = np.asarray(value, dtype)
     except (TypeError, ValueError, OverflowError) as error:

@@ -1,6 +1,6 @@
 cimport cython
 
-cdef Py_ssize_t _MOST_DIMENSIONS
+cdef Py_ssize_t _MOST_OF_A_VIEW
 
 @cython.locals(strides=list)
 cpdef tuple row_major(tuple shape, itemsize)

@@ -13,16 +13,16 @@ from typing import Any
 import numpy as np
 
 from gpuq._errors import ArgumentError
-from gpuq._wording import shown
+from gpuq._wording import MASK, shown
 
 Shape = tuple[int, ...]
 
 MOST_DIMENSIONS = 32
-_MOST_DIMENSIONS = MOST_DIMENSIONS
+_MOST_OF_A_VIEW = 64  # an op adds axes to its operands
 
 
 class BufferIndexError(ArgumentError, IndexError):
-    """So that iterating over a buffer ends."""
+    """An IndexError too, as numpy's is."""
 
 
 def row_major(shape: Shape, itemsize: int) -> Shape:
@@ -82,8 +82,8 @@ def indexed(shape: Shape, strides: Shape, key: Any) -> tuple[int, Shape, Shape]:
                 lengths.append(count)
                 steps.append(strides[axis] * (step if count > 1 else 1))
             axis += 1
-    if len(lengths) > _MOST_DIMENSIONS:
-        raise BufferIndexError(f"[{_spelt(keys)}] would give over {_MOST_DIMENSIONS} axes.")
+    if len(lengths) > _MOST_OF_A_VIEW:
+        raise BufferIndexError(f"[{_spelt(keys)}] would give over {_MOST_OF_A_VIEW} axes.")
     return offset, tuple(lengths), tuple(steps)
 
 
@@ -144,8 +144,12 @@ def _pick(index: Any, length: int, axis: int) -> tuple[int, int, int]:
     except (TypeError, ValueError):
         pass
     way_out = "Give an int within it, or a slice."
-    if isinstance(index, (list, tuple)) or getattr(index, "shape", None):
-        way_out = f"For a list of positions, use gpuq.ops.take(buffer, indices, axis={axis})."
+    is_list = isinstance(index, (list, tuple))
+    if is_list or (hasattr(index, "shape") and not isinstance(index, np.generic)):
+        way_out = f"To read at such positions, use gpuq.ops.take(buffer, indices, axis={axis})."
+        first = index[0] if is_list and index else index
+        if isinstance(first, bool) or getattr(first, "dtype", None) == np.dtype(bool):
+            way_out = MASK
     raise BufferIndexError(
         f"Axis {axis}, of length {length}, cannot be indexed by {_spelt((index,))}. {way_out}"
     )

@@ -15,7 +15,7 @@ from gpuq.data.builtin import builtin
 from gpuq.data.checks import check_array, misplaced, to_array, to_dtype, to_layout, to_pattern
 from gpuq.data.image import Image
 from gpuq.kernel.scalars import conversion
-from gpuq.memory.borrows import ArrayBorrow
+from gpuq.memory.borrows import ArrayBorrow, ConstantArray
 from gpuq.memory.pages import Pages, host_array
 from gpuq.memory.raw import Array, native
 from gpuq.memory.staging import SMALL_BYTES
@@ -232,6 +232,13 @@ def fill(buffer: Buffer | Image, value: object) -> Job[None]:
     jobs = [fill_job(state.open(), pattern, keep[0]._span)]
     jobs += builtin().copy_jobs(state, "fill", keep[0], buffer, keep)
     return context.submit(Group(state, "fill", jobs, jobs[len(jobs) - 1], keep))
+
+
+def constant(array: Array, device: Device) -> Buffer:
+    """As `asarray`, for an array that gpuq has made of Python's numbers. It can be recorded."""
+    buffer = empty(array.shape, array.dtype, device=device)
+    upload(array.view(ConstantArray), out=buffer, device=device)
+    return buffer
 
 
 def compact(view: Buffer, home: DeviceState) -> Buffer:

@@ -37,7 +37,7 @@ typedef struct { VkBuffer buffer; uint64_t offset, size; } Descriptor;
 typedef struct { VkBuffer src; uint64_t from; VkBuffer dst; uint64_t to, size; } Copy;
 typedef struct { VkBuffer buffer; uint64_t offset, size; uint32_t word; } Fill;
 typedef struct { VkCommandBuffer commands; } Execute;
-typedef struct { VkQueryPool pool; uint32_t number; } Stamp;
+typedef struct { VkQueryPool pool; uint32_t number, stage; } Stamp;
 typedef struct { uint32_t src_stages, dst_stages, src_access, dst_access; } Barrier;
 #pragma pack(pop)
 
@@ -278,8 +278,7 @@ static bool record(const Driver *vk, Pass *pass)
     case OP_STAMP: {
         const Stamp *stamp = take(pass, sizeof *stamp);
         if (stamp)
-            vk->vkCmdWriteTimestamp(pass->target, VK_PIPELINE_STAGE_BOTTOM_OF_PIPE_BIT,
-                                      stamp->pool, stamp->number);
+            vk->vkCmdWriteTimestamp(pass->target, stamp->stage, stamp->pool, stamp->number);
         return stamp != NULL;
     }
     default:

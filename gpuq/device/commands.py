@@ -9,7 +9,7 @@
     fill       fill(buffer, offset, nbytes, word), with offset and nbytes multiples of 4
     barrier    BARRIER_COMPUTE, BARRIER_ALL or BARRIER_END
     kept       execute(handle), which runs commands that `Queue.keep` has recorded
-    timestamp  MARK, in the batch's own pool, or stamp(pool, number), which can be kept
+    timestamp  MARK, in the batch's own pool, or stamp(pool, number, stage), which can be kept
     label      label(text), which names the commands up to the next label, for debuggers
 
 Each starts with a 32-bit opcode. _record.h reads the same layouts.
@@ -42,13 +42,14 @@ _DESCRIPTOR = Struct("=3Q")  # as VkDescriptorBufferInfo
 _COPY = Struct("=I5Q")
 _FILL = Struct("=I3QI")
 _EXECUTE = Struct("=IQ")
-_STAMP = Struct("=IQI")
+_STAMP = Struct("=IQ2I")
 _BARRIER = Struct("=5I")
 _LABEL = Struct("=2I")  # the size of the text that follows, with its closing NUL
 _LABEL_BYTES = 255
 
 # VkPipelineStageFlagBits, and the VkAccessFlagBits of each stage.
 STAGE_INDIRECT, STAGE_COMPUTE, STAGE_TRANSFER, STAGE_HOST = 0x2, 0x800, 0x1000, 0x4000
+STAGE_TOP, STAGE_BOTTOM = 0x1, 0x2000
 _INDIRECT_READ, _UNIFORM_READ, _SHADER_READ, _SHADER_WRITE = 0x1, 0x8, 0x20, 0x40
 _TRANSFER_READ, _TRANSFER_WRITE, _HOST_READ, _HOST_WRITE = 0x800, 0x1000, 0x2000, 0x4000
 ACCESS_COMPUTE = _UNIFORM_READ | _SHADER_READ | _SHADER_WRITE
@@ -69,7 +70,7 @@ descriptor: Callable[[int, int, int], bytes] = _DESCRIPTOR.pack
 copy: Callable[[int, int, int, int, int], bytes] = functools.partial(_COPY.pack, _OP_COPY)
 fill: Callable[[int, int, int, int], bytes] = functools.partial(_FILL.pack, _OP_FILL)
 execute: Callable[[int], bytes] = functools.partial(_EXECUTE.pack, _OP_EXECUTE)
-stamp: Callable[[int, int], bytes] = functools.partial(_STAMP.pack, _OP_STAMP)
+stamp: Callable[[int, int, int], bytes] = functools.partial(_STAMP.pack, _OP_STAMP)
 
 # A barrier orders all that came before it on the queue, in earlier batches too.
 BARRIER_COMPUTE = _BARRIER.pack(
@@ -177,6 +178,7 @@ class Mark(NamedTuple):
 class Stamp(NamedTuple):
     pool: int
     number: int
+    stage: int
 
 
 class Label(NamedTuple):

@@ -158,8 +158,8 @@ class PythonEncoder:
                     previous = None  # it leaves everything unbound
                 case commands.Mark(number):
                     call("vkCmdWriteTimestamp", target, last, pool, number)
-                case commands.Stamp(own, number):
-                    call("vkCmdWriteTimestamp", target, last, ffi.cast("VkQueryPool", own), number)
+                case commands.Stamp(own, number, stage):
+                    call("vkCmdWriteTimestamp", target, stage, ffi.cast("VkQueryPool", own), number)
                 case commands.Label(text):
                     if labelled:
                         call("vkCmdEndDebugUtilsLabelEXT", target)

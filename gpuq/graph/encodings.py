@@ -21,6 +21,7 @@ from gpuq.scheduler.jobs.operands import Clones
 _LEAST_KEPT = 4
 # The most uses that commands must last for before they are kept.
 _MOST_PROOF = 64
+_NVIDIA = 0x10DE
 
 
 class Encodings:
@@ -118,21 +119,31 @@ class _Held:
         self.pool: QueryPool | None = None
 
     def pack(self, models: list[Command], barriers: list[bytes], stamped: bool) -> bytes:
-        """A step's timestamp follows the next barrier, which has drained the GPU already."""
+        """A step's timestamp follows the next barrier, which has drained the GPU already.
+
+        On NVIDIA's GPUs one that waits costs as much as a small step, even there. But their
+        barriers hold up all later commands. So the next dispatch goes first, and then a timestamp
+        that waits for nothing.
+        """
         logical, count = self.opened.logical, len(models)
         if stamped and count > 1 and all([queue.timed for queue in logical.compute]):  # noqa: C419
             with contextlib.suppress(GpuqError):  # the steps run all the same, untimed
                 self.pool = logical.compute[0].new_pool(count)
         parts: list[bytes] = []
+        may_defer, deferred = self.opened.device.info.vendor_id == _NVIDIA, b""
         for position in range(count):
             job = self.ready(models[position])
             if stamped and logical.labels:
                 parts.append(commands.label(job.label))
             job.pack(self.opened.memory, parts)
-            if position + 1 < count:
-                parts.append(barriers[position + 1])
+            barrier = barriers[position + 1] if position + 1 < count else b""
+            parts.append(deferred + barrier)
+            deferred = b""
             if self.pool is not None:
-                parts.append(commands.stamp(self.pool.value, position))
+                if may_defer and barrier and type(models[position + 1]) is DispatchJob:
+                    deferred = commands.stamp(self.pool.value, position, commands.STAGE_TOP)
+                else:
+                    parts.append(commands.stamp(self.pool.value, position, commands.STAGE_BOTTOM))
             if job.reports:
                 self.reporting.append((position, cast("DispatchJob", job)))
         return b"".join(parts)

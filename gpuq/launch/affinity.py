@@ -38,5 +38,6 @@ def check_home(label: str, home: DeviceState, chosen: DeviceState) -> None:
     if not home.monitor.options.migrate:
         raise ArgumentError(
             f"{label} is on {home}, but the job runs on {chosen}, and the scheduler has "
-            f"migrate=False. Pass buffer.to({chosen.index}), or use device={home.index}."
+            f"migrate=False. Pass buffer.to({chosen.index}), or use device={home.index}, or for "
+            f"a call that has no such keyword `with gpuq.use({home.index}):`."
         )

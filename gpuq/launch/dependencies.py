@@ -15,7 +15,7 @@ from gpuq.scheduler.core.job import BaseJob
 from gpuq.scheduler.jobs.group import lead_of
 from gpuq.scheduler.jobs.operands import READ, UPDATE, Access, Span
 
-_SINGLE = (str, Awaitable)  # though they can be iterated
+_SINGLE = (str, Awaitable, Buffer)  # though they can be iterated
 
 
 def listed_uses(name: str, reads: Any, writes: Any) -> list[tuple[Span, Access]]:

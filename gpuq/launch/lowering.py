@@ -248,7 +248,8 @@ class Lowering(Frontend):
                 grid,
                 self._translated(device, args, key, grid),
             )
-            if len(resolutions) >= _MOST_RESOLUTIONS:  # an LRU would slow each call
+            outlived = self.recent is not None and self.recent.device.monitor.closed
+            if outlived or len(resolutions) >= _MOST_RESOLUTIONS:  # an LRU would slow each call
                 resolutions.clear()
             if whole is not None:
                 resolutions[whole] = resolved

@@ -18,7 +18,7 @@ from typing import TYPE_CHECKING, Any, cast
 from gpuq.data.buffer import Buffer
 from gpuq.data.checks import misplaced, to_dtype
 from gpuq.data.strides import to_axes
-from gpuq.data.transfers import asarray
+from gpuq.data.transfers import asarray, constant
 from gpuq.ops import convert, gather, matrices, reductions, sorting
 from gpuq.ops import lanes as _lanes
 from gpuq.ops.call import OpCall
@@ -136,13 +136,14 @@ def take(
     """The elements at these positions of an axis, or of `b` made flat. Negative ones count back.
 
     An index that is out of range fails the job with a KernelError. Indices on the host are checked
-    during the call, and uploaded.
+    during the call, and uploaded. A recording takes a list as a constant, but no numpy array.
     """
     call = _call("take", b, out)
     along = _axis(call, axis)
     if not isinstance(indices, Buffer):
         checked = gather.host_indices(indices, b.size if along is None else b.shape[along])
-        indices = asarray(checked, device=call.state.handle)
+        device, plain = call.state.handle, isinstance(indices, int | list | tuple | range)
+        indices = constant(checked, device) if plain else asarray(checked, device=device)
     return _run(OpCall("take", ("b", "indices"), (b, indices), _outs(out)), gather.take, along)
 
 

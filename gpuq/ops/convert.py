@@ -60,7 +60,11 @@ def _by_vectors(script: Script, source: Buffer, target: Buffer) -> None:
     per_group = script.threads * per_thread
     for start, stop in _pieces(script, source.size, wider, per_group):
         views, count = (source[start:stop], target[start:stop]), stop - start
-        script.shader(converter, views, (count,), ceil_div(count, per_group))
+        if wider < 8 and (views[1]._span.lo % script.alignment or views[1]._span.hi % 4):
+            # The shader would be bound to a copy, and that reads the target, which may be spoiled.
+            mapper(unchanged).write(script, {}, {"x": views[0]}, views[1:])
+        else:
+            script.shader(converter, views, (count,), (ceil_div(count, per_group),), outputs=1)
 
 
 def _pieces(script: Script, count: int, itemsize: int, per_group: int) -> Iterator[tuple[int, int]]:

@@ -77,6 +77,10 @@ def reduce(script: Script, method: Method, source: Buffer, result: Buffer) -> No
         last = len(lengths) == 1 and parts == [1]
         target = result[..., None, :]
         if not last:
+            if first and (halves := _halves(script, method, source, kept, sum(parts))):
+                for half in halves:
+                    reduce(script, method, source[half], result[half])
+                return
             target = _partials(script, method, source, tiling, sum(parts))
         for (start, view, origin), at in zip(runs, (0, parts[0]), strict=False):
             constants = start, *method.constants(first, last)[1:]
@@ -94,6 +98,10 @@ def scan(
     tiling = _tiling(script, [source, result], depth, depth)
     carries, parts = None, ceil_div(source.shape[-2], tiling.span)
     if parts > 1:
+        if halves := _halves(script, method, source, source.ndim - 2, parts):
+            for half in halves:
+                scan(script, method, source[half], result[half], exclusive)
+            return
         totals, carries = (_partials(script, method, source, tiling, parts) for _ in range(2))
         _fold(script, method.constants(True, False), tiling, source, totals, 1.0, 0)
         of_states = method._replace(start=states.from_state, form=("", method.words, 0))
@@ -255,6 +263,17 @@ def _partials(script: Script, method: Method, source: Buffer, tiling: Tiling, pa
     if tiling.along or tiling.span == 1:
         return script.empty((*rows, parts, method.words), method.dtype)
     return moved(script.empty((parts, *rows, method.words), method.dtype), 0, -2)
+
+
+def _halves(script: Script, method: Method, source: Buffer, kept: int, parts: int) -> list[Box]:
+    """Of one of its first `kept` axes, if the states of all its parts would take too much room."""
+    nbytes = prod(source.shape[:-2]) * parts * method.words * method.dtype.itemsize
+    axes = [axis for axis in range(kept) if source.shape[axis] > 1]
+    if nbytes <= room(script) or not axes:
+        return []
+    axis = max(axes, key=lambda axis: abs(source.strides[axis]))
+    before, middle = (slice(None),) * axis, source.shape[axis] // 2
+    return [(*before, slice(middle)), (*before, slice(middle, None))]
 
 
 def _boxes(

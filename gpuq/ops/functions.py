@@ -47,7 +47,8 @@ def elementwise(function: Callable[..., object], /) -> Elementwise:
     and else the type that it returns. So float16 gives float16, and a comparison gives bool.
     """
     if not isinstance(function, FunctionType):
-        raise misplaced("elementwise: the argument", function, "a Python function")
+        way_out = "Call it from one, as in lambda x: np.sqrt(x)." if callable(function) else ""
+        raise misplaced("elementwise: the argument", function, "a Python function", way_out)
     result = Elementwise(parsed(function), constants_of(function))
     names = "__module__", "__name__", "__qualname__", "__doc__"
     return cast("Elementwise", functools.update_wrapper(result, function, names, ()))
@@ -148,14 +149,14 @@ class _Version:
         shape = broadcast_shape(script.op, views | outs)
         results = [script.returns(shape, dtype, elementwise=True) for dtype in dtypes]
         others = {name: each for name, each in (arguments | views).items() if name not in scalars}
-        self.mapper.write(script, scalars, others, results, nodes <= _MOST_BRIEF_NODES)
+        self.mapper.write(script, scalars, others, results, nodes <= _MOST_BRIEF_NODES, dtypes)
 
     def _typing(self, script: Script, arguments: dict[str, Any]) -> tuple[list[DType], int]:
         """The types of the results, and the function's size. It takes a translation of its own."""
         mapper = self.mapper
         dtypes = [each.dtype for each in arguments.values() if isinstance(each, Buffer)]
         args = [np.empty(1, v.dtype) if isinstance(v, Buffer) else v for v in arguments.values()]
-        function = Map(mapper.function, list(arguments), 0, 1, 0)
+        function = Map(mapper.function, list(arguments), (), 1, 0)
         translator = Translator(function, script.op, mapper.constants, {}, None, True)
         form = translator.grid(1, None, script.device).form
         try:

@@ -10,10 +10,11 @@ import numpy as np
 
 import gpuq.lang as lang  # not by way of `gpuq`, which is above this folder
 from gpuq._errors import ArgumentError
+from gpuq._wording import MASK
 from gpuq.compiler.intrinsics import require
 from gpuq.compiler.source import pin
 from gpuq.data.buffer import Buffer
-from gpuq.data.checks import misplaced, to_array
+from gpuq.data.checks import check_settled, misplaced, to_array
 from gpuq.kernel.scalars import standard_kind
 from gpuq.lang import Const
 from gpuq.launch.jit import PythonKernel, parsed
@@ -30,8 +31,9 @@ _MOST_LENGTH = (1 << 31) - 1
 def host_indices(indices: Any, length: int) -> Array:
     """Those that the host has are checked during the call."""
     array = to_array("take: 'indices'", indices)
+    check_settled("take: 'indices'", array)
     if array.size and standard_kind(array.dtype) not in ("i", "u"):
-        raise misplaced("take: 'indices'", indices, "integers")
+        raise misplaced("take: 'indices'", indices, "integers", MASK * (array.dtype.kind == "b"))
     for index in (int(array.min()), int(array.max())) if array.size else ():
         if not -length <= index < length:
             raise ArgumentError(
@@ -42,9 +44,10 @@ def host_indices(indices: Any, length: int) -> Array:
 
 def take(script: Script, b: Buffer, indices: Buffer, axis: int | None) -> None:
     if standard_kind(indices.dtype) not in ("i", "u"):
+        convert = 'Convert it with gpuq.ops.astype(indices, "int32").'
         raise ArgumentError(
-            f"take: 'indices' is {indices.dtype}, but must be integers. Convert it with "
-            'gpuq.ops.astype(indices, "int32").'
+            f"take: 'indices' is {indices.dtype}, but must be integers. "
+            f"{MASK if indices.dtype.kind == 'b' else convert}"
         )
     shape, at = (b.size,) if axis is None else b.shape, axis or 0
     before, length, behind = shape[:at], shape[at], shape[at + 1 :]
@@ -92,11 +95,9 @@ def pick(source: Any, indices: Any, target: Any, window: int, length: int, form:
     index = np.int32(indices[(*at, 0)])
     high = np.int32(indices[(*at, 1)]) if size == 8 else index >> 31 if kind == "i" else 0
     fits = high == index >> 31 and (kind == "i" or index >= 0)
-    require(
-        fits, "take: an index of over 31 bits is out of range for an axis of length {1}.", 0, length
-    )
+    require(fits, "an index of over 31 bits is out of range for an axis of length {1}.", 0, length)
     inside = -length <= index < length
-    require(inside, "take: index {0} is out of range for an axis of length {1}.", index, length)
+    require(inside, "index {0} is out of range for an axis of length {1}.", index, length)
     position = (index + length if index < 0 else index) - window
     if 0 <= position < source.shape[-1]:
         target[at] = source[(*at, position)]

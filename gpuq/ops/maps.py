@@ -16,6 +16,7 @@ from gpuq.launch.grids import ROW_BITS, shared_out
 from gpuq.launch.jit import PythonKernel
 from gpuq.launch.views import is_aligned
 from gpuq.ops.axes import boxes, merged, moved, repeated, spread, units, widest_unit
+from gpuq.ops.dtypes import DType
 from gpuq.ops.kernels import types_of
 from gpuq.ops.script import OpStep, Script, Shape, ceil_div
 
@@ -46,10 +47,12 @@ class Mapper:
         others: Mapping[str, Any],
         results: Sequence[Buffer],
         brief: bool = True,
+        dtypes: Sequence[DType] = (),
     ) -> None:
         """`numbers` are the call's own. `others` are constants, and views that broadcast.
 
-        A function that is not `brief` is worth no second copy in its kernel.
+        A function that is not `brief` is worth no second copy in its kernel. `dtypes` are the types
+        of its results, if their buffers may have others.
         """
         shape, count = results[0].shape, len(results)
         if not prod(shape):
@@ -70,7 +73,8 @@ class Mapper:
             if is_dense(result) and not all(is_dense(result[box]) for box in parts):
                 _renew(script, result, views[count:])
         types = types_of((*numbers.values(), *views))
-        kernel = self._kernel((*numbers, *others), count, run, axis, row_bits, types)
+        own = tuple(dtypes or [each.dtype for each in results])
+        kernel = self._kernel((*numbers, *others), own, run, axis, row_bits, types)
         for box in parts:
             cut = [view[box] for view in views]
             given = {**others, **dict(zip(names, cut[count:], strict=True))}
@@ -81,7 +85,7 @@ class Mapper:
     def _kernel(
         self,
         parameters: tuple[str, ...],
-        results: int,
+        results: tuple[DType, ...],
         run: int,
         axis: int,
         row_bits: int,
@@ -95,9 +99,9 @@ class Mapper:
 
 
 @functools.cache
-def mapper(function: Callable[..., Any], *constants: str, checked: bool = False) -> Mapper:
+def mapper(function: Callable[..., Any], *constants: str) -> Mapper:
     """For a function of gpuq's own."""
-    return Mapper(Function(cast("FunctionType", function)), frozenset(constants), checked)
+    return Mapper(Function(cast("FunctionType", function)), frozenset(constants))
 
 
 def groups_of(threads: Shape, row_bits: int) -> int:

@@ -8,10 +8,12 @@ from typing import Any
 import numpy as np
 
 from gpuq._errors import ArgumentError
+from gpuq.data import transfers
 from gpuq.data.buffer import Buffer, is_same
 from gpuq.data.checks import to_array
-from gpuq.data.transfers import asarray, fill, upload
+from gpuq.data.transfers import asarray, constant, fill, upload
 from gpuq.kernel.scalars import conversion, number_kind
+from gpuq.memory.borrows import ConstantArray
 from gpuq.memory.raw import native
 from gpuq.memory.staging import SMALL_BYTES
 from gpuq.ops import matrices, operators
@@ -19,7 +21,14 @@ from gpuq.ops.call import OpCall
 from gpuq.ops.convert import convert
 from gpuq.ops.dtypes import casts_to
 from gpuq.ops.maps import copy, reshaped
-from gpuq.ops.operators import PLAIN_POWERS, Number, result_type, to_type
+from gpuq.ops.operators import (
+    NEGATIVE_POWER,
+    PLAIN_POWERS,
+    Number,
+    check_in_place,
+    result_type,
+    to_type,
+)
 from gpuq.ops.script import Script
 from gpuq.scheduler.core.device import DeviceState
 from gpuq.scheduler.core.job import BaseJob
@@ -35,7 +44,7 @@ def operate(symbol: str, operands: tuple[Any, ...], out: Any) -> Any:
     first, last = operands[0], operands[len(operands) - 1]
     if type(first) is Buffer and type(last) is Buffer:
         if symbol == "@":
-            return matrices.multiplied(first, last, outs)
+            return matrices.multiplied(first, last, ()) if out is None else _multiply(out, last)
         return OpCall(_OPS[symbol], _NAMES, operands, outs).run(_write, (symbol, None))
     position = int(type(first) is Buffer)
     value, buffer = operands[position], operands[1 - position]
@@ -56,18 +65,29 @@ def operate(symbol: str, operands: tuple[Any, ...], out: Any) -> Any:
 def assign(target: Any, value: Any) -> None:
     if type(value) is not Buffer:
         record = target._dtype.names is not None and isinstance(value, tuple)
-        if record or not (isinstance(value, (list, tuple, range)) or getattr(value, "shape", None)):
+        listed = isinstance(value, (list, tuple, range))
+        if record or not (listed or getattr(value, "shape", None)):
             fill(target, value)
             return
         value = _to_array(value, target._dtype)
         _check_assignment(value, target)
         plain = native(value.dtype) == target._dtype and value.size == target.size
         if plain and value.nbytes <= SMALL_BYTES:  # and so is read during the call
-            upload(value, out=target)
+            upload(value.view(ConstantArray) if listed else value, out=target)
             return
-        value = asarray(value, target._dtype, device=target.device)
-    if not (is_same(value, target) and value._dtype == target._dtype):  # as after `b[i] += x`
-        OpCall(_ASSIGN, ("the value",), (value,), (target,)).run(_assign, ())
+        if listed:
+            value = constant(value, target.device)
+        else:
+            value = asarray(value, target._dtype, device=target.device)
+    if is_same(value, target) and value._dtype == target._dtype:  # as after `b[i] += x`
+        return
+    if value.device is not target.device:
+        _check_assignment(value, target)
+        if value._dtype == target._dtype and value.size == target.size:
+            transfers.copy(value, out=target)
+            return
+        value = value.to(target.device)
+    OpCall(_ASSIGN, ("the value",), (value,), (target,)).run(_assign, ())
 
 
 def copy_jobs(
@@ -79,6 +99,17 @@ def copy_jobs(
     return [part for job in jobs for part in job.parts()]
 
 
+def _multiply(a: Buffer, b: Buffer) -> Buffer:
+    """`a @= b`"""
+    product = matrices.product_of("matmul", a._shape, a._dtype, b._shape, b._dtype)
+    check_in_place("@", a, product.shape, product.dtype)
+    if product.dtype == a._dtype:
+        matrices.multiplied(a, b, (a,))
+    else:
+        assign(a, matrices.multiplied(a, b, ()))
+    return a
+
+
 @functools.lru_cache(256)
 def _number(symbol: str, position: int, dtype: Any, kind: Any, value: Any, _: object) -> Any:
     """All that a call needs of its number. The same objects again spare it some packing too."""
@@ -86,7 +117,7 @@ def _number(symbol: str, position: int, dtype: Any, kind: Any, value: Any, _: ob
     real, fixed = scalar.dtype.kind not in "biu", False
     if symbol == "**" and position:
         if value < 0 and not real:
-            raise ArgumentError("power: an integer has no negative power. Give a float exponent.")
+            raise ArgumentError(NEGATIVE_POWER)
         fixed = real and float(scalar) in PLAIN_POWERS
     key = symbol, position, type(scalar), fixed and float(scalar)
     numbers = (float(scalar) if real else int(scalar),)

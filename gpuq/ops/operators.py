@@ -10,6 +10,7 @@ import numpy as np
 
 from gpuq._errors import ArgumentError
 from gpuq._wording import shown
+from gpuq.compiler.intrinsics import require
 from gpuq.compiler.source import pin
 from gpuq.data.buffer import Buffer
 from gpuq.ops.dtypes import (
@@ -30,6 +31,7 @@ pin(__name__)
 
 # Each of these gets a kernel of its own, which multiplies or takes a root, and so is exact.
 PLAIN_POWERS = (-2, -1, -0.5, 0.5, 1, 2, 3, 4)
+NEGATIVE_POWER = "An integer has no negative power. Make an operand a float, as b * 1.0 does."
 
 
 def add(a: Any, b: Any, number: Any) -> Any:
@@ -57,6 +59,8 @@ def remainder(a: Any, b: Any, number: Any) -> Any:
 
 
 def power(a: Any, b: Any, number: Any) -> Any:
+    if np.dtype(number).kind != "f":
+        require(number(b) >= 0, NEGATIVE_POWER, 0, 0)
     return number(a) ** number(b)
 
 
@@ -141,17 +145,16 @@ def write(script: Script, *given: Any) -> None:
     views = dict(zip(names, inputs, strict=False))
     shape, (out, *_) = broadcast_shape(script.op, views), script.outs or [None]
     if out is not None:
-        _check_in_place(symbol, out[0], shape, dtype)
+        check_in_place(symbol, out[0], shape, dtype)
     for each in (dtype, *[view.dtype for view in inputs]):
         script.require(each)
     result = script.returns(shape, dtype, elementwise=True)
     others |= views | {"number": computed(dtype).type}
-    checked = function is power and rank(dtype) < 2
     brief = function not in (power, floor_divide, remainder)
-    mapper(function, *constants, checked=checked).write(script, numbers, others, [result], brief)
+    mapper(function, *constants).write(script, numbers, others, [result], brief)
 
 
-def _check_in_place(symbol: str, out: Buffer, shape: tuple[int, ...], dtype: DType) -> None:
+def check_in_place(symbol: str, out: Buffer, shape: tuple[int, ...], dtype: DType) -> None:
     if shape != out.shape or not casts_to(dtype, out.dtype):
         raise ArgumentError(
             f"a {symbol}= b: the result is {dtype} of shape {shape}, which 'a', {out.dtype} of "

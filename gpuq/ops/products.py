@@ -4,16 +4,18 @@ from __future__ import annotations
 
 import itertools
 
-from gpuq.data.buffer import Buffer, borrowed
+from gpuq.data.buffer import Buffer, borrowed, is_dense
 from gpuq.device.info import DeviceInfo
 from gpuq.kernel.scalars import is_bfloat16
 from gpuq.launch.kernel import Kernel
+from gpuq.ops import states
 from gpuq.ops.blocks import MatmulBlock, cut
 from gpuq.ops.convert import convert
 from gpuq.ops.dtypes import FLOAT16, computed
+from gpuq.ops.folds import Method, reduce
 from gpuq.ops.kernels import shader
 from gpuq.ops.script import Script, ceil_div
-from gpuq.ops.tilings import Tiling, from_table, matrix_form, subgroup_size
+from gpuq.ops.tilings import Tiling, matrix_form, subgroup_size
 from gpuq.scheduler.jobs.operands import Window
 
 # Enough workgroups to fill a large GPU. A product with far fewer shares out its inner axis too, if
@@ -50,7 +52,7 @@ def multiply(script: Script, tiling: Tiling, whole: MatmulBlock) -> None:
 def _by_shares(
     script: Script, tiling: Tiling, shares: int, a: Buffer, b: Buffer, c: Buffer
 ) -> None:
-    """Treat runs of the inner axis as a stack of products, and add those up with another."""
+    """Treat runs of the inner axis as a stack of products, and add those up."""
     (m, k), n, sums = a.shape, b.shape[1], computed(a.dtype)
     depth = ceil_div(k, shares * tiling.depth) * tiling.depth
     full, rest = divmod(k, depth)
@@ -63,14 +65,8 @@ def _by_shares(
     for stack in stacks:
         for block in cut(stack, tiling, script.info):
             _dispatch(script, tiling, block)
-    ones = script.empty((1, 1, 1, partials.shape[1]), sums)
-    script.fill(ones, 1)
-    flat = c._reshaped((1, 1, 1, m * n))
-    total = script.empty((1, 1, 1, m * n), sums) if flat is None else flat
-    block = MatmulBlock(ones, partials.reshape(1, 1, -1, m * n), total)
-    multiply(script, from_table(script.info, sums, *block.lengths[1:]), block)
-    if flat is None:
-        convert(script, total.reshape(m, n), c)
+    adding = Method(states.from_state, states.add, states.to_state, ("", 1, 0), 1, sums)
+    reduce(script, adding, partials.transpose(2, 3, 1, 0), c[..., None])
 
 
 def _dispatch(script: Script, tiling: Tiling, block: MatmulBlock) -> None:
@@ -83,7 +79,8 @@ def _dispatch(script: Script, tiling: Tiling, block: MatmulBlock) -> None:
         start = (view._first() - span.lo + before) // view.dtype.itemsize
         places += [start, *[step & 0xFFFFFFFF for step in _steps(view)]]
     program = _kernel(script.info, tiling, block)
-    script.shader(program, bound, (*block.lengths[1:], *places), *block.grid(tiling))
+    values, whole = (*block.lengths[1:], *places), is_dense(block.c) and not block.adds
+    script.shader(program, bound, values, block.grid(tiling), outputs=int(whole))
 
 
 def _kernel(info: DeviceInfo, tiling: Tiling, block: MatmulBlock) -> Kernel:

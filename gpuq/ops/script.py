@@ -7,7 +7,7 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 from math import prod
-from typing import Any, Literal, NamedTuple, cast
+from typing import Any, Literal, NamedTuple
 
 import numpy as np
 
@@ -46,15 +46,13 @@ class OpStep(NamedTuple):
 class Script:
     """Its `buffers` are those that the call is given, and then those that it must make."""
 
-    def __init__(
-        self, op: str, info: DeviceInfo, largest: int, device: DeviceState | None = None
-    ) -> None:
+    def __init__(self, op: str, info: DeviceInfo, largest: int, device: DeviceState) -> None:
         self.op = op
         self.info = info
         self.largest = largest  # buffer, in bytes
-        self.device = cast("DeviceState", device)
+        self.device = device
         # Of where a buffer starts, it knows only the offset from a multiple of this.
-        self.alignment = ALIGNMENT if device is None else device.alignment
+        self.alignment = device.alignment
         self.most_bytes = most_bytes(info)
         # The least that Vulkan allows in a workgroup is 128.
         most_threads = min(info.limits.max_local_size[0], info.limits.max_local_threads)
@@ -120,13 +118,18 @@ class Script:
         return self.deliveries[-1][0]
 
     def shader(
-        self, kernel: Kernel, views: Sequence[Buffer], values: Sequence[int], *groups: int
+        self,
+        kernel: Kernel,
+        views: Sequence[Buffer],
+        values: Sequence[int],
+        groups: Shape,
+        outputs: int,
     ) -> None:
         """The views are bound as raw bytes, which `gpuq.dispatch` pads to a whole word."""
         width = groups[0] * kernel.local_size[0]
         raw = [borrowed(each._span) for each in views]
         threads = (width, *groups[1:]) if groups[1:] else width
-        self.steps.append(OpStep(kernel, (*raw, *values), threads))
+        self.steps.append(OpStep(kernel, (*raw, *values), threads, outputs))
 
     def fill(self, target: Buffer, value: float) -> None:
         """Of a contiguous view. Zero will do for any type."""

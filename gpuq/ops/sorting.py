@@ -153,7 +153,7 @@ def _digit(row: Any, shift: int, form: Form) -> int:
     """`shift` counts bits of a 64-bit key. A shorter key is its high word."""
     sorted_by = key(row, form, False, True)
     word: Any = np.where(shift < 32, sorted_by[-1], sorted_by[0])
-    return np.int32(word >> np.uint32(shift & 31)) & _DIGITS - 1  # type: ignore[return-value]
+    return np.int32(word >> np.uint32(shift & 31)) & _DIGITS - 1  # type: ignore[no-any-return]
 
 
 def count_digits(source: Any, counts: Any, shift: int, form: Const, width: Const) -> None:
@@ -193,7 +193,7 @@ def move_by_digit(
     """
     (row, tile), thread = lang.group_index(), lang.local_index()[1]
     first, length = tile * width * _DEPTH, source.shape[1]
-    # One array serves each step in turn, since shared memory limits how many workgroups run at once.
+    # One array serves each step in turn, since shared memory limits the workgroups at work.
     shared, count = scratch(padded(width * _DEPTH), np.uint32), 1 + form[1] // 8
     notes = lang.local(_DEPTH, np.int32)  # a digit, and above it how many of those came before
     for turn in range(_DEPTH):

@@ -96,7 +96,7 @@ def from_packed(row: Any, position: Any, how: Any) -> State:
         total = 0
         for k in range(count):
             total += _unpacked(row[0], k, start, form)[0]
-        return from_integer((total,), position, form)
+        return from_integer((total,), position, form)  # type: ignore[no-any-return]
     state = start(_unpacked(row[0], 0, start, form), position * count, form)
     for k in range(1, count):
         state = combine(state, start(_unpacked(row[0], k, start, form), position * count + k, form))

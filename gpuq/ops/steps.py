@@ -10,11 +10,10 @@ from gpuq.launch.fastpath import everyday_job
 from gpuq.launch.plan import DevicePlan, Plan
 from gpuq.runtime.context import current
 from gpuq.scheduler.core.job import BaseJob
-from gpuq.scheduler.jobs.commands import FillJob
 from gpuq.scheduler.jobs.dispatch import Launch
 from gpuq.scheduler.jobs.group import lead_of
 from gpuq.scheduler.jobs.operands import REPLACE, WRITE, Access, Span
-from gpuq.scheduler.jobs.routing import copy_job
+from gpuq.scheduler.jobs.routing import copy_job, fill_job
 
 if TYPE_CHECKING:
     from gpuq.ops.script import OpStep, Script
@@ -97,7 +96,9 @@ class LinkedStep:
             return job
         if action == "copy":
             return copy_job(self.opened, self.label, given[0]._span, given[1]._span)
-        return FillJob(self.opened, self.label, given[1], given[0]._span)
+        job = fill_job(self.opened, given[1], given[0]._span)
+        job.label = self.label
+        return job
 
     def _promised(self, accesses: tuple[Access, ...]) -> tuple[Access, ...]:
         """A kernel's code cannot show that it writes every byte, as a copy does. Its op knows."""

@@ -121,6 +121,7 @@ _TABLE = (
     _Rule(Tiling("tiled", 128, 128, 16, 8, 8), groups=128),
     _Rule(Tiling("tiled", 64, 64, 16, 8, 4), groups=128),
     _Rule(Tiling("tiled", 32, 64, 16, 4, 4), groups=64),
+    _Rule(Tiling("tiled", 32, 32, 64, 2, 4), k=512),
     _Rule(Tiling("tiled", 32, 32, 16, 2, 4)),
 )
 # What only tuning chooses.

@@ -129,6 +129,96 @@ def test_views_of_a_buffer_that_is_larger_than_the_device():
         same(buffer, array)
 
 
+def test_ops_whose_temporaries_or_results_are_larger_than_the_device():
+    with open_scheduler(memory_limit=4 << 20):
+        array, buffer = filled((3, 500_000), "i4")
+        same(ops.sum(buffer, axis=0), array.sum(0))
+        totals = gpuq.empty(array.shape, "i8")
+        same(ops.cumsum(buffer, axis=0, out=totals), array.cumsum(0))
+        (array, buffer), out = filled((1100, 1100)), gpuq.empty((1100, 1100))
+        out[:] = buffer.T
+        same(out, array.T)
+
+
+def test_the_most_axes():
+    array, buffer = filled((1,) * 30 + (2, 4))
+    same(ops.sum(buffer, axis=-1), array.sum(-1))
+    same(ops.max(buffer.T, keepdims=True), array.max(keepdims=True))
+
+
+def test_iteration_and_indices_that_give_no_view():
+    array, buffer = filled((2, 3))
+    assert [read(row).tolist() for row in buffer.T] == array.T.tolist()
+    with refused("0-d", error=TypeError):
+        list(buffer[0, 0])
+    position, mask = ops.argmax(buffer[0]), gpuq.asarray([True, False])
+    with refused("gpuq.ops.take(buffer, indices, axis=1)"):
+        buffer[:, position]
+    for each in mask, [True, False], np.array([True, False]):
+        with refused("np.flatnonzero(mask)"):
+            buffer[each]
+        with refused("np.flatnonzero(mask)"):
+            ops.take(buffer, each)
+
+
+def test_an_array_that_a_job_will_write_is_not_converted(gate):
+    indices, buffer, source = np.zeros(4, "i4"), gpuq.zeros(4), gpuq.zeros(4, "i4")
+    gate.hold(source)
+    pending = gpuq.download(source, out=indices)
+    for mistake in (
+        lambda: gpuq.asarray(indices, "f4"),
+        lambda: buffer.__setitem__(..., indices),
+        lambda: ops.take(buffer, indices),
+    ):
+        with refused("a pending job will write"):
+            mistake()
+    gate.open()
+    pending.result()
+
+
+def test_lists_are_constants_in_a_recording_and_arrays_are_refused():
+    array, buffer = filled((3, 4))
+    order = [2, 0]
+    with gpuq.record() as graph:
+        picked = ops.take(buffer, order, axis=0)
+        buffer[:, 0] = [7, 8, 9]
+        buffer[1:, 1:3] = [5, 6]
+        with refused("cannot be recorded"):
+            ops.take(buffer, np.array(order), axis=0)
+    order.reverse()
+    for _ in range(2):
+        graph.replay()
+        same(picked, array[[2, 0]])
+        array[:, 0], array[1:, 1:3] = [7, 8, 9], [5, 6]
+        same(buffer, array)
+
+
+def test_assignment_between_devices_that_do_not_migrate():
+    with open_scheduler(2, migrate=False):
+        array, source = filled((4, 6))
+        target = gpuq.zeros((4, 6), device=1)
+        target[:] = source
+        target[:, :2] = source[0, ::3]
+        array[:, :2] = array[0, ::3]
+        same(target, array)
+
+
+@pytest.mark.parametrize("start", [0, 1])
+def test_an_op_that_writes_all_its_bytes_mends_them(start):
+    array, source = filled((4, 4))
+    halves = ops.astype(source, "f2")
+    for write in (
+        lambda out: ops.astype(halves, "f4", out=out),
+        lambda out: out.__setitem__(..., halves),
+        lambda out: ops.matmul(source, gpuq.asarray(np.eye(4, dtype="f4")), out=out),
+    ):
+        target = gpuq.zeros(17)[start:][:16]
+        with pytest.raises(gpuq.KernelError):
+            gpuq.dispatch(double, target, threads=17).result()
+        write(target.reshape(4, 4))
+        same(target, array.ravel())
+
+
 def test_another_type_and_what_needs_a_copy():
     array, buffer = filled((4, 10), "u1")
     same(buffer[:, 1:9].view("u4"), array[:, 1:9].copy().view("u4"))
@@ -136,7 +226,7 @@ def test_another_type_and_what_needs_a_copy():
     same(buffer.T.view("i1"), array.T.view("i1"))
     with refused("gaps", 'buffer.copy().view("uint16")'):
         buffer.T.view("u2")
-    with refused("buffer.copy().address"):
+    with refused("dense = buffer.copy()", "keep `dense`"):
         buffer[:, 0].address  # noqa: B018
     with refused("cannot be freed alone"):
         buffer[:, ::9].free()

@@ -103,3 +103,11 @@ def test_so_is_a_body_that_no_client_would_send(small, body):
     headers = {"Content-Type": "application/json"}
     answer = small[0].post("/v1/embeddings", content=body, headers=headers)
     assert answer.status_code == 400 and answer.json()["error"]["message"]
+
+
+def test_a_model_that_pools_in_another_way_is_refused(tmp_path):
+    made = runpy.run_path(str(EXAMPLE.parents[1] / "benchmarks" / "embeddings" / "weights.py"))
+    made["write_model"](tmp_path, width=48, heads=3, layers=1, words=30, longest=24)
+    (tmp_path / "1_Pooling" / "config.json").write_text('{"pooling_mode_cls_token": true}')
+    with pytest.raises(SystemExit, match="mean pooling"):
+        runpy.run_path(str(EXAMPLE))["Model"](str(tmp_path), "float32")

@@ -182,3 +182,12 @@ def test_ops_can_be_recorded(rig, rng):
             rig.check(result, expected)
         if wide is not None:
             rig.check(wide, x @ y)
+
+
+def test_the_kernels_let_go_of_closed_schedulers():
+    double = gpuq.elementwise(lambda x: 2 * x)
+    for _ in range(4):
+        with open_scheduler():
+            assert gpuq.download(double(gpuq.asarray(np.ones(1, "f4")))).result() == 2
+    (kernel,) = double._version.mapper.kernels.values()
+    assert len(kernel._plan.resolutions) == 1

@@ -44,6 +44,16 @@ def info(rig):
     )
 
 
+@pytest.fixture
+def new_script(rig, info):
+    def make():
+        script = Script("matmul", info, 1 << 40, rig.device._state)
+        script.alignment = 256
+        return script
+
+    return make
+
+
 def matrices(binding, dtype, shape, place, width, order=0):
     """Having checked that they lie inside the binding, in whole vectors of `width`."""
     items = binding.view(dtype)
@@ -96,9 +106,12 @@ def run(script, *operands):
     for action, args, threads, *_ in script.steps:
         views = [each for each in args if isinstance(each, gpuq.Buffer)]
         if action == "fill":
-            array(views[0])[...] = any(args[1])  # 0 or 1
+            array(views[0])[...] = 0
         elif action == "copy" or action.name == "unchanged":
             array(views[1])[...] = array(views[0])
+        elif action.name == "fold_parts":
+            starts = range(0, views[0].shape[-2], args[4])
+            array(views[1])[...] = np.add.reduceat(array(views[0]), starts, axis=-2)
         else:
             constants = {each.name: each.value for each in action.constants}
             bindings = [binding(each._span) for each in views]
@@ -125,12 +138,12 @@ def shapes(rng):
 
 
 @pytest.mark.parametrize("dtype", ["f2", "f4", "i1"])
-def test_blocks_stay_in_their_bindings_and_add_up_to_the_product(info, rng, dtype):
+def test_blocks_stay_in_their_bindings_and_add_up_to_the_product(info, new_script, rng, dtype):
     for _ in range(40):
         a, b = (rng.integers(-2, 3, shape).astype(dtype) for shape in shapes(rng))
         others = tilings.contenders(info, a.dtype, a.shape[-2], b.shape[-1], a.shape[-1])
         choice = others[rng.integers(len(others))].name if rng.random() < 0.5 else None
-        script = Script("matmul", info, 1 << 40)
+        script = new_script()
         layouts = [scattered(x, rng) if rng.random() < 0.5 else (x, lambda x: x) for x in (a, b)]
         views = [place(script.empty(whole.shape, whole.dtype)) for whole, place in layouts]
         matmul(script, *views, choice)
@@ -141,7 +154,7 @@ def test_blocks_stay_in_their_bindings_and_add_up_to_the_product(info, rng, dtyp
 
 @pytest.mark.parametrize("turn", [lambda b: b, lambda b: b.transpose(0, 1, 3, 2)[..., ::-1]])
 @pytest.mark.parametrize("right", [(2, 1, 8, 8), (1, 2, 8, 8)])
-def test_a_stack_with_two_axes_is_one_dispatch_whatever_its_strides(info, right, turn):
-    script, dtype = Script("matmul", info, 1 << 40), np.dtype("f4")
+def test_a_stack_with_two_axes_is_one_dispatch_whatever_its_strides(new_script, right, turn):
+    script, dtype = new_script(), np.dtype("f4")
     matmul(script, *[turn(script.empty(shape, dtype)) for shape in ((2, 2, 8, 8), right)], None)
     assert len(script.steps) == 1 and len(script.buffers) == 3

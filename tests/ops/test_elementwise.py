@@ -67,6 +67,9 @@ def test_it_broadcasts_in_one_job_and_takes_numbers_by_position_or_name():
         (lambda a, b: a if b > 0 else 0, "f4 i4", "f4"),
         (lambda a, b: 255 if a > b else 0, "u1 u1", "u1"),
         (lambda a, b: -1 if a > b else 300, "u1 u1", "i4"),
+        (lambda a, b: math.ldexp(np.float32(a), 20) * 2 + b, "f2 f2", "f4"),
+        (lambda a, b: int(np.float32(a) * 1000), "u1 u1", "i4"),
+        (lambda a, b: round(np.float32(a) * 1000) + 1, "u1 u1", "i4"),
     ],
 )
 def test_the_type_of_a_result(function, given, wanted):
@@ -75,6 +78,46 @@ def test_the_type_of_a_result(function, given, wanted):
     assert got.dtype == wanted
     expected = [function(*[each[at].item() for each in arrays]) for at in range(2)]
     np.testing.assert_array_equal(got, np.array(expected).astype(wanted))
+
+
+def test_a_local_array_types_the_result_as_a_cast_does():
+    @gpuq.elementwise
+    def square(x):
+        kept = lang.local(1, np.int32)
+        kept[0] = x
+        return kept[0] * kept[0]
+
+    same(square(put([200], "u1")), np.array([40_000], "i4"))
+
+
+def test_a_python_int_that_the_result_cannot_hold_fails_the_job():
+    label = gpuq.elementwise(lambda x, high, low: high if x > 100 else low)
+    x = put([0, 200], "u1")
+    same(label(x, 255, 1), np.array([1, 255], "u1"))
+    for high, low in (1000, 0), (1, -1):
+        label(x, high, low)
+        with pytest.raises(gpuq.KernelError, match=r"does not fit uint8.*np\.int32\(v\)"):
+            gpuq.synchronize().result()
+
+
+@pytest.mark.parametrize(
+    ("own", "wide", "pair"), [("u1", "i4", (200, 200)), ("f2", "f4", (2048, 1))]
+)
+def test_a_wider_out_gets_the_same_numbers(own, wide, pair):
+    a, b = (np.array([each], own) for each in pair)
+    got = gpuq.elementwise(lambda a, b: a + b)(put(a, own), put(b, own), out=gpuq.empty(1, wide))
+    same(got, np.add(a, b, out=np.empty(1, wide)))
+
+
+def test_a_product_in_place_follows_the_other_operators():
+    a, b = np.arange(4, dtype="f2").reshape(2, 2), np.full((2, 2), 0.5, "f4")
+    x = same_x = put(a, "f2")
+    x @= put(b)
+    x @= x
+    assert x is same_x
+    same(x, ((a @ b) @ (a @ b)).astype("f2"))
+    with refused("Write a = a @ b"):
+        x @= x[:, :1]
 
 
 def test_several_results_and_their_outs():
