@@ -30,7 +30,8 @@ cdef class Lowering(Frontend):
     cdef bint arranges
     cdef object watch
     cdef list fixed, defaults, entries, attributes
-    cdef dict positions, translations, resolutions
+    cdef dict positions, translations
+    cdef readonly dict resolutions
 
     cdef forget(self)
     @cython.locals(values=list, position=Py_ssize_t)
