@@ -26,6 +26,7 @@ from gpuq.scheduler.core.options import Options
 from gpuq.scheduler.core.scopes import ScopeState, deadlines
 from gpuq.scheduler.engine import Engine, engine_of
 from gpuq.scheduler.jobs.group import Group
+from gpuq.scheduler.spans import log_held
 
 
 class Capturing(Protocol):
@@ -139,6 +140,7 @@ class Default:
             engine = self.engine
             if engine is None or engine.refusal is not None:
                 engine = self.engine = self._restart(engine)
+                log_held(engine)
             return engine
 
     def _restart(self, old: Engine | None) -> Engine:
@@ -152,6 +154,7 @@ class Default:
         with self.lock:
             old, self.engine = self.engine, engine
             Location.configured = engine.options.cache_dir
+            log_held(engine)
         if old is not None:
             lifetime.close(old)
 

@@ -2,20 +2,20 @@
 
 from __future__ import annotations
 
+import contextlib
 import functools
 import inspect
 from collections.abc import Callable
-from time import perf_counter
 from typing import Any, TypeVar, cast
 
 from gpuq._errors import ArgumentError
-from gpuq.log.record import Call, Record
+from gpuq.log.record import Fault
 from gpuq.log.schema import CANCELLED
 from gpuq.runtime.context import Context, current
-from gpuq.scheduler.core.lock import update
 from gpuq.scheduler.core.loops import running_loop
 from gpuq.scheduler.core.options import log_variable
 from gpuq.scheduler.engine import Engine
+from gpuq.scheduler.spans import HostSpan, held, log_held
 from gpuq.scheduler.tracer import fault_of
 
 F = TypeVar("F", bound=Callable[..., Any])
@@ -28,8 +28,9 @@ class span:
             pixels = bytes.fromhex("ff8000")
 
     Like a job, it has the name and the tenant of its scope, and the values that were bound. It
-    orders nothing and waits for nothing. An exception that leaves the block makes it a failed job.
-    As a decorator, it logs each call of a plain or an async function.
+    orders nothing, and never starts a scheduler. An exception that leaves the block makes it a
+    failed job, and a cancellation or Ctrl-C a cancelled one. `sys.exit(0)`, or the closing of a
+    generator, is a normal end. As a decorator, it logs each call of a plain or an async function.
     """
 
     __module__ = "gpuq"
@@ -39,38 +40,22 @@ class span:
             raise ArgumentError(f'A span\'s name must be a str, not {name!r}: gpuq.span("decode").')
         self._name = name
         self._entered = False
-        self._open: tuple[Engine, Record, Call] | None = None
+        self._open: tuple[HostSpan, Context] | None = None
 
     def __enter__(self) -> None:
         if self._entered:
             raise ArgumentError("This span is already open. Call gpuq.span() for each block.")
         context = current()
-        engine = _logging_engine(context)
-        if engine is not None:
-            device = context.choose_device(None, None)
+        if _is_logged(context):
             scope = None if context.scope is None else context.scope.active()
-            stream = engine.streams.current(running_loop(), device)
-            call = engine.tracer.new_call(0, stream.id, scope)
-            record = Record("span", 0, perf_counter())
-            record.name = self._name if scope is None else scope.prefix + self._name
-            record.device = device.index
-            self._open = engine, record, call
+            self._open = HostSpan(self._name, scope), context
         self._entered = True
 
     def __exit__(self, kind: object, error: BaseException | None, traceback: object) -> None:
         opened, self._open, self._entered = self._open, None, False
-        if opened is None:
-            return
-        engine, record, call = opened
-        now, fault = perf_counter(), None if error is None else fault_of(error)
-        if fault is not None and not isinstance(error, Exception):  # a cancellation, or Ctrl-C
-            fault = fault._replace(event=CANCELLED)
-        record.submitted_at = record.queued_at
-        record.ran(record.queued_at, now)
-        record.close(now, fault)
-        if call.chance or fault is not None:
-            update(functools.partial(_log, engine, record, call))
-            engine.wait_for_log()
+        if opened is not None:
+            with contextlib.suppress(RecursionError):  # the lock refuses a caller this deep
+                _end(*opened, error)
 
     async def __aenter__(self) -> None:
         self.__enter__()
@@ -79,9 +64,10 @@ class span:
         self.__exit__(kind, error, traceback)
 
     def __call__(self, function: F) -> F:
-        if inspect.isgeneratorfunction(function) or inspect.isasyncgenfunction(function):
+        if _is(function, inspect.isgeneratorfunction) or _is(function, inspect.isasyncgenfunction):
+            name = getattr(function, "__name__", function)
             raise ArgumentError(
-                f"span cannot decorate the generator {function.__name__}, whose call does none of "
+                f"span cannot decorate the generator {name}, whose call does none of "
                 "its work. Use `with gpuq.span(...):` inside it."
             )
 
@@ -93,21 +79,49 @@ class span:
             with span(self._name):
                 return await function(*args, **keywords)
 
-        wrapper = await_call if inspect.iscoroutinefunction(function) else call
+        wrapper = await_call if _is(function, inspect.iscoroutinefunction) else call
         return cast("F", functools.wraps(function)(wrapper))
 
 
-def _logging_engine(context: Context) -> Engine | None:
-    """A span may come before the first job, but starts no scheduler that would not log it."""
+def _is(function: object, of_kind: Callable[[object], bool]) -> bool:
+    """`inspect` does not look at an object's `__call__`."""
+    while isinstance(function, functools.partial):
+        function = function.func
+    return of_kind(function) or of_kind(type(function).__call__)
+
+
+def _open_engine(context: Context) -> Engine | None:
     engine = context.started_engine()
-    if context.entered is None and (engine is None or engine.refusal is not None):
-        engine = None if log_variable() is None else context.engine()
-    return None if engine is None or engine.log_writer is None or engine.refusal else engine
+    return engine if engine is not None and engine.refusal is None else None
 
 
-def _log(engine: Engine, record: Record, call: Call) -> None:
-    if engine.log_writer is not None and not engine.closed:
-        engine.last_id += 1
-        record.job = call.job = engine.last_id
-        engine.log_writer.add((record, call), 1)
-        engine.log_writer.nudge()
+def _is_logged(context: Context) -> bool:
+    """Whether its scheduler has a log, or is the default and will start with one."""
+    if (engine := _open_engine(context)) is not None:
+        return engine.log_writer is not None
+    try:
+        return context.entered is None and log_variable() is not None
+    except ArgumentError:  # which is for the first job to raise
+        return False
+
+
+def _end(opened: HostSpan, context: Context, error: BaseException | None) -> None:
+    opened.end(_fault(error))
+    engine = _open_engine(context)
+    if engine is not None and engine.log_writer is not None:
+        device = context.active or engine.devices[0]
+        opened.log(engine, device.index, engine.streams.current(running_loop(), device).id)
+        engine.wait_for_log()
+    elif engine is None and context.entered is None:
+        held.append(opened)
+        if (engine := _open_engine(context)) is not None:  # another thread has just started it
+            log_held(engine)
+
+
+def _fault(error: BaseException | None) -> Fault | None:
+    if error is None or isinstance(error, GeneratorExit):
+        return None
+    if isinstance(error, SystemExit):
+        return None if error.code in (None, 0) else fault_of(error)
+    fault = fault_of(error)
+    return fault if isinstance(error, Exception) else fault._replace(event=CANCELLED)
