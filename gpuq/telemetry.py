@@ -11,6 +11,7 @@ import time
 from collections import Counter
 from collections.abc import Callable, Iterator
 from functools import partial
+from itertools import accumulate
 from typing import TYPE_CHECKING, cast
 
 from gpuq._errors import ArgumentError, UnsupportedError
@@ -20,7 +21,7 @@ from gpuq.log.sinks import Entry
 from gpuq.scheduler import lifetime
 from gpuq.scheduler.core import meter as outcomes
 from gpuq.scheduler.core.device import DeviceState
-from gpuq.scheduler.core.meter import Meter
+from gpuq.scheduler.core.meter import LATENCY_BOUNDS, Meter, encodable
 
 if TYPE_CHECKING:
     from opentelemetry import metrics, trace
@@ -37,6 +38,8 @@ _JOB_OUTCOMES = {outcomes.DONE: "done", outcomes.FAILED: "failed", outcomes.CANC
 
 _Labels = dict[str, int | str]
 _Points = Iterator[tuple[float, _Labels]]
+
+_provider: metrics.MeterProvider | None = None  # that gets the counts. None is the global one
 
 
 def __dir__() -> list[str]:
@@ -56,6 +59,7 @@ def instrument(
         meter_provider: By default the global one, which may be set later.
         tracer_provider: Likewise.
     """
+    global _provider
     try:
         from opentelemetry import context, metrics, trace
     except ImportError as error:
@@ -72,9 +76,12 @@ def instrument(
         except Exception:  # the span may be the application's own, and this is under the lock
             return False
 
-    instruments = _Instruments(metrics.get_meter("gpuq", meter_provider=meter_provider))
+    if meter_provider is metrics.get_meter_provider():  # which may be a proxy for one to come
+        meter_provider = None
+    instruments = _Instruments(meter_provider)
     tracer = trace.get_tracer("gpuq", tracer_provider=tracer_provider)
     lifetime.set_meter(Meter(context.get_current, sampled, partial(_Sink, instruments, tracer)))
+    _provider = meter_provider
 
 
 def uninstrument() -> None:
@@ -91,15 +98,26 @@ def _check(name: str, provider: object, kind: type) -> None:
 
 
 class _Instruments:
-    """A provider keeps the first callback for each name for good, so those hold no state."""
+    """A provider keeps the first callback for each name for good, so those hold no counts."""
 
-    def __init__(self, meter: metrics.Meter) -> None:
+    def __init__(self, provider: metrics.MeterProvider | None) -> None:
+        from opentelemetry.metrics import get_meter
+
+        meter = get_meter("gpuq", meter_provider=provider)
         histogram = partial(meter.create_histogram, explicit_bucket_boundaries_advisory=_BUCKETS)
         self.wait = histogram("gpuq.job.wait.duration", "s", "From a job's call to its start")
         self.gpu = histogram("gpuq.job.gpu.duration", "s", "A job's running time")
         counter, level = meter.create_observable_counter, meter.create_observable_up_down_counter
         for create, name, points, unit, description in (
             (counter, "jobs", _jobs, "{job}", "Jobs that have ended"),
+            (counter, "job.latency", _latency, "s", "From call to end, summed over all jobs"),
+            (
+                counter,
+                "job.latency.within",
+                _within,
+                "{job}",
+                "Jobs that ended within `le` seconds",
+            ),
             (counter, "refusals", _refusals, "{request}", "Requests refused for overload"),
             (counter, "deadline.misses", _misses, "{request}", "Requests that ran out of time"),
             (counter, "gpu.time", _gpu_time, "s", "How long a device's queues have been busy"),
@@ -107,14 +125,18 @@ class _Instruments:
             (level, "backlog.duration", _backlog, "s", "The GPU time that pending jobs will take"),
             (level, "memory.usage", _memory, "By", "Device memory that buffers and images take"),
         ):
-            create(f"gpuq.{name}", [partial(_observe, points)], unit, description)
+            create(f"gpuq.{name}", [partial(_observe, provider, points)], unit, description)
 
 
-def _observe(points: Callable[[Meter], _Points], _: object) -> list[metrics.Observation]:
-    from opentelemetry.metrics import Observation
+def _observe(
+    provider: metrics.MeterProvider | None, points: Callable[[Meter], _Points], _: object
+) -> list[metrics.Observation]:
+    from opentelemetry.metrics import Observation, get_meter_provider
 
-    meter = lifetime.current_meter()
-    return [] if meter is None else [Observation(*point) for point in points(meter)]
+    meter, default = lifetime.current_meter(), get_meter_provider()
+    if meter is None or (provider or default) is not (_provider or default):
+        return []
+    return [Observation(*point) for point in points(meter)]
 
 
 def _labels(device: int, tenant: str | None) -> _Labels:
@@ -133,8 +155,20 @@ def _jobs(meter: Meter) -> _Points:
 
 def _counts(outcome: int, meter: Meter) -> _Points:
     """Zeros too: a rate cannot be taken of a series that begins at its first event."""
-    for (device, tenant), counts in meter.counts.copy().items():
-        yield counts[outcome], _labels(device, tenant)
+    for (device, tenant), tally in meter.tallies.copy().items():
+        yield tally.outcomes[outcome], _labels(device, tenant)
+
+
+def _latency(meter: Meter) -> _Points:
+    for (device, tenant), tally in meter.tallies.copy().items():
+        yield tally.latency, _labels(device, tenant)
+
+
+def _within(meter: Meter) -> _Points:
+    """As Prometheus has a histogram's buckets, so that its `histogram_quantile` takes them."""
+    for (device, tenant), tally in meter.tallies.copy().items():
+        for bound, count in zip(LATENCY_BOUNDS, accumulate(tally.latencies.copy()), strict=True):
+            yield count, _labels(device, tenant) | {"le": str(bound).replace("inf", "+Inf")}
 
 
 def _gpu_time(meter: Meter) -> _Points:
@@ -215,10 +249,10 @@ class _Sink:
             "device": record.device,
             "queue": record.queue,
             "priority": call.priority,
-            "tenant": call.tenant,
+            "tenant": call.tenant and encodable(call.tenant),
         }
         span = self._tracer.start_span(
-            record.name,
+            encodable(record.name),
             cast("Context", call.trace),
             attributes={f"gpuq.{key}": value for key, value in facts.items() if value is not None},
             start_time=epoch + int(record.queued_at * 1e9),
@@ -227,7 +261,7 @@ class _Sink:
             span.add_event("started", timestamp=epoch + int(record.started_at * 1e9))
         if record.fault is not None and record.fault.event == FAILED:
             span.set_attribute("error.type", record.fault.error.partition(":")[0])
-            span.set_status(StatusCode.ERROR, record.fault.error)
+            span.set_status(StatusCode.ERROR, encodable(record.fault.error))
         span.end(epoch + int(record.done_at * 1e9))
 
 

@@ -3,6 +3,7 @@
 import contextlib
 import json
 import os
+import time
 
 import numpy as np
 import pytest
@@ -144,8 +145,45 @@ def test_past_a_rate_the_histograms_get_a_sample_and_the_counters_all(gpu, otel,
         graph.replay(), increment(x), gpuq.upload(far)
     assert value(x) == 400
     gpuq.synchronize().result(PATIENCE)
-    assert otel.total("gpuq.jobs") == 302
+    assert otel.total("gpuq.jobs") == otel.total("gpuq.job.latency.within", le="+Inf") == 302
     assert 5 <= otel.total("gpuq.job.gpu.duration", "count") < 200
+
+
+def test_latencies_count_every_job_of_a_burst(rig, otel, monkeypatch):
+    """The meter's clock is set ahead, as if the burst had waited for so long."""
+    x = gpuq.empty(4, "u4")
+    monkeypatch.setattr(meter, "MEASURED_RATE", 5.0)
+    otel.instrument()
+    for _ in range(10):
+        gpuq.fill(x, 0).result(PATIENCE)
+    rig.hold()
+    burst = [gpuq.fill(x, 0) for _ in range(200)]
+    monkeypatch.setattr(meter, "perf_counter", lambda: time.perf_counter() + 1000)
+    rig.open()
+    burst[-1].result(PATIENCE)
+    assert [otel.total("gpuq.job.latency.within", le=le) for le in ("10.0", "+Inf")] == [10, 210]
+    assert 200 * 1000 < otel.total("gpuq.job.latency") < 201 * 1000 + 210 * PATIENCE
+
+
+def test_any_tenant_s_name_can_be_exported(otel):
+    with open_scheduler(), otel.span("request"):
+        for tenant in None, "", "caf\udce9":
+            with gpuq.scope(tenant, tenant=tenant):
+                job = gpuq.fill(gpuq.empty(4), 0)
+    for name, field in ("gpuq.jobs", "value"), ("gpuq.job.wait.duration", "count"):
+        points = otel.points(name, outcome="done")
+        found = {point.attributes.get("tenant"): getattr(point, field) for point in points}
+        assert found == {None: 2, r"caf\udce9": 1}
+    span = otel.spans()[job.id]
+    assert (span.name, span.attributes["gpuq.tenant"]) == (r"caf\udce9/fill", r"caf\udce9")
+
+
+def test_only_the_latest_provider_gets_the_counts(gpu, otel):
+    other = Backend()
+    for latest, former in (other, otel), (otel, other):
+        latest.instrument()
+        gpuq.fill(gpuq.empty(4), 0).result(PATIENCE)
+        assert (latest.total("gpuq.jobs"), former.points("gpuq.jobs")) == (1, [])
 
 
 def test_a_job_s_span_is_a_child_of_the_one_at_its_call(otel, tmp_path):

@@ -144,7 +144,7 @@ def _show_totals(report: Record) -> None:
     )
     moved = ", ".join(f"{kind} {size(nbytes)}" for kind, nbytes in report["bytes"].items())
     # Jobs wait side by side, so a sum of their waits would pass for more time than the run took.
-    jobs = max(1, sum(device["jobs"] for device in report["devices"]))
+    jobs = max(1, report["jobs"] - sum(span["count"] for span in report["spans"]))
     waits = ", ".join(f"{cause} {duration(us / jobs)}" for cause, us in report["wait_us"].items())
     output.show()
     output.show(f"batches:      {sizes.format(**batches) if batches['count'] else 'none'}")
@@ -173,7 +173,10 @@ def _show_failures(report: Record) -> None:
         output.show(f"{counted(failure['count'], 'job')} {outcome}, first {_job(failure, report)}")
         for field in "error", "cause":
             if failure[field] is not None:
-                output.show(f"  {field}: {failure[field]}")
+                first, *rest = failure[field].expandtabs(4).split("\n")
+                output.show(f"  {field}: {first}")
+                for line in rest:  # indented, so that none can pass for a line of the report's
+                    output.show(f"    {line}")
     _show_rest(len(report["failures"]) - _ROWS)
 
 

@@ -22,12 +22,12 @@ cpdef sum_up(BaseJob replay, list jobs)
 
 cdef class GroupReplay(Group):
     cdef list stages
+    cdef dict targets
 
     @cython.locals(member=BaseJob)
     cpdef brief(self)
 
 cdef class _Stages(GroupReplay):
-    cdef dict targets
     cdef Scratch scratch
     cdef frozenset fresh
 

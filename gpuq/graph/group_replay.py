@@ -68,10 +68,11 @@ def tell_fresh(
 
 
 def log_as(job: BaseJob, stage: Stage, replay: BaseJob) -> None:
-    """Before a stage's job is queued: say which event the jobs that follow it are to name."""
+    """Before a stage's job is queued: say which event stands for it."""
     call = replay.call
     if call is not None:
-        job.logged_as = call.job + stage.last if call.by_steps else call.job
+        own = call.by_steps and stage.standalone
+        job.logged_as = call.job + stage.number(stage.steps[0]) if own else call.job
 
 
 def sum_up(replay: BaseJob, jobs: list[BaseJob]) -> None:
@@ -89,16 +90,19 @@ class GroupReplay(Group):
         label: str,
         members: list[BaseJob],
         stages: list[Stage],
+        targets: dict[Resource, Span] | None,
         temporaries: object = None,
     ) -> None:
         Group.__init__(self, home, label, members, None, temporaries)
-        self.stages = stages  # until it retires
+        self.stages = stages  # these until it retires
+        self.targets = targets
 
     def describe(self) -> tuple[str, int]:
         return "replay", 0
 
     def enter(self) -> None:
-        begin_steps(self, self.stages[len(self.stages) - 1].last if self.stages else 0)
+        if self.call is not None and self.stages:
+            begin_steps(self, self.stages[0], self.targets)
         self.brief()
         Group.enter(self)
 
@@ -112,7 +116,7 @@ class GroupReplay(Group):
             self.record.after = []  # it has only its members
         sum_up(self, self.members)
         Group.leave(self)
-        self.stages = []
+        self.stages, self.targets = [], None
 
     def gpu_time(self) -> float | None:
         if self.record is None or not self.retired or self.error is not None:
@@ -133,8 +137,7 @@ class _Stages(GroupReplay):
         scratch: Scratch | None,
         targets: dict[Resource, Span] | None,
     ) -> None:
-        GroupReplay.__init__(self, home, label, jobs, stages, temporaries)
-        self.targets = targets
+        GroupReplay.__init__(self, home, label, jobs, stages, targets, temporaries)
         self.scratch = scratch
         self.fresh = _NOTHING
 
@@ -154,7 +157,7 @@ class _Stages(GroupReplay):
 
     def leave(self) -> None:
         GroupReplay.leave(self)
-        self.scratch, self.fresh, self.targets = None, _NOTHING, None
+        self.scratch, self.fresh = None, _NOTHING
 
     def written(self) -> list[Any]:
         return visible(Group.written(self), self.fresh)

@@ -68,7 +68,7 @@ class Schedule:
         shares: list[BaseJob] = [
             _Share(device, job, seconds) for device, seconds in self.seconds.items()
         ]
-        return GroupReplay(home, label, [job] + shares, self.stages)  # noqa: RUF005
+        return GroupReplay(home, label, [job] + shares, self.stages, targets)  # noqa: RUF005
 
 
 class _Share(BaseJob):
@@ -200,7 +200,7 @@ class LongReplay(BufferJob):
         self.owner.enter(job, self.stream, self.scope)
         if job.record is not None and self.record is not None:
             job.record.waited_like(self.record)
-            job.record.after += [] if stage.earlier else self.record.after
+            job.record.hazards = self.record.hazards
         self.jobs.append(job)
         for position in stage.earlier:
             job.follow(self.jobs[position])

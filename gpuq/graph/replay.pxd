@@ -10,6 +10,7 @@ from gpuq.scheduler.jobs.buffer_job cimport BufferJob
 from gpuq.scheduler.jobs.commands cimport Command
 from gpuq.scheduler.jobs.dispatch cimport DispatchJob
 from gpuq.scheduler.jobs.operands cimport Span
+from gpuq.scheduler.core.hazards cimport Resource
 from gpuq.scheduler.core.job cimport BaseJob
 
 cdef frozenset _NOTHING
@@ -17,8 +18,8 @@ cdef list _NO_JOBS, _NO_SPANS, _NOWHERE
 
 @cython.locals(span=Span)
 cpdef list moved(list spans, dict targets)
-@cython.locals(call=Call)
-cpdef begin_steps(BaseJob replay, Py_ssize_t count)
+@cython.locals(call=Call, own=Resource, to=Span)
+cpdef begin_steps(BaseJob replay, stage, dict targets)
 cpdef Steps log_steps(BaseJob job, list outline)
 
 cdef class ReplayJob

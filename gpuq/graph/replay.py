@@ -11,8 +11,9 @@ from gpuq.graph.scratch import Scratch
 from gpuq.graph.segments import Segment, SegmentPlan
 from gpuq.graph.stages import Stage
 from gpuq.graph.temporaries import Arena, Loan
+from gpuq.log.outline import Replay, StepInfo
 from gpuq.log.record import Record
-from gpuq.log.steps import Run, StepInfo, Steps
+from gpuq.log.steps import Run, Steps
 from gpuq.memory.storage import DeviceMemory
 from gpuq.scheduler.core.errors import JOB_ERRORS, to_keep
 from gpuq.scheduler.core.hazards import Resource
@@ -39,20 +40,24 @@ def visible(written: list[Resource], fresh: frozenset[Resource]) -> list[Resourc
     return [each for each in written if not (each.orphaned and each in fresh)]
 
 
-def begin_steps(replay: BaseJob, count: int) -> None:
+def begin_steps(replay: BaseJob, stage: Stage, targets: dict[Resource, Span] | None) -> None:
     """As a replay enters the order. If each step is to have an event, they take the next ids."""
     call = replay.call
-    if call is not None:
-        call.steps = count
-        if call.by_steps:
-            replay.device.monitor.last_id += count
+    if call is None:
+        return
+    call.steps = stage.description.count
+    if call.by_steps:
+        assert replay.record is not None
+        replay.device.monitor.last_id += call.steps
+        places = {own.serial: (to.resource.serial, to.lo) for own, to in (targets or {}).items()}
+        call.replay = replay.record.replay = Replay(call.job, stage.description.outline, places)
 
 
 def log_steps(job: BaseJob, outline: list[StepInfo]) -> Steps:
     """As `job` retires: have the log tell of those steps, which were its to run."""
-    assert job.call is not None and job.record is not None
+    assert job.record is not None
     prefix = "" if job.scope is None else job.scope.prefix
-    job.record.steps = steps = Steps(job.record, outline, job.call.job, prefix)
+    job.record.steps = steps = Steps(job.record, outline, prefix)
     return steps
 
 
@@ -157,9 +162,8 @@ class ReplayJob(SegmentJob):
         plan = self.plan
         assert plan is not None
         if self.call is not None and self.group is None:
-            begin_steps(self, len(plan.steps))
-            if self.call.by_steps:
-                self.logged_as = self.id + len(plan.steps)
+            assert self.stage is not None
+            begin_steps(self, self.stage, self.targets)
         for producer in self.outside:
             self.follow(producer)
         if self.scratch is None:
@@ -347,6 +351,7 @@ class ReplayJob(SegmentJob):
         if self.runs is not None:
             if last is not None:
                 last.record = Record(record.kind, 0, record.queued_at)
+                last.record.device = record.device
                 last.record.ran_like(record)
             record.sum_up([run.record for run in runs])
         stage = self.stage

@@ -8,12 +8,12 @@ from __future__ import annotations
 
 from collections import Counter, defaultdict
 from collections.abc import Callable, Collection, Container, Iterable, Iterator
-from itertools import accumulate
 
 from gpuq.graph.capture import Step, Use
+from gpuq.graph.description import Description
 from gpuq.graph.segments import SegmentPlan, StandIn
 from gpuq.graph.temporaries import Layout
-from gpuq.log.steps import StepInfo
+from gpuq.log.outline import StepInfo
 from gpuq.memory.ranges import Ranges
 from gpuq.scheduler.core.device import OpenDevice
 from gpuq.scheduler.core.hazards import Resource
@@ -32,7 +32,10 @@ _REPLACE = Access(writes=True, replaces=True)
 class Stage:
     """A `standalone` stage is one step, queued as an ordinary job. Any other has segments."""
 
-    def __init__(self, position: int, opened: OpenDevice, standalone: bool) -> None:
+    def __init__(
+        self, position: int, opened: OpenDevice, standalone: bool, description: Description
+    ) -> None:
+        self.description = description  # of the whole graph
         self.position = position
         self.opened = opened
         self.standalone = standalone
@@ -53,27 +56,20 @@ class Stage:
         self.blocks: list[int] = []
         self.laid_out: list[Resource] = []  # the temporaries in those blocks
         self.spare = 0  # bytes that the blocks may have beyond their sizes
-        self.last = 0  # the number of its last step, if those of all stages are counted from 1
-        self._infos: dict[BaseJob, StepInfo] = {}
         self._outline: list[StepInfo] = []
 
     def outline(self, plan: SegmentPlan | None = None) -> list[StepInfo]:
         """What the log says of its steps, or of those in `plan`, in the order of sending."""
-        infos, device = self._infos, self.opened.device.index
+        infos = self.description.infos
+        if plan is not None and plan is not self.segment_plan:
+            return [infos[step] for step in plan.steps]
         if not self._outline:
             steps = self.steps if self.segment_plan is None else self.segment_plan.steps
-            for number, step in enumerate(steps, self.last - len(steps) + 1):
-                kind, nbytes = step.job.describe()
-                earlier = sorted({infos[each].number for each in step.earlier if each in infos})
-                infos[step] = StepInfo(number, device, step.job.label, kind or "", nbytes, earlier)
-            self._outline = list(infos.values())
-        if plan is None or plan is self.segment_plan:
-            return self._outline
-        return [infos[step] for step in plan.steps]
+            self._outline = [infos[step] for step in steps]
+        return self._outline
 
     def number(self, step: BaseJob) -> int:
-        """Call `outline` first."""
-        return self._infos[step].number
+        return self.description.infos[step].number
 
     def declare(self, uses: list[Use]) -> None:
         """Set what its job is ordered and placed by."""
@@ -178,7 +174,7 @@ def plan(
     stages: list[Stage] = []
     latest: dict[OpenDevice, Stage] = {}
     where: dict[Step, int] = {}
-    whole = _worth_laying_out(steps, temporaries)
+    whole, description = _worth_laying_out(steps, temporaries), Description(steps)
     for step in steps:
         opened, standalone = step.job.opened, _is_standalone(step.job)
         stage = None if standalone else latest.get(opened)
@@ -189,7 +185,7 @@ def plan(
         # its stage wait longer for another device, or the two would take turns.
         joins = stage is not None and max(earlier, default=0) <= stage.position
         if stage is None or not (joins and awaits <= stage.awaits and stage.add(step, whole)):
-            stages.append(stage := Stage(len(stages), opened, standalone))
+            stages.append(stage := Stage(len(stages), opened, standalone, description))
             stage.add(step, whole)
             stage.awaits = awaits
             if not standalone:
@@ -204,8 +200,7 @@ def plan(
     own = {resource for resource in whole if users[resource] == 1 and resource in inner}
     renewed = [resource for resource in temporaries if resource not in own]
     given = {*parameters, *renewed}
-    for stage, last in zip(stages, accumulate([len(each.steps) for each in stages]), strict=True):
-        stage.last = last
+    for stage in stages:
         named = {where[each] for step in stage.steps for each in step.named}
         stage.named = sorted(named - {stage.position})
         stage.outside = list({job: None for step in stage.steps for job in step.outside})

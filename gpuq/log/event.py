@@ -8,7 +8,7 @@ from typing import Annotated, Any, Literal
 import msgspec
 from msgspec import Meta, Struct
 
-from gpuq.log.schema import SAMPLE, SCHEMA, STEPS, TENANT, WORKER
+from gpuq.log.schema import PARTS, SAMPLE, SCHEMA, STEPS, TENANT, WORKER
 
 # The bounds shut out NaN, and keep every number exact in a double and, as nanoseconds, in 64 bits.
 _Count = Annotated[int, Meta(ge=0, le=2**53)]
@@ -24,6 +24,16 @@ class WaitTimes(Struct, gc=False):
     turn: _Microseconds
     pipeline: _Microseconds
     memory: _Microseconds
+
+
+class Part(Struct, gc=False):
+    """What one queue ran of a replay."""
+
+    device: _Count
+    queue: str
+    started_at: _Seconds
+    ended_at: _Seconds
+    gpu_us: _Microseconds | None = None
 
 
 class Event(Struct, gc=False):
@@ -53,6 +63,7 @@ class Event(Struct, gc=False):
     worker: str | None = msgspec.field(default=None, name=WORKER)
     tenant: str | None = msgspec.field(default=None, name=TENANT)
     steps: _Count | None = msgspec.field(default=None, name=STEPS)
+    parts: list[Part] | None = msgspec.field(default=None, name=PARTS)
     sample: _Probability | None = msgspec.field(default=None, name=SAMPLE)
 
 

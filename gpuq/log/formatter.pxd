@@ -1,4 +1,5 @@
 cimport cython
+from gpuq.log.outline cimport after_of
 from gpuq.log.record cimport Call, Record
 from gpuq.log.steps cimport Steps
 
@@ -9,8 +10,10 @@ cdef class Formatter:
 
     @cython.locals(extra=str, sampled=str, record=Record)
     cpdef list heads(self, subject, Call call)
-    @cython.locals(submitted_at=double)
+    @cython.locals(submitted_at=double, after=list)
     cdef str _head(self, Record record, Call call, str extra, str sampled)
+    @cython.locals(part=Record)
+    cdef str _parts(self, list parts)
     @cython.locals(micros=cython.longlong)
     cdef str _moment(self, double reading)
 

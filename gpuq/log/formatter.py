@@ -6,8 +6,9 @@ import os
 import time
 from json.encoder import encode_basestring_ascii as _quote
 
+from gpuq.log.outline import after_of
 from gpuq.log.record import Call, Record
-from gpuq.log.schema import DONE, SAMPLE, SCHEMA, STEPS, TENANT, WORKER
+from gpuq.log.schema import DONE, PARTS, SAMPLE, SCHEMA, STEPS, TENANT, WORKER
 from gpuq.log.steps import Steps
 
 
@@ -32,6 +33,8 @@ class Formatter:
             record = _end_of_steps(record, call)
         elif record.kind == "replay":
             extra += f',"{STEPS}":{call.steps}'
+            if record.parts is not None:
+                extra += f',"{PARTS}":[{self._parts(record.parts)}]'
         return [self._head(record, call, extra, sampled)]
 
     def _head(self, record: Record, call: Call, extra: str, sampled: str) -> str:
@@ -40,7 +43,9 @@ class Formatter:
             event, error, nbytes = record.fault.event, _quote(record.fault.error), 0
             sampled = sampled and f',"{SAMPLE}":1.0'  # every sample has it
             cause = "null" if record.fault.cause is None else _quote(record.fault.cause)
-        after = record.after if len(record.after) < 2 else sorted(set(record.after))
+        after = after_of(record)
+        if len(after) > 1:
+            after = sorted(set(after))
         submitted_at = record.submitted_at if record.started_at else 0.0
         batch = f"{record.batch}" if record.batch else "null"
         gpu = "null" if record.gpu < 0.0 else _micros(record.gpu)
@@ -56,6 +61,22 @@ class Formatter:
             f'"pipeline":{_micros(record.pipeline)},"memory":{_micros(record.memory)}}},'
             f'"error":{error},"cause":{cause}{extra}{sampled}'
         )
+
+    def _parts(self, parts: list[Record]) -> str:
+        """An object for each queue that they ran on."""
+        by_queue: dict[tuple[int, str], list[Record]] = {}
+        for part in parts:
+            by_queue.setdefault((part.device, part.queue), []).append(part)
+        objects = []
+        for (device, queue), own in by_queue.items():
+            seconds = [part.gpu for part in own]
+            objects.append(
+                f'{{"device":{device},"queue":"{queue}",'
+                f'"started_at":{self._moment(min([part.started_at for part in own]))},'
+                f'"ended_at":{self._moment(max([part.ended_at for part in own]))},'
+                f'"gpu_us":{"null" if min(seconds) < 0.0 else _micros(sum(seconds))}}}'
+            )
+        return ",".join(objects)
 
     def _moment(self, reading: float) -> str:
         if not reading:

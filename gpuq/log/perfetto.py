@@ -34,7 +34,8 @@ def write(table: Table, file: BinaryIO) -> None:
 
 
 def _events(table: Table) -> Iterator[dict[str, Any]]:
-    timeline = lay_out(table)
+    drawn = table.by_device
+    timeline = lay_out(drawn)
     start, end = timeline.start.tolist(), timeline.end.tolist()
     bound_of, bound = table.all_bound()
     # Processes and threads share one range of numbers, in which 0 is special.
@@ -54,7 +55,8 @@ def _events(table: Table) -> Iterator[dict[str, Any]]:
                 if track.role != "stream":
                     queue_threads[row] = thread
                 times = {"ts": start[row] / 1e3, "dur": (end[row] - start[row]) / 1e3}
-                yield {"ph": "X", **thread, **times, **_describe(table, row, bound[bound_of[row]])}
+                values = bound[bound_of[table.origins[row]]]
+                yield {"ph": "X", **thread, **times, **_describe(drawn, row, values)}
 
     def arrow_end(row: int, arrow: int) -> dict[str, Any]:
         middle = (start[row] + end[row]) // 2 / 1e3

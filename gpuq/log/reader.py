@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import codecs
 import fileinput
+import gzip
 import io
 import json
 import zlib
@@ -19,6 +20,7 @@ from gpuq.log.salvage import Salvage
 from gpuq.log.schema import SCHEMA
 
 STDIN = "-"
+_GZIP_MAGIC = b"\x1f\x8b"
 
 _REASONS = {
     "damaged": "cut short or not JSON",
@@ -78,7 +80,7 @@ class Reader:
 
     def _lines(self) -> Iterator[bytes]:
         try:
-            with _open(self.path) as file:
+            with _open(self.path) as source, _unzipped(source) as file:
                 # PowerShell's `>` writes UTF-16.
                 if file.peek(2).startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE)):
                     with io.TextIOWrapper(file, "utf-16", "replace") as text:
@@ -124,3 +126,8 @@ def _open(path: str) -> Any:
     if path == STDIN:
         return open(0, "rb", closefd=False)
     return fileinput.hook_compressed(path, "rb")
+
+
+def _unzipped(file: Any) -> Any:
+    """By its first bytes, since a pipe has no name to tell by."""
+    return gzip.open(file) if file.peek(2).startswith(_GZIP_MAGIC) else file

@@ -34,6 +34,18 @@ class Call:
         self.trace: object = None  # OpenTelemetry's context, if that has a span which is sampled
         self.steps = 0  # if it is a replay
         self.by_steps = False  # whether each of those is logged, with the ids that follow `job`
+        self.replay: Any = None  # if they are, its `Replay`
+
+
+class Hazard:
+    """The producer `job` `wrote` the bytes [lo, hi), or read them, as part of `replay` or none."""
+
+    def __init__(self, job: int, replay: Any, lo: int, hi: int, wrote: bool) -> None:
+        self.job = job
+        self.replay = replay
+        self.lo = lo
+        self.hi = hi
+        self.wrote = wrote
 
 
 class Record:
@@ -51,7 +63,13 @@ class Record:
         self.queue = "host"
         self.inner = False  # it is of a part of a replay, which has a record too
         self.steps: Any = None  # a stage leaves its `Steps` here for the tracer, as it retires
+        self.replay: Any = None  # the `Replay` whose steps it runs, if those are logged
+        self.parts: list[Record] | None = None  # of a replay that ran beyond its own device
         self.after: list[int] = []
+        # If it or a producer has a `replay`: by resource, why it follows that one, and what `after`
+        # had before any of those.
+        self.hazards: dict[int, list[Hazard]] | None = None
+        self.named: list[int] | None = None
         self.ahead: list[Record] | None = None  # its producers, while they may still be running
         self.queued_at = self.charged_to = now
         self.submitted_at = self.started_at = self.ended_at = self.done_at = 0.0
@@ -67,6 +85,14 @@ class Record:
                 if self.ahead is None:
                     self.ahead = []
                 self.ahead.append(record)
+
+    def conflicts(self, other: Record | None, serial: int, lo: int, hi: int, wrote: bool) -> None:
+        """It is about to follow `other`, for some bytes of the resource with that serial."""
+        if other is None or other.replay is self.replay:
+            return
+        if self.hazards is None:
+            self.hazards, self.named = {}, self.after.copy()
+        self.hazards.setdefault(serial, []).append(Hazard(other.job, other.replay, lo, hi, wrote))
 
     def lapse(self, now: float) -> float:
         """The seconds not yet charged to any cause, which the caller now charges."""
@@ -136,6 +162,10 @@ class Record:
         self.ended_at = max([part.ended_at for part in ran])
         seconds = [part.gpu for part in ran]
         self.gpu = sum(seconds) if min(seconds) >= 0.0 else -1.0
+        for part in ran:
+            if part.device != self.device or part.parts is not None:
+                self.parts = [inner for each in ran for inner in each.parts or (each,)]
+                break
 
     def _stop_waiting(self, now: float) -> float:
         """A job is ready once its producers on its queue are sent, but waits for them to end.

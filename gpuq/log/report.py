@@ -29,7 +29,7 @@ def summarize(table: Table) -> Record:
         "kernels": _times(table, "name", table.has("kind", "dispatch") & table.ran),
         "spans": _times(table, "name", table.spans & table.ran),
         "kinds": _times(table, "kind", table.ran),
-        "devices": [_device(table, usage, rows) for rows in devices(table)],
+        "devices": [_device(table.by_device, usage, rows) for rows in devices(table)],
         "tenants": _tenants(table),
         "batches": _batches(table),
         "bytes": _bytes(table),

@@ -24,8 +24,8 @@ _ADVICE = {
         "Some events are spread over several lines: `jq -c` puts each on one."
     ),
     re.compile("\ufffd.{0,64}\0"): (
-        "Some lines are not text: a compressed log must be named .gz, or be piped through a "
-        "program such as zcat."
+        "Some lines are not text: a compressed log must be in gzip's format, or be piped through "
+        "a program such as xzcat."
     ),
 }
 

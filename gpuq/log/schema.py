@@ -19,5 +19,6 @@ KEYS = frozenset(
 WORKER = "gpuq_worker"
 TENANT = "gpuq_tenant"
 STEPS = "gpuq_steps"
+PARTS = "gpuq_parts"
 SAMPLE = "gpuq_sample"
-RESERVED = KEYS | {WORKER, TENANT, STEPS, SAMPLE}
+RESERVED = KEYS | {WORKER, TENANT, STEPS, PARTS, SAMPLE}

@@ -1,10 +1,6 @@
 cimport cython
+from gpuq.log.outline cimport Replay, StepInfo
 from gpuq.log.record cimport Record
-
-@cython.final
-cdef class StepInfo:
-    cdef readonly object number, device, label, kind, nbytes
-    cdef readonly list earlier
 
 @cython.final
 cdef class Run:
@@ -16,11 +12,12 @@ cdef class Run:
 cdef class Steps:
     cdef Record stage
     cdef public list outline, sent, runs
-    cdef object base, prefix
+    cdef Replay replay
+    cdef object prefix
     cdef public dict faults
     cdef public object fault
 
-    @cython.locals(stage=Record, made=dict, info=StepInfo, record=Record, run=Run)
+    @cython.locals(stage=Record, made=dict, info=StepInfo, record=Record, run=Run, shared=list, producers=list)
     cpdef list records(self)
     @cython.locals(stage=Record, until=double, ready_at=double, producer=Record)
     cdef _charge(self, Record record, list producers)

@@ -8,21 +8,8 @@ writer's thread, and what the replay hands over does not grow with anything but 
 from __future__ import annotations
 
 from gpuq.device.timestamps import Readings
+from gpuq.log.outline import Replay, StepInfo
 from gpuq.log.record import Fault, Record
-
-
-class StepInfo:
-    """What is the same of a step in every replay. `number` counts a graph's steps from 1."""
-
-    def __init__(
-        self, number: int, device: int, label: str, kind: str, nbytes: int, earlier: list[int]
-    ) -> None:
-        self.number = number
-        self.device = device
-        self.label = label
-        self.kind = kind
-        self.nbytes = nbytes
-        self.earlier = earlier  # the numbers of those that it follows in its own stage
 
 
 class Run:
@@ -36,15 +23,15 @@ class Run:
 
 
 class Steps:
-    """One replay of a stage, whose record is `stage`. Their ids count on from `base`.
+    """One replay of a stage, whose record is `stage`.
 
     `outline` has them all, each after those that it follows.
     """
 
-    def __init__(self, stage: Record, outline: list[StepInfo], base: int, prefix: str) -> None:
+    def __init__(self, stage: Record, outline: list[StepInfo], prefix: str) -> None:
         self.stage = stage
         self.outline = outline
-        self.base = base
+        self.replay: Replay = stage.replay
         self.prefix = prefix
         self.sent = outline  # unless some were skipped
         self.runs: list[Run] = []
@@ -56,29 +43,33 @@ class Steps:
         stage, made = self.stage, {}
         for info in self.outline:
             record = made[info.number] = Record(info.kind, info.nbytes, stage.queued_at)
-            record.job, record.name = self.base + info.number, self.prefix + info.label
+            record.job, record.name = self.replay.job + info.number, self.prefix + info.label
             record.device, record.done_at = info.device, stage.done_at
             record.fault = self.faults.get(info.number, self.fault)
         for run in self.runs:
             if run.record.started_at:
                 _share_out(run, [made[info.number] for info in self.sent[run.start : run.stop]])
+        shared = self.replay.shared(stage)
         for info in self.outline:
-            self._charge(made[info.number], [made[number] for number in info.earlier])
+            record = made[info.number]
+            producers = [made[number] for number in info.earlier if number in made]
+            self._charge(record, producers)
+            record.after = self.replay.after(info, stage)
+            if not producers:
+                record.after += shared
         return list(made.values())
 
     def _charge(self, record: Record, producers: list[Record]) -> None:
-        """A step waits for those that it follows, or if there are none, as its stage does."""
+        """A step waits for those that it follows in its stage, or if none, as the stage does."""
         stage, until = self.stage, record.started_at or record.done_at
         if producers:
             ready_at = stage.queued_at
             for producer in producers:
                 ready_at = max(ready_at, producer.ended_at)
-                record.after.append(producer.job)
             record.dependency = record.lapse(min(ready_at, until))
         else:
             ready_at = stage.started_at or stage.ended_at
             record.waited_like(stage)
-            record.after = stage.after
         record.turn += record.lapse(until)
         record.ended_at = record.ended_at or ready_at
 

@@ -6,7 +6,7 @@ import itertools
 import zlib
 from array import array
 from collections import defaultdict
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import Any, TypeVar
 
@@ -31,8 +31,12 @@ _ROW = np.dtype(
     [(field, "i4") for field in (*_LABELS, "tenant")]
     + [(field, "i8") for field in ("job", "device", "stream", "batch", "steps", "bytes")]
     + [(field, "f8") for field in ("queued_at", "submitted_at", "started_at", "done_at", "gpu_us")]
-    + [(field, "f8") for field in (*WAITS, "sample")]
+    + [(field, "f8") for field in (*WAITS, "sample", "ended_at")]
     + [("sampled", "?")]
+)
+_PART = np.dtype(
+    [("row", "i8"), ("device", "i8"), ("queue", "i4")]
+    + [(field, "f8") for field in ("started_at", "ended_at", "gpu_us")]
 )
 
 
@@ -42,7 +46,10 @@ class Table:
 
     # A text is an index into `labels`. A null is NaN, or label 0, or -1 for `batch` and `steps`.
     # `sample` is 1 for a job that was sure to be logged, whether or not its log was `sampled`.
+    # Only a row that is a part has an `ended_at`: see `by_device`.
     jobs: NDArray[Any]
+    # Of the replays that are one event, and ran on several devices. Each one's earliest is first.
+    parts: NDArray[Any]
     labels: list[str | None]
     # Row r follows the jobs after_ids[after_at[r] : after_at[r + 1]]. `after_rows` has their rows,
     # or -1 for one that is not in the log.
@@ -84,6 +91,40 @@ class Table:
         index: dict[Bound, int] = _numbering(())
         lines = itertools.chain.from_iterable(map(_unpack, self.texts))
         return [index[bound_values(line)] for line in lines], list(index)
+
+    @cached_property
+    def origins(self) -> Ints:
+        """For each row of `by_device`, the row of its event here."""
+        return np.concatenate([np.arange(len(self)), self.parts["row"][~self._first_parts]])
+
+    @cached_property
+    def by_device(self) -> Table:
+        """The jobs as the devices ran them, with a row for each part of a replay.
+
+        The first takes the replay's row. The others come last, and wait only for their start.
+        """
+        if not len(self.parts):
+            return self
+        jobs, first = self.jobs[self.origins], self._first_parts
+        for field in "device", "queue", "started_at", "ended_at", "gpu_us":
+            jobs[field][self.parts["row"][first]] = self.parts[field][first]
+            jobs[field][len(self) :] = self.parts[field][~first]
+        later = jobs[len(self) :]
+        later["submitted_at"], later["batch"] = later["started_at"], -1
+        for cause in WAITS:
+            later[cause] = 0
+        later["dependency"] = (later["started_at"] - later["queued_at"]) * 1e6
+        after_at = np.pad(self.after_at, (0, len(later)), "edge")
+        return replace(self, jobs=jobs, parts=self.parts[:0], after_at=after_at)
+
+    @cached_property
+    def _first_parts(self) -> Mask:
+        return np.asarray(np.diff(self.parts["row"], prepend=-1) != 0)
+
+    @cached_property
+    def partial(self) -> Mask:
+        """The rows that are one of a replay's parts."""
+        return np.asarray(~np.isnan(self.jobs["ended_at"]))
 
     @cached_property
     def ran(self) -> Mask:
@@ -154,6 +195,7 @@ def load(*paths: str) -> Table:
     after_at, after_ids = array("q", [0]), array("q")
     packed, texts = bytearray(), []
     chunk: list[tuple[object, ...]] = []
+    parts: list[tuple[object, ...]] = []
     lines: list[bytes] = []
 
     def flush() -> None:
@@ -172,6 +214,11 @@ def load(*paths: str) -> Table:
         after_ids.extend(event.after)
         after_at.append(len(after_ids))
         lines.append(line)
+        if event.parts:
+            parts += [
+                (row, part.device, label[part.queue], part.started_at, part.ended_at, part.gpu_us)
+                for part in sorted(event.parts, key=lambda part: part.started_at)
+            ]
         waits = event.wait_us
         # fmt: off
         chunk.append((
@@ -182,7 +229,7 @@ def load(*paths: str) -> Table:
             -1 if event.steps is None else event.steps, event.bytes,
             event.queued_at, event.submitted_at, event.started_at, event.done_at, event.gpu_us,
             waits.dependency, waits.turn, waits.pipeline, waits.memory, event.sample or 1,
-            event.sample is not None,
+            None, event.sample is not None,
         ))
         # fmt: on
     if not chunk:
@@ -195,6 +242,7 @@ def load(*paths: str) -> Table:
     after_rows = (known[run].get(job, -1) for run, job in zip(runs.data, after_ids, strict=True))
     return Table(
         jobs,
+        np.array(parts, _PART),
         labels,
         np.asarray(after_at),
         np.asarray(after_ids),

@@ -44,13 +44,14 @@ class Account(NamedTuple):
 
 
 class Usage:
-    """Answers for `rows`, which are the jobs of one device or of one of its queues.
+    """Answers for `rows`, the jobs of one device or of one of its queues, in `table.by_device`.
 
     Times are microseconds, with the runs laid end to end so that no two overlap.
     """
 
     def __init__(self, table: Table) -> None:
-        self._table, jobs = table, table.jobs
+        table = self._table = table.by_device
+        jobs = table.jobs
         self._run, self._began, ended = table.runs
         self._lengths = (ended - self._began) * 1e6
         self._offsets = np.cumsum(self._lengths) - self._lengths
@@ -114,14 +115,17 @@ class Usage:
         until = np.fmin(start, self._place("done_at", waiting))
         building = called + jobs["memory"][waiting]
         ready = np.maximum(called, start - jobs["turn"][waiting])
+        # Between its first step and its last, a replay's part waits for the other parts.
+        needed = np.fmax(until, self._place("ended_at", waiting))
+        whole = active[~self._table.partial[active]]
         return {
             "compute": self._running(active[~self._transfers[active]]),
             "transfer": self._running(active[self._transfers[active]]),
             "callback": self._running(rows[self._callbacks[rows]]),
             "pipeline": union(building, np.minimum(building + jobs["pipeline"][waiting], until)),
             "host": union(ready, start),
-            "unseen": union(self._to[active], self._place("done_at", active)),
-            "data": union(called, until),
+            "unseen": union(self._to[whole], self._place("done_at", whole)),
+            "data": union(called, needed),
         }
 
     def _cover(self, runs: Ints, edges: Floats, amounts: Floats) -> tuple[float, dict[str, float]]:
@@ -165,5 +169,6 @@ class Usage:
 
 
 def devices(table: Table) -> list[Ints]:
-    """The jobs of each device, in order of worker and index."""
+    """The jobs of each device, as rows of `table.by_device`, in order of worker and index."""
+    table = table.by_device
     return split(np.flatnonzero(~table.spans), table.worker_ranks(), table.jobs["device"])

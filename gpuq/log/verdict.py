@@ -20,12 +20,12 @@ _BOTTLENECKS = {
     "callback": (("callback",), "callbacks on the host", "was left to them"),
     "pipeline": (("pipeline",), "building pipelines", "waited for them"),
     "data": (("data",), "waits for data", "waited for memory or another device"),
-    "host": (HOST, "the host", "sat idle"),
+    "host": (HOST, "the host", "was idle or waiting for the host"),
 }
 
 
 def judge(table: Table, usage: Usage) -> Record:
-    accounts = [account(table, usage, rows) for rows in devices(table)]
+    accounts = [account(table.by_device, usage, rows) for rows in devices(table)]
     by_bottleneck = defaultdict(list)
     for each in accounts:
         by_bottleneck[each["bottleneck"]].append(each)
@@ -113,8 +113,8 @@ def _finding(bottleneck: str, accounts: list[Record], leads: bool) -> str:
     if len(accounts) > 1:
         sentence += " on average"
     if bottleneck == "host":
-        held_up = times["host"] > times["idle"]
-        sentence += f", mostly with {'jobs ready to start' if held_up else 'nothing queued'}"
+        idle, held_up = (percent(times[state], total) for state in HOST)
+        sentence += f", which is {idle} idle and {held_up} waiting"
     if not leads:
         return f"Meanwhile {sentence}."
     share = "Most of the time" if time > total / 2 else "The largest share of the time"
@@ -122,9 +122,9 @@ def _finding(bottleneck: str, accounts: list[Record], leads: bool) -> str:
 
 
 def _host_work(accounts: list[Record]) -> str:
-    """What the host did while these devices sat idle."""
+    """What the host did while these devices were idle, or waited for it."""
     empty, held_up = (sum(each["states_us"][state] for each in accounts) for state in HOST)
-    idle = empty + held_up
+    total = empty + held_up
     covers: dict[str, float] = defaultdict(float)
     for each in accounts:
         for span in each["spans"]:
@@ -137,9 +137,9 @@ def _host_work(accounts: list[Record]) -> str:
         )
         return f"{guess} To see what the host did, wrap its work in `gpuq.span(name)`."
     names = sorted(covers, key=lambda name: -covers[name])
-    spans = _listed([f"{short(name)} ({percent(covers[name], idle)})" for name in names], "span")
+    spans = _listed([f"{short(name)} ({percent(covers[name], total)})" for name in names], "span")
     covered = sum(each["in_spans_us"] for each in accounts)
-    return f"Spans of host work cover {percent(covered, idle)} of that idle time: {spans}."
+    return f"Spans of host work cover {percent(covered, total)} of that time: {spans}."
 
 
 def _mean(records: list[Record], key: str) -> float:

@@ -47,7 +47,8 @@ def write(table: Table, file: BinaryIO, title: str) -> None:
 
 
 def _data(table: Table, title: str) -> Record:
-    jobs, timeline, usage = table.jobs, lay_out(table), Usage(table)
+    drawn, usage = table.by_device, Usage(table)
+    jobs, timeline = drawn.jobs, lay_out(drawn)
     bound_of, bound = table.all_bound()
     unstarted = np.nan_to_num(jobs["started_at"] - jobs["submitted_at"])
     columns = {field: jobs[field] for field in _COLUMNS} | {
@@ -56,8 +57,9 @@ def _data(table: Table, title: str) -> Record:
         "start": timeline.start,
         "end": timeline.end,
         "done": timeline.done,
-        "running": table.running_us.round(3),
-        "ran": table.ran.astype(int),
+        "running": drawn.running_us.round(3),
+        "ran": drawn.ran.astype(int),
+        "bound": np.array(bound_of)[table.origins],
     }
     return {
         "title": title,
@@ -72,12 +74,13 @@ def _data(table: Table, title: str) -> Record:
         "causes": WAITS,
         "labels": table.labels,
         "bound": bound,
-        "jobs": {field: column.tolist() for field, column in columns.items()} | {"bound": bound_of},
-        "afterAt": table.after_at.tolist(),
+        "jobs": {field: column.tolist() for field, column in columns.items()},
+        "partOf": {int(row): int(table.origins[row]) for row in np.flatnonzero(drawn.partial)},
+        "afterAt": drawn.after_at.tolist(),
         "afterIds": table.after_ids.tolist(),
         "afterRows": table.after_rows.tolist(),
         "sections": [
-            _section(table, usage, list(tracks))
+            _section(drawn, usage, list(tracks))
             for _, tracks in itertools.groupby(timeline.tracks, lambda track: track.section)
         ],
     }

@@ -391,7 +391,7 @@ class Engine(Monitor):
         if job.group is None:
             job.device.pending -= 1
             if job.error is not None or self.meter is not None:
-                job.device.count(outcome_of(job.error), tenant_of(job.scope))
+                job.device.count(outcome_of(job.error), tenant_of(job.scope), job.called_at)
         job.device_epoch.leave()
         job.stream_epoch.leave()
         stream.uncount(job.staged)

@@ -19,6 +19,8 @@ cdef class Tracer:
     cpdef end(self, BaseJob job)
     @cython.locals(call=Call)
     cpdef Call new_call(self, long long job, long long stream, ScopeState scope)
+    @cython.locals(lots=Py_ssize_t)
+    cdef double _pick(self, ScopeState scope) except -1
     @cython.locals(measured=bint, call=Call)
     cdef Call _watch(self, BaseJob job)
     @cython.locals(kept=bint)

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from contextvars import copy_context
+from math import expm1, log1p
 from time import perf_counter
 
 from gpuq._errors import DependencyError, JobCancelledError
@@ -45,7 +46,8 @@ class Tracer:
             return
         record = job.record = Record(kind, nbytes, perf_counter())
         record.job, record.device = job.logged_as, job.device.index
-        record.inner = job.group is not None and call.steps > 0
+        if job.group is not None and call.steps > 0:
+            record.inner, record.replay = True, call.replay
         if cause is not None and cause.record is not None and not cause.sent:
             cause.record.follows(job.id, None)
 
@@ -75,14 +77,24 @@ class Tracer:
         call = Call(job, stream, priority, tenant_of(scope))
         if self.log_writer is not None:
             call.context = copy_context()  # even if it is not picked, since it may fail
-            if self.chance >= 1.0 or (draw() if scope is None else scope.lot()) < self.chance:
-                call.chance, call.by_steps = self.chance, self.by_steps
+            call.chance = self._pick(scope)
+            call.by_steps = self.by_steps and call.chance > 0.0
         return call
+
+    def _pick(self, scope: ScopeState | None) -> float:
+        """The probability with which a call is picked for the log, or 0 if this one is not."""
+        if self.chance >= 1.0:
+            return 1.0
+        if (draw() if scope is None else scope.lot()) >= self.chance:
+            return 0.0
+        lots = 1 if scope is None else len(scope.lots)
+        return self.chance if lots == 1 else -expm1(lots * log1p(-self.chance))
 
     def _watch(self, job: BaseJob) -> Call | None:
         measured, trace = False, None
         if self.meter is not None and job.counted:
-            measured, trace = self.meter.measures(), self.meter.trace()
+            job.called_at = perf_counter()
+            measured, trace = self.meter.measures(job.called_at), self.meter.trace()
         if not (self.timing or measured or trace is not None):
             return None
         assert job.stream is not None
@@ -111,4 +123,7 @@ def fault_of(error: BaseException) -> Fault:
 
 
 def _text(error: BaseException) -> str:
-    return f"{type(error).__name__}: {error}"
+    try:
+        return f"{type(error).__name__}: {error}"
+    except Exception:  # it may be the application's own
+        return f"{type(error).__name__}: <exception str() failed>"

@@ -73,6 +73,7 @@ class BatchScope(part_of_scope):
         self.policy.release(True)
 
     def _admit(self, state: ScopeState, context: Context) -> None:
+        state.serves = self._scopes
         if self.policy is not None:
             state.policy = self.policy
             update(partial(open_scope, self.policy, None, []))

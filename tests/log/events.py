@@ -56,3 +56,14 @@ def span(job, start, length, name="decode", **fields):
 
 def waits(**causes):
     return {"dependency": 0, "turn": 0, "pipeline": 0, "memory": 0, **causes}
+
+
+def shared_replay(job=1):
+    """Of its 1,000 microseconds it runs 100 on device 0, first and last, and 800 on device 1."""
+
+    def part(device, start, end, length):
+        times = {"started_at": EPOCH + start / 1e6, "ended_at": EPOCH + end / 1e6}
+        return {"device": device, "queue": "compute 0", **times, "gpu_us": length}
+
+    own = {"gpuq_steps": 3, "gpuq_parts": [part(1, 100, 900, 800), part(0, 0, 1000, 100)]}
+    return event(job, 0, 1000, name="replay", kind="replay", gpu_us=900, request_id=7, **own)

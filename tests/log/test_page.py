@@ -3,7 +3,7 @@
 import random
 
 import pytest
-from log.events import HOSTILE, event, failed, span, waits
+from log.events import HOSTILE, event, failed, shared_replay, span, waits
 
 WAITS = waits(dependency=3000, turn=2000, pipeline=1000)
 STORY = [
@@ -108,7 +108,7 @@ def test_a_wait_for_an_idle_queue_is_explained(open_page, sent, words):
     page = open_page([late, span(2, 1000, 9000), event(3, 0, 11_000, device=1)])
     page.search("#1\n")
     (reason,) = page.texts("#turn p")
-    assert reason.startswith(f"Its queue was idle for 11 ms of that wait. {words}")
+    assert reason.startswith(f"Its queue ran nothing for 11 ms of that wait. {words}")
     assert (page.texts("#spans button"), page.texts("#ahead")) == (["#2 decode 9 ms"], [])
 
 
@@ -130,7 +130,7 @@ def test_a_sample_is_not_taken_for_an_idle_device(open_page):
     assert "This log is a sample: it kept 10% of jobs" in page.text("#verdict")
     assert [words for words in page.drawn() if "%" in words] == ["sampled, about 100.0% busy"]
     page.search("#3\n")
-    assert "sample" in page.text("#turn") and "idle" not in page.text("#panel")
+    assert "sample" in page.text("#turn") and "ran nothing" not in page.text("#panel")
 
 
 def test_a_phone_shows_the_whole_run_and_breaks_no_figure(open_page):
@@ -160,6 +160,26 @@ def test_names_stay_readable_beside_a_search(open_page, scheme):
         assert max(levels) - min(levels) > 100
     assert page.color(*page.spot(1)) != page.ask("colorOf(1)")
     assert page.color(*page.spot(2)) == page.ask("colorOf(2)")
+
+
+def test_a_replay_is_drawn_on_each_of_its_devices_and_counted_once(open_page):
+    page = open_page([shared_replay()])
+    figures = {"10.0% busy, 0.0% idle, 90.0% waiting", "80.0% busy, 10.0% idle, 10.0% waiting"}
+    assert figures <= set(page.drawn())
+    assert (page.text("h2"), page.text("#totals")) == ("1 job", "1 done")
+    assert page.search("replay") == page.search("device 1") == "1 found"
+    page.find("#matches button").click()
+    assert "the rest of the replay" in page.text("#phases")
+    assert page.text("#bound button") == "request_id 7"
+
+
+def test_messages_keep_their_lines_and_lose_their_backticks(open_page):
+    page = open_page([event(1, 0, 10), event(2, 900, 10), failed(3, "KernelError: a\n  x[i] = 1")])
+    assert page.text("#verdict code") == "gpuq.span(name)" and "`" not in page.text("#verdict")
+    shown = "document.querySelector('.error').innerText"
+    assert page.ask(shown) == "1 failed: KernelError: a\n  x[i] = 1"
+    page.find("#failures button").click()
+    assert page.ask(shown) == "KernelError: a\n  x[i] = 1"
 
 
 def test_names_stay_text(open_page):

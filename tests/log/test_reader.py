@@ -80,12 +80,11 @@ def test_events_are_read_whole_however_they_are_carried(report, path, carry):
         ("\n".join(structlog.processors.LogfmtRenderer()(None, "", e) for e in THREE), "JSONRend"),
         ("\n".join(map(repr, THREE)), "JSONRenderer"),
         ("\n".join(json.dumps(one, indent=2) for one in THREE), "jq -c"),
-        (gzip.compress(TEXT.encode(), mtime=0), "named .gz"),
         (lzma.compress(TEXT.encode()), "compressed"),
         (lines(one | {"queued_at": 1.7e12} for one in THREE), "queued_at"),
         (TEXT.replace('"event"', '"message"'), "missing required field `event`"),
     ],
-    ids=["console", "logfmt", "repr", "indented", "gzip", "xz", "milliseconds", "renamed"],
+    ids=["console", "logfmt", "repr", "indented", "xz", "milliseconds", "renamed"],
 )
 def test_a_form_that_cannot_be_read_is_named(cli, path, content, words):
     path.write_bytes(content if isinstance(content, bytes) else content.encode())
@@ -123,6 +122,9 @@ def test_a_dash_is_standard_input(report, path):
 
     assert json.loads(run("report - --json", input=TEXT).stdout) == report(THREE)
     assert run("trace - -o out.html", input=TEXT).stdout == "3 jobs drawn in out.html\n"
+    path.with_name("packed").write_bytes(gzip.compress(TEXT.encode()))
+    with path.with_name("packed").open() as file:
+        assert json.loads(run("report - --json", stdin=file).stdout) == report(THREE)
     with path.rename("log.json").open() as file:
         assert "it is the log" in run("trace - -o log.json", stdin=file).stderr
 
@@ -204,4 +206,4 @@ def test_names_stay_text(cli, report):
     assert found["kernels"][0]["name"] == found["failures"][0]["cause"] == HOSTILE
     for command in "report log.jsonl", "report log.jsonl --json":
         assert all(line.isprintable() for line in cli(command).out.split("\n"))
-    assert "error: </script><b>x\"'\\n\\x1b[2J\\u202e" in cli("report log.jsonl").out
+    assert "error: </script><b>x\"'\n    \\x1b[2J\\u202e" in cli("report log.jsonl").out

@@ -127,7 +127,7 @@ def test_each_step_has_the_event_of_its_call(log):
         assert (log[job]["queue"], log[job]["gpu_us"], log[job]["kind"]) == ("host", None, "replay")
         assert "gpuq_steps" not in log[job]
     for before, job in itertools.pairwise(jobs):
-        assert log.steps(before)[-1]["job"] in log.steps(job)[0]["after"]
+        assert log.steps(before)[1]["job"] in log.steps(job)[0]["after"]  # the last to write `a`
 
 
 def test_each_step_has_its_own_time_with_many_replays_in_flight(log, software, one_segment):
@@ -164,6 +164,9 @@ def test_stages_on_several_devices(log, gate, stages, by_steps):
         assert log[job]["gpu_us"] == pytest.approx(job.gpu_time * 1e6, abs=0.001)
         assert held.id in log[job]["after"] and job.id in log[later]["after"]
         assert {event["job"] for event in log.of("dispatch")} == {held.id, later.id}
+        parts = log[job].get("gpuq_parts", [log[job]])
+        assert sorted(part["device"] for part in parts) == [0, 1][:stages]
+        assert sum(part["gpu_us"] for part in parts) == pytest.approx(log[job]["gpu_us"], abs=0.01)
         return
     steps = log.steps(job)
     expected = [(name, stage % 2, "r") for stage in range(stages) for name in (f"a{stage}", "b")]
@@ -171,7 +174,70 @@ def test_stages_on_several_devices(log, gate, stages, by_steps):
     assert sum(step["gpu_us"] for step in steps) == pytest.approx(job.gpu_time * 1e6, abs=0.1)
     for before, step in itertools.pairwise([log[held], *steps]):
         assert before["job"] in step["after"] and step["queued_at"] < log[later]["queued_at"]
-    assert {steps[-1]["job"], job.id} & set(log[later]["after"])
+    assert steps[-1]["job"] in log[later]["after"] and job.id not in log[later]["after"]
+
+
+@pytest.mark.parametrize(("devices", "length"), [(1, 1), (1, 12), (2, 8), (2, 70)])
+@pytest.mark.parametrize("seed", range(4))
+def test_steps_follow_and_are_followed_as_their_calls_are(tmp_path, gate, devices, length, seed):
+    """Random programs on parts of buffers, behind a gate so that no job ends before the last."""
+
+    def calls(buffers, prefix, count):
+        rng = random.Random(f"{seed} {prefix}")
+        for number in range(count):
+            a, b = (each[64 * rng.randrange(3) :][:128] for each in rng.sample(buffers, 2))
+            name, device = f"{prefix} {number}", rng.randrange(devices)
+            gpuq.dispatch(checked, a, b, False, threads=4, device=device, name=name)
+
+    def run(name, recorded):
+        log = Log(tmp_path / name)
+        with log.open(devices):
+            buffers = [gpuq.zeros(256, "i4") for _ in range(4)]
+            graph = recording(lambda: calls(buffers, "step", length))
+            held = gate.hold(counter())
+            for each in buffers:
+                gpuq.dispatch(checked, each, each, False, threads=4, after=[held], name="first")
+            calls(buffers, "before", 5)
+            for _ in range(2):
+                graph.replay() if recorded else calls(buffers, "step", length)
+            calls(buffers, "after", 5)
+            gate.open()
+        ids = sorted(event["job"] for event in log.of("dispatch"))
+        return [
+            (event["name"], [ids.index(job) for job in event["after"] if job in ids])
+            for event in map(log.events.get, ids)
+        ]
+
+    assert run("replayed", True) == run("plain", False)
+
+
+def test_a_job_names_the_step_that_wrote_its_part_of_a_caller_s_buffer(log, gate):
+    @gpuq.recorded(by="shape")
+    def model(a, b):
+        chain(a, 2), increment(b, name="b")
+
+    with log.open():
+        x = counter(192)
+        a, b = x[64:128], x[128:]
+        model(a, b).result(PATIENCE)
+        held = gate.hold(a)
+        job = model(a, b)
+        reads = [gpuq.download(each) for each in (a, b)]
+        told = gpuq.download(b), increment(b, after=[job])
+        gate.open()
+    first, second, other = log.steps(job)
+    assert held.id in first["after"] and held.id not in other["after"]
+    assert [log[each]["after"] for each in reads] == [[second["job"]], [other["job"]]]
+    assert {job.id, other["job"], told[0].id} <= set(log[told[1]]["after"])
+
+
+def test_a_job_names_the_step_that_wrote_its_buffer_long_ago(log):
+    with log.open():
+        a, b = counter(), counter()
+        job = recording(lambda: (increment(a), chain(b))).replay()
+        job.result(PATIENCE)
+        later = increment(a)
+    assert log[later]["after"] == [log.steps(job)[0]["job"]]
 
 
 @pytest.mark.parametrize("by_steps", [True, False])

@@ -60,6 +60,13 @@ def test_batches_and_bytes(report):
     assert found["bytes"] == {"upload": 3 * 2**40, "a new kind": 5}
 
 
+def test_an_error_s_later_lines_are_indented(cli, report):
+    report([failed(1, "KernelError: out of range\n  x[i] = 1\x1b")])
+    assert (
+        "  error: KernelError: out of range\n      x[i] = 1\\x1b\n" in cli("report log.jsonl").out
+    )
+
+
 def test_failures_are_grouped_by_cause(cli, report):
     root = "ShaderError: refused"
     found = report(

@@ -1,5 +1,6 @@
 """A sampled log has some of the jobs, but every failure, and scopes whole."""
 
+import asyncio
 import random
 from collections import Counter
 
@@ -47,6 +48,25 @@ def test_a_scope_is_kept_whole_or_not_at_all(log):
     kept = {request for request, _ in seen}
     assert 4 < len(kept) < 16
     assert {tuple(seen[request, kind] for kind in kinds) for request in kept} == {(1, 1, 3, 1)}
+
+
+async def test_a_batch_is_kept_with_any_request_in_it(log):
+    @gpuq.batched(max_size=2, max_wait=PATIENCE)
+    async def model(items):
+        await gpuq.fill(gpuq.empty(4), 1)
+        return items
+
+    async def request(number):
+        with bound_contextvars(request_id=number):
+            async with gpuq.scope("request"), gpuq.scope("inner"), gpuq.span("request"):
+                await model(number)
+
+    with log.open(log_sample=0.25):
+        for first in range(0, 120, 2):
+            await asyncio.gather(request(first), request(first + 1))
+    drawn = {event["request_id"] // 2 for event in log.of("span")}
+    assert {event["request_id"][0] // 2 for event in log.of("fill")} == drawn != set()
+    assert all(event["gpuq_sample"] == pytest.approx(1 - 0.75**2) for event in log.of("fill"))
 
 
 @pytest.mark.parametrize("chance", [0, 0.999999])

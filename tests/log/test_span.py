@@ -1,7 +1,10 @@
 """`gpuq.span`: the host's work in the log."""
 
 import asyncio
+import functools
 import json
+import os
+import sys
 
 import pytest
 from structlog.contextvars import bound_contextvars
@@ -78,15 +81,94 @@ def test_a_span_in_a_recording_is_no_step(log):
     assert len(log.of("span")) == 1 and [len(log.steps(job)) for job in jobs] == [1, 1]
 
 
-def test_only_a_log_makes_it_start_the_scheduler(script, path):
+def test_an_error_that_cannot_be_printed_passes_through(log):
+    class UnprintableError(Exception):
+        def __str__(self):
+            return self.missing
+
+    with log.open(), pytest.raises(UnprintableError), gpuq.span("read"):
+        raise UnprintableError
+    assert log.of("span")[0]["error"] == "UnprintableError: <exception str() failed>"
+
+
+def test_a_clean_exit_and_a_closed_generator_are_no_failures(log):
+    def frames():
+        with gpuq.span("frames"):
+            yield
+
+    with log.open():
+        generator = frames()
+        next(generator), generator.close()
+        for status in None, 0, 1:
+            with pytest.raises(SystemExit), gpuq.span("exit"):
+                sys.exit(status)
+    assert [each["event"] for each in log.of("span")] == ["job.done"] * 3 + ["job.failed"]
+
+
+@pytest.mark.parametrize("wrap", [lambda function: function, functools.partial])
+async def test_an_object_s_async_call_is_timed_to_its_end(log, wrap):
+    class Decoder:
+        async def __call__(self):
+            await asyncio.to_thread(gpuq.span("inner")(lambda: None))
+
+    with log.open():
+        await gpuq.span("outer")(wrap(Decoder()))()
+    assert [each["name"] for each in log.of("span")] == ["inner", "outer"]
+
+
+@pytest.mark.parametrize(
+    "variables", [{"GPUQ_LOG": ""}, {"GPUQ_LOG": "1"}, {"GPUQ_LOG": "-", "GPUQ_DEVICES": "99"}]
+)
+def test_it_starts_no_scheduler(script, variables):
     program = """
     import gpuq, threading
     with gpuq.span("first"):
-        print(threading.active_count() > 1)
+        pass
+    print(threading.active_count())
     """
-    assert script(program)[0] == "False\n"
-    assert script(program, GPUQ_LOG=path.name)[0] == "True\n"
-    assert json.loads(path.read_text())["name"] == "first"
+    assert script(program, **variables) == ("1\n", "")
+
+
+@pytest.mark.parametrize("start", ["gpuq.devices()", "gpuq.configure()"])
+def test_the_latest_spans_wait_for_the_default_scheduler(script, path, start):
+    program = f"""
+    import gpuq
+    from structlog.contextvars import bound_contextvars
+    for frame in range(1100):
+        with bound_contextvars(frame=frame), gpuq.scope("load"), gpuq.span("early"):
+            pass
+    with gpuq.span("around"):
+        {start}
+    """
+    script(program, GPUQ_LOG=path.name)
+    *early, around = map(json.loads, path.read_text().splitlines())
+    expected = [("load/early", frame) for frame in range(1100 - 1024, 1100)]
+    assert [(each["name"], each["frame"]) for each in early] == expected
+    assert around["name"] == "around"
+
+
+@pytest.mark.skipif(not hasattr(os, "fork"), reason="needs fork")
+def test_spans_on_either_side_of_a_fork(script, path):
+    program = """
+    import gpuq, os, sys, warnings
+    warnings.simplefilter("ignore", DeprecationWarning)
+
+    def in_child(name, work):
+        if not os.fork():
+            with gpuq.span(name):
+                work()
+            sys.exit()
+        assert os.wait()[1] == 0
+
+    with gpuq.span("parent"):
+        pass
+    in_child("with a GPU", lambda: gpuq.download(gpuq.zeros(4)).result())
+    gpuq.download(gpuq.zeros(4)).result()
+    in_child("with none", lambda: None)
+    """
+    script(program, GPUQ_LOG=path.name)
+    events = map(json.loads, path.read_text().splitlines())
+    assert [each["name"] for each in events if each["kind"] == "span"] == ["with a GPU", "parent"]
 
 
 def test_mistakes():

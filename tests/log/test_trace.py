@@ -6,7 +6,7 @@ import random
 from collections import defaultdict
 
 import pytest
-from log.events import HOSTILE, event, failed, lines, span
+from log.events import HOSTILE, event, failed, lines, shared_replay, span
 
 
 class Trace:
@@ -121,3 +121,11 @@ def test_a_bad_output_is_refused(cli, path, name, words):
     path.with_name("link.json").symlink_to(path)
     cli(f"trace log.jsonl -o {name}").refused(name, words)
     assert path.read_text() == text
+
+
+def test_a_replay_has_a_slice_on_each_of_its_devices(cli, path):
+    path.write_text(lines([shared_replay()]))
+    assert cli("trace log.jsonl -o out.json").status == 0
+    events = json.loads(path.with_name("out.json").read_text())["traceEvents"]
+    slices = {(each["args"]["device"], round(each["dur"])) for each in events if each["ph"] == "X"}
+    assert slices == {(0, 100), (1, 800)}

@@ -4,7 +4,7 @@ import functools
 import random
 
 import pytest
-from log.events import event, failed, span, waits
+from log.events import event, failed, shared_replay, span, waits
 
 near = functools.partial(pytest.approx, abs=2)  # Unix seconds hold a quarter of a microsecond
 
@@ -41,8 +41,9 @@ def test_a_slow_decoder_is_named(cli, verdict):
     assert covers == pytest.approx({"decode": 81_000, "parse": 900}, abs=50)
 
     out = " ".join(cli("report log.jsonl").out.split())
-    assert out.startswith("Most of the time went to the host: device 0 sat idle for 90.0")
-    assert "nothing queued. Spans of host work cover 91.0% of that idle time: decode (90.0%)" in out
+    assert out.startswith("Most of the time went to the host: device 0 was idle or waiting for the")
+    assert "(90.0%), which is 90.0% idle and " in out
+    assert "Spans of host work cover 91.0% of that time: decode (90.0%)" in out
     assert "mean wait: dependency 490.0 us" in out
 
 
@@ -53,7 +54,23 @@ def test_without_spans_it_says_how_to_get_them(verdict):
 def test_a_spare_device_is_no_sign_of_a_slow_host(verdict):
     found = verdict([event(1, 0, 1000), event(2, 0, 10, device=1)])
     assert found["bottleneck"] == "compute"
-    assert found["findings"][-1].startswith("Meanwhile device 1 sat idle")
+    assert found["findings"][-1].startswith("Meanwhile device 1 was idle")
+
+
+def test_idle_means_the_same_in_the_sentence_and_the_figures(verdict):
+    found = verdict([event(1, 0, 100), event(2, 900, 100, queued=700)])
+    assert found["devices"][0]["idle_us"] == pytest.approx(600, abs=1)
+    assert "which is 60.0% idle and 20.0% waiting" in found["findings"][0]
+
+
+def test_a_replay_s_time_goes_to_the_devices_that_ran_it(report):
+    found = report([shared_replay()])
+    assert found["verdict"]["findings"][0].startswith("Most of the time went to kernels: device 1")
+    first, second = (each["states_us"] for each in found["verdict"]["devices"])
+    times = [first["compute"], first["data"], second["compute"], second["data"], second["idle"]]
+    assert times == pytest.approx([100, 900, 800, 100, 100], abs=1)
+    assert [each["use"] for each in found["devices"]] == pytest.approx([0.1, 0.8], abs=0.01)
+    assert (found["jobs"], found["critical_path"]["total_us"]) == (1, 900)
 
 
 def test_the_spans_of_another_run_explain_nothing(verdict):

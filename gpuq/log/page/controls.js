@@ -99,7 +99,7 @@ matchMedia("(prefers-color-scheme: dark)").addEventListener("change", resize);
 document.title = `${printable(data.title)} - gpuq`;
 byId("title").textContent = printable(data.title);
 byId("summary").textContent =
-  `${data.sampledRuns.length ? "a sample of " : ""}${counted(allRows.length, "job")} in ${duration(lastTime)}`;
+  `${data.sampledRuns.length ? "a sample of " : ""}${counted(jobRows.length, "job")} in ${duration(lastTime)}`;
 byId("legend").append(element("span", "", "Under a stream, it waits for:"), ...causes.map(phaseName));
 history.scrollRestoration = "manual";
 resize();

@@ -5,6 +5,9 @@ const byId = (id) => document.getElementById(id);
 const data = JSON.parse(byId("data").textContent);
 const { jobs, causes } = data;
 const allRows = jobs.job.map((_, row) => row);
+// A replay that ran on several devices has a row for each part. The first stands for the job.
+const jobOf = (row) => data.partOf[row] ?? row;
+const jobRows = allRows.filter((row) => jobOf(row) === row);
 const lastTime = allRows.reduce((last, row) => Math.max(last, jobs.end[row], jobs.done[row]), 1000);
 
 // Shows as escapes the characters that would hide text or reorder it.
@@ -15,6 +18,7 @@ function printable(text) {
 
 const labels = data.labels.map((label) => printable(label ?? ""));
 const text = (field, row) => labels[jobs[field][row]];
+const lines = (field, row) => (data.labels[jobs[field][row]] ?? "").split("\n").map(printable).join("\n");
 const outcomes = allRows.map((row) => text("event", row).slice("job.".length));
 const isSpan = (row) => text("kind", row) === "span";
 const isSampled = (row) => data.sampledRuns.includes(jobs.run[row]);
@@ -36,8 +40,8 @@ function duration(ns) {
 function phases(row) {
   const parts = causes.map((cause) => [cause, Math.max(0, jobs[cause][row] * 1e3)]);
   if (!jobs.ran[row]) return parts;
-  const noticing = Math.max(0, jobs.done[row] - jobs.end[row]);
-  return [...parts, ["running", jobs.running[row] * 1e3], ["noticing", noticing]];
+  const rest = Math.max(0, jobs.done[row] - jobs.end[row]);
+  return [...parts, ["running", jobs.running[row] * 1e3], [row in data.partOf ? "elsewhere" : "noticing", rest]];
 }
 
 const afterOf = (column, row) => column.slice(data.afterAt[row], data.afterAt[row + 1]);
@@ -74,7 +78,7 @@ function uncovered(rows, from, to) {
 }
 
 // What went on while a job waited for its turn on a device's queue: the jobs that held the queue,
-// the host's spans, and how long the queue was idle before the job was sent and after.
+// the host's spans, and how long the queue ran nothing before the job was sent and after.
 function turnOf(row) {
   const to = jobs.start[row], from = Math.max(jobs.queued[row], to - jobs.turn[row] * 1e3);
   const sent = Math.max(from, Math.min(jobs.sent[row], to));

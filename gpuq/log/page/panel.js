@@ -7,13 +7,14 @@ const PHASE_NAMES = {
   memory: "memory",
   running: "running",
   noticing: "until the host saw it",
+  elsewhere: "the rest of the replay",
 };
 const CONTROLS = [
   ["see why a job waited", "click"], ["zoom", "wheel, W and S"], ["pan", "drag, A and D"],
   ["scroll", "wheel over the names"], ["frame a job", "double click, F"],
   ["search", "/, then Enter"], ["close", "Esc"],
 ];
-const IDLE_QUEUE = {
+const UNUSED_QUEUE = {
   unsent: "The host had not yet sent the job: batches go late if other code holds the event loop or the GIL.",
   unstarted: "The job was on its way: the host was recording its batch, or another queue or process held the device.",
 };
@@ -36,16 +37,16 @@ function ownerOf(row) {
 }
 
 function showOverview() {
-  const totals = OUTCOMES.map((outcome) => [outcome, outcomes.filter((own) => own === outcome).length])
+  const totals = OUTCOMES.map((outcome) => [outcome, jobRows.filter((row) => outcomes[row] === outcome).length])
     .filter(([, count]) => count)
     .map(([outcome, count]) => queryLink(outcome, `link ${outcome}`, `${numeral(count)} ${outcome}`));
   const slow = ([row, alike, cause]) =>
     jobLink(row, duration(latency(row)), printable(cause), alike > 1 ? ` (${numeral(alike - 1)} more alike)` : "");
   fill(
-    element("h2", "", counted(allRows.length, "job")),
+    element("h2", "", counted(jobRows.length, "job")),
     Object.assign(element("p", "", ...totals.flatMap((link) => [", ", link]).slice(1)), { id: "totals" }),
-    data.omissions && element("p", "error", printable(data.omissions)),
-    section("verdict", "Where the time went", ...data.findings.map((words) => element("p", "", printable(words)))),
+    data.omissions && prose("error", data.omissions),
+    section("verdict", "Where the time went", ...data.findings.map((words) => prose("", words))),
     section("failures", "Failed or cancelled, first causes first", ...list(data.failures, failureGroup)),
     section("slowest", "The slowest job of each cause", ...data.slowest.map(slow)),
     section("keys", "Controls", ...CONTROLS.map((each) => pair(...each))),
@@ -54,7 +55,7 @@ function showOverview() {
 
 function failureGroup(rows) {
   const [first] = rows, count = `${numeral(rows.length)} ${outcomes[first]}`;
-  const why = jobs.cause[first] ? `, because of ${text("cause", first)}` : `: ${text("error", first)}`;
+  const why = jobs.cause[first] ? `, because of ${lines("cause", first)}` : `: ${lines("error", first)}`;
   const link = (row) => jobLink(row, outcomeOf(row), ownerOf(row));
   return element("div", "", element("p", `error ${outcomes[first]}`, count + why), ...list(rows, link, 2));
 }
@@ -82,10 +83,10 @@ function timeSplit(row) {
 function turnSections(row) {
   if (!jobs.ran[row] || !(jobs.turn[row] > 0) || text("queue", row) === "host") return [];
   const { ahead, spans, unsent, unstarted } = turnOf(row);
-  const idle = Object.entries({ unsent, unstarted }).filter(([, ns]) => ns > jobs.turn[row] * 1e3 * NOTABLE);
+  const gaps = Object.entries({ unsent, unstarted }).filter(([, ns]) => ns > jobs.turn[row] * 1e3 * NOTABLE);
   const reasons = isSampled(row)
     ? ["This log is a sample, so jobs that it left out may have held the queue."]
-    : idle.map(([why, ns]) => `Its queue was idle for ${duration(ns)} of that wait. ${IDLE_QUEUE[why]}`);
+    : gaps.map(([why, ns]) => `Its queue ran nothing for ${duration(ns)} of that wait. ${UNUSED_QUEUE[why]}`);
   return [
     section("turn", "Its turn", ...reasons.map((words) => element("p", "aside", words))),
     section("ahead", "On its queue while it waited its turn", ...list(ahead, timedLink, 4)),
@@ -116,7 +117,7 @@ function showJob(row, before, after) {
   fill(
     element("h2", "", title(row)),
     element("p", "note", `${where}: `, outcomeOf(row)),
-    ...errors.map(([field, lead]) => element("p", `error ${outcomes[row]}`, lead + text(field, row))),
+    ...errors.map(([field, lead]) => element("p", `error ${outcomes[row]}`, lead + lines(field, row))),
     isSpan(row) ? figure("took", duration(latency(row))) : timeSplit(row),
     section("producers", "Had to follow", ...list(before, ranFor)),
     section("absent", "Had to follow, not in the log", ...list(absentProducers(row), (id) => note(`#${id}`))),

@@ -1,14 +1,15 @@
 // Finds jobs from what people type or paste. A query is terms, all of which must hold:
 //
 //   #84                                     an id
-//   failed                                  an outcome
+//   failed   job.failed                     an outcome
 //   key=7   key: 7   "key":7   key 7        the whole value of a field or of a bound key
 //   anything else                           part of a name, error or value, in any case
 
-const NUMBER_FIELDS = ["job", "device", "stream", "batch"];
+const NUMBER_FIELDS = ["job", "device", "stream", "batch", "steps", "bytes"];
 const TEXT_FIELDS = ["name", "kind", "queue", "priority", "error", "cause", "worker", "tenant", "run"];
 const SEARCHED_FIELDS = ["name", "kind", "queue", "error", "cause", "worker", "tenant"];
 const OUTCOMES = ["done", "failed", "cancelled"];
+const OUTCOME_KEYS = ["event", "outcome"];
 const boundKeys = new Set(data.bound.flatMap((pairs) => pairs.map(([key]) => key)));
 
 const VALUE = String.raw`"(?:[^"\\]|\\.)*"|'[^']*'|\[[^\]]*\]|(?:compute|host) (?:\d+|copies)\b|[^\s,{}]+`;
@@ -36,6 +37,9 @@ function equals(value, wanted) {
   return value === wanted || items.includes(wanted) || (items.length > 0 && `${items}` === `${wantedItems}`);
 }
 
+// The outcome that a word or an event's name means, if any.
+const outcomeIn = (word) => OUTCOMES.find((outcome) => outcome === word.toLowerCase().replace(/^job\./, ""));
+
 // A test of a row for one key's value, or null if there is no such key.
 function hasValue(key, wanted) {
   const field = key.replace(/^gpuq_/, "").toLowerCase(), tests = [];
@@ -45,6 +49,7 @@ function hasValue(key, wanted) {
   }
   if (NUMBER_FIELDS.includes(field)) tests.push((row) => `${jobs[field][row]}` === wanted.replace(/^#/, ""));
   if (TEXT_FIELDS.includes(field)) tests.push((row) => data.labels[jobs[field][row]] === wanted);
+  if (OUTCOME_KEYS.includes(field) && outcomeIn(wanted)) tests.push((row) => outcomes[row] === outcomeIn(wanted));
   return tests.length ? (row) => tests.some((test) => test(row)) : null;
 }
 
@@ -63,11 +68,16 @@ function terms(query) {
     const [whole, word] = test ? pair : query.match(WORD);
     if (test) tests.push(test);
     else if (/^#\d+$/.test(word)) tests.push(hasValue("job", word));
-    else if (OUTCOMES.includes(word.toLowerCase())) tests.push((row) => outcomes[row] === word.toLowerCase());
+    else if (outcomeIn(unquoted(word))) tests.push((row) => outcomes[row] === outcomeIn(unquoted(word)));
     else words.push(unquoted(word));
     query = query.slice(whole.length);
   }
   return { tests, words };
+}
+
+function onePerJob(rows) {
+  const seen = new Set();
+  return rows.filter((row) => !seen.has(jobOf(row)) && seen.add(jobOf(row)));
 }
 
 // The rows that match, in order of time. Spaces are ambiguous, so the first reading that finds
@@ -83,7 +93,7 @@ function search(query) {
   ];
   for (const reading of readings) {
     const wanted = reading(), rows = allRows.filter((row) => wanted.every((test) => test(row)));
-    if (rows.length) return rows.sort(byStart);
+    if (rows.length) return onePerJob(rows.sort(byStart));
   }
   return [];
 }

@@ -17,6 +17,9 @@ function tinted(className, phase) {
 }
 
 const note = (words) => element("p", "note", words);
+// Messages have their `code` in backticks.
+const prose = (className, words) =>
+  element("p", className, ...printable(words).split(/`([^`]+)`/).map((part, at) => (at % 2 ? element("code", "", part) : part)));
 const cells = (left, right) => [element("span", "", left), element("span", "", right)];
 const pair = (left, right) => element("div", "row", ...cells(left, right));
 // A figure is never broken across lines: the words beside it give way.

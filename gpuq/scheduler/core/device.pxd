@@ -26,7 +26,7 @@ cdef class DeviceState:
     @cython.locals(opened=OpenDevice)
     cpdef OpenDevice open(self)
     cpdef double backlog(self) noexcept
-    cpdef count(self, Py_ssize_t outcome, tenant)
+    cpdef count(self, Py_ssize_t outcome, tenant, double called_at=*)
     @cython.locals(spent=dict)
     cpdef spend(self, double seconds)
 

@@ -71,11 +71,11 @@ class DeviceState:
         """The GPU time that its unfinished jobs are expected to take."""
         return self.queued if self.queued > 1e-9 else 0.0  # less is what rounding has left
 
-    def count(self, outcome: int, tenant: str | None) -> None:
+    def count(self, outcome: int, tenant: str | None, called_at: float = 0.0) -> None:
         """Under the lock: a job or a request has ended so."""
         self.outcomes[outcome] += 1
         if self.monitor.meter is not None:
-            self.monitor.meter.count(self.index, tenant, outcome)
+            self.monitor.meter.count(self.index, tenant, outcome, called_at)
 
     def spend(self, seconds: float) -> None:
         """Under the lock: one of its queues has been busy for so long."""

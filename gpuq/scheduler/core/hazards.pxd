@@ -1,4 +1,5 @@
 cimport cython
+from gpuq.log.record cimport Record
 from gpuq.memory.storage cimport DeviceMemory, Storage
 from gpuq.scheduler.core.job cimport BaseJob
 from gpuq.scheduler.core.device cimport DeviceState
@@ -39,7 +40,7 @@ cdef class Resource(Storage):
     cdef public Py_ssize_t users, keepers
     cdef list pages
     cdef Py_ssize_t paged, sweep_at
-    cdef long long author
+    cdef Record author
     cdef public bint freed, released, orphaned, private
 
     @cython.locals(first=Py_ssize_t, last=Py_ssize_t, position=Py_ssize_t, interval=Interval)
@@ -47,6 +48,8 @@ cdef class Resource(Storage):
     @cython.locals(interval=Interval)
     cpdef leave(self)
     cpdef free(self)
+    @cython.locals(interval=Interval, lo=cython.longlong, hi=cython.longlong, writer=BaseJob, reader=BaseJob, readers=list, shared=SharedReaders)
+    cdef _explain(self, Record record, Py_ssize_t position, bint writes)
     @cython.locals(position=Py_ssize_t, interval=Interval, half=Interval)
     cdef Py_ssize_t _split(self, at) except -1
     @cython.locals(edges=list, intervals=list, pages=list, total=Py_ssize_t, first=Py_ssize_t, last=Py_ssize_t)

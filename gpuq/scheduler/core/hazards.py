@@ -7,6 +7,7 @@ from itertools import count
 from operator import itemgetter
 from typing import Any
 
+from gpuq.log.record import Record
 from gpuq.memory.storage import DeviceMemory, Storage
 from gpuq.scheduler.core.device import DeviceState
 from gpuq.scheduler.core.job import BaseJob
@@ -116,7 +117,7 @@ class Resource(Storage):
         self.pages: list[tuple[int, list[int], list[Interval]]] | None = None  # with their starts
         self.paged = 0  # the intervals on the other pages
         self.sweep_at = _SWEEP_FLOOR
-        self.author = 0  # for the log: the id of a finished job that wrote all of it
+        self.author: Record | None = None  # for the log: of a finished job that wrote all of it
         self.users = 0  # unfinished jobs
         self.freed = False  # so calls refuse it
         self.released = False  # and its memory goes once it has no users
@@ -145,8 +146,8 @@ class Resource(Storage):
         writes = writes or last - first > _MOST_INTERVALS
         for position in range(first, last):
             interval = self.intervals[position]
-            if interval.writer is None and job.record is not None and self.author:
-                job.record.follows(self.author, None)
+            if job.record is not None:
+                self._explain(job.record, position, writes)
             if writes:
                 interval.write(job)
             else:
@@ -163,11 +164,11 @@ class Resource(Storage):
             self._seek(0, self.nbytes)
         if len(self.intervals) > 1:
             del self.intervals[1:], self.edges[1:-1]
-            self.author = 0
+            self.author = None
             self.intervals[0].writer = self.intervals[0].shared = None
         interval = self.intervals[0]
         if interval.writer is not None:
-            self.author = interval.writer.logged_as
+            self.author = interval.writer.record
         interval.writer = None
         if interval.readers:
             interval.readers = []
@@ -180,6 +181,25 @@ class Resource(Storage):
         self.freed = self.released = True
         if not self.users:
             self.clear()
+
+    def _explain(self, record: Record, position: int, writes: bool) -> None:
+        """Tell `record` whom its job meets in an interval, and over which bytes."""
+        interval, lo, hi = self.intervals[position], self.edges[position], self.edges[position + 1]
+        writer = interval.writer
+        if writer is not None:
+            record.conflicts(writer.record, self.serial, lo, hi, True)
+            if writes and writer.record is not None and writer.record.replay is not None:
+                record.conflicts(writer.record, self.serial, lo, hi, False)  # its later steps
+        elif self.author is not None:
+            record.conflicts(self.author, self.serial, lo, hi, True)
+            record.follows(self.author.job, None)
+        readers, shared = interval.readers, interval.shared
+        while writes:
+            for reader in readers:
+                record.conflicts(reader.record, self.serial, lo, hi, False)
+            if shared is None:
+                break
+            readers, shared = shared.readers, shared.older
 
     def _split(self, at: int) -> int:
         """The position of the interval that starts at `at`, which this makes if need be."""

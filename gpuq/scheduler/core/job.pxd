@@ -18,7 +18,7 @@ cdef class BaseJob:
     cdef public Flow flow
     cdef public Policy policy
     cdef public Ticket ticket
-    cdef public double estimated, spent
+    cdef public double estimated, spent, called_at
     cdef public BaseJob group, follower, producer
     cdef public Epoch device_epoch, stream_epoch
     cdef public list followers, producers, after

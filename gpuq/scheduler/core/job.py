@@ -78,6 +78,7 @@ class BaseJob:
         # If somebody watches it. It keeps its record, but not its call.
         self.call: Call | None = None
         self.record: Record | None = None
+        self.called_at = 0.0  # if a meter counts it
         self.logged_as = 0  # the id of the event that stands for it, which is mostly its own
 
         self.waiting = 0

@@ -1,6 +1,8 @@
 cimport cython
 from gpuq.scheduler.core.policy cimport Policy
 
+cdef frozenset _NO_LOTS
+
 @cython.final
 cdef class ScopeState:
     cdef object __weakref__
@@ -12,11 +14,13 @@ cdef class ScopeState:
     cdef public Py_ssize_t shields
     cdef public object raised
     cdef public Policy policy
+    cdef public list serves
+    cdef readonly frozenset lots
     cdef double drawn
 
     @cython.locals(each=ScopeState)
     cpdef ScopeState active(self)
-    @cython.locals(lot=double)
+    @cython.locals(source=ScopeState, least=double)
     cpdef double lot(self) except -1
 
 cpdef tenant_of(ScopeState scope)

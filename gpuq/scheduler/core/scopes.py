@@ -8,6 +8,8 @@ from gpuq.scheduler.core.meter import draw
 from gpuq.scheduler.core.monitor import Monitor
 from gpuq.scheduler.core.policy import Policy
 
+_NO_LOTS: frozenset[float] = frozenset()
+
 
 class ScopeState:
     """Its jobs may be on several schedulers.
@@ -31,10 +33,13 @@ class ScopeState:
         # The first cause of the error that ended it. Its owner has seen that, so no job of the
         # scope reports it again.
         self.raised: BaseException | None = None
-        self.drawn = -1.0
+        # For sampling. It is kept with any of the scopes that it `serves`, as a batch does.
+        self.serves: list[ScopeState] | None = None
+        self.lots: frozenset[float] = _NO_LOTS
+        self.drawn = -1.0  # the least of those
 
     def finish(self) -> None:
-        self.finished = True
+        self.finished, self.serves = True, None
         self.outer = tuple([each for each in self.outer if not each.finished])
 
     def active(self) -> ScopeState | None:
@@ -47,11 +52,19 @@ class ScopeState:
         return None
 
     def lot(self) -> float:
-        """A random number below 1, which all within the outermost scope share."""
+        """The least of its `lots`: random numbers below 1, one for each request that it is for.
+
+        A request is an outermost scope, and all within that share its lot.
+        """
         if self.drawn < 0.0:
-            lot = self.outer[len(self.outer) - 1].lot() if self.outer else draw()
+            lots: set[float] = set()
+            for source in self.serves or self.outer[len(self.outer) - 1 :]:
+                source.lot()
+                lots.update(source.lots)
+            own = frozenset(lots or [draw()])
+            least = min(own)
             if self.drawn < 0.0:  # unless another thread has been quicker
-                self.drawn = lot
+                self.lots, self.drawn = own, least
         return self.drawn
 
     def unfinished(self) -> ScopeState | None:
