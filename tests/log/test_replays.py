@@ -191,6 +191,7 @@ def test_steps_follow_and_are_followed_as_their_calls_are(tmp_path, gate, device
 
     def run(name, recorded):
         log = Log(tmp_path / name)
+        gate.opened.clear()
         with log.open(devices):
             buffers = [gpuq.zeros(256, "i4") for _ in range(4)]
             graph = recording(lambda: calls(buffers, "step", length))
