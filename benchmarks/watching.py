@@ -24,7 +24,7 @@ from .case import GRAPH, GROUP, REQUEST, SHADERS, Array, Figures, verify
 inc = gpuq.Kernel.load(SHADERS / "inc.comp")
 
 LOGS = {"off": None, "steps": {}, "one event": {"log_steps": False}, "1%": {"log_sample": 0.01}}
-PAUSE = 0.012  # seconds, in which the log's writer finishes and goes to sleep
+PAUSE = 0.03  # seconds, in which the log's writer finishes and goes to sleep
 NOISE = 0.03  # between two runs of the same gpuq
 
 
@@ -85,7 +85,7 @@ async def replays(sizes: Sizes) -> Figures:
     await asyncio.sleep(sizes.seconds / 2)
     figures["awaited"], alone = await mean(1), []
     await asyncio.sleep(sizes.seconds / 4)
-    for _ in range(round(sizes.seconds / PAUSE)):
+    for _ in range(round(3 * sizes.seconds / PAUSE)):
         await asyncio.sleep(PAUSE)
         alone.append(await measure.timed(run))
     verify(await gpuq.download(x), GRAPH * count, "the counters")

@@ -130,7 +130,7 @@ def test_each_step_has_the_event_of_its_call(log):
         assert log.steps(before)[1]["job"] in log.steps(job)[0]["after"]  # the last to write `a`
 
 
-def test_each_step_has_its_own_time_with_many_replays_in_flight(log, software, one_segment):
+def test_each_step_has_its_own_time_with_many_replays_in_flight(log, one_segment):
     slow = kernel("for (uint r = 0u; r < 60000u; r++) x[i] = x[i] * x[i] + r;", name="slow")
     with log.open():
         x = counter(512)

@@ -82,20 +82,22 @@ moves.copy_now = _copy_now
 class Ledger:
     """Watches a scheduler that has run nothing yet. `uses` gives each kernel's letters by name.
 
-    Those of any other kernel, such as an op's, come from its signature.
+    Those of any other kernel, such as an op's, come from its signature. An op binds a view from the
+    aligned place before it to the end of a word, so those margins do not count as touched.
     """
 
     def __init__(self, scheduler, uses):
         self._events = []
         self._uses = uses
         self._pipelines = {}
+        self._margins = {}
         self._buffers = {}
         self._images = {}  # by the handle of an image, or of its view
         self._sets = {}
         self._kept = {}
         self.executed = 0  # how often a batch has run kept commands
         for state in scheduler._engine.devices:
-            self._watch_device(state.open().logical)
+            self._watch_device(state.open().logical, state.alignment)
         self._watch_host(watch_copies(scheduler))
         _ledgers.add(self)
 
@@ -134,11 +136,12 @@ class Ledger:
         _after(queue, "completed", note_tick)
         _after(queue, "wait", lambda done, tick, _: done and note_tick(tick))
 
-    def _watch_device(self, device):
+    def _watch_device(self, device, alignment):
         def note_pipeline(pipeline, shader):
             (handle,) = struct.unpack_from("=Q", pipeline.header, 4)
             bindings = shader.bindings
             uses = self._uses.get(shader.name) or [_LETTERS[each.access] for each in bindings]
+            self._margins[device, handle] = 0 if shader.name in self._uses else alignment
             self._pipelines[device, handle] = {
                 each.binding: (use, each.image is not None)
                 for each, use in zip(bindings, uses, strict=True)
@@ -210,7 +213,10 @@ class Ledger:
 
         def bound(descriptor, use, is_image):
             place = self._images[device, descriptor[1]][0] if is_image else descriptor
-            return touch(*place, COMPUTE, use)
+            whole, margin = touch(*place, COMPUTE, use), self._margins[device, command.pipeline]
+            if not margin:
+                return whole
+            return whole._replace(lo=min(whole.lo + margin, whole.hi - 4), hi=whole.hi - 3)
 
         match command:
             case commands.Dispatch(indirect=(buffer, offset)):
