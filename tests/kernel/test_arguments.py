@@ -94,7 +94,7 @@ MIXED = [("p", "f4"), ("q", "u4")]
         ("float x[]", "f4", (5, 3), 60),
         ("float x[]", "f4", (), 4),
         ("float x[]", "f4", (5, 0, 5), 0),
-        ("float x[]", "f8", (5,), "'x' is float64, but binding 0 holds float32. Convert an array with x"),
+        ("float x[]", "f8", (5,), "'x' is float64, but binding 0 holds float32. Convert an array"),
         ("float x[]", "i4", (5,), "is int32"),
         ("float x[]", "M8[s]", (5,), "is datetime64"),
         ("float x[]", "c8", (5,), "not in pairs"),
