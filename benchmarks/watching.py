@@ -11,6 +11,7 @@ import os
 import subprocess
 import sys
 import tempfile
+import time
 from collections import defaultdict
 from pathlib import Path
 from statistics import median
@@ -83,14 +84,23 @@ async def replays(sizes: Sizes) -> Figures:
         await measure.repeat(lambda times=times: run(times), sizes.seconds / 3)
     figures = {"queued": await mean(sizes.queued)}
     await asyncio.sleep(sizes.seconds / 2)
-    figures["awaited"], alone = await mean(1), []
+    figures["awaited"] = await mean(1)
     await asyncio.sleep(sizes.seconds / 4)
-    for _ in range(round(3 * sizes.seconds / PAUSE)):
-        await asyncio.sleep(PAUSE)
-        alone.append(await measure.timed(run))
+    for way, pause in ("cold", asyncio.sleep), ("alone", keep_busy):
+        times = []
+        for _ in range(round(2 * sizes.seconds / PAUSE)):
+            await pause(PAUSE)
+            times.append(await measure.timed(run))
+        figures[way] = median(times) * 1e6
     verify(await gpuq.download(x), GRAPH * count, "the counters")
-    on_gpu = median(gpu[-len(alone) :])
-    return figures | {"alone": median(alone) * 1e6, "gpu": on_gpu * 1e6, "count": count}
+    return figures | {"gpu": median(gpu[-len(times) :]) * 1e6, "count": count}
+
+
+async def keep_busy(seconds: float) -> None:
+    """A core that sleeps instead comes back slow, by more than the log costs."""
+    end = time.perf_counter() + seconds
+    while time.perf_counter() < end:  # noqa: ASYNC110
+        await asyncio.sleep(0)
 
 
 async def logged_replays(name: str, sizes: Sizes, folder: str) -> Figures:
@@ -181,10 +191,12 @@ def table(found: dict[str, Figures], other: Figures, own: Figures) -> list[Row]:
     steps, whole = found["steps"], found["one event"]
     return [
         replay("A replay by itself, with an event for each step", "steps", "alone", 1.25),
+        replay("The same, after the host has slept", "steps", "cold"),
         replay("The same, sustained: each awaited", "steps", "awaited"),
         replay("The same, sustained: queued", "steps", "queued"),
         Row("Its GPU time, without and with the steps' timestamps, µs", whole["gpu"], steps["gpu"]),
         replay("A replay by itself, as one event", "one event", "alone", 1.05),
+        replay("The same, after the host has slept", "one event", "cold"),
         replay("The same, sustained: each awaited", "one event", "awaited", 1.05),
         replay("The same, sustained: queued", "one event", "queued", 1.05),
         replay("Replays with their steps, 1% of them: each awaited", "1%", "awaited"),

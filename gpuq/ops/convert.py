@@ -4,12 +4,15 @@ from __future__ import annotations
 
 from collections.abc import Iterator
 
+from gpuq.compiler.source import pin
 from gpuq.data.buffer import Buffer
 from gpuq.kernel.scalars import is_bfloat16, number_kind
 from gpuq.ops.dtypes import DType, check_number
 from gpuq.ops.kernels import shader
 from gpuq.ops.maps import contiguous, copy, mapper, unchanged
 from gpuq.ops.script import ALIGNMENT, Script, ceil_div, round_down
+
+pin(__name__)
 
 # As numbers.glsl has them.
 KINDS = {"b": 0, "u": 1, "i": 2, "f": 3}
@@ -32,13 +35,27 @@ def convert(script: Script, source: Buffer, target: Buffer) -> None:
     elif plain:
         _by_vectors(script, source.reshape(-1), target.reshape(-1))
     elif max(old.itemsize, new.itemsize) < 8:
-        mapper(unchanged).write(script, {}, {"x": source}, [target])
+        _by_elements(script, source, target)
     else:  # a Python kernel would need the device to have the 64-bit type
         whole = source.shape == target.shape and target._strides is None
         between = target if whole else script.empty(source.shape, new)
         convert(script, contiguous(script, source), between)
         if not whole:
             copy(script, between, target)
+
+
+def _by_elements(script: Script, source: Buffer, target: Buffer) -> None:
+    """A device that compares a subnormal float with zero may find them equal."""
+    size = source.dtype.itemsize
+    if target.dtype.kind == "b" and number_kind(source.dtype) == "f":
+        given = {"bits": source.view(f"u{size}"), "magnitude": (1 << 8 * size - 1) - 1}
+        mapper(nonzero, "magnitude").write(script, {}, given, [target])
+    else:
+        mapper(unchanged).write(script, {}, {"x": source}, [target])
+
+
+def nonzero(bits: int, magnitude: int) -> bool:
+    return bits & magnitude != 0
 
 
 def _by_vectors(script: Script, source: Buffer, target: Buffer) -> None:
@@ -62,7 +79,7 @@ def _by_vectors(script: Script, source: Buffer, target: Buffer) -> None:
         views, count = (source[start:stop], target[start:stop]), stop - start
         if wider < 8 and (views[1]._span.lo % script.alignment or views[1]._span.hi % 4):
             # The shader would be bound to a copy, and that reads the target, which may be spoiled.
-            mapper(unchanged).write(script, {}, {"x": views[0]}, views[1:])
+            _by_elements(script, *views)
         else:
             script.shader(converter, views, (count,), (ceil_div(count, per_group),), outputs=1)
 

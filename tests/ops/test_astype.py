@@ -1,5 +1,6 @@
 import itertools
 
+import ml_dtypes  # noqa: F401  it gives numpy the name bfloat16
 import numpy as np
 import pytest
 
@@ -52,6 +53,17 @@ def test_every_pair_of_types_agrees_with_numpy_with_no_optional_feature(rig, rng
         np.testing.assert_array_equal(got, wanted, strict=True)
         if new.kind == "f":
             assert (np.signbit(got) == np.signbit(wanted))[~np.isnan(wanted)].all()
+
+
+@pytest.mark.parametrize("rig", ["whole"], indirect=True)
+@pytest.mark.parametrize("old", ["float16", "bfloat16", "float32"])
+def test_a_strided_view_keeps_its_subnormals(rig, old):
+    size = np.dtype(old).itemsize
+    values = np.array([0, 1, 77, 1 << 8 * size - 1, (1 << 8 * size - 1) + 64], f"u{size}").view(old)
+    source = rig.put(values)[::-1]
+    for new in "bool", "float16", "bfloat16", "float32":
+        got, wanted = rig.get(ops.astype(source, new)), values[::-1].astype("f4").astype(new)
+        assert got.tobytes() == wanted.tobytes(), new
 
 
 def test_every_float16_and_every_tie_between_two(rig):
