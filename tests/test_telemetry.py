@@ -1,6 +1,7 @@
 """Metrics and traces, as OpenTelemetry's own SDK sees them."""
 
 import contextlib
+import gc
 import json
 import os
 import time
@@ -80,7 +81,10 @@ def test_jobs_are_counted_and_timed_by_device_outcome_and_tenant(otel, gate):
     assert otel.total("gpuq.gpu.time", device=1) == pytest.approx(busy)
 
 
-def test_levels_refusals_and_deadlines(otel, rigged):
+def test_levels_refusals_and_deadlines(otel, gpu, rigged):
+    gc.collect()
+    gpuq.synchronize().result(PATIENCE)
+    shared = gpuq.stats(0).memory_used  # the devices of all schedulers add up
     with rigged(2, max_backlog=5, slow_job_seconds=1e6) as rig:
         x = counter(1024)
         rig.work(x, seconds=10).result(PATIENCE)
@@ -92,7 +96,7 @@ def test_levels_refusals_and_deadlines(otel, rigged):
             stats = gpuq.stats(0)
             assert otel.total("gpuq.job.pending", device=0) == stats.pending == 1
             assert otel.total("gpuq.backlog.duration", device=0) == pytest.approx(10)
-            assert otel.total("gpuq.memory.usage", device=0) == stats.memory_used >= 4096
+            assert otel.total("gpuq.memory.usage", device=0) - shared == stats.memory_used >= 4096
             rig.open()
         rig.hold()
         with pytest.raises(gpuq.DeadlineError), gpuq.scope(timeout=0):

@@ -23,7 +23,6 @@ cdef class Buffer:
 cpdef Buffer allocate(tuple shape, dtype, DeviceState home, scope)
 @cython.locals(span=Span)
 cpdef Buffer temporary(DeviceState home, nbytes)
-@cython.locals(buffer=Buffer)
 cpdef Buffer borrowed(Span span)
 cpdef Span new_span(nbytes, DeviceState home, scope)
 cpdef bint is_same(Buffer a, Buffer b) except -1

@@ -43,7 +43,12 @@ class Buffer:
     __array_priority__ = 1000.0  # so that numpy leaves `np.float32(2) * buffer` to it
 
     def __init__(
-        self, span: Any = None, shape: Any = None, dtype: Any = None, base: Buffer | None = None
+        self,
+        span: Any = None,
+        shape: Any = None,
+        dtype: Any = None,
+        base: Buffer | None = None,
+        borrows: bool = False,
     ) -> None:
         if not isinstance(span, Span):
             raise not_made_by_hand("Buffer", "Use gpuq.asarray(array) or gpuq.zeros(shape, dtype).")
@@ -52,7 +57,7 @@ class Buffer:
         self._strides: tuple[int, ...] | None = None  # None if it is contiguous, or empty
         self._dtype: np.dtype[Any] = dtype
         self._base = base  # keeps the buffer that owns the memory alive
-        self._owns = base is None
+        self._owns = base is None and not borrows
 
     def __del__(self) -> None:
         if getattr(self, "_owns", False):
@@ -425,9 +430,7 @@ def temporary(home: DeviceState, nbytes: int) -> Buffer:
 
 def borrowed(span: Span) -> Buffer:
     """Its bytes, as a buffer that does not keep them."""
-    buffer = Buffer(span, (span.hi - span.lo,), _BYTE, None)
-    buffer._owns = False
-    return buffer
+    return Buffer(span, (span.hi - span.lo,), _BYTE, None, True)
 
 
 def new_span(nbytes: int, home: DeviceState, scope: ScopeState | None) -> Span:

@@ -1,5 +1,7 @@
 """What all ops have in common."""
 
+import contextlib
+import gc
 import subprocess
 import sys
 
@@ -9,6 +11,7 @@ from support import open_scheduler
 
 import gpuq
 from gpuq import ops
+from gpuq.data.buffer import borrowed
 
 DEVICE = [None]  # of the test that is running
 # Each takes a float32 buffer of shape (4, 4), and gives the dtype and shape beside it.
@@ -182,6 +185,21 @@ def test_ops_can_be_recorded(rig, rng):
             rig.check(result, expected)
         if wide is not None:
             rig.check(wide, x @ y)
+
+
+def test_an_interrupt_frees_no_buffer_whose_bytes_an_op_has_borrowed(gpu):
+    def interrupt(frame, event, _):
+        if event == "return" and frame.f_code.co_name == "__init__":
+            raise KeyboardInterrupt
+
+    x = gpuq.zeros(4)
+    with contextlib.suppress(KeyboardInterrupt):  # compiled code has no such moment
+        sys.setprofile(interrupt)
+        borrowed(x._span)
+    sys.setprofile(None)
+    gc.collect(0)
+    gpuq.synchronize().result()
+    assert gpuq.download(x).result().tolist() == [0] * 4
 
 
 def test_the_kernels_let_go_of_closed_schedulers():
