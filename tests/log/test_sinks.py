@@ -126,7 +126,8 @@ def test_a_file_that_cannot_be_made_again_is_kept_and_then_missed(path, caplog):
 
 
 def test_a_dash_is_standard_output(script, path):
-    out, _ = script(PROGRAM + "print('still open')", GPUQ_LOG="-")
+    in_one_write = r"print('still open\n', end='')"
+    out, _ = script(PROGRAM + in_one_write, GPUQ_LOG="-")
     lines = out.replace("still open\n", "", 1).splitlines()
     assert [json.loads(line)["kind"] for line in lines].count("fill") == 3000
     assert "still open" in out and list(path.parent.iterdir()) == []
