@@ -130,7 +130,8 @@ class _Held:
             with contextlib.suppress(GpuqError):  # the steps run all the same, untimed
                 self.pool = logical.compute[0].new_pool(count)
         parts: list[bytes] = []
-        may_defer, deferred = self.opened.device.info.vendor_id == _NVIDIA, b""
+        deferred = b""  # under validation, a dispatch may bring barriers of its own
+        may_defer = self.opened.device.info.vendor_id == _NVIDIA and not self.opened.validated
         for position in range(count):
             job = self.ready(models[position])
             if stamped and logical.labels:

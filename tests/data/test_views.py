@@ -140,6 +140,21 @@ def test_ops_whose_temporaries_or_results_are_larger_than_the_device():
         same(out, array.T)
 
 
+def test_validation_finds_no_race_between_neighbouring_views():
+    (array, buffer), first = filled((8,)), gpuq.zeros(1)
+
+    def both():
+        gpuq.dispatch(double, buffer[1:], threads=7)
+        gpuq.dispatch(assign, buffer[:1], first, threads=1)
+
+    with gpuq.record() as graph:
+        both()
+    for run in both, both, graph.replay:
+        run()
+        gpuq.synchronize().result()
+    same(buffer, array * 8)
+
+
 def test_the_most_axes():
     array, buffer = filled((1,) * 30 + (2, 4))
     same(ops.sum(buffer, axis=-1), array.sum(-1))

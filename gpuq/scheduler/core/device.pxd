@@ -47,6 +47,7 @@ cdef class OpenDevice:
     cdef public Estimates copy_estimates
     cdef public list fair_queues
     cdef readonly dict under_way
+    cdef readonly bint validated
     cdef object _lose
     cdef public object logical, programs, kept, halt
     cdef public Py_ssize_t live, running

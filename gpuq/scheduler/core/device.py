@@ -118,6 +118,7 @@ class OpenDevice:
         self.limit = device.limit
         monitor = device.monitor
         self.memory = DeviceMemory(logical, device.limit, monitor.defer, monitor.device_count == 1)
+        self.validated = monitor.options.validation
         self._lose = lose
         self.fair_queues = [FairQueue(True) for _ in logical.compute]
         self.copy_estimates = Estimates()

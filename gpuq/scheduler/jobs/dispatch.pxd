@@ -38,6 +38,7 @@ cdef class DispatchJob(Command):
     @cython.locals(launch=Launch)
     cpdef pack(self, DeviceMemory memory, list parts)
     @cython.locals(operand=Operand)
+    cdef set_apart(self, list parts)
     cdef pack_descriptors(self, DeviceMemory memory, list parts)
 
 cdef class GeneralDispatchJob(DispatchJob):

@@ -17,7 +17,7 @@ from gpuq.scheduler.jobs.buffer_job import BufferJob
 from gpuq.scheduler.jobs.commands import Command
 from gpuq.scheduler.jobs.findings import Found
 from gpuq.scheduler.jobs.images import ImageUse, TexelView
-from gpuq.scheduler.jobs.operands import Access, Clones, Operand, Span, Staged
+from gpuq.scheduler.jobs.operands import Access, Clones, Operand, Span, Staged, Window
 
 
 class Extras:
@@ -133,10 +133,17 @@ class DispatchJob(Command):
     def pack(self, memory: DeviceMemory, parts: list[bytes]) -> None:
         launch = self.launch
         assert launch.program.header is not None
+        self.set_apart(parts)
         parts.append(launch.program.header)
         parts.append(launch.groups)
         self.pack_descriptors(memory, parts)
         parts.append(self.push)
+        self.set_apart(parts)
+
+    def set_apart(self, parts: list[bytes]) -> None:
+        """The validation layer takes a window's margins as used, and would report races on them."""
+        if self.opened.validated and Window in map(type, self.bound):
+            parts.append(commands.BARRIER_ALL)
 
     def pack_descriptors(self, memory: DeviceMemory, parts: list[bytes]) -> None:
         for operand in self.bound:
@@ -187,7 +194,9 @@ class GeneralDispatchJob(DispatchJob):
         if self.extras is not None and self.extras.grid is not None:
             grid = commands.indirect(*self.extras.grid.locate(memory))
         self.pack_loads(memory, parts)
+        self.set_apart(parts)
         self.pack_dispatch(memory, parts, grid)
+        self.set_apart(parts)
         self.pack_stores(memory, parts)
 
     def packs_as_is(self) -> bool:
