@@ -54,6 +54,11 @@ class Method(NamedTuple):
         return start, self.combine, finish, self.words, self.dtype
 
 
+def plain_sum(dtype: DType) -> Method:
+    """Of elements that already have the type which they are added in. Integers wrap."""
+    return Method(states.from_state, states.add, states.to_state, ("", 1, 0), 1, dtype)
+
+
 class Tiling(NamedTuple):
     lanes: int
     along: bool

@@ -8,11 +8,10 @@ from gpuq.data.buffer import Buffer, borrowed, is_dense
 from gpuq.device.info import DeviceInfo
 from gpuq.kernel.scalars import is_bfloat16
 from gpuq.launch.kernel import Kernel
-from gpuq.ops import states
 from gpuq.ops.blocks import MatmulBlock, cut
 from gpuq.ops.convert import convert
 from gpuq.ops.dtypes import FLOAT16, computed
-from gpuq.ops.folds import Method, reduce
+from gpuq.ops.folds import plain_sum, reduce
 from gpuq.ops.kernels import shader
 from gpuq.ops.script import Script, ceil_div
 from gpuq.ops.tilings import Tiling, matrix_form, subgroup_size
@@ -65,8 +64,7 @@ def _by_shares(
     for stack in stacks:
         for block in cut(stack, tiling, script.info):
             _dispatch(script, tiling, block)
-    adding = Method(states.from_state, states.add, states.to_state, ("", 1, 0), 1, sums)
-    reduce(script, adding, partials.transpose(2, 3, 1, 0), c[..., None])
+    reduce(script, plain_sum(sums), partials.transpose(2, 3, 1, 0), c[..., None])
 
 
 def _dispatch(script: Script, tiling: Tiling, block: MatmulBlock) -> None:

@@ -35,7 +35,7 @@ _BITS = 4
 _DIGITS = 1 << _BITS
 _COUNTERS = _DIGITS // 2  # of each thread, since a word holds two
 _BANKS = 32
-_COUNTING = folds.Method(states.from_state, states.add, states.to_state, ("", 1, 0), 1, UINT32)
+_COUNTING = folds.plain_sum(UINT32)
 
 
 def sort(script: Script, b: Buffer, axis: int | None) -> None:
